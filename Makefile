@@ -18,6 +18,7 @@ soak: .venv/dev-$(SOURCES)
 lint: .venv/dev-$(SOURCES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy -p driftline.models -p driftline.schemas -p driftline.pipeline
 
 bench: .venv/bench-$(SOURCES) .venv/quix/installed

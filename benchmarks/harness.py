@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.pipeline.kafka.broker import LocalBroker
+from driftline.pipeline.devbroker.local import LocalBroker
 
 CORES = sorted(os.sched_getaffinity(0))
 REPEATS = int(os.environ.get("REPEATS", "3"))

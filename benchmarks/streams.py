@@ -9,10 +9,10 @@ import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
 from benchmarks.harness import CORES, DRIFTLINE, Bench, Figures, Process
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.offsets import end_offsets
-from driftline.pipeline.kafka.replay import create_inputs
-from driftline.pipeline.kafka.topics import Topics, ensure_topic
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import end_offsets
+from driftline.pipeline.kafka.tools.replay import create_inputs
+from driftline.pipeline.kafka.topics.names import Topics, ensure_topic
 
 
 class Backlog:

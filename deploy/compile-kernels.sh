@@ -2,7 +2,7 @@
 # Compiles the decoder's and every learner's kernels into kernels/, beside this script.
 set -eu
 NUMBA_CACHE_DIR="$(dirname "$0")/kernels" python - <<'PYTHON'
-from driftline.models.registry import LEARNERS, create_learner
+from driftline.models.base.registry import LEARNERS, create_learner
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.schemas.codec import Codec
 

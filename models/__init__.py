@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from driftline.models.registry import LEARNERS as _LEARNERS
+from driftline.models.base.registry import LEARNERS as _LEARNERS
 
 __all__ = ["ADL", "SGDMLP", "KalmanADL", "KalmanMLP"]
 
 if TYPE_CHECKING:
-    from driftline.models.adl import ADL
-    from driftline.models.kalman import KalmanMLP
-    from driftline.models.kalman_adl import KalmanADL
-    from driftline.models.sgd import SGDMLP
+    from driftline.models.adl.learner import ADL
+    from driftline.models.kalman_adl.learner import KalmanADL
+    from driftline.models.mlp.kalman import KalmanMLP
+    from driftline.models.mlp.sgd import SGDMLP
 else:
 
     def __getattr__(name):

@@ -5,10 +5,10 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from driftline.models.archive import ArchiveError, NewerArchiveError, pack, unpack
+from driftline.models.base.learner import Learner
+from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
-from driftline.models.learner import Learner
-from driftline.models.registry import learner_from_snapshot
+from driftline.models.storage.container import ArchiveError, NewerArchiveError, pack, unpack
 
 
 def save_models(path: str | os.PathLike[str], learners: Sequence[Learner]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from river import base
 
-from driftline.models.registry import DEFAULT_LEARNER, learner_type
+from driftline.models.base.registry import DEFAULT_LEARNER, learner_type
 
 
 class RiverClassifier(base.Classifier):

@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from driftline.models.arrays import Floats
+from driftline.models.base.registry import DEFAULT_LEARNER, learner_type
 from driftline.models.errors import BadInputError
-from driftline.models.registry import DEFAULT_LEARNER, learner_type
+from driftline.models.numeric.arrays import Floats
 
 _AS_GIVEN = {"dtype": None, "ensure_all_finite": False, "accept_sparse": "csr"}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from driftline.models.rows import MAX_FEATURES, Rows, category_key, feature_key
+from driftline.models.inputs.rows import MAX_FEATURES, Rows, category_key, feature_key
 from driftline.schemas.limits import MAX_DEPTH, MAX_TEXT, BadMessageError, too_deep
 from driftline.schemas.mapping import LABEL, FieldMapping, as_text
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 
-from driftline.models.arrays import Ints
 from driftline.models.errors import BadInputError
-from driftline.models.rows import Record
-from driftline.schemas import avro_templates
+from driftline.models.inputs.rows import Record
+from driftline.models.numeric.arrays import Ints
+from driftline.schemas.avro import templates
 from driftline.schemas.decoder import FeatureDecoder, KeyOf, LabelDecoder, Values
 from driftline.schemas.formats import AvroFormat, Format, JsonFormat, RegistryUnavailableError, read_record
 from driftline.schemas.limits import MAX_TEXT
@@ -73,17 +73,17 @@ class Codec:
 
     def encode_features(self, row_id: str, record: Record, time: int) -> bytes:
         if header := self._avro_header("features"):
-            return avro_templates.features(header, row_id, record, time)
+            return templates.features(header, row_id, record, time)
         return orjson.dumps({"id": row_id, "features": record, "event_time": time})
 
     def encode_label(self, row_id: str, label: str, time: int) -> bytes:
         if header := self._avro_header("labels"):
-            return avro_templates.label(header, row_id, label, time)
+            return templates.label(header, row_id, label, time)
         return orjson.dumps({"id": row_id, "label": label, "event_time": time})
 
     def encode_predictions(self, batch: PredictionBatch) -> list[bytes]:
         if header := self._avro_header("predictions"):
-            return avro_templates.predictions(header, batch)
+            return templates.predictions(header, batch)
         # Copied, because each of orjson's results keeps a buffer of kilobytes.
         return [memoryview(orjson.dumps(record)).tobytes() for record in _prediction_records(batch)]
 

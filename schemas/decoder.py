@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from driftline.models.arrays import Flags, Ints
-from driftline.models.rows import Rows, starts_of
+from driftline.models.inputs.rows import Rows, starts_of
+from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.cells import RowBuilder
 from driftline.schemas.formats import AvroFormat, Format, read_record
 from driftline.schemas.limits import BadMessageError
@@ -86,7 +86,7 @@ class FeatureDecoder(_Decoder[FeatureBatch]):
         return FeatureBatch(ids, times, rows), rejections
 
     def _scan(self, header: bytes, values: Values, timestamps: Ints) -> tuple[FeatureBatch | None, Flags]:
-        from driftline.schemas.avro_scan import Scan
+        from driftline.schemas.avro.scan import Scan
 
         scan = Scan(header, values, timestamps, labels=False)
         return scan.features(), scan.usual
@@ -111,7 +111,7 @@ class LabelDecoder(_Decoder[LabelBatch]):
         return LabelBatch(ids, times, labels), rejections
 
     def _scan(self, header: bytes, values: Values, timestamps: Ints) -> tuple[LabelBatch | None, Flags]:
-        from driftline.schemas.avro_scan import Scan
+        from driftline.schemas.avro.scan import Scan
 
         scan = Scan(header, values, timestamps, labels=True)
         return scan.labels(), scan.usual

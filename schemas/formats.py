@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from driftline.models.errors import BadInputError, DriftlineError
-from driftline.schemas.avro_schema import SINGLE_OBJECT, AvroSchema, own_schema
+from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES, BadMessageError, too_deep
 
 if TYPE_CHECKING:

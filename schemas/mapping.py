@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from driftline.models.errors import BadInputError
-from driftline.models.tables import class_name
-from driftline.schemas.avro_schema import Milliseconds
+from driftline.models.inputs.tables import class_name
+from driftline.schemas.avro.schema import Milliseconds
 from driftline.schemas.limits import MAX_TEXT, TIMES, BadMessageError
 
 KEY = "@key"

@@ -9,8 +9,8 @@ from itertools import chain
 
 import numpy as np
 
-from driftline.models.arrays import Floats, Ints
-from driftline.models.rows import Rows
+from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Floats, Ints
 
 # Decoders refuse a time outside ±MAX_TIME (year 9999), so sums of times and windows cannot overflow.
 MAX_TIME = 253_402_300_799_999

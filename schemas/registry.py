@@ -10,7 +10,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from driftline.models.errors import BadInputError, DriftlineError
-from driftline.schemas.avro_schema import AvroSchema
+from driftline.schemas.avro.schema import AvroSchema
 from driftline.schemas.formats import RegistryUnavailableError
 from driftline.schemas.limits import BadMessageError
 from driftline.schemas.secrets import Redactor

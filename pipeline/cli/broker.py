@@ -19,7 +19,7 @@ def broker(port: int, data_dir: Path | None) -> None:
 
     It needs Java 17 or later, and Maven for the first run.
     """
-    from driftline.pipeline.kafka.broker import LocalBroker
+    from driftline.pipeline.devbroker.local import LocalBroker
     from driftline.pipeline.observe.logs import configure_logs
 
     configure_logs("info", "text")

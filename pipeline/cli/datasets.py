@@ -6,8 +6,8 @@ import click
 @click.command()
 def datasets() -> None:
     """List the named data sets, and whether each is on this machine."""
-    from driftline.pipeline.datasets.catalogue import CATALOGUE
-    from driftline.pipeline.datasets.downloads import folders
+    from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE
+    from driftline.pipeline.datasets.builtin.downloads import folders
 
     line = "{:<12} {:>9} {:>8} {:>7}  {:<9}  {}".format
     click.echo(line("NAME", "ROWS", "FEATURES", "CLASSES", "STATUS", "ABOUT"))

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import click
 
-from driftline.pipeline.cli.options import OUTPUT_FILE, join_options, learner_options
-from driftline.pipeline.cli.source_options import source_options
+from driftline.pipeline.cli.options.common import OUTPUT_FILE
+from driftline.pipeline.cli.options.learner import learner_options
+from driftline.pipeline.cli.options.source import source_options
+from driftline.pipeline.cli.options.task import join_options
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.pipeline.kafka.settings import ServiceSettings
+from driftline.pipeline.kafka.service.settings import ServiceSettings
 
 _RATE = 2_500
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 30
@@ -43,11 +45,11 @@ def demo(
     from driftline.pipeline.cli.demo_run import CHUNK_ROWS, DemoRun
     from driftline.pipeline.datasets.arrivals import open_arrivals
     from driftline.pipeline.observe.logs import configure_logs, printable
-    from driftline.pipeline.observe.report import write_report
+    from driftline.pipeline.report.page import write_report
 
     configure_logs("warning", "text")
     # A broker that has just started makes its clients retry, which is no news here.
-    logging.getLogger("driftline.pipeline.kafka.cluster").setLevel(logging.ERROR)
+    logging.getLogger("driftline.pipeline.kafka.client.cluster").setLevel(logging.ERROR)
     first_learner = learner.fresh()
     arrivals = open_arrivals(replace(source, seed=learner.seed), CHUNK_ROWS)
     click.echo(printable(arrivals.description), err=True)

@@ -9,17 +9,17 @@ from queue import SimpleQueue
 
 import click
 
-from driftline.models.learner import Learner
+from driftline.models.base.learner import Learner
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer, PartitionReport
 from driftline.pipeline.datasets.arrivals import Arrival, Arrivals
-from driftline.pipeline.kafka.broker_choice import Broker, any_broker
-from driftline.pipeline.kafka.replay import Replayed, replay
-from driftline.pipeline.kafka.service import Service
-from driftline.pipeline.kafka.settings import ServiceSettings
-from driftline.pipeline.kafka.topics import Topics
-from driftline.pipeline.observe.live import summary, watching
-from driftline.pipeline.observe.timeline import Timeline
+from driftline.pipeline.devbroker.choice import Broker, any_broker
+from driftline.pipeline.kafka.service.loop import Service
+from driftline.pipeline.kafka.service.settings import ServiceSettings
+from driftline.pipeline.kafka.tools.replay import Replayed, replay
+from driftline.pipeline.kafka.topics.names import Topics
+from driftline.pipeline.report.live import summary, watching
+from driftline.pipeline.report.timeline import Timeline
 from driftline.schemas.codec import Codec
 
 CHUNK_ROWS = 100

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from driftline.pipeline.cli.options import OUTPUT_FILE, join_options, learners_options
-from driftline.pipeline.cli.source_options import source_options
+from driftline.pipeline.cli.options.common import OUTPUT_FILE
+from driftline.pipeline.cli.options.learner import learners_options
+from driftline.pipeline.cli.options.source import source_options
+from driftline.pipeline.cli.options.task import join_options
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.datasets.settings import SourceSettings
 
 if TYPE_CHECKING:
-    from driftline.models.learner import Learner
+    from driftline.models.base.learner import Learner
     from driftline.pipeline.datasets.arrivals import Arrivals
     from driftline.schemas.messages import FeatureBatch, LabelBatch
 
@@ -55,10 +57,10 @@ def evaluate(
     from driftline.pipeline.core.evaluation import Evaluation
     from driftline.pipeline.core.task import Task
     from driftline.pipeline.datasets.arrivals import open_arrivals
-    from driftline.pipeline.observe.progress import progress
-    from driftline.pipeline.observe.report import write_report
-    from driftline.pipeline.observe.results import predictions_file, summary_table
-    from driftline.pipeline.observe.timeline import Timeline
+    from driftline.pipeline.report.page import write_report
+    from driftline.pipeline.report.progress import progress
+    from driftline.pipeline.report.results import predictions_file, summary_table
+    from driftline.pipeline.report.timeline import Timeline
 
     evaluations = [Evaluation(Task(choice.fresh(), join)) for choice in learners]
     arrivals = open_arrivals(replace(source, seed=learners[0].seed))

@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.cli.kafka_options import KafkaOptions, kafka_options
-from driftline.pipeline.cli.options import OUTPUT_FILE, group_option
+from driftline.pipeline.cli.options.common import OUTPUT_FILE
+from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.kafka.settings import group_of
+from driftline.pipeline.kafka.service.settings import group_of
 
 _MODEL_FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -29,7 +29,7 @@ def model() -> None:
 def export(file: Path, kafka: KafkaOptions, group_id: str | None, partition: int | None) -> None:
     """Write a stream's models, one per partition, to FILE. The stream may be running."""
     from driftline.models.files import save_models
-    from driftline.pipeline.kafka.maintenance import maintaining
+    from driftline.pipeline.kafka.tools.maintenance import maintaining
 
     with maintaining(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id)) as stream:
         stream.require_state_topic()
@@ -82,7 +82,7 @@ def inspect(file: Path, as_json: bool) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask, as when there is no terminal.")
 def restore(file: Path, kafka: KafkaOptions, group_id: str | None, yes: bool) -> None:
     """Roll a stopped stream back to the models in FILE. Its waiting rows stay."""
-    from driftline.pipeline.kafka.maintenance import maintaining
+    from driftline.pipeline.kafka.tools.maintenance import maintaining
 
     with maintaining(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id)) as stream:
         stream.require_state_topic()

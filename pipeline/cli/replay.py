@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import click
 
-from driftline.pipeline.cli.kafka_options import KafkaOptions, kafka_options
-from driftline.pipeline.cli.source_options import source_options
+from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
+from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.datasets.settings import SourceSettings
 
 
@@ -27,9 +27,9 @@ def replay(
     SOURCE is a path, or a name from `driftline datasets`.
     """
     from driftline.pipeline.datasets.arrivals import open_arrivals
-    from driftline.pipeline.kafka import replay as writer
+    from driftline.pipeline.kafka.tools import replay as writer
     from driftline.pipeline.observe.logs import configure_logs, printable
-    from driftline.pipeline.observe.progress import progress
+    from driftline.pipeline.report.progress import progress
 
     configure_logs("info", "text")
     cluster, topics, codec = kafka.cluster(), kafka.topics(), kafka.codec()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from driftline.pipeline.cli.options import OUTPUT_FILE, Decorator, bundle
+from driftline.pipeline.cli.options.common import OUTPUT_FILE, Decorator, bundle
 
 _PICTURES = (".png", ".svg", ".pdf")
 

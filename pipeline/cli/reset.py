@@ -2,9 +2,8 @@
 
 import click
 
-from driftline.pipeline.cli.kafka_options import KafkaOptions, kafka_options
-from driftline.pipeline.cli.options import group_option
-from driftline.pipeline.kafka.settings import group_of
+from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
+from driftline.pipeline.kafka.service.settings import group_of
 
 
 @click.command()
@@ -16,7 +15,7 @@ from driftline.pipeline.kafka.settings import group_of
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bool) -> None:
     """Discard a stopped stream's models, waiting rows and scores."""
-    from driftline.pipeline.kafka.maintenance import maintaining
+    from driftline.pipeline.kafka.tools.maintenance import maintaining
 
     afterwards = (
         "goes on from where the inputs were left"

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from driftline.pipeline.cli.kafka_options import KafkaOptions, kafka_options, mapping_options
-from driftline.pipeline.cli.options import DURATION, group_option, join_options, learner_options
+from driftline.pipeline.cli.options.common import DURATION
+from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
+from driftline.pipeline.cli.options.learner import learner_options
+from driftline.pipeline.cli.options.mapping import mapping_options
+from driftline.pipeline.cli.options.task import join_options
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import JoinSettings
-from driftline.pipeline.kafka.settings import ServiceSettings
+from driftline.pipeline.kafka.service.settings import ServiceSettings
 
 if TYPE_CHECKING:
     from driftline.schemas.mapping import FieldMapping
@@ -84,9 +87,9 @@ def serve(
 
     Every flag can also come from a DRIFTLINE_* variable or from the --config file.
     """
-    from driftline.pipeline.kafka.service import Service
+    from driftline.pipeline.kafka.service.loop import Service
+    from driftline.pipeline.observe.exporter import Monitor
     from driftline.pipeline.observe.logs import configure_logs
-    from driftline.pipeline.observe.monitor import Monitor
 
     configure_logs(log_level, log_format)
     _keep_the_heap_compact()

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import click
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.cli.kafka_options import KafkaOptions, kafka_options
+from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 
 
 @click.command()
@@ -19,7 +19,7 @@ from driftline.pipeline.cli.kafka_options import KafkaOptions, kafka_options
 @kafka_options
 def tail(topic_role: str, from_beginning: bool, stop_at_end: bool, kafka: KafkaOptions) -> None:
     """Print a stream's predictions, events or dead letters as JSON lines."""
-    from driftline.pipeline.kafka.tail import tail as read
+    from driftline.pipeline.kafka.tools.tail import tail as read
     from driftline.pipeline.observe.logs import configure_logs
     from driftline.schemas.formats import json_line
     from driftline.schemas.limits import BadMessageError

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from driftline.models.base.registry import DEFAULT_LEARNER, create_learner, learner_from_snapshot
 from driftline.models.errors import BadInputError
-from driftline.models.registry import DEFAULT_LEARNER, create_learner, learner_from_snapshot
 
 if TYPE_CHECKING:
-    from driftline.models.learner import Learner
+    from driftline.models.base.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class LearnerChoice:
         if (self.name or learner.name) != "kalman":
             raise BadInputError(f"{self.model_file} holds {difference}. Leave that flag out, or the file.")
 
-        from driftline.models.kalman import KalmanMLP
+        from driftline.models.mlp.kalman import KalmanMLP
 
         return KalmanMLP.continuing(learner, **KalmanMLP.settings_type.parse(self.settings))
 

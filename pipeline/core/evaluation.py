@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import Any, TypeVar
 
-from driftline.models.steps import STRUCTURE_CHANGES
+from driftline.models.base.steps import STRUCTURE_CHANGES
 from driftline.pipeline.core.offline import compile_kernels, run_offline
 from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch

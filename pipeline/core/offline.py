@@ -5,10 +5,10 @@ from itertools import chain
 
 import numpy as np
 
-from driftline.models.learner import Learner
-from driftline.models.registry import learner_from_snapshot
-from driftline.models.rows import Rows
-from driftline.pipeline.core.order import BEHIND, CAUGHT_UP
+from driftline.models.base.learner import Learner
+from driftline.models.base.registry import learner_from_snapshot
+from driftline.models.inputs.rows import Rows
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP
 from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Processed, Task

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from driftline.models.arrays import Floats, Ints, Records
-from driftline.models.jit import kernel
-from driftline.models.steps import PREDICT
+from driftline.models.base.steps import PREDICT
+from driftline.models.numeric.arrays import Floats, Ints, Records
+from driftline.models.numeric.jit import kernel
+from driftline.pipeline.core.join.pending import LAST_LABEL, MAJORITY, SENT, Guesses
 from driftline.pipeline.core.status import LABEL_DELAY_BUCKETS, RECENT_LABELS, Score
-from driftline.pipeline.core.waiting import LAST_LABEL, MAJORITY, SENT, Guesses
 
 # A class that was given no chance costs as much as this probability would.
 _LEAST_PROBABILITY = 1e-7

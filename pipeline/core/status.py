@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from driftline.models.arrays import Floats, Ints
-from driftline.models.steps import Structure
+from driftline.models.base.steps import Structure
+from driftline.models.numeric.arrays import Floats, Ints
 from driftline.schemas.messages import Event
 
 # Every label read has one outcome or is pending. So has every row predicted.

@@ -5,15 +5,15 @@ from dataclasses import asdict
 
 import numpy as np
 
-from driftline.models.archive import Tree
-from driftline.models.arrays import Ints
-from driftline.models.registry import learner_from_snapshot
-from driftline.models.rows import Rows
-from driftline.pipeline.core.ledger import QUEUES, WAITING, Ledger, add_all, facts_of, slots_in, with_room
+from driftline.models.base.registry import learner_from_snapshot
+from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Ints
+from driftline.models.storage.container import Tree
+from driftline.pipeline.core.join.index import QUEUES, WAITING, Ledger, add_all, facts_of, slots_in, with_room
+from driftline.pipeline.core.join.pending import BYTES_PER_ROW, Kept
 from driftline.pipeline.core.scores import Scores
 from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.core.task import Batch, Processed, Task
-from driftline.pipeline.core.waiting import BYTES_PER_ROW, Kept
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 _PAGE_BYTES = 4 << 20

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from driftline.models.arrays import Flags, Floats, Floats32, Ints, Keys, Records
-from driftline.models.learner import Learner
-from driftline.models.rows import Rows
-from driftline.models.steps import DRIFT_LEVELS, PREDICT, STRUCTURE_CHANGES, Signal, Steps
-from driftline.pipeline.core import order
-from driftline.pipeline.core.join import MESSAGE, TALLY, TICK, Rules, join
-from driftline.pipeline.core.ledger import EARLY, NONE, WAITING, Ledger, new_ledger, slots_in, with_room
+from driftline.models.base.learner import Learner
+from driftline.models.base.steps import DRIFT_LEVELS, PREDICT, STRUCTURE_CHANGES, Signal, Steps
+from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints, Keys, Records
+from driftline.pipeline.core.join import order
+from driftline.pipeline.core.join.index import EARLY, NONE, WAITING, Ledger, new_ledger, slots_in, with_room
+from driftline.pipeline.core.join.kernel import MESSAGE, TALLY, TICK, Rules, join
+from driftline.pipeline.core.join.pending import BYTES_PER_CELL, BYTES_PER_ROW, SENT, Kept, WaitingRows
 from driftline.pipeline.core.scores import Scores
 from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
-from driftline.pipeline.core.waiting import BYTES_PER_CELL, BYTES_PER_ROW, SENT, Kept, WaitingRows
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
 # Bounds the memory of one batch's probabilities and memos.

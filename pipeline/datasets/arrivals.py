@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from driftline.models.rows import Value
-from driftline.pipeline.datasets.catalogue import open_dataset
+from driftline.models.inputs.rows import Value
+from driftline.pipeline.datasets.builtin.catalogue import open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.schedule import Labels, Schedule
 from driftline.pipeline.datasets.settings import SourceSettings

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from driftline.models.arrays import Floats, Ints
-from driftline.models.rows import Rows, Value, category_key, feature_key, starts_of
+from driftline.models.inputs.rows import Rows, Value, category_key, feature_key, starts_of
+from driftline.models.numeric.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.arrays import Ints
+from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.datasets.examples import Examples
 
 START_TIME = 1_767_225_600_000

@@ -1,1 +1,1 @@
-"""The loop around the core: consume, transact, restore, rebalance. Also the local broker."""
+"""The loop around the core: consume, transact, restore, rebalance."""

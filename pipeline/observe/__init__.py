@@ -1,1 +1,1 @@
-"""Metrics, health, logs, the live view and the report."""
+"""The service's metrics, health probes and logs."""

@@ -12,8 +12,8 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 from prometheus_client.core import Metric as Family
 
-from driftline.models.arrays import Floats, Ints
-from driftline.models.steps import DRIFT_LEVELS, OVERFLOWS, STRUCTURE_CHANGES
+from driftline.models.base.steps import DRIFT_LEVELS, OVERFLOWS, STRUCTURE_CHANGES
+from driftline.models.numeric.arrays import Floats, Ints
 from driftline.pipeline.core.status import (
     LABEL_DELAY_BUCKETS,
     LABEL_OUTCOMES,

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.adl import ADL
-from driftline.models.arrays import Floats
+from driftline.models.adl.learner import ADL
+from driftline.models.base.learner import Learner
+from driftline.models.base.steps import PREDICT, Steps
 from driftline.models.errors import BadInputError
-from driftline.models.learner import Learner
-from driftline.models.rows import Rows
-from driftline.models.sgd import SGDMLP
-from driftline.models.steps import PREDICT, Steps
-from driftline.models.tables import NO_MEMOS
-from driftline.pipeline.datasets.catalogue import CATALOGUE, open_dataset
+from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import NO_MEMOS
+from driftline.models.mlp.sgd import SGDMLP
+from driftline.models.numeric.arrays import Floats
+from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE, open_dataset
 from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.pipeline.observe.progress import progress
+from driftline.pipeline.report.progress import progress
 
 CHUNK = 500
 

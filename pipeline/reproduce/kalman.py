@@ -6,15 +6,15 @@ from textwrap import fill
 
 import numpy as np
 
-from driftline.models.arrays import Floats, Ints
-from driftline.models.kalman import KalmanMLP
-from driftline.models.learner import Learner
-from driftline.models.rows import Rows
-from driftline.models.sgd import SGDMLP
-from driftline.models.steps import Steps
-from driftline.models.tables import NO_MEMOS
-from driftline.pipeline.datasets.mnist import PIXELS, Bytes, load_mnist
-from driftline.pipeline.observe.progress import progress
+from driftline.models.base.learner import Learner
+from driftline.models.base.steps import Steps
+from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import NO_MEMOS
+from driftline.models.mlp.kalman import KalmanMLP
+from driftline.models.mlp.sgd import SGDMLP
+from driftline.models.numeric.arrays import Floats, Ints
+from driftline.pipeline.datasets.builtin.mnist import PIXELS, Bytes, load_mnist
+from driftline.pipeline.report.progress import progress
 
 TASKS = ("A: plain", "B: permuted", "C: labels + 1")
 RETURN_LABELS = 256

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from driftline.models.adl_training import shuffled
-from driftline.models.randomness import normals
+from driftline.models.adl.training import shuffled
+from driftline.models.numeric.randomness import normals
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The named data sets, in the form that `streams.play` takes."""
 
-from driftline.models.rows import Rows
+from driftline.models.inputs.rows import Rows
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
 

@@ -5,8 +5,8 @@ from itertools import cycle
 
 import numpy as np
 
-from driftline.models.rows import Rows
-from driftline.models.steps import PREDICT, Steps
+from driftline.models.base.steps import PREDICT, Steps
+from driftline.models.inputs.rows import Rows
 
 
 @dataclass

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from driftline.models import river, sklearn
-from driftline.models.registry import LEARNERS
+from driftline.models.base.registry import LEARNERS
 from driftline.models.river import RiverClassifier
 from driftline.models.sklearn import SklearnClassifier
 from tests.support import ROOT

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from driftline.models import ADL, SGDMLP
-from driftline.models.archive import FORMAT_VERSION, pack
 from driftline.models.errors import BadInputError
 from driftline.models.files import load_models, save_models
+from driftline.models.storage.container import FORMAT_VERSION, pack
 from tests.models.streams import plane
 
 # Files that releases wrote. Never make one anew: add another, with the answers that its models gave.

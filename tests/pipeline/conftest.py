@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from driftline.pipeline.kafka.broker import LocalBroker
-from driftline.pipeline.kafka.broker_jars import KafkaUnavailableError
+from driftline.pipeline.devbroker.jars import KafkaUnavailableError
+from driftline.pipeline.devbroker.local import LocalBroker
 from tests.support import unavailable
 
 

@@ -9,7 +9,7 @@ import fastavro
 import numpy as np
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from driftline.models.rows import Rows
+from driftline.models.inputs.rows import Rows
 from tests.support import ROOT
 
 TIMESTAMP = 1_700_000_000_000

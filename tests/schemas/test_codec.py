@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from driftline.models.rows import MAX_FEATURES
+from driftline.models.inputs.rows import MAX_FEATURES
 from driftline.schemas.codec import MAX_KEPT_KEY, Codec
 from driftline.schemas.limits import MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_TEXT, TIMES
 from driftline.schemas.mapping import FieldMapping

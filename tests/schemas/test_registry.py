@@ -9,7 +9,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from driftline.models.errors import BadInputError, DriftlineError
-from driftline.pipeline.kafka.topics import ROLES
+from driftline.pipeline.kafka.topics.names import ROLES
 from driftline.schemas.codec import Codec, RegistryUnavailableError
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import DeadLetter, Event, PredictionBatch

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from driftline.pipeline.cli.main import main
-from driftline.pipeline.observe.results import spreadsheet_text
+from driftline.pipeline.report.results import spreadsheet_text
 
 
 def evaluate(*arguments, status=0):

@@ -3,8 +3,9 @@ import pytest
 from click.testing import CliRunner
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.cli.kafka_options import kafka_options, mapping_options
 from driftline.pipeline.cli.main import main
+from driftline.pipeline.cli.options.kafka import kafka_options
+from driftline.pipeline.cli.options.mapping import mapping_options
 from driftline.schemas.mapping import FieldMapping
 
 

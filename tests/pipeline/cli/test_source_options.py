@@ -2,7 +2,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from driftline.pipeline.cli.source_options import source_options
+from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.datasets.settings import SourceSettings
 
 

@@ -13,10 +13,10 @@ import pytest
 from confluent_kafka import admin
 
 from driftline.models.errors import DriftlineError
-from driftline.pipeline.kafka.broker import LocalBroker
-from driftline.pipeline.kafka.broker_jars import KafkaUnavailableError
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.topics import ensure_topic, partition_count
+from driftline.pipeline.devbroker.jars import KafkaUnavailableError
+from driftline.pipeline.devbroker.local import LocalBroker
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.topics.names import ensure_topic, partition_count
 from tests.schemas.registry_stand_in import RegistryStandIn
 from tests.support import ROOT, driftline, eventually, free_port, unavailable
 
@@ -123,7 +123,7 @@ def test_the_example_with_the_documented_settings_and_acls(secured):
     ],
 )
 def test_a_failed_handshake_names_its_remedy(secured, change, remedy, monkeypatch):
-    monkeypatch.setattr("driftline.pipeline.kafka.cluster._REACH_SECONDS", 2)
+    monkeypatch.setattr("driftline.pipeline.kafka.client.cluster._REACH_SECONDS", 2)
     with pytest.raises(DriftlineError, match=remedy) as caught:
         Cluster(secured.address, secured.settings | change).check_reachable()
     assert "horse" not in str(caught.value)

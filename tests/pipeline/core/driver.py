@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.archive import pack, unpack
-from driftline.models.registry import create_learner
-from driftline.models.rows import Rows
+from driftline.models.base.registry import create_learner
+from driftline.models.inputs.rows import Rows
+from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Batch, Task

@@ -1,6 +1,6 @@
 import pytest
 
-from driftline.pipeline.core.order import BEHIND, CAUGHT_UP, CUT_OFF
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task
 
 

@@ -2,10 +2,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftline.models.archive import pack, unpack
-from driftline.models.registry import LEARNERS
+from driftline.models.base.registry import LEARNERS
+from driftline.models.storage.container import pack, unpack
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP
 from driftline.pipeline.core.offline import run_offline
-from driftline.pipeline.core.order import BEHIND, CAUGHT_UP
 from driftline.pipeline.core.stored import batch_record, redo
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task, outcomes, outputs, restarted
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from driftline.models.registry import create_learner
+from driftline.models.base.registry import create_learner
 from driftline.pipeline.core.stored import batch_record, redo, snapshot
 from driftline.pipeline.core.task import Batch
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task, outcomes, outputs, restarted

@@ -32,4 +32,4 @@ def refusal(load):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks of 50 rows, so that a short file reaches past its first."""
-    monkeypatch.setattr("driftline.pipeline.datasets.table._BLOCK_CELLS", 1)
+    monkeypatch.setattr("driftline.pipeline.datasets.readers.table._BLOCK_CELLS", 1)

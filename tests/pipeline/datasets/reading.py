@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from driftline.models.rows import Rows
+from driftline.models.inputs.rows import Rows
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
 

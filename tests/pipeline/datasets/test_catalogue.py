@@ -6,8 +6,8 @@ import pytest
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.arrivals import open_arrivals
-from driftline.pipeline.datasets.catalogue import CATALOGUE
-from driftline.pipeline.datasets.mnist import DRIFT_BLOCK, load_mnist, mnist_drift
+from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE
+from driftline.pipeline.datasets.builtin.mnist import DRIFT_BLOCK, load_mnist, mnist_drift
 from driftline.pipeline.datasets.settings import SourceSettings
 from tests.pipeline.datasets.reading import lines, read, zipped
 

@@ -1,7 +1,7 @@
 import pytest
 
 from driftline.models.errors import BadInputError
-from driftline.models.rows import MAX_CLASSES, MAX_FEATURES
+from driftline.models.inputs.rows import MAX_CLASSES, MAX_FEATURES
 from driftline.pipeline.datasets.settings import SourceSettings
 from tests.pipeline.datasets.reading import lines
 

@@ -6,7 +6,7 @@ from threading import Thread
 import pytest
 
 from driftline.models.errors import DriftlineError
-from driftline.pipeline.datasets.downloads import Download
+from driftline.pipeline.datasets.builtin.downloads import Download
 
 CONTENT = b"a,y\n1,0\n"
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -33,7 +33,9 @@ def address():
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("DRIFTLINE_DATA_DIR", str(tmp_path / "own"))
-    monkeypatch.setattr("driftline.pipeline.datasets.downloads.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(
+        "driftline.pipeline.datasets.builtin.downloads.user_cache_path", lambda name: tmp_path
+    )
     return tmp_path / "data"
 
 

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from driftline.pipeline.datasets.arrivals import open_arrivals
-from driftline.pipeline.datasets.generators import RECURRING_BLOCK, RECURRING_CONCEPTS, RECURRING_ORDER
+from driftline.pipeline.datasets.builtin.generators import (
+    RECURRING_BLOCK,
+    RECURRING_CONCEPTS,
+    RECURRING_ORDER,
+)
 from driftline.pipeline.datasets.settings import SourceSettings
 from tests.pipeline.datasets.reading import read
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from driftline.models.registry import LEARNERS
+from driftline.models.base.registry import LEARNERS
 from tests.pipeline.deploy.files import DEPLOY
 
 

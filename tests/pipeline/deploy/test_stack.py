@@ -17,9 +17,9 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.replay import create_inputs
-from driftline.pipeline.kafka.topics import Topics
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.tools.replay import create_inputs
+from driftline.pipeline.kafka.topics.names import Topics
 from tests.pipeline.deploy.files import COMPOSE, DASHBOARD, DEPLOY, KUBERNETES, fill, panel_queries, tool
 from tests.support import DRIFTLINE, driftline, eventually, free_port
 

@@ -16,12 +16,12 @@ from driftline.pipeline.core.settings import JoinSettings
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.offsets import end_offsets
-from driftline.pipeline.kafka.replay import create_inputs, replay
-from driftline.pipeline.kafka.service import Service
-from driftline.pipeline.kafka.settings import ServiceSettings, group_of
-from driftline.pipeline.kafka.topics import Topics, ensure_topic, partition_count
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import end_offsets
+from driftline.pipeline.kafka.service.loop import Service
+from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
+from driftline.pipeline.kafka.tools.replay import create_inputs, replay
+from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
 from driftline.schemas.codec import Codec
 from tests.support import ROOT, driftline, eventually
 

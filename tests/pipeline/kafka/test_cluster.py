@@ -5,8 +5,8 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.kafka import cluster as module
-from driftline.pipeline.kafka.cluster import Cluster
+from driftline.pipeline.kafka.client import cluster as module
+from driftline.pipeline.kafka.client.cluster import Cluster
 from tests.support import ROOT, eventually, free_port
 
 

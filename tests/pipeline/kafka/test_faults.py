@@ -7,7 +7,7 @@ import time
 import pytest
 
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.kafka.broker import LocalBroker
+from driftline.pipeline.devbroker.local import LocalBroker
 from tests.pipeline.kafka.mortal import STEPS
 from tests.pipeline.kafka.rig import Rig
 from tests.support import eventually

@@ -3,9 +3,9 @@
 import pytest
 
 from driftline.models.errors import BadInputError
-from driftline.models.rows import MAX_CLASSES
+from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.pipeline.core.settings import JoinSettings
-from driftline.pipeline.kafka.inbox import Inbox
+from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import FeatureBatch
 from tests.pipeline.kafka.rig import label, row

@@ -3,7 +3,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.kafka.topics import partition_count
+from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import label, row
 from tests.support import eventually
 

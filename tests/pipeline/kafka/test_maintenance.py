@@ -6,7 +6,7 @@ import pytest
 
 from driftline.models.errors import DriftlineError
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.kafka import maintenance
+from driftline.pipeline.kafka.tools import maintenance
 from tests.pipeline.kafka.rig import label, row
 from tests.support import driftline
 

@@ -9,11 +9,11 @@ import pytest
 from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.pipeline.kafka import replay as module
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.replay import Replayed, create_inputs, replay
-from driftline.pipeline.kafka.tail import tail
-from driftline.pipeline.kafka.topics import Topics, ensure_topic, partition_count
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.tools import replay as module
+from driftline.pipeline.kafka.tools.replay import Replayed, create_inputs, replay
+from driftline.pipeline.kafka.tools.tail import tail
+from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
 from driftline.schemas.codec import Codec
 from tests.schemas.support import cells, decode
 from tests.support import driftline, unavailable

@@ -7,11 +7,11 @@ from confluent_kafka import TopicPartition
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import JoinSettings
-from driftline.pipeline.kafka import state_log
-from driftline.pipeline.kafka.maintenance import maintaining
-from driftline.pipeline.kafka.offsets import start_offsets
-from driftline.pipeline.kafka.restore import StateError
-from driftline.pipeline.kafka.topics import partition_count
+from driftline.pipeline.kafka.client.offsets import start_offsets
+from driftline.pipeline.kafka.state import changelog
+from driftline.pipeline.kafka.state.restore import StateError
+from driftline.pipeline.kafka.tools.maintenance import maintaining
+from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import label, row
 from tests.support import eventually
 
@@ -49,7 +49,7 @@ def test_a_log_that_ends_in_an_abort(served):
 
 
 def test_a_transaction_that_stays_open_is_named_and_waited_out(served, monkeypatch, caplog):
-    monkeypatch.setattr("driftline.pipeline.kafka.restore._PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("driftline.pipeline.kafka.state.restore._PATIENCE_SECONDS", 2)
     producer = served.cluster.producer({"transactional.id": f"{served.group}.hanging"})
     producer.init_transactions(60)
     producer.begin_transaction()
@@ -63,7 +63,7 @@ def test_a_transaction_that_stays_open_is_named_and_waited_out(served, monkeypat
 
 
 def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, monkeypatch):
-    monkeypatch.setattr(state_log, "_LEAST_LOG_BYTES", 1)
+    monkeypatch.setattr(changelog, "_LEAST_LOG_BYTES", 1)
     quick = {"segment_ms": "100", "delete_retention_ms": "100", "min_cleanable_dirty_ratio": "0.01"}
     rig.create("state", cleanup_policy="compact", **quick)
     with rig.serving() as service:

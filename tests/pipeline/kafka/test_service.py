@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import JoinSettings
-from driftline.pipeline.kafka import reader
+from driftline.pipeline.kafka.input import reader
 from tests.pipeline.kafka.rig import Watcher, label, row
 from tests.support import DRIFTLINE, driftline, eventually, free_port
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from driftline.models.archive import FORMAT_VERSION
-from driftline.pipeline.kafka.restore import StateReader
+from driftline.models.storage.container import FORMAT_VERSION
+from driftline.pipeline.kafka.state.restore import StateReader
 from tests.pipeline.core.driver import Label, Row, arrive, outcomes, outputs
 from tests.pipeline.kafka.rig import NOW
 

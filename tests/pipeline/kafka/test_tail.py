@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from driftline.pipeline.cli.main import main
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.topics import ensure_topic
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.topics.names import ensure_topic
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import Event
 from tests.support import DRIFTLINE, eventually, free_port
@@ -94,6 +94,6 @@ def test_no_topic(broker, stream):
 
 
 def test_no_broker(monkeypatch):
-    monkeypatch.setattr("driftline.pipeline.kafka.cluster._REACH_SECONDS", 0.5)
+    monkeypatch.setattr("driftline.pipeline.kafka.client.cluster._REACH_SECONDS", 0.5)
     result = tail(f"127.0.0.1:{free_port()}", "s")
     assert result.exit_code == 1 and "connection refused. Check --bootstrap-servers" in result.stderr

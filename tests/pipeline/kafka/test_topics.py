@@ -5,8 +5,8 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import ConfigResource
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.kafka.cluster import Cluster
-from driftline.pipeline.kafka.topics import Topics, ensure_topic, partition_count
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
 
 
 def test_names():

@@ -1,0 +1,78 @@
+"""What a learner's kernel is given: a run of encoded steps during which no input or class is added."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from driftline.models.base.steps import DRIFT_LEVELS, STRUCTURE_CHANGES
+from driftline.models.numeric.arrays import Floats, Floats32, Ints
+from driftline.models.numeric.jit import inlined
+
+KINDS = DRIFT_LEVELS + STRUCTURE_CHANGES
+WARNING, DRIFT, NODE_ADDED, NODE_PRUNED, LAYER_ADDED, LAYER_PRUNED, CONCEPT_RECALLED = range(len(KINDS))
+
+Change = tuple[int, int, int, int]  # the step in its piece, an index into KINDS, layers, nodes
+
+
+class Piece(NamedTuple):
+    """`memos` and `probabilities` may have room for classes still to come: loop over `classes` only."""
+
+    inputs: Floats32  # [step, input], with no NaN; there may be no input at all
+    label: Ints  # per step, PREDICT or a class
+    row: Ints  # per step, an index into `memos`
+    memos: Floats32  # [row, 1 + class, lane]
+    probabilities: Floats  # [step, class]
+    classes: int  # at least 1
+    version: int  # labels learned before the first step
+
+
+@inlined
+def send(memos: Floats32, row: int, probabilities: Floats, step: int, classes: int) -> None:
+    """Fill lane 0 of a row's memo. A kernel calls this once it has written a predict step's probabilities."""
+    memos[row, 0, 0] = classes
+    for c in range(classes):
+        memos[row, 1 + c, 0] = probabilities[step, c]
+
+
+@inlined
+def said(memos: Floats32, row: int, lane: int, classes: int) -> int:
+    """The class that a lane of a row's memo favoured, or -1 if it said nothing."""
+    best, most = -1, 0.0
+    for c in range(classes):
+        if memos[row, 1 + c, lane] > most:
+            best, most = c, memos[row, 1 + c, lane]
+    return best
+
+
+@inlined
+def softmax(scores: Floats, classes: int) -> None:
+    """Turn the first `classes` scores into probabilities, in place."""
+    top, total = scores[0], 0.0
+    for c in range(1, classes):
+        top = max(top, scores[c])
+    for c in range(classes):
+        # The floor keeps denormal numbers, which are slow, out of everything downstream.
+        scores[c] = math.exp(max(scores[c] - top, -40.0)) if scores[c] < top else 1.0
+        total += scores[c]
+    for c in range(classes):
+        scores[c] /= total
+
+
+def new_log(room: int) -> Ints:
+    """Where a kernel notes up to `room` changes. Row 0 holds their count."""
+    log = np.empty((1 + room, 4), np.int64)
+    log[0, 0] = 0
+    return log
+
+
+@inlined
+def note(log: Ints, step: int, kind: int, layers: int, nodes: int) -> None:
+    if log[0, 0] + 1 < len(log):
+        log[0, 0] += 1
+        line = log[0, 0]
+        log[line, 0], log[line, 1], log[line, 2], log[line, 3] = step, kind, layers, nodes
+
+
+def read_log(log: Ints) -> list[Change]:
+    return [tuple(line) for line in log[1 : 1 + log[0, 0]].tolist()]

@@ -1,0 +1,1 @@
+"""The `kalman-adl` learner, which is the default."""

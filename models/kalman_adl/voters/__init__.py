@@ -1,0 +1,1 @@
+"""The models whose predictions `kalman-adl` combines."""

@@ -1,0 +1,155 @@
+"""The depth of `kalman-adl`: a frozen layer for each concept that has ended, ready for its return.
+
+The middling layer is copied now and then. On a drift, the last copy from before the change is frozen. Of two
+frozen layers that say the same, by ADL's MICI, the older is pruned.
+
+A quick vote, on the last 20 labels or so, weighs the frozen layers against the live answer. It is quick
+enough to be fooled, above all by late labels. So its result counts only as far as a slow vote *trusts* it.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from driftline.models.base.voting import weigh_votes
+from driftline.models.detectors.redundancy import mici_ratio
+from driftline.models.kalman_adl.ensemble import squared_error
+from driftline.models.kalman_adl.layers import Stack, copy_layer, forward
+from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints
+from driftline.models.numeric.growing import grown
+from driftline.models.numeric.jit import borrowing, inlined
+
+NONE = -1
+COPY_PERIOD = 250
+NEGLIGIBLE_VOTE = 0.01
+_COPIES = 5  # enough to reach back to before any change that the drift test finds
+_CUT_MARGIN = 20  # labels by which the drift test may place a change too late
+_QUICK_DECAY = 0.95
+_QUICK_SHARPNESS = 0.5
+_FIRST_HANDICAP = 10.0  # in loss: a layer is frozen when it has just been found wanting
+_COMPARED_ROWS = 100
+_REDUNDANT = 0.1
+
+
+class Copies(NamedTuple):
+    stack: Stack
+    made_at: Ints  # per copy, in labels learned; NONE if it is of no use
+
+    @classmethod
+    def empty(cls, room: int) -> Self:
+        return cls(Stack.empty(_COPIES, room), np.full(_COPIES, NONE, np.int64))
+
+    def widened(self, inputs: int, classes: int) -> "Copies":
+        return self._replace(stack=self.stack.widened(inputs, classes))
+
+
+class Frozen(NamedTuple):
+    """Each array is by place for a layer. The quick vote's three end with an entry for the live answer."""
+
+    stack: Stack
+    frozen_at: Ints  # in labels learned
+    led_at: Ints
+    outputs: Floats32  # [place, row, class], a ring of the latest rows
+    voting: Flags
+    losses: Floats
+    votes: Floats
+
+    @classmethod
+    def empty(cls, places: int, room: int) -> Self:
+        frozen_at, led_at = np.zeros((2, places), np.int64)
+        outputs = np.zeros((places, _COMPARED_ROWS, 0), np.float32)
+        voting = np.arange(places + 1) == places
+        return cls(Stack.empty(places, room), frozen_at, led_at, outputs, voting, 0.0 * voting, 1.0 * voting)
+
+    def widened(self, inputs: int, classes: int) -> "Frozen":
+        outputs = grown(self.outputs, (*self.outputs.shape[:2], classes))
+        return self._replace(stack=self.stack.widened(inputs, classes), outputs=outputs)
+
+
+@inlined
+def ask_frozen(frozen: Frozen, features: Floats32, live: Floats, output: Floats, recalled: Floats32) -> None:
+    """Fill `recalled` with the quick vote's average of the live answer and the frozen layers."""
+    for c in range(len(live)):
+        recalled[c] = live[c]
+    for place in range(len(frozen.led_at)):
+        if frozen.votes[place] > NEGLIGIBLE_VOTE:
+            forward(frozen.stack.hidden, frozen.stack.heads, place, features, output)
+            for c in range(len(live)):
+                recalled[c] += frozen.votes[place] * (output[c] - live[c])
+
+
+@inlined
+def renew_quick_vote(
+    frozen: Frozen, features: Floats32, label: int, live_error: float, learned: int, output: Floats
+) -> None:
+    """A frozen layer needs no memo: it still says what it would have said when the row arrived."""
+    losses = frozen.losses
+    losses[-1] = _QUICK_DECAY * losses[-1] + live_error
+    for place in range(len(frozen.led_at)):
+        if frozen.voting[place]:
+            forward(frozen.stack.hidden, frozen.stack.heads, place, features, output)
+            losses[place] = _QUICK_DECAY * losses[place] + squared_error(output, label)
+            for c in range(len(output)):
+                frozen.outputs[place, learned % _COMPARED_ROWS, c] = output[c]
+            if frozen.votes[place] > 0.5:
+                frozen.led_at[place] = learned
+    weigh_votes(losses, frozen.voting, _QUICK_SHARPNESS, frozen.votes)
+
+
+@inlined
+def keep_copy(live: Stack, layer: int, copies: Copies, learned: int) -> None:
+    place = learned // COPY_PERIOD % _COPIES
+    copy_layer(live, layer, copies.stack, place)
+    copies.made_at[place] = learned
+
+
+@inlined
+def take_copy(made_at: Ints, changed_at: int) -> int:
+    """The last copy of the concept that has just ended, or NONE. No copy made so far is offered again."""
+    best, latest = NONE, NONE
+    for copy in range(len(made_at)):
+        if latest < made_at[copy] <= changed_at - _CUT_MARGIN:
+            best, latest = copy, made_at[copy]
+        made_at[copy] = NONE
+    return best
+
+
+@inlined
+def choose_place(frozen: Frozen) -> int:
+    """A free place, or else that of the layer which led least recently."""
+    stalest = 0
+    for place in range(len(frozen.led_at)):
+        if not frozen.voting[place]:
+            return place
+        if frozen.led_at[place] < frozen.led_at[stalest]:
+            stalest = place
+    return stalest
+
+
+@inlined
+def freeze(copies: Copies, copy: int, frozen: Frozen, place: int, learned: int) -> None:
+    copy_layer(copies.stack, copy, frozen.stack, place)
+    frozen.voting[place], frozen.losses[place] = True, frozen.losses[-1] + _FIRST_HANDICAP
+    frozen.frozen_at[place] = frozen.led_at[place] = learned
+
+
+@inlined
+def discard(frozen: Frozen, place: int) -> None:
+    frozen.votes[-1] += frozen.votes[place]
+    frozen.voting[place], frozen.votes[place], frozen.stack.nodes[place] = False, 0.0, 0
+
+
+@borrowing
+def find_redundant(voting: Flags, frozen_at: Ints, outputs: Floats32, learned: int) -> int:
+    """A frozen layer that says the same as a newer one, or NONE."""
+    for old in range(len(frozen_at)):
+        for new in range(len(frozen_at)):
+            in_order = frozen_at[old] < frozen_at[new] < learned - _COMPARED_ROWS
+            if (
+                voting[old]
+                and voting[new]
+                and in_order
+                and mici_ratio(outputs[old], outputs[new]) < _REDUNDANT
+            ):
+                return old
+    return NONE

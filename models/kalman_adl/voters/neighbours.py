@@ -1,0 +1,207 @@
+"""A memory of the latest labelled rows, whose nearest ones vote. It knows a new class from a single row.
+
+Rows are dealt onto 32 shelves, and each shelf offers its nearest. That needs no sorting, always finds the
+very nearest, and finds most of the next few. With squared distances d = Σ w·(x − x′)², a neighbour weighs
+
+    closeness = (least d + s) / (d + s),    s = mean d / 10
+
+in the *wide* vote, and closeness⁶ in the *near* one. The relevances w are learned, as in neighbourhood
+components analysis: they climb the log of the true class's share of a vote by closeness³.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftline.models.numeric.arrays import Floats32, Ints, Keys
+from driftline.models.numeric.growing import grown
+from driftline.models.numeric.jit import borrowing
+from driftline.models.numeric.randomness import uniform
+from driftline.models.numeric.simd import (
+    WIDTH,
+    Vector,
+    lane_min,
+    lane_sum,
+    load,
+    minimum,
+    spread,
+    store,
+    where_less,
+)
+
+_SHELVES = 2 * WIDTH
+_BLOCK = 2 * _SHELVES  # places that are measured together
+_MAX_AXES = 128  # further inputs are added onto these, in turn
+_FAR = 1e12  # where the empty places lie, on the first axis
+_SLACK = 0.1
+_RATE = 0.1
+_RETURN = 1e-4  # of the relevances towards 1, so that an ignored input can come back
+
+
+class Memory(NamedTuple):
+    """Place n is on shelf n modulo the number of shelves."""
+
+    points: Floats32  # [block, axis, place in the block]
+    labels: NDArray[np.int16]  # per place
+    relevances: Floats32  # per axis; their mean is 1
+
+    @classmethod
+    def empty(cls, rows: int) -> Self:
+        points = np.full((-(-rows // _BLOCK), 1, _BLOCK), _FAR, np.float32)
+        return cls(points, np.zeros(rows, np.int16), np.ones(1, np.float32))
+
+    def widened(self, inputs: int) -> "Memory":
+        axes = min(max(inputs, 1), _MAX_AXES)
+        points = grown(self.points, (len(self.points), axes, _BLOCK))
+        return Memory(points, self.labels, grown(self.relevances, (axes,), 1.0))
+
+
+class Search(NamedTuple):
+    """Room to find one row's neighbours in."""
+
+    point: Floats32  # per axis, like the next two
+    stretches: Floats32  # the roots of the relevances
+    stretched: Floats32  # the point times those
+    closeness: Floats32  # per shelf, like the next two
+    rounds: Floats32  # the first place of the round of the shelves that holds the neighbour
+    places: Ints
+
+    @classmethod
+    def within(cls, memory: Memory) -> Self:
+        point, stretches, stretched = np.zeros((3, len(memory.relevances)), np.float32)
+        closeness, rounds = np.zeros((2, _SHELVES), np.float32)
+        return cls(point, stretches, stretched, closeness, rounds, np.zeros(_SHELVES, np.int64))
+
+
+@borrowing
+def ask_neighbours(
+    memory: Memory, search: Search, inputs: Floats32, learned: int, near: Floats32, wide: Floats32
+) -> None:
+    """Add each class's share of the two votes to `near` and `wide`."""
+    _locate(inputs, search.point)
+    found, _ = _find(memory, search, learned)
+    low, high = load(search.closeness, 0), load(search.closeness, WIDTH)
+    near_share = np.float32(1.0 / lane_sum(_sixth(low) + _sixth(high)))
+    wide_share = np.float32(1.0 / lane_sum(low + high))
+    for n in range(found):
+        label = memory.labels[search.places[n]]
+        near[label] += near_share * _sixth(search.closeness[n])
+        wide[label] += wide_share * search.closeness[n]
+
+
+@borrowing
+def remember(
+    memory: Memory, search: Search, inputs: Floats32, label: int, learned: int, generator: Keys
+) -> None:
+    """Keep a row in place of one of the oldest."""
+    points, labels, _ = memory
+    _locate(inputs, search.point)
+    # Each round of the shelves is shuffled, or classes that come in a cycle would each keep to their own.
+    oldest = learned % len(labels)
+    place = oldest - int((1 + oldest % _SHELVES) * uniform(generator))
+    labels[oldest] = labels[place]
+    labels[place] = label
+    block = points[oldest // _BLOCK]
+    for axis in range(len(block)):
+        block[axis, oldest % _BLOCK] = block[axis, place % _BLOCK]
+        block[axis, place % _BLOCK] = search.point[axis]
+
+
+@borrowing
+def learn_relevances(memory: Memory, search: Search, inputs: Floats32, label: int, learned: int) -> None:
+    """Learn which inputs matter from a row that is not in the memory yet."""
+    if learned >= _SHELVES:
+        _locate(inputs, search.point)
+        found, scale = _find(memory, search, learned)
+        _climb(memory, search.point, search.places, search.closeness[:found], scale, label)
+
+
+@borrowing
+def _sixth(value: Vector) -> Vector:
+    cube = value * value * value
+    return cube * cube
+
+
+@borrowing
+def _locate(inputs: Floats32, point: Floats32) -> None:
+    for axis in range(len(point)):
+        point[axis] = 0.0
+    for i in range(len(inputs)):
+        point[i % _MAX_AXES] += inputs[i]
+
+
+@borrowing
+def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
+    """Fill in the neighbours of the search's point. How many there are, and closeness's numerator."""
+    rows = min(learned, len(memory.labels))
+    found = min(rows, _SHELVES)
+    low, high = _scan(memory, search, rows)
+    for n in range(found):
+        search.places[n] = int(search.rounds[n]) + n
+    total = lane_sum(where_less(low, _FAR, low, 0.0) + where_less(high, _FAR, high, 0.0))
+    slack = _SLACK * total / found
+    scale = lane_min(minimum(low, high)) + slack
+    store(where_less(low, _FAR, scale / (low + slack), 0.0), search.closeness, 0)
+    store(where_less(high, _FAR, scale / (high + slack), 0.0), search.closeness, WIDTH)
+    return found, scale
+
+
+@borrowing
+def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
+    """The least distance on the low shelves and on the high ones. Fills in their rounds."""
+    points, stretches, stretched = memory.points, search.stretches, search.stretched
+    for axis in range(len(stretches)):
+        stretches[axis] = np.sqrt(memory.relevances[axis])
+        stretched[axis] = stretches[axis] * search.point[axis]
+    low = high = spread(math.inf)
+    low_rounds = high_rounds = first = spread(0.0)
+    for block in range(-(-rows // _BLOCK)):
+        a = b = c = d = spread(1e-9)
+        for axis in range(len(stretches)):
+            stretch, here = stretches[axis], stretched[axis]
+            a += _squared(stretch * load(points, block, axis, 0) - here)
+            b += _squared(stretch * load(points, block, axis, WIDTH) - here)
+            c += _squared(stretch * load(points, block, axis, 2 * WIDTH) - here)
+            d += _squared(stretch * load(points, block, axis, 3 * WIDTH) - here)
+        for lows, highs in ((a, b), (c, d)):
+            low_rounds, low = where_less(lows, low, first, low_rounds), minimum(lows, low)
+            high_rounds, high = where_less(highs, high, first, high_rounds), minimum(highs, high)
+            first += _SHELVES
+    store(low_rounds, search.rounds, 0)
+    store(high_rounds, search.rounds, WIDTH)
+    return low, high
+
+
+@borrowing
+def _squared(gaps: Vector) -> Vector:
+    return gaps * gaps
+
+
+@borrowing
+def _climb(
+    memory: Memory, point: Floats32, places: Ints, closeness: Floats32, scale: float, label: int
+) -> None:
+    points, labels, relevances = memory
+    total = right = 0.0
+    for n in range(len(closeness)):
+        total += closeness[n] ** 3
+        right += closeness[n] ** 3 * (labels[places[n]] == label)
+    share, pulls = right / total, closeness
+    for n in range(len(pulls)):
+        # The derivative of log(share + 0.1) by this neighbour's distance.
+        pulls[n] = (
+            3.0 * closeness[n] ** 4 * (share - (labels[places[n]] == label)) / (total * scale * (share + 0.1))
+        )
+    mean = 0.0
+    for axis in range(len(point)):
+        slope = np.float32(0.0)
+        for n in range(len(pulls)):
+            block, place = divmod(np.uint32(places[n]), np.uint32(_BLOCK))
+            slope += pulls[n] * (points[block, axis, place] - point[axis]) ** 2
+        step = _RATE * float(slope) * math.sqrt(relevances[axis] * len(point))
+        relevances[axis] *= math.exp(min(max(step, -0.5), 0.5))
+        mean += relevances[axis] / len(point)
+    for axis in range(len(point)):
+        relevances[axis] = (1.0 - _RETURN) * relevances[axis] / mean + _RETURN

@@ -1,0 +1,1 @@
+"""The `sgd` and `kalman` learners, which share one fixed network."""

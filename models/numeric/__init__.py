@@ -1,0 +1,1 @@
+"""Compilation, SIMD vectors, arrays and random numbers. Nothing here learns."""

@@ -1,0 +1,1 @@
+"""The join of rows and labels by id, in event time."""

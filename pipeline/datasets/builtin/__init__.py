@@ -1,0 +1,1 @@
+"""The named data sets: their catalogue, downloads and generators."""

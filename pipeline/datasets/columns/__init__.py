@@ -1,0 +1,1 @@
+"""Interprets a table's columns as features, labels and times."""

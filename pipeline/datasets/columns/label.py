@@ -1,0 +1,110 @@
+"""Reads the label's cells as classes, and refuses a column that holds something else."""
+
+import logging
+import re
+from math import isfinite
+from unicodedata import normalize
+
+from driftline.models.inputs.rows import MAX_CLASSES
+from driftline.models.inputs.tables import class_name
+from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text
+from driftline.pipeline.datasets.columns.spelling import BLANK, parse_number
+from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
+from driftline.schemas.limits import MAX_TEXT
+
+log = logging.getLogger(__name__)
+
+# Not 01 or 5%, which are names. Not digits alone, which need no change and may be too long for a float.
+_RESPELLED = re.compile(r"(?!0\d|\d+$)[-+.,\deE]+")
+_FEW_CLASSES = 20
+
+
+class LabelColumn:
+    """In a column of numbers, 1 and 1.0 are one class. The first block with a label decides which it is."""
+
+    def __init__(self, column: Column) -> None:
+        self.column = column
+        self._numeric = None if column.kind is None else column.kind is Kind.NUMBER
+        self._labels: dict[str, str | None] = {}  # by the cell, as written
+        self._classes: dict[str, float | None] = {}  # with the number that each is
+        self._count = 0
+
+    def read(self, cells: Cells) -> list[str | None]:
+        cells = as_text(cells)
+        new = {cell: self.column.text(cell) for cell in dict.fromkeys(cells) if cell not in self._labels}
+        numbers = {text: self._number(text) for text in new.values() if text is not None}
+        if self._numeric is None and numbers:
+            self._numeric = None not in numbers.values()
+        for cell, text in new.items():
+            if text is None:
+                self._labels[cell] = None
+                self._note_missing(cell.strip())
+            else:
+                self._labels[cell] = label = self._label(text, numbers[text])
+                self._classes[label] = numbers[text]
+        labels = list(map(self._labels.__getitem__, cells))
+        self._count += len(labels) - labels.count(None)
+        if numbers and (problem := self._problem()):
+            raise BadCellError(
+                cells.index(next(cell for cell, text in reversed(new.items()) if text is not None)),
+                f"{problem}. Driftline predicts classes: give the right --label-column, or group the values.",
+            )
+        return labels
+
+    def _number(self, text: str) -> float | None:
+        number = parse_number(text, self.column.decimal)
+        return number if number is not None and isfinite(number) else None
+
+    def _label(self, text: str, number: float | None) -> str:
+        respelled = self._numeric and _RESPELLED.fullmatch(text)
+        return class_name(number) if respelled and number is not None else text
+
+    def _problem(self) -> str | None:
+        distinct = len(self._classes)
+        spread = f"{distinct:,} different values in {self._count:,} rows"
+        if max(map(len, self._classes)) > MAX_TEXT:
+            return f"a label is longer than {MAX_TEXT:,} characters"
+        if not self.column.forced:
+            if self._is_continuous():
+                return f"the label is continuous ({spread}; --text-column takes them as classes)"
+            if self._count >= 300 and distinct > 0.9 * self._count:
+                return f"the label looks like an id ({spread})"
+        return f"the label has {spread}, and the limit is {MAX_CLASSES:,}" if distinct > MAX_CLASSES else None
+
+    def _is_continuous(self) -> bool:
+        numbers = [number for number in self._classes.values() if number is not None]
+        if self.column.kind is Kind.TEXT or 2 * len(numbers) <= len(self._classes):
+            return False
+        seldom_repeated = len(numbers) > max(self._count / 2, 4)
+        if all(number.is_integer() for number in numbers):
+            return (
+                seldom_repeated and len(numbers) > _FEW_CLASSES and max(numbers) - min(numbers) > MAX_CLASSES
+            )
+        return seldom_repeated or len(numbers) > _FEW_CLASSES
+
+    def _note_missing(self, text: str) -> None:
+        if text not in BLANK and text not in self.column.missing:
+            log.warning(
+                "The label %s is read as missing. If it is a class, give the column to --text-column.",
+                shown(text),
+            )
+
+    def finish(self) -> None:
+        """Say what is odd about the classes, now that all have been seen."""
+        if doubt := self._doubt():
+            log.warning("The label, column %s, %s.", shown(self.column.name), doubt)
+
+    def _doubt(self) -> str | None:
+        if len(self._classes) < 2:
+            return f"{'has one class' if self._classes else 'is always missing'}; check --label-column"
+        if len(self._classes) > max(_FEW_CLASSES, 0.9 * self._count):
+            return "hardly repeats a value; check --label-column"
+        words = [label for label, number in self._classes.items() if number is None]
+        if self.column.kind is not Kind.TEXT and 0 < 2 * len(words) <= len(self._classes):
+            return f"has the class {shown(words[0])} among numbers; give it to --missing if it means no label"
+        spellings: dict[str, str] = {}
+        for label in self._classes:
+            other = spellings.setdefault(normalize("NFKC", label).casefold().strip(" ."), label)
+            if other != label:
+                return f"has both {shown(other)} and {shown(label)}, which count as two classes"
+        return None

@@ -1,0 +1,71 @@
+"""How people write numbers, and the lack of one."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.datasets.readers.table import shown
+
+BLANK = frozenset({"", "?"})
+MISSING = BLANK | {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+# Among numbers these mean "missing" too, in any case. Among words they could be categories.
+NO_NUMBER = frozenset({text.lower() for text in MISSING} | {"none", "nil", "-", "--", "–", "—", "."})
+BOOLEANS = {"true": 1.0, "false": 0.0}
+
+_ENOUGH_VOTES = 1000
+_SPACES = " \u00a0\u202f'’"
+_OWED = re.compile(r"\s*([$€£¥]?)\s?\((?=[^()]*\d)([^()]*)\)\s*")  # an accountant's negative number
+_DRESSED = {
+    mark: re.compile(
+        rf"(?P<before>[+-]?)[$€£¥]?\s?(?P<sign>[+-]?)"
+        rf"(?P<whole>\d+|[1-9]\d{{0,2}}(?:[{_SPACES}{grouping}]\d{{3}})+)"
+        rf"(?:[{mark or '.'}](?P<fraction>\d+))?\s?(?P<unit>[%$€£¥]?)"
+    )
+    for mark, grouping in ((".", ","), (",", "."), (None, ""))
+}
+
+
+def parse_number(text: str, decimal: str | None) -> float | None:
+    """Reads 1e-3, 1,234.5, $5, 12% and (7). While the decimal mark is unknown, a comma is never guessed at."""
+    text = text.replace("−", "-")
+    if owed := _OWED.fullmatch(text):
+        text = f"-{owed[1]}{owed[2]}"
+    if "_" not in text and not (decimal == "," and "." in text):
+        with suppress(ValueError):
+            return float(text.replace(",", ".") if decimal == "," else text)
+    match = _DRESSED[decimal].fullmatch(text.strip())
+    if match is None or (match["before"] and match["sign"]):
+        return None
+    digits = "".join(filter(str.isdigit, match["whole"]))
+    exponent = "e-2" if match["unit"] == "%" else ""
+    return float(f"{match['before']}{match['sign']}{digits}.{match['fraction'] or 0}{exponent}")
+
+
+def is_number(text: str) -> bool:
+    """With either decimal mark."""
+    return parse_number(text, ".") is not None or parse_number(text, ",") is not None
+
+
+def find_decimal_mark(cells: Iterable[tuple[int, str]], delimiter: str) -> str | None:
+    """The mark that makes numbers of more cells, each given with its line. 1,234 is no evidence."""
+    votes = {".": 0, ",": 0}
+    doubtful = None
+    for line, cell in cells:
+        if "." not in cell and "," not in cell:
+            continue
+        marks = [mark for mark in votes if parse_number(cell, mark) is not None]
+        if len(marks) == 1:
+            votes[marks[0]] += 1
+            if votes[marks[0]] == _ENOUGH_VOTES:
+                break
+        elif marks and ("," in cell or delimiter == ";"):
+            doubtful = doubtful or (line, cell)
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if doubtful:
+        raise BadInputError(
+            f"line {doubtful[0]}: the mark in {shown(doubtful[1].strip())} could set off decimals or "
+            "thousands. Give --decimal . or --decimal , to settle it."
+        )
+    return None

@@ -1,0 +1,86 @@
+"""JSON Lines: an object or an array a line. Nested fields are named like `customer.age`."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import orjson
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.datasets.readers.table import Kind, Table, blocks_of, check_width, positions
+from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.schemas.limits import MAX_DEPTH
+
+# Python's own json module writes these, although JSON has no such words.
+_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*+")|NaN|-?Infinity')
+
+
+def read_jsonl(open_lines: Callable[[], Iterator[str]], settings: SourceSettings) -> Table:
+    """Reads twice, because a field can first appear on any line."""
+    types: dict[str, set[type]] = {}
+    last_fields: Counter[str] = Counter()
+    for _, record in islice(_records(open_lines()), settings.limit):
+        for name, value in record.items():
+            types.setdefault(name, set()).add(type(value))
+        last_fields[next(reversed(record), "")] += 1
+        check_width(len(types))
+    if not types:
+        return Table("", [], iter([]))
+
+    # Fields have no fixed order, so the "last column" is `label`, or else the field that most lines end in.
+    last = "label" if "label" in types else last_fields.most_common(1)[0][0]
+    names = sorted(types, key=lambda name: name == last)
+    rows = ((line, [_cell(record.get(name)) for name in names]) for line, record in _records(open_lines()))
+    return Table(
+        "JSON Lines",
+        names,
+        blocks_of(rows, len(names), settings.limit),
+        named=names != positions(len(names)),
+        kinds={index: kind for index, name in enumerate(names) if (kind := _kind(types[name]))},
+        total_rows=last_fields.total(),
+    )
+
+
+def _kind(types: set[type]) -> Kind | None:
+    """A field that mixes numbers and text is judged like a CSV column."""
+    if str not in types:
+        return Kind.NUMBER
+    return None if types & {int, float, bool} else Kind.TEXT
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return "" if value is None else str(value)
+
+
+def _records(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, object]]]:
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        if "NaN" in line or "Infinity" in line:
+            line = _NOT_FINITE.sub(lambda match: match[1] or "null", line)
+        record: dict[str, object] = {}
+        try:
+            value = orjson.loads(line)
+            if not isinstance(value, dict | list) or (isinstance(value, list) and dict in map(type, value)):
+                raise ValueError("not one row")
+            _flatten(value, "", record, MAX_DEPTH)
+        except ValueError as error:
+            raise BadInputError(
+                f"line {number} cannot be read as a row of JSON ({getattr(error, 'msg', error)}). "
+                "Each line must hold one whole object; jq -c '.[]' makes that of an array."
+            ) from error
+        yield number, record
+
+
+def _flatten(value: Any, prefix: str, record: dict[str, object], depth: int) -> None:
+    if depth == 0:
+        raise ValueError(f"nested more than {MAX_DEPTH} deep")
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(inner, dict | list):
+            _flatten(inner, f"{prefix}{key}.", record, depth - 1)
+        else:
+            record[f"{prefix}{key}"] = inner

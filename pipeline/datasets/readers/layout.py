@@ -1,0 +1,140 @@
+"""Works out from a delimited file's first lines where its table is, and how it is written."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.datasets.columns.spelling import BOOLEANS, NO_NUMBER, is_number
+from driftline.pipeline.datasets.readers.table import NumberedRow, check_width, listed, positions
+from driftline.pipeline.datasets.settings import SourceSettings
+
+Row = Sequence[str]
+
+# In order of preference: a comma is the likeliest to stand inside a cell.
+_DELIMITERS = "\t;|,"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    first_line: int  # of the header, or of the data where there is none
+    width: int
+    header: Row | None
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """Of those that split most lines evenly, the one that lays bare the most numbers."""
+    splits = {delimiter: _even_rows(lines, delimiter) for delimiter in _DELIMITERS}
+    most = max(map(len, splits.values()))
+    if not most:
+        return " "
+    return max(
+        (delimiter for delimiter, rows in splits.items() if 2 * len(rows) >= most),
+        key=lambda delimiter: (
+            sum(is_number(cell) for row in splits[delimiter][-20:] for cell in row[:50]),
+            len(splits[delimiter]),
+        ),
+    )
+
+
+def _even_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
+    rows: list[Row] = []
+    with suppress(csv.Error):
+        rows.extend(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    split = _of_usual_width([row for row in rows if len(row) > 1])
+    # A mark that only a title has is no delimiter.
+    return split if 4 * len(split) >= sum(map(bool, rows)) else []
+
+
+def _of_usual_width(rows: Sequence[Row]) -> list[Row]:
+    counts = Counter(map(len, rows))
+    usual = max(counts, key=lambda width: (width > 1, counts[width]), default=0)
+    return [row for row in rows if len(row) == usual]
+
+
+def fits(row: Row, width: int) -> bool:
+    """Spreadsheets leave empty cells to the right of a table."""
+    return len(row) >= width and not "".join(row[width:]).strip()
+
+
+def find_layout(head: Sequence[NumberedRow], settings: SourceSettings) -> Layout:
+    """`head` is the first rows that are not blank."""
+    rows = [[cell.strip() for cell in row] for _, row in head]
+    width = max(map(_filled_width, _of_usual_width(rows)))
+    check_width(width)
+    if width < 2:
+        raise BadInputError("only one column was found. Give the --delimiter, or the --file-format.")
+    titles = 0
+    if settings.skip_lines is None:
+        titles = next((index for index, row in enumerate(rows) if not _may_be_title(row, width)), 0)
+    table = [row[:width] for row in rows[titles:] if fits(row, width)]
+    named = bool(table) and _has_header(table, settings)
+    # Unless names are seen below it, anything but a remark could be data or a damaged header, so it is read.
+    if not (named and settings.header is None) and not all(map(_is_remark, rows[:titles])):
+        titles = 0
+        named = fits(rows[0], width) and _has_header([rows[0][:width], *table], settings)
+    header = rows[titles][:width] if named and fits(rows[titles], width) else None
+    return Layout(head[titles][0], width, header)
+
+
+def _filled_width(row: Row) -> int:
+    return next((width for width in range(len(row), 0, -1) if row[width - 1]), 0)
+
+
+def _may_be_title(row: Row, width: int) -> bool:
+    return not fits(row, width) or (not row[width - 1] and sum(map(bool, row)) <= max(1, width // 2))
+
+
+def _is_remark(row: Row) -> bool:
+    return row[0].startswith("#") or (_filled_width(row) == 1 and not is_number(row[0]))
+
+
+def _has_header(table: Sequence[Row], settings: SourceSettings) -> bool:
+    """Names stand out: a word above numbers, or a word that its column never repeats."""
+    if settings.header is not None:
+        return settings.header
+    first, body = table[0], [row for row in table[1:] if row != table[0]]
+    label = settings.label_column
+    if _counts_up(first, body) or (label and label in first and not is_number(label)):
+        return True
+    if not body:
+        return not any(map(is_number, first))
+    absent = NO_NUMBER | set(settings.missing)
+    above_numbers, among_numbers, repeated, unique = 0, 0, 0, 0
+    for top, *below in zip(first, *body, strict=True):
+        values = [cell for cell in below if cell.lower() not in absent and cell not in absent]
+        if top.lower() in absent or top in absent or not values:
+            continue
+        if 2 * sum(map(_is_value, values)) > len(values):
+            among_numbers += _is_value(top)
+            above_numbers += not _is_value(top)
+        else:
+            repeated += top in values
+            unique += top not in values and 10 * len(set(values)) <= len(values)
+
+    if not among_numbers and (above_numbers + unique > repeated or not repeated):
+        return True
+    if not above_numbers and (repeated or not unique or len(set(first)) < len(first)):
+        return False
+    if above_numbers > among_numbers and not repeated:
+        return True
+    if among_numbers > above_numbers and repeated:
+        return False
+    raise BadInputError(
+        f"the first row ({listed(first, 4)}) could be names or data. Give --header or --no-header, "
+        "or --skip-lines if it is a title."
+    )
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or cell.lower() in BOOLEANS
+
+
+def _counts_up(first: Row, body: Sequence[Row]) -> bool:
+    """The names that pandas gives to an array's columns, unless they could all be values."""
+    counted = first[: max(3, len(first) - 1)]  # the label may have a name of its own
+    if len(first) < 3 or list(counted) != positions(len(counted)):
+        return False
+    return not all(top in below for top, *below in zip(first, *body, strict=True))

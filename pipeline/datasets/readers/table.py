@@ -1,0 +1,83 @@
+"""What every file reader yields: blocks of cells that are not yet interpreted."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import islice
+
+from driftline.models.errors import BadInputError
+from driftline.models.inputs.rows import MAX_FEATURES
+from driftline.models.numeric.arrays import Floats
+
+# A format that stores numbers as numbers passes them as an array. An empty text, or NaN, is missing.
+Cells = Sequence[str] | Floats
+NumberedRow = tuple[int, Sequence[str]]
+
+# A file may have columns beside its features: the label, times, and those to be dropped.
+MAX_COLUMNS = MAX_FEATURES + 100
+_BLOCK_CELLS = 100_000
+
+
+class Kind(Enum):
+    NUMBER = auto()
+    TEXT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    columns: Sequence[Cells]
+    lines: Sequence[int]  # where each row is in the file
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    form: str  # how the file was understood, in a few words
+    names: Sequence[str]  # "0", "1", ... where the file has none
+    blocks: Iterator[Block]
+    named: bool = True
+    kinds: Mapping[int, Kind] = field(default_factory=dict)  # of the columns whose kind the file declares
+    padded: bool = False  # whether spaces around a cell are layout
+    decimal: str | None = None  # None when the file has shown no decimal mark
+    total_rows: int | None = None
+    line_word: str = "line"
+
+
+def block_rows(width: int) -> int:
+    """Blocks are sized by cells, so that narrow and wide files take the same memory."""
+    return max(_BLOCK_CELLS // width, 50)
+
+
+def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Iterator[Block]:
+    rows = islice(rows, limit)
+    while True:
+        # One flat list: thousands of live rows would keep the garbage collector busy.
+        cells: list[str] = []
+        lines = []
+        for line, row in islice(rows, block_rows(width)):
+            cells += row
+            lines.append(line)
+        if not lines:
+            return
+        yield Block([cells[column::width] for column in range(width)], lines)
+
+
+def check_width(columns: int, most: int = MAX_COLUMNS) -> None:
+    if columns > most:
+        raise BadInputError(
+            f"there are at least {columns:,} columns, and the limit is {MAX_FEATURES:,} features. "
+            "Save the file with fewer."
+        )
+
+
+def positions(width: int) -> list[str]:
+    return [str(position) for position in range(width)]
+
+
+def shown(text: str) -> str:
+    """A file's text, made short and safe for a terminal."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+def listed(texts: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(shown, texts[:most])) + rest

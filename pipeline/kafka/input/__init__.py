@@ -1,0 +1,1 @@
+"""Fetching and buffering the two input topics."""

@@ -1,0 +1,190 @@
+"""One partition of one input: the messages fetched and not yet processed, and how far that has come."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Generic, TypeVar
+
+import numpy as np
+from confluent_kafka import Message
+
+from driftline.models.errors import BadInputError
+from driftline.models.inputs.rows import MAX_CLASSES
+from driftline.models.numeric.arrays import Ints
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF
+from driftline.pipeline.kafka.client.offsets import Place
+from driftline.schemas.messages import DeadLetter, FeatureBatch, LabelBatch, Rejection
+
+Decoded = TypeVar("Decoded", FeatureBatch, LabelBatch)
+Decode = Callable[
+    [Sequence[bytes | None], Callable[[int], bytes | None], Ints], tuple[Decoded, list[Rejection]]
+]
+
+_MAX_LETTERS_LOAD = 8_192
+
+
+class Inbox(Generic[Decoded]):
+    def __init__(
+        self, place: Place, position: Sequence[int], decode: Decode[Decoded], empty: Decoded, max_bad_run: int
+    ) -> None:
+        self.place = place
+        self.batch: Decoded = empty
+        self.next_offset, self._lettered = position
+        self.end: int | None = None  # messages from this offset on are left alone
+        self.is_caught_up = False
+        self._decode: Decode[Decoded] = decode
+        self._offsets = self._timestamps = np.empty(0, np.int64)
+        self._letters: deque[DeadLetter] = deque()
+        self._max_bad_run = max_bad_run
+        self._run_start: DeadLetter | None = None  # the first of the bad messages since the last good one
+        self._run_length = 0
+
+    @property
+    def load(self) -> int:
+        """A measure of the memory held, in which a small message counts as 1."""
+        cells = len(self.batch.rows.keys) if isinstance(self.batch, FeatureBatch) else 0
+        return len(self.batch) + cells // 16 + self._letters_load
+
+    @property
+    def is_hungry(self) -> bool:
+        """Whether the merge may need more. It looks one message ahead."""
+        return len(self.batch) < 2
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_fetched and not self.batch and not self._letters
+
+    @property
+    def is_fetched(self) -> bool:
+        return self.end is not None and self.next_offset >= self.end
+
+    @property
+    def is_blocked(self) -> bool:
+        return 0 < self._max_bad_run <= self._run_length
+
+    @property
+    def supply(self) -> int:
+        return CUT_OFF if self.is_blocked else CAUGHT_UP if self.is_caught_up else BEHIND
+
+    @property
+    def position(self) -> list[int]:
+        """Where to resume, and the offset below which dead letters are written.
+
+        The first stays before a run of bad messages until a good one follows, in case the run proves to be a
+        wrong setting's. The second lets their dead letters go out meanwhile, and only once.
+        """
+        undone = [self.next_offset, *self._offsets[:1].tolist()]
+        if self._letters:
+            undone.append(self._letters[0].offset)
+        if self._run_start and self._max_bad_run:
+            undone.append(self._run_start.offset)
+        return [min(undone), self._lettered]
+
+    def add(self, messages: list[Message]) -> None:
+        """Decode and queue. If the decoder raises, nothing has changed."""
+        offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
+        if self.end is not None and offsets[-1] >= self.end:
+            count = int(np.searchsorted(offsets, self.end))
+            if count:
+                self.add(messages[:count])
+            self.reach(self.end)
+            return
+        if self.is_blocked:
+            return
+        timestamps = np.array([time for _, time in map(Message.timestamp, messages)], np.int64)
+        batch, rejections = self._decode(
+            list(map(Message.value, messages)), lambda i: messages[i].key(), timestamps
+        )
+        good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
+        good = good[good < self._reject(messages, rejections)]
+        self.batch = (
+            self.batch.concatenate([self.batch, batch[: len(good)]]) if self.batch else batch[: len(good)]
+        )
+        self._offsets = np.concatenate([self._offsets, offsets[good]])
+        self._timestamps = np.concatenate([self._timestamps, timestamps[good]])
+        self.next_offset = int(offsets[-1]) + 1
+
+    def reach(self, offset: int) -> None:
+        """There are no more messages below `offset`, which may be past transaction markers."""
+        self.next_offset = max(self.next_offset, offset if self.end is None else min(offset, self.end))
+
+    def take(self, count: int) -> Ints:
+        """Remove the first messages, and give their Kafka timestamps."""
+        timestamps = self._timestamps[:count]
+        self.batch = self.batch[count:]
+        self._offsets, self._timestamps = self._offsets[count:], self._timestamps[count:]
+        return timestamps
+
+    def take_letters(self) -> list[DeadLetter]:
+        """The dead letters whose turn has come."""
+        # They keep their place behind the good messages, unless that would fill memory.
+        before = (
+            self._offsets[0] if self.batch and self._letters_load < _MAX_LETTERS_LOAD else self.next_offset
+        )
+        if self._run_start and self._max_bad_run and self.supply != CAUGHT_UP:
+            before = min(before, self._run_start.offset)
+        letters = []
+        while self._letters and self._letters[0].offset < before:
+            letters.append(self._letters.popleft())
+            self._lettered = letters[-1].offset + 1
+        return letters
+
+    def check_bad_run(self) -> None:
+        """Raise once all that came before too long a run of bad messages is done."""
+        if self.is_blocked and not self.batch and (first := self._run_start):
+            raise BadInputError(
+                f"{self._run_length} messages in a row on {first.topic}, partition {first.partition}, are bad. "
+                f"The first, at offset {first.offset}, is {first.reason}: {first.detail}. Nothing from there on is "
+                "committed. Check --format and the field mapping, or pass --max-bad-run 0 to make dead letters of them."
+            )
+
+    @property
+    def _letters_load(self) -> int:
+        return sum(1 + len(letter.value or b"") // 256 for letter in self._letters)
+
+    def _reject(self, messages: list[Message], rejections: list[Rejection]) -> int:
+        """Queue the dead letters, and give the index from which messages must wait for a person."""
+        following = 0
+        for rejection in rejections:
+            message = messages[rejection.index]
+            (topic, partition), offset = self.place, message.offset() or 0
+            letter = DeadLetter(
+                topic, partition, offset, message.key(), message.value(), rejection.reason, rejection.detail
+            )
+            if rejection.index > following or self._run_start is None:
+                self._run_start, self._run_length = letter, 0
+            self._run_length += 1
+            following = rejection.index + 1
+            if letter.offset >= self._lettered:
+                self._letters.append(letter)
+            if self.is_blocked:
+                return rejection.index
+        if following < len(messages):
+            self._run_start, self._run_length = None, 0
+        return len(messages)
+
+
+def limiting_classes(decode: Decode[LabelBatch], classes: Iterable[str]) -> Decode[LabelBatch]:
+    """`decode`, but rejecting labels that would make more than MAX_CLASSES classes."""
+    known = set(classes)
+    detail = (
+        f"the partition has seen {MAX_CLASSES} different labels, which is the limit. Is this the label field?"
+    )
+
+    def limited(
+        values: Sequence[bytes | None], keys: Callable[[int], bytes | None], timestamps: Ints
+    ) -> tuple[LabelBatch, list[Rejection]]:
+        batch, rejections = decode(values, keys, timestamps)
+        new = [label for label in dict.fromkeys(batch.labels) if label not in known]
+        known.update(new[: max(0, MAX_CLASSES - len(known))])
+        if known.issuperset(new):
+            return batch, rejections
+        fits = np.array([label in known for label in batch.labels])
+        indexes = np.delete(np.arange(len(values)), [rejection.index for rejection in rejections])
+        rejections += [Rejection(index, "over_limit", detail) for index in indexes[~fits].tolist()]
+        kept = LabelBatch(
+            list(compress(batch.ids, fits)), batch.times[fits], list(compress(batch.labels, fits))
+        )
+        return kept, sorted(rejections, key=lambda rejection: rejection.index)
+
+    return limited

@@ -1,0 +1,1 @@
+"""The service's loop, and the partitions that it works on."""

@@ -1,0 +1,37 @@
+"""Where `--stop-at-end` stops."""
+
+from collections.abc import Sequence
+
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import Place, end_offsets
+from driftline.pipeline.kafka.service.partition import Partition
+from driftline.pipeline.kafka.topics.layout import Layout
+
+
+class FinishLine:
+    """The user's topics end where they did at the start. Their copies end when the copying has.
+
+    Only the copier knows when that is, so other instances work on until partition 0 comes to them.
+    """
+
+    def __init__(self, cluster: Cluster, layout: Layout) -> None:
+        self._cluster, self._layout = cluster, layout
+        self._ends: dict[Place, int] = {}
+
+    def draw(self, partitions: Sequence[Partition]) -> None:
+        """Give the inboxes their ends, as far as those are known."""
+        layout, topics = self._layout, self._layout.topics
+        if not self._ends:
+            self._ends = end_offsets(
+                self._cluster, layout.places(topics.features, topics.labels), committed=True
+            )
+        sources = [inbox for partition in partitions for inbox in partition.sources]
+        if (
+            sources
+            and all(inbox.is_finished for inbox in sources)
+            and (layout.inputs[0], 0) not in self._ends
+        ):
+            self._ends |= end_offsets(self._cluster, layout.places(*layout.inputs), committed=False)
+        for partition in partitions:
+            for inbox in partition.inboxes:
+                inbox.end = self._ends.get(inbox.place)

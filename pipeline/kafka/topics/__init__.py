@@ -1,0 +1,1 @@
+"""A stream's topics: their names, their partition counts, and creating them."""

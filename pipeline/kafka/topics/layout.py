@@ -1,0 +1,103 @@
+"""A stream's topics as the service needs them: there, equally partitioned, and the state compacted."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, KafkaError, KafkaException
+from confluent_kafka.admin import ConfigResource
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, Place
+from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
+
+log = logging.getLogger(__name__)
+
+STATE_CONFIG = {
+    "cleanup.policy": "compact",
+    # Only closed segments are compacted.
+    "segment.bytes": str(64 << 20),
+    "segment.ms": str(10 * 60 * 1000),
+    "delete.retention.ms": str(60 * 60 * 1000),
+}
+
+
+def copies_of(topics: Topics) -> tuple[str, str]:
+    """The internal topics of `--repartition`."""
+    return f"{topics.stream}.features-by-id", f"{topics.stream}.labels-by-id"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    topics: Topics
+    inputs: tuple[str, str]  # the features and labels that tasks read
+    sources: tuple[str, ...]  # the features and labels that are copied to those; none without repartitioning
+    counts: Mapping[str, int]
+
+    @property
+    def partitions(self) -> int:
+        return self.counts[self.topics.state]
+
+    def places(self, *topics: str) -> list[Place]:
+        return [(topic, partition) for topic in topics for partition in range(self.counts[topic])]
+
+    def output(self, topic: str, partition: int) -> Place:
+        return topic, partition % self.counts[topic]
+
+    def check_unchanged(self, consumer: Consumer) -> None:
+        for topic in (*self.inputs, *self.sources, self.topics.state):
+            described = consumer.list_topics(topic, timeout=0.5).topics[topic]
+            # A broker that is starting up may know of none for a moment.
+            if (count := len(described.partitions)) not in (0, self.counts[topic]):
+                remedy = "Start the service again." if topic in self.sources else _EQUALISE
+                raise BadInputError(f"{topic} went from {self.counts[topic]} to {count} partitions. {remedy}")
+
+
+_EQUALISE = (
+    "The features, the labels and the state need equal partition counts. Add partitions until they have, and "
+    "expect labels to miss the waiting rows whose keys have moved. For fewer, run `driftline reset`, "
+    "and delete the state topic and any -by-id topics."
+)
+
+
+def prepare_layout(cluster: Cluster, topics: Topics, partitions: int, repartition: int | None) -> Layout:
+    """Create what is missing, and refuse what cannot work. `partitions` counts only if neither input exists."""
+    counts: dict[str, int] = {}
+
+    def ensure(topic: str, wanted: int, config: Mapping[str, str] | None = None) -> int:
+        counts[topic] = ensure_topic(cluster, topic, partitions=wanted, create=topics.create, config=config)
+        return counts[topic]
+
+    theirs = topics.features, topics.labels
+    partitions = ensure(topics.features, partition_count(cluster, topics.labels) or partitions)
+    if ensure(topics.labels, partitions) != partitions and not repartition:
+        raise BadInputError(
+            f"{topics.features} has {partitions} partitions and {topics.labels} has {counts[topics.labels]}, so a "
+            "row and its label would not meet. Give them equal counts, or pass --repartition N."
+        )
+    inputs, partitions = (copies_of(topics), repartition) if repartition else (theirs, partitions)
+    for topic, config in ((topics.state, STATE_CONFIG), (inputs[0], None), (inputs[1], None)):
+        if ensure(topic, partitions, config) != partitions:
+            wanted = f"--repartition says {partitions}" if repartition else f"the inputs have {partitions}"
+            raise BadInputError(f"{topic} has {counts[topic]} partitions, but {wanted}. {_EQUALISE}")
+    for topic in (topics.predictions, topics.events, topics.dead_letters):
+        ensure(topic, partitions)
+    _check_compacted(cluster, topics.state)
+    return Layout(topics, inputs, theirs if repartition else (), counts)
+
+
+def _check_compacted(cluster: Cluster, topic: str) -> None:
+    resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
+    try:
+        config = (
+            cluster.admin().describe_configs([resource], request_timeout=REQUEST_SECONDS)[resource].result()
+        )
+    except KafkaException as exception:
+        if exception.args[0].code() != KafkaError._UNSUPPORTED_FEATURE:
+            log.warning("Cannot check that %s has cleanup.policy=compact: %s", topic, exception.args[0].str())
+        return
+    if (policy := config["cleanup.policy"].value) != "compact":
+        raise BadInputError(
+            f"{topic} has cleanup.policy={policy}, so retention would delete the model. Set it to compact."
+        )

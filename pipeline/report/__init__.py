@@ -1,0 +1,1 @@
+"""What people look at: the live view, result tables, charts and the HTML page."""

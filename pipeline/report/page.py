@@ -1,0 +1,75 @@
+"""One self-contained HTML page about a run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.core.status import TaskStatus
+from driftline.pipeline.report.timeline import Timeline
+
+__all__ = ["Timeline", "percent", "write_report"]
+
+MAX_CLASSES = 12
+
+
+def write_report(path: Path, title: str, timelines: Sequence[Timeline]) -> None:
+    """Several timelines are compared. They must be of the same stream, for they share the baselines."""
+    from jinja2 import Environment, StrictUndefined
+
+    from driftline.pipeline.report import charts
+
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(percent=percent, decimal=_decimal, grouped="{:,}".format, confusion=_confusion)
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    recorded = [timeline for timeline in timelines if timeline.status]
+    page = template.render(title=title, timelines=recorded, charts=charts)
+    try:
+        path.write_text(page, "utf-8", errors="replace")
+    except OSError as error:
+        raise BadInputError(f"Cannot write {path}: {error.strerror}. Choose another --report.") from error
+
+
+def percent(share: float) -> str:
+    return "–" if math.isnan(share) else f"{share:.1%}"
+
+
+def _decimal(value: float) -> str:
+    return "–" if math.isnan(value) else f"{value:.3f}"
+
+
+@dataclass(frozen=True, slots=True)
+class _ClassRow:
+    name: str | None  # None for all the rarer classes together
+    cells: list[tuple[int, float]]  # per predicted class, the count and its share of the row
+    recall: float
+    precision: float
+
+
+def _confusion(status: TaskStatus) -> list[_ClassRow]:
+    """The confusion matrix of the commonest classes, in the order of their names."""
+    full = status.overall.confusion
+    commonest = np.argsort(-full.sum(1), kind="stable").tolist()
+    groups = [[index] for index in sorted(commonest[:MAX_CLASSES], key=lambda i: _natural(status.classes[i]))]
+    names: list[str | None] = [status.classes[index] for (index,) in groups]
+    if rarer := commonest[MAX_CLASSES:]:
+        groups.append(rarer)
+        names.append(None)
+    rows = []
+    for name, group in zip(names, groups, strict=True):
+        counts = [int(full[np.ix_(group, predicted)].sum()) for predicted in groups]
+        right, said = int(full[group, group].sum()), int(full[:, group].sum())
+        cells = [(count, count / max(1, sum(counts))) for count in counts]
+        rows.append(_ClassRow(name, cells, right / (sum(counts) or math.nan), right / (said or math.nan)))
+    return rows
+
+
+def _natural(name: str) -> str:
+    """Sorts "2" before "10"."""
+    return name.zfill(20) if name.isdigit() else name

@@ -1,0 +1,1 @@
+"""Avro: prepared schemas, and a fast reader and writer for Driftline's own messages."""

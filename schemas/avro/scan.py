@@ -1,0 +1,239 @@
+"""Reads whole batches of Driftline's own Avro features and labels in one compiled loop.
+
+It takes only what is usual and plainly valid. Any other message is left to fastavro, which alone rejects.
+Names, categories and labels repeat, so the loop makes them symbols, and Python decodes each once a batch.
+
+Every reader returns the position after what it read. A position past `end` means "not usual", and stays so.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftline.models.inputs.rows import MAX_FEATURES, Rows, category_key, feature_key, starts_of
+from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
+from driftline.models.numeric.jit import kernel
+from driftline.schemas.avro.schema import own_schema
+from driftline.schemas.limits import MAX_MESSAGE_BYTES, MAX_TEXT, TIMES, BadMessageError
+from driftline.schemas.mapping import LABEL, label_of
+from driftline.schemas.messages import FeatureBatch, LabelBatch
+
+Bytes = NDArray[np.uint8]
+
+# The branches of the unions, in the order of the .avsc files.
+_MAP, _ARRAY = range(2)
+_NULL, _DOUBLE, _LONG, _BOOLEAN, _STRING = range(5)
+_LABEL_KINDS = (_STRING, _LONG, _DOUBLE, _BOOLEAN)
+# A symbol's columns. A category's bytes run from its feature's name to the end of its text.
+_START, _NAME_STOP, _TEXT_START, _STOP, _LAST_MESSAGE = range(5)
+_MAX_SLOTS = 1 << 16
+_MAX_PROBES = 32
+# Arguments, not globals, which numba's cache would keep after their own files changed.
+_LIMITS = np.array([MAX_MESSAGE_BYTES, MAX_TEXT, MAX_FEATURES, TIMES.start, TIMES.stop])
+
+
+class Scan:
+    """`usual` marks the messages that were read. The batch holds those alone."""
+
+    def __init__(
+        self, header: bytes, messages: Sequence[bytes | None], timestamps: Ints, labels: bool
+    ) -> None:
+        parts = [message or b"" for message in messages]
+        self._data = b"".join(parts)
+        bounds = starts_of(np.fromiter(map(len, parts), np.int64, len(parts)))
+        data, start = np.frombuffer(self._data, np.uint8), np.frombuffer(header, np.uint8)
+        self.usual, self._ids, self._times, self._starts, self._cells, self._values, symbols = _scan(
+            data, bounds, start, np.array(timestamps, np.int64), labels, _LIMITS
+        )
+        self._symbols = symbols.tolist()
+
+    def features(self) -> FeatureBatch | None:
+        """None if some text turns out not to be usual."""
+        data, keys = self._data, []
+        try:
+            for start, name_stop, text_start, stop, _ in self._symbols:
+                if (name := data[start:name_stop].decode()) == LABEL:
+                    return None
+                text = data[text_start:stop].decode()
+                keys.append(feature_key(name) if stop == name_stop else category_key(name, text))
+            ids = self._id_texts()
+        except UnicodeDecodeError:
+            return None
+        table = np.concatenate((np.array(keys, np.uint64), _position_keys(-int(self._cells.min(initial=0)))))
+        return FeatureBatch(ids, self._times, Rows(self._starts, table[self._cells], self._values))
+
+    def labels(self) -> LabelBatch | None:
+        try:
+            texts = [_label(self._data[symbol[_START] : symbol[_STOP]]) for symbol in self._symbols]
+            return LabelBatch(self._id_texts(), self._times, [texts[cell] for cell in self._cells.tolist()])
+        except (BadMessageError, UnicodeDecodeError):
+            return None
+
+    def _id_texts(self) -> list[str]:
+        return self._ids.tobytes().decode().split("\0")[:-1]
+
+
+@lru_cache(maxsize=8)
+def _position_keys(width: int) -> Keys:
+    """Backwards, because position p is the symbol -1 - p."""
+    return np.array([feature_key(position) for position in reversed(range(width))], np.uint64)
+
+
+@lru_cache(maxsize=4096)
+def _label(field: bytes) -> str:
+    return label_of(own_schema("labels").read(b"\0" + field + b"\0", 0), LABEL)
+
+
+@kernel
+def _long(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    bits = shift = 0
+    while at < end and shift < 63:
+        bits |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if data[at - 1] < 0x80:
+            return (bits >> 1) ^ -(bits & 1), at
+    return 0, end + 1
+
+
+@kernel
+def _text(data: Bytes, at: int, end: int, longest: int) -> tuple[int, int]:
+    size, at = _long(data, at, end)
+    return at, at + size if 0 <= size <= longest else end + 1
+
+
+@kernel
+def _value(data: Bytes, at: int, end: int, kind: int, longest: int) -> tuple[float, int, int]:
+    """The number, where its text starts, and the next position."""
+    number, start, bits = 1.0, at, 0
+    if kind == _DOUBLE and at + 8 <= end:
+        for byte in range(8):
+            bits |= (data[at + byte] & 0xFF) << 8 * byte
+        number, at = np.int64(bits).view(np.float64), at + 8
+    elif kind == _LONG:
+        bits, at = _long(data, at, end)
+        number = float(bits)
+    elif kind == _BOOLEAN and at < end:
+        number, at = 1.0 if data[at] else 0.0, at + 1
+    elif kind == _STRING:
+        start, at = _text(data, at, end, longest)
+    elif kind != _NULL:
+        at = end + 1
+    return number, start, at
+
+
+@kernel
+def _intern(data: Bytes, slots: Ints, symbols: Ints, start: int, name_stop: int, text: int, stop: int) -> int:
+    """The symbol of these bytes, or -1 if there is no room. The last slot counts the symbols."""
+    code = 0
+    for at in range(start, stop):
+        code = (code ^ data[at]) * 16_777_619 & 0xFFFFFFFF  # FNV-1a
+    for probe in range(_MAX_PROBES):
+        slot = ((code ^ code >> 16) + probe) & (len(slots) - 2)
+        symbol: int = slots[slot] - 1
+        if symbol < 0:
+            symbol = int(slots[-1])
+            slots[slot] = slots[-1] = symbol + 1
+            for column, value in enumerate((start, name_stop, text, stop, -1)):
+                symbols[symbol, column] = value
+            return symbol
+        shift, at = symbols[symbol, _START] - start, start
+        if symbols[symbol, _STOP] == stop + shift and symbols[symbol, _NAME_STOP] == name_stop + shift:
+            while at < stop and data[at] == data[at + shift]:
+                at += 1
+            if at == stop:
+                return symbol
+    return -1
+
+
+@kernel
+def _features(
+    data: Bytes,
+    at: int,
+    end: int,
+    slots: Ints,
+    symbols: Ints,
+    cells: Ints,
+    values: Floats,
+    used: int,
+    limits: Ints,
+) -> tuple[int, int]:
+    """Appends a row's cells after the `used` ones. Returns the new count and the next position."""
+    shape, at = _long(data, at, end)
+    count, at = _long(data, at, end)
+    if shape not in (_MAP, _ARRAY) or not 0 <= count <= limits[2]:
+        return used, end + 1
+    for position in range(count):
+        symbol, name, name_stop = -1 - position, at, at
+        if shape == _MAP:
+            name, name_stop = _text(data, at, end, limits[1])
+        kind, at = _long(data, name_stop, end)
+        number, text, at = _value(data, at, end, kind, limits[1])
+        if at > end or (shape == _ARRAY and kind > _DOUBLE):
+            return used, end + 1
+        if shape == _MAP:
+            symbol = _intern(data, slots, symbols, name, name_stop, name_stop, name_stop)
+            if symbol < 0 or symbols[symbol, _LAST_MESSAGE] == end:  # a name given twice
+                return used, end + 1
+            symbols[symbol, _LAST_MESSAGE] = end
+            if kind == _STRING:
+                symbol = _intern(data, slots, symbols, name, name_stop, text, at)
+            if symbol < 0:
+                return used, end + 1
+        if kind != _NULL:
+            cells[used], values[used] = symbol, number
+            used += 1
+    if count:
+        count, at = _long(data, at, end)
+    return used, end + 1 if count else at  # more than one block is not usual
+
+
+@kernel
+def _scan(
+    data: Bytes, bounds: Ints, header: Bytes, times: Ints, labels: bool, limits: Ints
+) -> tuple[Flags, Bytes, Ints, Ints, Ints, Floats, Ints]:
+    room = 16
+    while room < min(len(data) // 2, _MAX_SLOTS):
+        room *= 2
+    slots, symbols = np.zeros(room + 1, np.int64), np.empty((room, 5), np.int64)
+    cells, values = np.empty(len(data) // 3, np.int64), np.empty(len(data) // 3)  # none takes under 3 bytes
+    usual, starts = np.zeros(len(times), np.bool_), np.zeros(len(times) + 1, np.int64)
+    ids = np.empty(len(data), np.uint8)
+    rows = id_bytes = 0
+    for message in range(len(times)):
+        at, end, used = bounds[message], bounds[message + 1], starts[rows]
+        fits = len(header) < end - at <= limits[0]
+        for byte in header:
+            fits = fits and data[at] == byte
+            at += 1
+        id_start, id_stop = _text(data, at if fits else end, end, limits[1])
+        if labels:
+            branch, at = _long(data, id_stop, end)
+            _, _, at = _value(data, at, end, _LABEL_KINDS[branch] if 0 <= branch < 4 else -1, limits[1])
+            if at <= end:
+                cells[used] = _intern(data, slots, symbols, id_stop, id_stop, id_stop, at)
+                fits, used = cells[used] >= 0, used + 1
+        else:
+            used, at = _features(data, id_stop, end, slots, symbols, cells, values, used, limits)
+        timed, at = _long(data, at, end)
+        time, at = _long(data, at, end) if timed == 1 else (times[message], at)
+        if at != end or timed not in (0, 1) or not limits[3] <= time < limits[4]:
+            continue
+        for at in range(id_start, id_stop):
+            ids[id_bytes + at - id_start] = data[at]
+            fits = fits and data[at] != 0  # 0 ends an id
+        if fits and id_stop > id_start:
+            id_bytes += id_stop - id_start + 1
+            ids[id_bytes - 1], usual[message], times[rows], starts[rows + 1] = 0, True, time, used
+            rows += 1
+    used = starts[rows]
+    return (
+        usual,
+        ids[:id_bytes],
+        times[:rows],
+        starts[: rows + 1],
+        cells[:used],
+        values[:used],
+        symbols[: slots[-1]],
+    )

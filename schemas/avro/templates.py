@@ -1,0 +1,101 @@
+"""Writes Driftline's three frequent Avro messages from ready-made pieces, many times faster than fastavro."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate, repeat
+from struct import Struct
+
+import numpy as np
+
+from driftline.models.inputs.rows import MAX_FEATURES, Record, Value
+from driftline.models.numeric.arrays import Ints
+from driftline.schemas.messages import PredictionBatch
+
+_tagged_double = Struct("<Bd").pack
+_SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
+_WORTH_VECTORISING = 16
+
+
+def features(header: bytes, row_id: str, record: Record, time: int) -> bytes:
+    if isinstance(record, Mapping):
+        shape, cells = b"\0", [_name(name) + _cell(value) for name, value in record.items()]
+    elif any(isinstance(value, str | bool) for value in record):  # an array holds only numbers
+        return features(header, row_id, {str(at): value for at, value in enumerate(record)}, time)
+    else:
+        shape, cells = b"\2", list(map(_cell, record))
+    block = _size(len(cells)) if cells else b""
+    return b"".join((header, _string(row_id), shape, block, *cells, b"\0\2", _long(time)))
+
+
+def label(header: bytes, row_id: str, text: str, time: int) -> bytes:
+    return b"".join((header, _string(row_id), b"\0", _name(text), b"\2", _long(time)))
+
+
+def predictions(header: bytes, batch: PredictionBatch) -> list[bytes]:
+    names = [_name(name) for name in batch.classes[: batch.known.max(initial=0)]]
+    choices = {
+        at: b"\2" + _name(batch.classes[at]) if at >= 0 else b"\0" for at in set(batch.predicted.tolist())
+    }
+    ids = list(map(str.encode, batch.ids))
+    columns = (
+        repeat(header),
+        map(_size, map(len, ids)),
+        ids,
+        map(choices.__getitem__, batch.predicted.tolist()),
+        _probabilities(names, batch),
+        repeat(b"\0"),
+        _longs(batch.versions),
+        _longs(batch.times),
+        repeat(_long(batch.partition) + _name(batch.model_id)),
+    )
+    return list(map(b"".join, zip(*columns, strict=False)))
+
+
+def _probabilities(names: Sequence[bytes], batch: PredictionBatch) -> list[bytes]:
+    """Each row's block of the map: a prefix of one line of a table that has every class."""
+    ends = [0, *accumulate(len(name) + 8 for name in names)]
+    table = np.empty((len(batch), ends[-1]), np.uint8)
+    table[:] = np.frombuffer(b"".join(name + bytes(8) for name in names), np.uint8)
+    numbers = np.ascontiguousarray(batch.probabilities[:, : len(names)], "<f8").view(np.uint8)
+    table[:, [at for end in ends[1:] for at in range(end - 8, end)]] = numbers
+    lines, width = table.tobytes(), ends[-1]
+    counts = [b"", *map(_size, range(1, len(ends)))]
+    return [
+        counts[known] + lines[row * width : row * width + ends[known]]
+        for row, known in enumerate(batch.known.tolist())
+    ]
+
+
+def _cell(value: Value) -> bytes:
+    if value is None:
+        return b"\0"
+    if isinstance(value, str):
+        return b"\x08" + _string(value)
+    return b"\6" + bytes([value]) if isinstance(value, bool) else _tagged_double(2, value)
+
+
+def _long(number: int) -> bytes:
+    bits, groups = (number << 1) ^ (number >> 63), bytearray()
+    while bits > 0x7F:
+        groups.append(bits & 0x7F | 0x80)
+        bits >>= 7
+    groups.append(bits)
+    return bytes(groups)
+
+
+def _longs(numbers: Ints) -> list[bytes]:
+    if len(numbers) < _WORTH_VECTORISING:
+        return list(map(_long, numbers.tolist()))
+    rest = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)[:, None] >> _SHIFTS
+    groups = rest.astype(np.uint8) | (rest > 0x7F).view(np.uint8) << 7
+    # numpy drops a string's trailing zero bytes, which leaves just the encoding, except that of 0.
+    return [text or b"\0" for text in groups.view(f"S{len(_SHIFTS)}").ravel().tolist()]
+
+
+def _string(text: str) -> bytes:
+    data = text.encode()
+    return _size(len(data)) + data
+
+
+_size = lru_cache(maxsize=MAX_FEATURES)(_long)
+_name = lru_cache(maxsize=2 * MAX_FEATURES)(_string)

@@ -1,0 +1,98 @@
+"""The public methods on arrays."""
+
+from datetime import date
+
+import numpy as np
+import pytest
+
+from driftline.models import SGDMLP
+from driftline.models.base.registry import learner_from_snapshot
+from driftline.models.errors import BadInputError
+from tests.models.streams import plane, play
+
+FEATURES, LABELS = plane(600, width=3)
+
+
+class Frame:
+    """The little of a data frame that pandas and Polars share."""
+
+    def __init__(self, **columns):
+        self.columns, self._cells = list(columns), np.column_stack(list(columns.values()))
+
+    def __array__(self, dtype=None, copy=None):
+        return self._cells
+
+
+def test_partial_fit_is_predict_then_learn_however_it_is_split():
+    whole, split, played = SGDMLP().partial_fit(FEATURES, LABELS), SGDMLP(), SGDMLP()
+    split.partial_fit(FEATURES[:1], LABELS[:1]).partial_fit(FEATURES[1:].tolist(), LABELS[1:, None])
+    play(played, FEATURES, LABELS)
+    for other in (split, played):
+        np.testing.assert_array_equal(other.predict_proba(FEATURES), whole.predict_proba(FEATURES))
+
+
+@pytest.mark.parametrize(
+    ("pair", "names"),
+    [
+        ((10, 9), ["10", "9"]),
+        ((True, False), ["true", "false"]),
+        ((2.5, 1.0), ["2.5", "1"]),
+        (("1", "01"), ["1", "01"]),
+    ],
+)
+def test_labels_come_back_as_they_were_given(pair, names):
+    labels = np.array(pair)[LABELS ^ LABELS[0]]
+    learner = learner_from_snapshot(SGDMLP().partial_fit(FEATURES, labels).snapshot())
+    predicted = learner.predict(FEATURES)
+    assert predicted.dtype == labels.dtype and (predicted == labels).mean() > 0.95
+    assert learner.classes == names and learner.classes_.tolist() == sorted(pair)
+    assert (learner.classes_[learner.predict_proba(FEATURES).argmax(axis=1)] == predicted).all()
+
+
+def test_before_any_label_the_answers_are_empty():
+    assert SGDMLP().predict(FEATURES[:2]).tolist() == [None, None]
+    assert SGDMLP().predict_proba(FEATURES[:2]).shape == (2, 0)
+
+
+def test_no_rows_give_no_answers():
+    learner = SGDMLP().partial_fit(FEATURES[:0], []).partial_fit(FEATURES, LABELS)
+    assert learner.predict(FEATURES[:0]).shape == (0,) and learner.predict_proba([]).shape == (0, 2)
+
+
+def test_text_and_missing_values_mix_with_numbers():
+    rows = [[x, "up" if y > 0 else "down", None if z > 0 else np.nan] for x, y, z in FEATURES.tolist()]
+    labels = FEATURES[:, 0] + np.sign(FEATURES[:, 1]) > 0
+    from_lists, from_objects = (
+        SGDMLP().partial_fit(table, labels) for table in (rows, np.array(rows, object))
+    )
+    assert (from_lists.predict(rows) == labels).mean() > 0.95
+    np.testing.assert_array_equal(from_lists.predict_proba(rows), from_objects.predict_proba(rows))
+
+
+def test_a_frames_columns_go_by_name_as_a_dicts_keys_do():
+    a, b, c = FEATURES.T
+    learner = SGDMLP().partial_fit(Frame(a=a, b=b, c=c), LABELS)
+    expected = learner.predict_proba([dict(zip("abc", row, strict=True)) for row in FEATURES])
+    np.testing.assert_array_equal(learner.predict_proba(Frame(c=c, a=a, b=b)), expected)
+    with pytest.raises(BadInputError, match="knows none of X's columns"):
+        learner.predict(FEATURES)
+
+
+@pytest.mark.parametrize(
+    ("features", "labels", "message"),
+    [
+        (FEATURES[0], [1], r"For one row, give \[row\]"),
+        ([[1, 2, 3], [1, 2]], [0, 1], "equally long rows"),
+        (FEATURES[:, :2], LABELS, "has 2 columns, but the learner was taught with 3"),
+        (FEATURES, LABELS[1:], "one label for each of X's 600 rows"),
+        (FEATURES, np.eye(2)[LABELS], r"its shape is \(600, 2\)"),
+        (FEATURES[:2], [1, np.nan], "must be text, a number or a boolean, not nan"),
+        (FEATURES[:2], [1, None], "not None"),
+        ([[1, 2, date(2020, 1, 1)]], [1], "Turn it into a number"),
+    ],
+)
+def test_a_wrong_table_is_refused_and_teaches_nothing(features, labels, message):
+    learner = SGDMLP().partial_fit(FEATURES, LABELS)
+    with pytest.raises(BadInputError, match=message):
+        learner.partial_fit(features, labels)
+    assert learner.version == len(LABELS)

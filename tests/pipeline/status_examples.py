@@ -1,0 +1,47 @@
+"""Statuses and reports with known figures."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from driftline.models.base.steps import DRIFT_LEVELS, STRUCTURE_CHANGES, Structure
+from driftline.pipeline.core import status as core
+from driftline.schemas.messages import Event
+
+
+def score(confusion):
+    confusion = np.array(confusion, np.int64)
+    scored = int(confusion.sum())
+    return core.Score(scored, int(confusion.trace()), scored // 2, scored // 4, 0.5, confusion)
+
+
+def status(confusion=((60, 20), (5, 15)), **changes):
+    overall = score(confusion)
+    example = core.TaskStatus(
+        partition=0,
+        learner="adl",
+        model_id="m",
+        model_version=overall.scored,
+        classes=("up", "down"),
+        structure=Structure(2, 7, 90, (4, 3), (0.75, 0.25), {}),
+        predictions=overall.scored + 10,
+        rows=dict.fromkeys(core.ROW_OUTCOMES, 0) | {"joined": overall.scored},
+        labels=dict.fromkeys(core.LABEL_OUTCOMES, 0) | {"joined": overall.scored},
+        signals=dict.fromkeys(DRIFT_LEVELS + STRUCTURE_CHANGES, 0),
+        pending_rows=10,
+        pending_labels=0,
+        pending_bytes=640,
+        overall=overall,
+        recent=overall,
+        label_delay_counts=(0, 70, 30, *[0] * (len(core.LABEL_DELAY_BUCKETS) - 2)),
+        label_delay_seconds=120.0,
+    )
+    return replace(example, **changes)
+
+
+def report(latencies=(), **changes):
+    return core.PartitionReport(status(**changes), [], np.array(latencies, float), {"malformed": 3}, 0, 4096)
+
+
+def event(kind, version):
+    return Event(kind, None, version, 2, 7, 0, 0, "m")
