@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import offline, online
-from benchmarks.harness import CORES, Bench
+from benchmarks.harness import CORES, Workspace
 
 SUITES = {
     "startup": offline.startup,
@@ -31,7 +31,7 @@ def main(names: list[str]) -> None:
     print(
         f"{platform.machine()}, {len(CORES)} cores, Python {platform.python_version()}. Median (least to most)."
     )
-    with tempfile.TemporaryDirectory(prefix="driftline-bench-") as folder, Bench(Path(folder)) as bench:
+    with tempfile.TemporaryDirectory(prefix="driftline-bench-") as folder, Workspace(Path(folder)) as bench:
         for name in names or SUITES:
             print(f"\n## {name}", flush=True)
             SUITES[name](bench)

@@ -58,7 +58,7 @@ class Process:
         return next((int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
 
 
-class Bench(ExitStack):
+class Workspace(ExitStack):
     """What the suites share: scratch files and a broker."""
 
     def __init__(self, folder: Path) -> None:

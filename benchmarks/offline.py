@@ -4,7 +4,16 @@ import json
 import sys
 from functools import partial
 
-from benchmarks.harness import DRIFTLINE, ELECTRICITY_ROWS, REPEATS, Bench, Figures, Process, compare, ratio
+from benchmarks.harness import (
+    DRIFTLINE,
+    ELECTRICITY_ROWS,
+    REPEATS,
+    Figures,
+    Process,
+    Workspace,
+    compare,
+    ratio,
+)
 
 
 def _scored(command: list[object]) -> Figures:
@@ -21,7 +30,7 @@ def _seconds(*command: object) -> Figures:
     return {"ms": 1000 * Process(command).wait().seconds}
 
 
-def startup(bench: Bench) -> None:
+def startup(bench: Workspace) -> None:
     evaluate("weather", "kalman-adl")  # fills the cache of compiled kernels
     medians = compare(
         {
@@ -36,7 +45,7 @@ def startup(bench: Bench) -> None:
     ratio(medians, "ms", "evaluate weather", "import numba")
 
 
-def learners(bench: Bench) -> None:
+def learners(bench: Workspace) -> None:
     """Driftline's figures include the join and the scoring; the peers' are of a bare loop."""
     source, ours = bench.electricity(), ("kalman-adl", "adl", "kalman", "sgd")
     peers = {
@@ -48,7 +57,7 @@ def learners(bench: Bench) -> None:
         ratio(medians, "rows/s", learner, "river-forest")
 
 
-def mnist(bench: Bench) -> None:
+def mnist(bench: Workspace) -> None:
     medians = compare(
         {
             learner: partial(evaluate, "mnist-drift", learner, "--label-batch", 10)
@@ -58,7 +67,7 @@ def mnist(bench: Bench) -> None:
     ratio(medians, "rows/s", "kalman", "sgd")
 
 
-def size(bench: Bench) -> None:
+def size(bench: Workspace) -> None:
     rows = 11 * ELECTRICITY_ROWS
     sources = {
         "500,000 rows": bench.electricity(rows),

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from benchmarks.harness import ELECTRICITY_ROWS, Bench, Figures, Process, compare, ratio
+from benchmarks.harness import ELECTRICITY_ROWS, Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
 from driftline.schemas.codec import Codec
 
@@ -37,7 +37,7 @@ def _peer(backlog: Backlog, python: str, script: str, rows: int) -> Figures:
         return {**backlog.pace(topics, rows), "MB": done.megabytes}
 
 
-def service(bench: Bench) -> None:
+def service(bench: Workspace) -> None:
     backlog = Backlog(bench).filled(bench.electricity(MILLION))
     as_json = Backlog(bench).filled(bench.electricity(MILLION), 1_000, "--format", "json")
     medians = compare(
@@ -52,7 +52,7 @@ def service(bench: Bench) -> None:
     ratio(medians, "rows/s", "serve", "bare loop")
 
 
-def _delays(bench: Bench, interval: int, rows: int = 100_000) -> Figures:
+def _delays(bench: Workspace, interval: int, rows: int = 100_000) -> Figures:
     """From a feature record's timestamp to its prediction's arrival at a `read_committed` reader."""
     backlog = Backlog(bench)
     with (
@@ -74,19 +74,19 @@ def _delays(bench: Bench, interval: int, rows: int = 100_000) -> Figures:
     return {"p99 above the interval, ms": np.percentile(excess, 99), "p50, ms": np.median(excess) + interval}
 
 
-def latency(bench: Bench) -> None:
+def latency(bench: Workspace) -> None:
     compare(
         {f"commit every {interval} ms": partial(_delays, bench, interval) for interval in (10, 100, 1_000)}
     )
 
 
-def intervals(bench: Bench) -> None:
+def intervals(bench: Workspace) -> None:
     backlog = Backlog(bench).filled(bench.electricity(MILLION // 2))
     flags = {f"commit every {ms} ms": ("--commit-interval", f"{ms}ms") for ms in (10, 100, 1_000)}
     compare({name: partial(_served, backlog, MILLION // 2, *flag) for name, flag in flags.items()})
 
 
-def _accuracy(bench: Bench, count: int, delay: int) -> Figures:
+def _accuracy(bench: Workspace, count: int, delay: int) -> Figures:
     backlog, codec = Backlog(bench, count).filled(bench.electricity(), delay), Codec("avro")
     with backlog.fresh_outputs() as topics:
         backlog.serve(topics, "--stop-at-end").wait()
@@ -100,7 +100,7 @@ def _accuracy(bench: Bench, count: int, delay: int) -> Figures:
     return {"accuracy": 100 * np.mean([said == truth[key] for key, said in sent.items() if said is not None])}
 
 
-def partitions(bench: Bench) -> None:
+def partitions(bench: Workspace) -> None:
     backlogs = {count: Backlog(bench, count).filled(bench.electricity(MILLION)) for count in (1, 4, 16)}
     contenders = {
         f"{count} partitions": partial(_served, backlog, MILLION) for count, backlog in backlogs.items()
@@ -139,7 +139,7 @@ def _restored(backlog: Backlog) -> Figures:
     }
 
 
-def state(bench: Bench) -> None:
+def state(bench: Workspace) -> None:
     """Throughput counts from the millionth row, when as many rows leave the waiting room as enter it."""
     source, rows = bench.electricity(5 * MILLION), 5 * MILLION
     few, many = Backlog(bench).filled(source), Backlog(bench).filled(bench.electricity(3 * MILLION), MILLION)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
-from benchmarks.harness import CORES, DRIFTLINE, Bench, Figures, Process
+from benchmarks.harness import CORES, DRIFTLINE, Figures, Process, Workspace
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import end_offsets
 from driftline.pipeline.kafka.tools.replay import create_inputs
@@ -16,7 +16,7 @@ from driftline.pipeline.kafka.topics.names import Topics, ensure_topic
 
 
 class Backlog:
-    def __init__(self, bench: Bench, partitions: int = 1) -> None:
+    def __init__(self, bench: Workspace, partitions: int = 1) -> None:
         self.address, self.partitions = bench.address, partitions
         self.cluster, self.inputs = Cluster(self.address), Topics.of(_new_name())
         create_inputs(self.cluster, self.inputs, partitions)

@@ -26,7 +26,7 @@ from driftline.models.base.segment import (
     NODE_ADDED,
     WARNING,
     Change,
-    Piece,
+    EncodedSegment,
     said,
     send,
 )
@@ -93,7 +93,7 @@ class ADL(Learner):
             for chunk in (self._chunk, self._warned)
         )
 
-    def _advance(self, piece: Piece) -> Iterator[Change]:
+    def _advance(self, piece: EncodedSegment) -> Iterator[Change]:
         learns = (piece.label != PREDICT).nonzero()[0]
         first, learned = 0, self.version
         while first < len(piece.label):
@@ -209,7 +209,7 @@ def _sums_of(inputs: Floats32) -> Floats:
 
 @kernel
 def _take_steps(
-    piece: Piece,
+    piece: EncodedSegment,
     first: int,
     last: int,
     outputs: Floats,

@@ -13,7 +13,7 @@ import numpy as np
 from driftline.models.detectors.significance import TREND
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import borrowing, inlined, kernel
+from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
 from driftline.models.numeric.randomness import normal, normals
 from driftline.models.numeric.simd import WIDTH, load, maximum, padded, spread, store
 from driftline.models.numeric.simd_math import exp, sigmoid
@@ -139,7 +139,7 @@ def _tile(lines: int) -> Floats32:
     return space[first : first + lines * _TILE].reshape(lines, _TILE)
 
 
-@borrowing
+@kernel_without_refcounts
 def _multiply(weights: Floats | Floats32, tile: Floats32, product: Floats32) -> None:
     for node in range(len(weights)):
         a = b = c = d = spread(0.0)
@@ -153,14 +153,14 @@ def _multiply(weights: Floats | Floats32, tile: Floats32, product: Floats32) -> 
             store(sums, product, node, quarter * WIDTH)
 
 
-@borrowing
+@kernel_without_refcounts
 def _activate(tile: Floats32) -> None:
     for node in range(len(tile)):
         for row in range(0, _TILE, WIDTH):
             store(sigmoid(load(tile, node, row)), tile, node, row)
 
 
-@borrowing
+@kernel_without_refcounts
 def _classify(scores: Floats32, outputs: Floats) -> None:
     """The softmax of each row. It is finished in double precision, so that it sums to 1."""
     for row in range(0, _TILE, WIDTH):
@@ -177,7 +177,7 @@ def _classify(scores: Floats32, outputs: Floats) -> None:
             outputs[row, c] = scores[c, row] / total
 
 
-@borrowing
+@kernel_without_refcounts
 def _hand_up(active: Floats32, squared: bool, feed: Floats32) -> None:
     for node in range(len(active)):
         for row in range(0, _TILE, WIDTH):

@@ -17,7 +17,7 @@ from driftline.models.adl.network import (
 from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED, softmax
 from driftline.models.detectors.significance import bias_is_high, reset_minima, variance_is_high
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
-from driftline.models.numeric.jit import borrowing, kernel
+from driftline.models.numeric.jit import kernel, kernel_without_refcounts
 from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH, lane_sum, load, spread, store
 from driftline.models.numeric.simd_math import sigmoid
@@ -26,7 +26,7 @@ MOMENTUM = 0.95
 UNCHANGED = -1
 
 
-class Lesson(NamedTuple):
+class TrainingChunk(NamedTuple):
     feeds: Floats32  # per row
     labels: Ints
     rates: Floats  # per place in the pass
@@ -45,7 +45,7 @@ def train_layer(
 ) -> list[int]:
     """Train one layer and its head. `typical` is the input of equation 4.4. Returns the changes of width."""
     feeds = pass_up(stack, np.vstack([inputs, typical]), layer, False)[1]
-    lesson = Lesson(feeds, labels, rates, feeds[-1], pass_up(stack, typical[None], layer, True)[1][0])
+    lesson = TrainingChunk(feeds, labels, rates, feeds[-1], pass_up(stack, typical[None], layer, True)[1][0])
     changes = np.full(len(labels), UNCHANGED)
     _train(stack, layer, lesson, generator, changes)
     return list(changes[changes != UNCHANGED].tolist())
@@ -62,7 +62,7 @@ def shuffled(count: int, generator: Keys) -> Ints:
 
 
 @kernel
-def _train(stack: Stack, layer: int, lesson: Lesson, generator: Keys, changes: Ints) -> None:
+def _train(stack: Stack, layer: int, lesson: TrainingChunk, generator: Keys, changes: Ints) -> None:
     weights, heads, length = stack.weights, stack.heads, feed_length(stack, layer)
     speed, head_speed = np.zeros(weights.shape[1:], np.float32), np.zeros(heads.shape[1:])
     room = (weights.shape[1] + WIDTH - 1) // WIDTH * WIDTH
@@ -97,7 +97,7 @@ def _train(stack: Stack, layer: int, lesson: Lesson, generator: Keys, changes: I
         _descend(weights[layer], heads[layer], speed, head_speed, feed[:length], active[:nodes], output, rate)
 
 
-@borrowing
+@kernel_without_refcounts
 def _activate(
     weights: Floats32, layer: int, nodes: int, feed: Floats32, length: int, active: Floats32
 ) -> None:
@@ -110,7 +110,7 @@ def _activate(
         store(sigmoid(load(active, node)), active, node)
 
 
-@borrowing
+@kernel_without_refcounts
 def _classify(heads: Floats, layer: int, nodes: int, active: Floats32, output: Floats) -> None:
     for c in range(len(output)):
         total = heads[layer, c, 0]
@@ -120,7 +120,7 @@ def _classify(heads: Floats, layer: int, nodes: int, active: Floats32, output: F
     softmax(output, len(output))
 
 
-@borrowing
+@kernel_without_refcounts
 def _bias_and_variance(expected: Floats, squares: Floats, label: int) -> tuple[float, float]:
     bias = variance = 0.0
     for c in range(len(expected)):
@@ -141,7 +141,7 @@ def _prune_weakest(stack: Stack, layer: int, typical: Floats32, speed: Floats32,
     stack.nodes[layer] = last
 
 
-@borrowing
+@kernel_without_refcounts
 def _descend(
     weights: Floats32,
     head: Floats,

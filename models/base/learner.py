@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.base.segment import KINDS, Change, Piece
+from driftline.models.base.segment import KINDS, Change, EncodedSegment
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import PREDICT, Outcome, Signal, Steps, Structure
 from driftline.models.errors import BadInputError
@@ -65,7 +65,7 @@ class Learner(ABC):
         """Grow to this many inputs and classes. The new ones come last."""
 
     @abstractmethod
-    def _advance(self, piece: Piece) -> Iterable[Change]:
+    def _advance(self, piece: EncodedSegment) -> Iterable[Change]:
         """Take the steps in order. For a predict step, write its probabilities and `send` them."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ class Learner(ABC):
                 span = slice(first, min(last, first + 1 + _CELLS_A_PIECE // (classes + self._encoder.width)))
                 inputs = self._encoder.encode(rows, row[span], label[span])
                 span = slice(first, first + len(inputs))
-                piece = Piece(
+                piece = EncodedSegment(
                     inputs, label[span], row[span], memos, probabilities[span], classes, self.version
                 )
                 yield from ((first + step, *rest) for step, *rest in self._advance(piece))  # type: ignore[misc]
@@ -148,7 +148,7 @@ class Learner(ABC):
         overflow = {**self._encoder.overflow, "classes": self._lost_labels}
         return Structure(int(layers), sum(nodes), int(parameters), nodes, votes, overflow)
 
-    def is_stranger_to(self, rows: Rows) -> bool:
+    def knows_none_of(self, rows: Rows) -> bool:
         """Whether it has learned features, and these rows have only others."""
         return share_no_feature(rows.keys, self._encoder.keys)
 

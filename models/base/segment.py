@@ -15,7 +15,7 @@ WARNING, DRIFT, NODE_ADDED, NODE_PRUNED, LAYER_ADDED, LAYER_PRUNED, CONCEPT_RECA
 Change = tuple[int, int, int, int]  # the step in its piece, an index into KINDS, layers, nodes
 
 
-class Piece(NamedTuple):
+class EncodedSegment(NamedTuple):
     """`memos` and `probabilities` may have room for classes still to come: loop over `classes` only."""
 
     inputs: Floats32  # [step, input], with no NaN; there may be no input at all

@@ -7,7 +7,7 @@ follows the errors of a *witness*: a copy of the middling layer that is too old 
 from driftline.models.base.segment import CONCEPT_RECALLED, DRIFT, LAYER_ADDED, LAYER_PRUNED, WARNING
 from driftline.models.detectors.drift import STABLE, DriftTest, check_drift, record_error
 from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.state import Journal, Parts, announce
+from driftline.models.kalman_adl.state import ChangeLog, ModelState, announce
 from driftline.models.kalman_adl.voters.frozen_layers import (
     COPY_PERIOD,
     NEGLIGIBLE_VOTE,
@@ -20,9 +20,9 @@ from driftline.models.kalman_adl.voters.frozen_layers import (
     keep_copy,
     take_copy,
 )
-from driftline.models.kalman_adl.voters.live_layers import MIDDLING, restrain_nodes
+from driftline.models.kalman_adl.voters.live_layers import MEDIUM_RATE, restrain_nodes
 from driftline.models.numeric.arrays import Floats, Floats32
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 
 REVIEW_PERIOD = 25  # it divides the other periods
 _REDUNDANCY_PERIOD = 500
@@ -31,7 +31,7 @@ _OUTVOTED = 0.05
 _QUIET = 500  # labels after a warning, or a recall, in which no other is announced
 
 
-@borrowing
+@kernel_without_refcounts
 def watch_for_drift(
     copies: Copies, test: DriftTest, features: Floats32, label: int, learned: int, output: Floats
 ) -> None:
@@ -49,14 +49,14 @@ def watch_for_drift(
         record_error(test.totals, test.seen, wrong)
 
 
-@borrowing
-def review(parts: Parts, journal: Journal, step: int) -> None:
+@kernel_without_refcounts
+def review(parts: ModelState, journal: ChangeLog, step: int) -> None:
     learned, frozen = parts.state[0].learned, parts.frozen
     _test_for_drift(parts, journal, step)
     _notice_recall(parts, journal, step)
     if learned % COPY_PERIOD == 0:
         restrain_nodes(parts.live.hidden)
-        keep_copy(parts.live, MIDDLING, parts.copies, learned)
+        keep_copy(parts.live, MEDIUM_RATE, parts.copies, learned)
     if learned % _REDUNDANCY_PERIOD == 0:
         place = find_redundant(frozen.voting, frozen.frozen_at, frozen.outputs, learned)
         if place != NONE:
@@ -65,7 +65,7 @@ def review(parts: Parts, journal: Journal, step: int) -> None:
 
 
 @inlined
-def _test_for_drift(parts: Parts, journal: Journal, step: int) -> None:
+def _test_for_drift(parts: ModelState, journal: ChangeLog, step: int) -> None:
     state = parts.state[0]
     level, labels_ago = check_drift(parts.drift_test)
     if level == DRIFT:
@@ -79,7 +79,7 @@ def _test_for_drift(parts: Parts, journal: Journal, step: int) -> None:
 
 
 @inlined
-def _add_layer(parts: Parts, copy: int, journal: Journal, step: int) -> None:
+def _add_layer(parts: ModelState, copy: int, journal: ChangeLog, step: int) -> None:
     place = choose_place(parts.frozen)
     if parts.frozen.voting[place]:
         discard(parts.frozen, place)
@@ -89,7 +89,7 @@ def _add_layer(parts: Parts, copy: int, journal: Journal, step: int) -> None:
 
 
 @inlined
-def _notice_recall(parts: Parts, journal: Journal, step: int) -> None:
+def _notice_recall(parts: ModelState, journal: ChangeLog, step: int) -> None:
     """A concept is recalled when the live answer is outvoted in the quick vote, and that vote is trusted."""
     state, votes = parts.state[0], parts.frozen.votes
     if state.recalled != NONE and votes[state.recalled] < NEGLIGIBLE_VOTE:

@@ -16,12 +16,12 @@ import numpy as np
 from driftline.models.base.segment import softmax
 from driftline.models.kalman_adl.head_filter import correct
 from driftline.models.numeric.arrays import Flags, Floats, Floats32
-from driftline.models.numeric.jit import borrowing
+from driftline.models.numeric.jit import kernel_without_refcounts
 from driftline.models.numeric.simd import WIDTH, lane_min, lane_sum, load, spread, store
 from driftline.models.numeric.simd_math import exp, log
 
 # A memo's lanes, after that of the answer sent. The live layers have three, from LAYERS on.
-LAYERS, NEAR, WIDE, RECENT, SEQUEL, POOL, RECALL, LANES = 1, 4, 5, 6, 7, 8, 9, 10
+LAYERS, NEAR, WIDE, RECENT, MARKOV, POOL, RECALL, LANES = 1, 4, 5, 6, 7, 8, 9, 10
 
 DECAY = 0.9995
 SHARPNESS = 0.035
@@ -35,7 +35,7 @@ _EPSILON = 0.01
 _HALVING_DELAY = 100.0  # a label this late counts half: the voters that it favours may have had their day
 
 
-class Ballot(NamedTuple):
+class EnsembleWeights(NamedTuple):
     """Each array is by lane."""
 
     voting: Flags
@@ -49,7 +49,7 @@ class Ballot(NamedTuple):
     @classmethod
     def among(cls, neighbours: bool, history: bool) -> Self:
         voting = np.isin(np.arange(WIDTH), range(LAYERS, RECALL))
-        voting[[NEAR, WIDE]], voting[[RECENT, SEQUEL]] = neighbours, history
+        voting[[NEAR, WIDE]], voting[[RECENT, MARKOV]] = neighbours, history
         pooled, handicaps = 1.0 * voting, np.where(voting, _HANDICAP, _BARRED)
         pooled[POOL] = handicaps[POOL] = 0.0
         votes = np.exp(-SHARPNESS * handicaps)
@@ -73,8 +73,8 @@ class Tally(NamedTuple):
         return cls(np.zeros((classes, WIDTH), np.float32), contrast, work, np.zeros(1))
 
 
-@borrowing
-def pool(ballot: Ballot, opinions: Floats32, logs: Floats32, output: Floats) -> None:
+@kernel_without_refcounts
+def pool(ballot: EnsembleWeights, opinions: Floats32, logs: Floats32, output: Floats) -> None:
     for c in range(len(output)):
         evidence = load(ballot.pooled, 0) * log(1.0 + load(opinions, c, 0) * (1.0 / _EPSILON))
         store(evidence, logs, c, 0)
@@ -82,14 +82,14 @@ def pool(ballot: Ballot, opinions: Floats32, logs: Floats32, output: Floats) -> 
     softmax(output, len(output))
 
 
-@borrowing
+@kernel_without_refcounts
 def average(votes: Floats32, opinions: Floats32, output: Floats) -> None:
     for c in range(len(output)):
         output[c] = lane_sum(load(votes, 0) * load(opinions, c, 0))
 
 
-@borrowing
-def renew_votes(ballot: Ballot, opinions: Floats32, label: int) -> None:
+@kernel_without_refcounts
+def renew_votes(ballot: EnsembleWeights, opinions: Floats32, label: int) -> None:
     losses = DECAY * load(ballot.losses, 0) + (1.0 - DECAY) * load(ballot.handicaps, 0)
     for c in range(len(opinions)):
         errors = load(opinions, c, 0) - int(c == label)
@@ -99,9 +99,9 @@ def renew_votes(ballot: Ballot, opinions: Floats32, label: int) -> None:
     store(votes / lane_sum(votes), ballot.votes, 0)
 
 
-@borrowing
+@kernel_without_refcounts
 def train_pool(
-    ballot: Ballot, opinions: Floats32, label: int, delay: int, tally: Tally, output: Floats
+    ballot: EnsembleWeights, opinions: Floats32, label: int, delay: int, tally: Tally, output: Floats
 ) -> None:
     """To the filter, a label is a contest between the true class and the rest."""
     logs, contrast, work, error = tally
@@ -118,7 +118,7 @@ def train_pool(
     correct(ballot.powers, ballot.covariance, work[:0], contrast, error, curvature, _NOISE, work)
 
 
-@borrowing
+@kernel_without_refcounts
 def squared_error(probabilities: Floats | Floats32, label: int) -> float:
     total = 0.0
     for c in range(len(probabilities)):

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from driftline.models.numeric.arrays import Floats, Floats32
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.models.numeric.simd import WIDTH, lane_sum, load, maximum, minimum, spread, store, where_less
 
 TAIL_SHARE = 0.1  # of the noise and of the first variance: tail features that move together overshoot
@@ -23,7 +23,7 @@ _MAX_VARIANCE = 4.0
 _NEGLIGIBLE = 1e-12  # products of less would become denormal numbers, which are slow
 
 
-@borrowing
+@kernel_without_refcounts
 def correct(
     head: Floats32,
     covariance: Floats32,
@@ -54,7 +54,7 @@ def correct(
             pull_to_zero(head, covariance, j, _MAX_VARIANCE, work)
 
 
-@borrowing
+@kernel_without_refcounts
 def pull_to_zero(head: Floats32, covariance: Floats32, feature: int, doubt: float, work: Floats32) -> None:
     """Observe that a feature's weights are 0, with variance `doubt`. Correlated features take over."""
     share = 1.0 / (covariance[feature, feature] + doubt)
@@ -86,7 +86,7 @@ def forget(head: Floats32, covariance: Floats32, feature: int, variance: float) 
     covariance[feature, feature] = variance
 
 
-@borrowing
+@kernel_without_refcounts
 def _project(covariance: Floats32, tail: Floats32, features: Floats32, work: Floats32) -> float:
     """Leave Pφ in `work`, and return φᵀPφ."""
     full, products = len(covariance), spread(0.0)
@@ -106,7 +106,7 @@ def _project(covariance: Floats32, tail: Floats32, features: Floats32, work: Flo
     return max(lane_sum(products), 0.0)
 
 
-@borrowing
+@kernel_without_refcounts
 def _shrink(covariance: Floats32, direction: Floats32, factor: float) -> None:
     """P −= factor · direction ⊗ direction. Each side takes the root of the factor, so P stays symmetric."""
     for j in range(0, len(covariance), WIDTH):

@@ -8,18 +8,18 @@ import math
 
 import numpy as np
 
-from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED, Piece, send
+from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED, EncodedSegment, send
 from driftline.models.base.steps import PREDICT
 from driftline.models.kalman_adl.drift_response import REVIEW_PERIOD, review, watch_for_drift
 from driftline.models.kalman_adl.ensemble import (
     DECAY,
     LANES,
     LAYERS,
+    MARKOV,
     NEAR,
     POOL,
     RECALL,
     RECENT,
-    SEQUEL,
     SHARPNESS,
     WIDE,
     average,
@@ -30,13 +30,13 @@ from driftline.models.kalman_adl.ensemble import (
 )
 from driftline.models.kalman_adl.layer_width import GROW, PRUNE, add_node, judge_width, prune_node
 from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.state import Bench, Journal, Parts, announce
+from driftline.models.kalman_adl.state import ChangeLog, ModelState, Workspace, announce
 from driftline.models.kalman_adl.voters.frozen_layers import ask_frozen, renew_quick_vote
 from driftline.models.kalman_adl.voters.label_history import ask_history, record_label
 from driftline.models.kalman_adl.voters.live_layers import LIVE, importance, train
 from driftline.models.kalman_adl.voters.neighbours import ask_neighbours, learn_relevances, remember
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.models.numeric.simd import store
 
 _CLOCK_LANE = 1  # of a memo's first line: the labels learned when its row was predicted
@@ -46,9 +46,14 @@ _LARGEST_INPUT = 100.0
 _SURE = 0.95  # a share of the near vote that leaves the relevances little to learn
 
 
-@borrowing
+@kernel_without_refcounts
 def take_steps(
-    piece: Piece, parts: Parts, bench: Bench, journal: Journal, widths: tuple[int, int], generator: Keys
+    piece: EncodedSegment,
+    parts: ModelState,
+    bench: Workspace,
+    journal: ChangeLog,
+    widths: tuple[int, int],
+    generator: Keys,
 ) -> None:
     """`widths` are the fewest and the most nodes of a layer."""
     state, opinions = parts.state[0], bench.opinions
@@ -78,22 +83,22 @@ def take_steps(
             review(parts, journal, step)
 
 
-@borrowing
+@kernel_without_refcounts
 def _copy_lanes(source: Floats32, target: Floats32, classes: int) -> None:
     for c in range(classes):
         for lane in range(LANES):
             target[c, lane] = source[c, lane]
 
 
-@borrowing
+@kernel_without_refcounts
 def _soften(scaled: Floats32, inputs: Floats32) -> None:
     for i in range(len(inputs)):
         value = min(max(scaled[i], -_LARGEST_INPUT), _LARGEST_INPUT)
         inputs[i] = value / np.sqrt(np.sqrt(np.float32(1.0 + (value / _KNEE) ** 2)))
 
 
-@borrowing
-def _predict(parts: Parts, bench: Bench, opinions: Floats32, probabilities: Floats) -> None:
+@kernel_without_refcounts
+def _predict(parts: ModelState, bench: Workspace, opinions: Floats32, probabilities: Floats) -> None:
     state, ballot, output, answer = parts.state[0], parts.ballot, bench.output, bench.answer
     for c in range(len(opinions)):
         store(0.0, opinions, c, 0)
@@ -105,7 +110,7 @@ def _predict(parts: Parts, bench: Bench, opinions: Floats32, probabilities: Floa
             parts.memory, bench.search, bench.inputs, state.learned, opinions[:, NEAR], opinions[:, WIDE]
         )
     if ballot.voting[RECENT]:
-        ask_history(parts.history, opinions[:, RECENT], opinions[:, SEQUEL])
+        ask_history(parts.history, opinions[:, RECENT], opinions[:, MARKOV])
     pool(ballot, opinions, bench.tally.logs, output)
     _write(output, opinions[:, POOL])
     average(ballot.votes, opinions, answer)
@@ -124,8 +129,8 @@ def _write(output: Floats, lane: Floats32) -> None:
         lane[c] = output[c]
 
 
-@borrowing
-def _score(parts: Parts, bench: Bench, opinions: Floats32, label: int, delay: int) -> None:
+@kernel_without_refcounts
+def _score(parts: ModelState, bench: Workspace, opinions: Floats32, label: int, delay: int) -> None:
     """`delay` is how many labels were learned while the row waited."""
     state, answer = parts.state[0], bench.answer
     average(parts.ballot.votes, opinions, answer)
@@ -137,15 +142,15 @@ def _score(parts: Parts, bench: Bench, opinions: Floats32, label: int, delay: in
     train_pool(parts.ballot, opinions, label, delay, bench.tally, bench.output)
 
 
-@borrowing
+@kernel_without_refcounts
 def _teach_layer(
-    parts: Parts,
-    bench: Bench,
+    parts: ModelState,
+    bench: Workspace,
     layer: int,
     label: int,
     widths: tuple[int, int],
     generator: Keys,
-    journal: Journal,
+    journal: ChangeLog,
     step: int,
 ) -> None:
     live, training, features, output = parts.live, parts.training, bench.features, bench.output

@@ -12,7 +12,7 @@ from driftline.models.kalman_adl.head_filter import forget, pull_to_zero, salien
 from driftline.models.kalman_adl.layers import Stack
 from driftline.models.kalman_adl.voters.live_layers import Training
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.models.numeric.randomness import normal, uniform
 
 KEEP, GROW, PRUNE = range(3)
@@ -20,7 +20,7 @@ _MOST_INPUTS = 3
 _FIRST_MEAN_SQUARE = 0.001
 
 
-@borrowing
+@kernel_without_refcounts
 def judge_width(bias_trend: Trend, variance_trend: Trend, output: Floats, label: int) -> int:
     """Take in a layer's probabilities for one row. KEEP, GROW or PRUNE."""
     bias = variance = 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from driftline.models.base.segment import softmax
 from driftline.models.numeric.arrays import Floats, Floats32, Ints
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import borrowing
+from driftline.models.numeric.jit import kernel_without_refcounts
 from driftline.models.numeric.simd import WIDTH, lane_sum, load, maximum, padded, spread, store
 
 
@@ -39,7 +39,7 @@ class Stack(NamedTuple):
         return int(self.nodes[layer] * (inputs + classes) + inputs * classes)
 
 
-@borrowing
+@kernel_without_refcounts
 def forward(hidden: Floats32, heads: Floats32, layer: int, features: Floats32, output: Floats) -> None:
     """Given [1, x] at the end of `features`, fill in the nodes before it, and the probabilities."""
     _, inputs, room = hidden.shape
@@ -56,7 +56,7 @@ def forward(hidden: Floats32, heads: Floats32, layer: int, features: Floats32, o
     softmax(output, len(output))
 
 
-@borrowing
+@kernel_without_refcounts
 def copy_layer(source: Stack, layer: int, target: Stack, place: int) -> None:
     for weights, copies in ((source.hidden, target.hidden), (source.heads, target.heads)):
         for i in range(weights.shape[1]):

@@ -21,13 +21,13 @@ from typing import Any
 import numpy as np
 
 from driftline.models.base.learner import Learner
-from driftline.models.base.segment import Change, Piece, new_log, read_log
+from driftline.models.base.segment import Change, EncodedSegment, new_log, read_log
 from driftline.models.base.settings import Settings, between
 from driftline.models.detectors.drift import new_drift_test
-from driftline.models.kalman_adl.ensemble import LANES, LAYERS, Ballot
+from driftline.models.kalman_adl.ensemble import LANES, LAYERS, EnsembleWeights
 from driftline.models.kalman_adl.kernel import take_steps
 from driftline.models.kalman_adl.layers import Stack
-from driftline.models.kalman_adl.state import STATE, Bench, Journal, Parts
+from driftline.models.kalman_adl.state import STATE, ChangeLog, ModelState, Workspace
 from driftline.models.kalman_adl.voters.frozen_layers import NONE, Copies, Frozen
 from driftline.models.kalman_adl.voters.label_history import History
 from driftline.models.kalman_adl.voters.live_layers import LIVE, Training
@@ -66,13 +66,13 @@ class KalmanADL(Learner):
         settings, room = self.settings, padded(self.settings.max_nodes)
         state = np.zeros(1, STATE)
         state["recalled"] = NONE
-        self._parts = Parts(
+        self._parts = ModelState(
             state=state,
             live=Stack.empty(LIVE, room),
             training=Training.empty(room, filtered=settings.filter),
             memory=Memory.empty(settings.memory),
             history=History.empty(),
-            ballot=Ballot.among(neighbours=settings.memory > 0, history=settings.history),
+            ballot=EnsembleWeights.among(neighbours=settings.memory > 0, history=settings.history),
             copies=Copies.empty(room),
             frozen=Frozen.empty(settings.max_layers - LIVE, room),
             drift_test=new_drift_test(_DRIFT_WINDOW, settings.warning_alpha, settings.drift_alpha),
@@ -81,11 +81,11 @@ class KalmanADL(Learner):
     def _widen(self, inputs: int, classes: int) -> None:
         self._parts = self._parts.widened(inputs, classes)
 
-    def _advance(self, piece: Piece) -> Iterable[Change]:
+    def _advance(self, piece: EncodedSegment) -> Iterable[Change]:
         parts, log = self._parts, new_log(_MOST_CHANGES_A_STEP * len(piece.label))
-        journal = Journal(log, parts.live.nodes, parts.frozen.stack.nodes, parts.frozen.voting)
+        journal = ChangeLog(log, parts.live.nodes, parts.frozen.stack.nodes, parts.frozen.voting)
         widths = min(self.settings.min_nodes, self.settings.max_nodes), self.settings.max_nodes
-        take_steps(piece, parts, Bench.of(parts), journal, widths, self._generator)
+        take_steps(piece, parts, Workspace.of(parts), journal, widths, self._generator)
         return read_log(log)
 
     def _shape(self) -> tuple[int, Iterable[int], Iterable[float], int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from driftline.models.base.segment import note
 from driftline.models.detectors.drift import DriftTest
-from driftline.models.kalman_adl.ensemble import Ballot, Tally
+from driftline.models.kalman_adl.ensemble import EnsembleWeights, Tally
 from driftline.models.kalman_adl.layers import Stack
 from driftline.models.kalman_adl.voters.frozen_layers import Copies, Frozen
 from driftline.models.kalman_adl.voters.label_history import History
@@ -14,7 +14,7 @@ from driftline.models.kalman_adl.voters.live_layers import Training
 from driftline.models.kalman_adl.voters.neighbours import Memory, Search
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints, Records
 from driftline.models.numeric.growing import aligned_zeros
-from driftline.models.numeric.jit import borrowing
+from driftline.models.numeric.jit import kernel_without_refcounts
 from driftline.models.numeric.simd import WIDTH
 
 State = Any  # one record of STATE
@@ -30,18 +30,18 @@ STATE = np.dtype(
 )
 
 
-class Parts(NamedTuple):
+class ModelState(NamedTuple):
     state: Records  # one STATE
     live: Stack
     training: Training
     memory: Memory
     history: History
-    ballot: Ballot
+    ballot: EnsembleWeights
     copies: Copies
     frozen: Frozen
     drift_test: DriftTest
 
-    def widened(self, inputs: int, classes: int) -> "Parts":
+    def widened(self, inputs: int, classes: int) -> "ModelState":
         return self._replace(
             live=self.live.widened(inputs, classes),
             training=self.training.widened(inputs),
@@ -52,7 +52,7 @@ class Parts(NamedTuple):
         )
 
 
-class Bench(NamedTuple):
+class Workspace(NamedTuple):
     """Room to work in. Nothing here outlasts a step."""
 
     features: Floats32
@@ -65,7 +65,7 @@ class Bench(NamedTuple):
     tally: Tally
 
     @classmethod
-    def of(cls, parts: Parts) -> Self:
+    def of(cls, parts: ModelState) -> Self:
         (_, with_bias, room), (_, classes, width) = parts.live.hidden.shape, parts.live.heads.shape
         features, work = aligned_zeros((2, width), np.float32)
         opinions = aligned_zeros((classes, WIDTH), np.float32)
@@ -77,7 +77,7 @@ class Bench(NamedTuple):
         )
 
 
-class Journal(NamedTuple):
+class ChangeLog(NamedTuple):
     """Where changes are noted, with what it takes to tell the network's size."""
 
     log: Ints
@@ -86,8 +86,8 @@ class Journal(NamedTuple):
     frozen_voting: Flags
 
 
-@borrowing
-def announce(journal: Journal, step: int, kind: int) -> None:
+@kernel_without_refcounts
+def announce(journal: ChangeLog, step: int, kind: int) -> None:
     layers = nodes = 0
     for layer in range(len(journal.live_nodes)):
         layers, nodes = layers + 1, nodes + journal.live_nodes[layer]

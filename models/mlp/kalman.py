@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
 from driftline.models.base.learner import Learner
-from driftline.models.base.segment import Change, Piece
+from driftline.models.base.segment import Change, EncodedSegment
 from driftline.models.base.settings import Settings, between, one_of
 from driftline.models.errors import BadInputError
 from driftline.models.mlp.layer_filter import Tuning
@@ -77,7 +77,7 @@ class KalmanMLP(Learner):
         self._network = self._network.widened(inputs, classes, self._generator)
         self._filter.widen(inputs, classes)
 
-    def _advance(self, piece: Piece) -> Iterable[Change]:
+    def _advance(self, piece: EncodedSegment) -> Iterable[Change]:
         return [
             (step, kind, 1, self.settings.nodes) for step, kind in self._filter.advance(self._network, piece)
         ]

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftline.models.base.segment import Piece, send, softmax
+from driftline.models.base.segment import EncodedSegment, send, softmax
 from driftline.models.base.steps import PREDICT
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
 from driftline.models.numeric.growing import grown
@@ -114,7 +114,7 @@ def _backward(network: Network, label: int, work: Pass) -> None:
 
 
 @inlined
-def pass_through(piece: Piece, step: int, network: Network, work: Pass) -> bool:
+def pass_through(piece: EncodedSegment, step: int, network: Network, work: Pass) -> bool:
     """Answer a predict step, or leave a learn step's derivatives in `work`. Whether it was a learn step."""
     forward(network, piece.inputs[step], work)
     if piece.label[step] != PREDICT:

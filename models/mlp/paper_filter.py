@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.base.segment import Piece
+from driftline.models.base.segment import EncodedSegment
 from driftline.models.mlp.network import Network, Pass, pass_through
 from driftline.models.mlp.sgd import add_gradient, descend
 from driftline.models.numeric.arrays import Floats32
@@ -38,7 +38,7 @@ class PaperFilter:
         self._gradient = self._gradient.padded(inputs, classes)
         self._variance = self._variance.padded(inputs, classes)
 
-    def advance(self, network: Network, piece: Piece) -> Iterator[tuple[int, int]]:
+    def advance(self, network: Network, piece: EncodedSegment) -> Iterator[tuple[int, int]]:
         _take_steps(piece, network, self._gradient, self._variance, Pass.through(network), self._phases)
         return iter(())
 
@@ -51,7 +51,7 @@ class PaperFilter:
 
 @kernel
 def _take_steps(
-    piece: Piece, network: Network, gradient: Network, variance: Network, work: Pass, phases: Phases
+    piece: EncodedSegment, network: Network, gradient: Network, variance: Network, work: Pass, phases: Phases
 ) -> None:
     learned = piece.version
     for step in range(len(piece.label)):

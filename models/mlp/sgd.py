@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from driftline.models.base.learner import Learner
-from driftline.models.base.segment import Change, Piece
+from driftline.models.base.segment import Change, EncodedSegment
 from driftline.models.base.settings import Settings, between
 from driftline.models.mlp.network import Network, Pass, add_outer, pass_through, squared_norm
 from driftline.models.numeric.jit import kernel
@@ -40,7 +40,7 @@ class SGDMLP(Learner):
         self._network = self._network.widened(inputs, classes, self._generator)
         self._gradient = self._gradient.padded(inputs, classes)
 
-    def _advance(self, piece: Piece) -> Iterable[Change]:
+    def _advance(self, piece: EncodedSegment) -> Iterable[Change]:
         work = Pass.through(self._network)
         _take_steps(piece, self._network, self._gradient, work, self.settings.rate, self.settings.batch)
         return ()
@@ -79,7 +79,7 @@ def descend(network: Network, gradient: Network, rate: float) -> None:
 
 @kernel
 def _take_steps(
-    piece: Piece, network: Network, gradient: Network, work: Pass, rate: float, batch: int
+    piece: EncodedSegment, network: Network, gradient: Network, work: Pass, rate: float, batch: int
 ) -> None:
     learned = piece.version
     for step in range(len(piece.label)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.base.segment import CONCEPT_RECALLED, Piece
+from driftline.models.base.segment import CONCEPT_RECALLED, EncodedSegment
 from driftline.models.detectors.cusum import CUSUM, EVIDENCE_ROWS, watch, weigh
 from driftline.models.detectors.drift import DRIFT, STABLE
 from driftline.models.mlp.layer_filter import Covariance, Tuning, correct, reset
@@ -60,7 +60,7 @@ class StreamFilter:
         self._watch = self._watch._replace(calm=self._watch.calm.padded(inputs, classes), inputs=ring)
         self._concepts = [Concept(old.network.padded(inputs, classes), old.rate) for old in self._concepts]
 
-    def advance(self, network: Network, piece: Piece) -> Iterator[tuple[int, int]]:
+    def advance(self, network: Network, piece: EncodedSegment) -> Iterator[tuple[int, int]]:
         """Take the steps, and yield the step and the kind of each signal."""
         work, step, version = Pass.through(network), 0, piece.version
         while step < len(piece.label):
@@ -127,7 +127,7 @@ def _count_errors(network: Network, latest: Watch, work: Pass) -> int:
 
 @kernel
 def _take_steps(
-    piece: Piece,
+    piece: EncodedSegment,
     first: int,
     version: int,
     look: int,

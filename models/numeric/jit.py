@@ -26,7 +26,7 @@ def inlined(function: Function) -> Function:
     return _compile(function, inline="always")
 
 
-def borrowing(function: Function) -> Function:
+def kernel_without_refcounts(function: Function) -> Function:
     """Like `kernel`, for one that neither allocates nor returns an array. It counts no references, which
     is otherwise the main cost of passing tuples of arrays around. What it calls must borrow too, to gain.
     """

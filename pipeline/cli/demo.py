@@ -10,9 +10,9 @@ import click
 from driftline.pipeline.cli.options.common import OUTPUT_FILE
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.source import source_options
-from driftline.pipeline.cli.options.task import join_options
+from driftline.pipeline.cli.options.task import task_options
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.kafka.service.settings import ServiceSettings
 
@@ -23,7 +23,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 30
 @click.command()
 @source_options(default_source="recurring", default_label_delay=200)
 @learner_options
-@join_options
+@task_options
 @click.option(
     "--rate",
     type=click.FloatRange(min=0.001),
@@ -32,7 +32,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 30
 )
 @click.option("--report", **OUTPUT_FILE, default="driftline-report.html", help="Where the HTML page goes.")
 def demo(
-    source: SourceSettings, learner: LearnerChoice, join: JoinSettings, rate: float | None, report: Path
+    source: SourceSettings, learner: LearnerChoice, join: TaskSettings, rate: float | None, report: Path
 ) -> None:
     """Watch a network learn from Kafka, with nothing to set up.
 

@@ -12,9 +12,9 @@ import click
 from driftline.pipeline.cli.options.common import OUTPUT_FILE
 from driftline.pipeline.cli.options.learner import learners_options
 from driftline.pipeline.cli.options.source import source_options
-from driftline.pipeline.cli.options.task import join_options
+from driftline.pipeline.cli.options.task import task_options
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.datasets.settings import SourceSettings
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _REPORT_POINTS = 400
 @click.command()
 @source_options()
 @learners_options
-@join_options
+@task_options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
 @click.option("--predictions", **OUTPUT_FILE, help="Write every prediction to a CSV file.")
 @click.option("--report", **OUTPUT_FILE, help="Write a self-contained HTML page.")
@@ -36,7 +36,7 @@ _REPORT_POINTS = 400
 def evaluate(
     source: SourceSettings,
     learners: Sequence[LearnerChoice],
-    join: JoinSettings,
+    join: TaskSettings,
     as_json: bool,
     predictions: Path | None,
     report: Path | None,
@@ -96,7 +96,7 @@ def _pairs(
     rows = 0
     for arrival in arrivals:
         features, labels = arrival.features, arrival.labels
-        if not rows and learner.is_stranger_to(features.rows):
+        if not rows and learner.knows_none_of(features.rows):
             click.echo(
                 "Note: the model knows none of these features. Was it trained on other names?", err=True
             )
@@ -108,7 +108,7 @@ def _pairs(
         rows += len(features)
 
 
-def _notes(summary: Mapping[str, Any], join: JoinSettings) -> Iterator[str]:
+def _notes(summary: Mapping[str, Any], join: TaskSettings) -> Iterator[str]:
     """Whatever the run left unlearned without being asked to."""
     if evicted := summary["row_outcomes"]["evicted"]:
         yield f"{evicted:,} rows were evicted unlearned. Raise --max-pending-rows or --max-pending-bytes."

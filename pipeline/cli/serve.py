@@ -11,9 +11,9 @@ from driftline.pipeline.cli.options.common import DURATION
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.mapping import mapping_options
-from driftline.pipeline.cli.options.task import join_options
+from driftline.pipeline.cli.options.task import task_options
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.service.settings import ServiceSettings
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 @click.command()
 @kafka_options
 @learner_options
-@join_options
+@task_options
 @mapping_options
 @click.option(
     "--partitions", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Of new input topics."
@@ -68,7 +68,7 @@ log = logging.getLogger(__name__)
 def serve(
     kafka: KafkaOptions,
     learner: LearnerChoice,
-    join: JoinSettings,
+    join: TaskSettings,
     mapping: "FieldMapping",
     partitions: int,
     repartition: int | None,
@@ -88,7 +88,7 @@ def serve(
     Every flag can also come from a DRIFTLINE_* variable or from the --config file.
     """
     from driftline.pipeline.kafka.service.loop import Service
-    from driftline.pipeline.observe.exporter import Monitor
+    from driftline.pipeline.observe.exporter import Exporter
     from driftline.pipeline.observe.logs import configure_logs
 
     configure_logs(log_level, log_format)
@@ -105,7 +105,7 @@ def serve(
         repartition=repartition,
         stop_at_end=stop_at_end,
     )
-    monitor = Monitor(kafka.stream)
+    monitor = Exporter(kafka.stream)
     service = Service(kafka.cluster(), kafka.topics(), kafka.codec(mapping), settings, monitor)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: service.stop())

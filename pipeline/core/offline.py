@@ -9,7 +9,7 @@ from driftline.models.base.learner import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.inputs.rows import Rows
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -33,7 +33,7 @@ def run_offline(task: Task, pairs: Iterable[tuple[FeatureBatch, LabelBatch]]) ->
 def compile_kernels(learner: Learner) -> None:
     """Compile or load every kernel that a task with this learner needs, so that no row waits for that."""
     learner.compile_kernels()
-    scratch = Task(learner_from_snapshot(learner.snapshot()), JoinSettings())
+    scratch = Task(learner_from_snapshot(learner.snapshot()), TaskSettings())
     rows = FeatureBatch(["a", "b"], np.array([1, 2]), Rows.from_records([[0.0], [1.0]]))
     scratch.process(scratch.next_batch(rows, LabelBatch(["a"], np.array([3]), ["x"]), (CAUGHT_UP, CAUGHT_UP)))
     from_snapshot(snapshot(scratch), 0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class JoinSettings:
+class TaskSettings:
     """The caps are per partition."""
 
     window: int = 24 * 60 * 60 * 1000  # milliseconds of event time

@@ -9,10 +9,18 @@ from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import Tree
-from driftline.pipeline.core.join.index import QUEUES, WAITING, Ledger, add_all, facts_of, slots_in, with_room
-from driftline.pipeline.core.join.pending import BYTES_PER_ROW, Kept
+from driftline.pipeline.core.join.index import (
+    QUEUES,
+    WAITING,
+    JoinIndex,
+    add_all,
+    facts_of,
+    slots_in,
+    with_room,
+)
+from driftline.pipeline.core.join.pending import BYTES_PER_ROW, PendingRows
 from driftline.pipeline.core.scores import Scores
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Batch, Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
@@ -40,7 +48,7 @@ def snapshot(task: Task) -> Iterator[Tree]:
             yield tree
 
 
-def _pages(ledger: Ledger, queue: int) -> Iterator[Ints]:
+def _pages(ledger: JoinIndex, queue: int) -> Iterator[Ints]:
     slots, most = slots_in(ledger, queue), _PAGE_BYTES // BYTES_PER_ROW
     while len(slots):
         page = slots[:most]
@@ -55,7 +63,7 @@ def from_snapshot(pages: Iterable[Tree], partition: int) -> Task:
     head = next(pages)
     task = Task(
         learner=learner_from_snapshot(head["learner"]),
-        settings=JoinSettings(**head["settings"]),
+        settings=TaskSettings(**head["settings"]),
         partition=partition,
         model_id=head["model_id"],
         classes={label: number for number, label in enumerate(head["classes"])},
@@ -68,12 +76,12 @@ def from_snapshot(pages: Iterable[Tree], partition: int) -> Task:
         task.ledger = with_room(task.ledger, len(page["entries"]))
         slots = add_all(task.ledger, page["queue"], page["entries"])
         if page["queue"] == WAITING:
-            kept = Kept(Rows(**page["rows"]), page["memos"], page["guesses"])
+            kept = PendingRows(Rows(**page["rows"]), page["memos"], page["guesses"])
             task.waiting.put(slots, kept, np.arange(len(slots)))
     return task
 
 
-def batch_record(settings: JoinSettings, batch: Batch, sent: Ints) -> Tree:
+def batch_record(settings: TaskSettings, batch: Batch, sent: Ints) -> Tree:
     features, labels = batch.features, batch.labels
     return {
         "settings": asdict(settings),
@@ -87,7 +95,7 @@ def batch_record(settings: JoinSettings, batch: Batch, sent: Ints) -> Tree:
 def redo(task: Task, record: Tree) -> Processed:
     """Take a logged batch again, under the settings that it was first taken with."""
     features = FeatureBatch(**record["features"] | {"rows": Rows(**record["features"]["rows"])})
-    task.settings = JoinSettings(**record["settings"])
+    task.settings = TaskSettings(**record["settings"])
     return task.process(Batch(features, LabelBatch(**record["labels"]), record["is_label"]), record["sent"])
 
 

@@ -12,11 +12,19 @@ from driftline.models.base.steps import DRIFT_LEVELS, PREDICT, STRUCTURE_CHANGES
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints, Keys, Records
 from driftline.pipeline.core.join import order
-from driftline.pipeline.core.join.index import EARLY, NONE, WAITING, Ledger, new_ledger, slots_in, with_room
+from driftline.pipeline.core.join.index import (
+    EARLY,
+    NONE,
+    WAITING,
+    JoinIndex,
+    new_ledger,
+    slots_in,
+    with_room,
+)
 from driftline.pipeline.core.join.kernel import MESSAGE, TALLY, TICK, Rules, join
-from driftline.pipeline.core.join.pending import BYTES_PER_CELL, BYTES_PER_ROW, SENT, Kept, WaitingRows
+from driftline.pipeline.core.join.pending import BYTES_PER_CELL, BYTES_PER_ROW, SENT, PendingRows, WaitingRows
 from driftline.pipeline.core.scores import Scores
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
@@ -50,13 +58,13 @@ def new_model_id() -> str:
 @dataclass
 class Task:
     learner: Learner
-    settings: JoinSettings
+    settings: TaskSettings
     partition: int = 0
     model_id: str = field(default_factory=new_model_id)
     # Every label seen has a number here. They outlive a change of model; the learner has numbers of its own.
     classes: dict[str, int] = field(default_factory=dict)
     clock: Ints = field(default_factory=order.new_clock)
-    ledger: Ledger = field(default_factory=new_ledger)
+    ledger: JoinIndex = field(default_factory=new_ledger)
     waiting: WaitingRows = field(default_factory=WaitingRows)
     scores: Scores = field(default_factory=Scores)
     tally: Records = field(default_factory=lambda: np.zeros(1, TALLY))
@@ -86,7 +94,7 @@ class Task:
 
     def end_windows(self) -> Processed:
         """Let every window end, because no message will follow."""
-        tick = np.array([(TICK, 0, order.DUSK, order.DUSK, 0)], MESSAGE)
+        tick = np.array([(TICK, 0, order.MAX_STREAM_TIME, order.MAX_STREAM_TIME, 0)], MESSAGE)
         return self._run(FeatureBatch.empty(), tick, self._rules(), None)
 
     def replace_learner(self, learner: Learner) -> None:
@@ -180,7 +188,7 @@ class Task:
         # 5. Keep the rows that still wait.
         self.waiting.drop(joined.released)
         held = np.flatnonzero(joined.held != NONE)
-        self.waiting.put(joined.held[held], Kept(rows, outcome.memos, guesses), held + first_new)
+        self.waiting.put(joined.held[held], PendingRows(rows, outcome.memos, guesses), held + first_new)
 
         predictions = PredictionBatch(
             ids=features.ids,

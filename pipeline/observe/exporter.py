@@ -27,7 +27,7 @@ STALL_SECONDS = 120
 Value = TypeVar("Value")
 
 
-class Monitor(Observer, Collector):
+class Exporter(Observer, Collector):
     """The loop only stores what it is told. Requests are answered on other threads, from copies."""
 
     def __init__(self, stream: str, clock: Callable[[], float] = time.monotonic) -> None:

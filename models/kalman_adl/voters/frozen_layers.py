@@ -17,7 +17,7 @@ from driftline.models.kalman_adl.ensemble import squared_error
 from driftline.models.kalman_adl.layers import Stack, copy_layer, forward
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 
 NONE = -1
 COPY_PERIOD = 250
@@ -139,7 +139,7 @@ def discard(frozen: Frozen, place: int) -> None:
     frozen.voting[place], frozen.votes[place], frozen.stack.nodes[place] = False, 0.0, 0
 
 
-@borrowing
+@kernel_without_refcounts
 def find_redundant(voting: Flags, frozen_at: Ints, outputs: Floats32, learned: int) -> int:
     """A frozen layer that says the same as a newer one, or NONE."""
     for old in range(len(frozen_at)):

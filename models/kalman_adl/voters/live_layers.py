@@ -17,11 +17,11 @@ from driftline.models.kalman_adl.head_filter import TAIL_SHARE, correct
 from driftline.models.kalman_adl.layers import feature_count
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Records
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.models.numeric.simd import WIDTH, lane_sum, load, root, spread, store, where_less
 
 LIVE = 3
-MIDDLING = 1
+MEDIUM_RATE = 1
 _NOISES = (1e-6, 5e-5, 1e-2)
 _RATES = (0.0, 0.02, 0.02)
 _FIRST_VARIANCE = 0.4
@@ -34,7 +34,7 @@ _LONGEST_WAIT = 20.0  # in labels, for which a head is given its noise at once
 _RMS_SHARE = 0.01
 _LONGEST_NODE = 4.0
 
-Pace = Any  # one record of _PACE
+LayerSettings = Any  # one record of _PACE
 _PACE = np.dtype([(name, "<f8") for name in ("noise", "rate", "first_variance", "skipped_error", "waited")])
 
 
@@ -75,7 +75,7 @@ class Training(NamedTuple):
 
 
 @inlined
-def importance(pace: Pace, error: float) -> float:
+def importance(pace: LayerSettings, error: float) -> float:
     """A row's weight. Rows with small errors are skipped, and now and then one stands in for them all."""
     pace.waited = min(pace.waited + 1.0, _LONGEST_WAIT)
     if error >= _SMALL_ERROR:
@@ -113,7 +113,7 @@ def train(
     )
 
 
-@borrowing
+@kernel_without_refcounts
 def _move_nodes(
     hidden: Floats32, head: Floats32, mean_squares: Floats32, rate: float, features: Floats32, errors: Floats
 ) -> None:
@@ -133,7 +133,7 @@ def _move_nodes(
             store(load(hidden, i, j) - features[room + i] * steps, hidden, i, j)
 
 
-@borrowing
+@kernel_without_refcounts
 def restrain_nodes(hidden: Floats32) -> None:
     """Shorten overlong nodes. On noise, steps of a fixed size would let them stray without limit."""
     layers, inputs, room = hidden.shape

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from driftline.models.numeric.arrays import Floats32, Ints, Keys
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import borrowing
+from driftline.models.numeric.jit import kernel_without_refcounts
 from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import (
     WIDTH,
@@ -75,7 +75,7 @@ class Search(NamedTuple):
         return cls(point, stretches, stretched, closeness, rounds, np.zeros(_SHELVES, np.int64))
 
 
-@borrowing
+@kernel_without_refcounts
 def ask_neighbours(
     memory: Memory, search: Search, inputs: Floats32, learned: int, near: Floats32, wide: Floats32
 ) -> None:
@@ -91,7 +91,7 @@ def ask_neighbours(
         wide[label] += wide_share * search.closeness[n]
 
 
-@borrowing
+@kernel_without_refcounts
 def remember(
     memory: Memory, search: Search, inputs: Floats32, label: int, learned: int, generator: Keys
 ) -> None:
@@ -109,7 +109,7 @@ def remember(
         block[axis, place % _BLOCK] = search.point[axis]
 
 
-@borrowing
+@kernel_without_refcounts
 def learn_relevances(memory: Memory, search: Search, inputs: Floats32, label: int, learned: int) -> None:
     """Learn which inputs matter from a row that is not in the memory yet."""
     if learned >= _SHELVES:
@@ -118,13 +118,13 @@ def learn_relevances(memory: Memory, search: Search, inputs: Floats32, label: in
         _climb(memory, search.point, search.places, search.closeness[:found], scale, label)
 
 
-@borrowing
+@kernel_without_refcounts
 def _sixth(value: Vector) -> Vector:
     cube = value * value * value
     return cube * cube
 
 
-@borrowing
+@kernel_without_refcounts
 def _locate(inputs: Floats32, point: Floats32) -> None:
     for axis in range(len(point)):
         point[axis] = 0.0
@@ -132,7 +132,7 @@ def _locate(inputs: Floats32, point: Floats32) -> None:
         point[i % _MAX_AXES] += inputs[i]
 
 
-@borrowing
+@kernel_without_refcounts
 def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
     """Fill in the neighbours of the search's point. How many there are, and closeness's numerator."""
     rows = min(learned, len(memory.labels))
@@ -148,7 +148,7 @@ def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
     return found, scale
 
 
-@borrowing
+@kernel_without_refcounts
 def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
     """The least distance on the low shelves and on the high ones. Fills in their rounds."""
     points, stretches, stretched = memory.points, search.stretches, search.stretched
@@ -174,12 +174,12 @@ def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
     return low, high
 
 
-@borrowing
+@kernel_without_refcounts
 def _squared(gaps: Vector) -> Vector:
     return gaps * gaps
 
 
-@borrowing
+@kernel_without_refcounts
 def _climb(
     memory: Memory, point: Floats32, places: Ints, closeness: Floats32, scale: float, label: int
 ) -> None:

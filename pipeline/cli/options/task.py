@@ -5,7 +5,7 @@ from dataclasses import fields
 import click
 
 from driftline.pipeline.cli.options.common import DURATION, SIZE, bundle
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 
 
 def _fraction(context: click.Context, parameter: click.Parameter, value: float) -> float:
@@ -14,11 +14,11 @@ def _fraction(context: click.Context, parameter: click.Parameter, value: float) 
     return value
 
 
-_JOIN = JoinSettings()
-join_options = bundle(
+_JOIN = TaskSettings()
+task_options = bundle(
     "join",
-    JoinSettings,
-    [field.name for field in fields(JoinSettings)],
+    TaskSettings,
+    [field.name for field in fields(TaskSettings)],
     click.option(
         "--join-window", "window", type=DURATION, default="24h", help="How long a row waits for its label."
     ),

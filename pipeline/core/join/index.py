@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftline.models.numeric.arrays import Ints, Records
-from driftline.models.numeric.jit import borrowing, inlined, kernel
+from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
 
 WAITING = 0  # a row that waits for its label, or for its window's end
 EARLY = 1  # a label that waits for its row
@@ -33,20 +33,20 @@ FACTS = np.dtype(
 _ENTRY = np.dtype([*FACTS.descr, *((link, "<i4") for link in ("queue", "older", "newer", "chain"))])
 
 
-class Ledger(NamedTuple):
+class JoinIndex(NamedTuple):
     entries: Records
     buckets: NDArray[np.int32]  # each starts a chain of entries; their number is a power of two
     lengths: Ints  # per queue
 
 
-def new_ledger() -> Ledger:
+def new_ledger() -> JoinIndex:
     entries = np.zeros(FREE + 1, _ENTRY)
     entries["queue"] = FREE
     entries["older"] = entries["newer"] = np.arange(FREE + 1)
-    return Ledger(entries, np.full(1, NONE, np.int32), np.zeros(FREE + 1, np.int64))
+    return JoinIndex(entries, np.full(1, NONE, np.int32), np.zeros(FREE + 1, np.int64))
 
 
-def with_room(ledger: Ledger, count: int) -> Ledger:
+def with_room(ledger: JoinIndex, count: int) -> JoinIndex:
     """The ledger, grown if it has fewer than `count` free slots."""
     entries, buckets, lengths = ledger
     if lengths[FREE] >= count:
@@ -56,16 +56,16 @@ def with_room(ledger: Ledger, count: int) -> Ledger:
     entries.resize(first_new + count + first_new // 16, refcheck=False)
     _free_from(ledger, first_new)
     if len(buckets) < len(entries):
-        ledger = Ledger(entries, np.full(1 << len(entries).bit_length(), NONE, np.int32), lengths)
+        ledger = JoinIndex(entries, np.full(1 << len(entries).bit_length(), NONE, np.int32), lengths)
         _index_all(ledger)
     return ledger
 
 
-def facts_of(ledger: Ledger, slots: Ints) -> Records:
+def facts_of(ledger: JoinIndex, slots: Ints) -> Records:
     return ledger.entries[slots][list(FACTS.names or ())].astype(FACTS)
 
 
-def add_all(ledger: Ledger, queue: int, facts: Records) -> Ints:
+def add_all(ledger: JoinIndex, queue: int, facts: Records) -> Ints:
     """Append stored entries to a queue, and give their slots. There must be room."""
     slots = _add_all(ledger, queue, np.ascontiguousarray(facts["id"]))
     for name in FACTS.names or ():
@@ -74,7 +74,7 @@ def add_all(ledger: Ledger, queue: int, facts: Records) -> Ints:
 
 
 @kernel
-def slots_in(ledger: Ledger, queue: int) -> Ints:
+def slots_in(ledger: JoinIndex, queue: int) -> Ints:
     slots = np.empty(ledger.lengths[queue], np.int64)
     slot = queue
     for position in range(len(slots)):
@@ -83,20 +83,20 @@ def slots_in(ledger: Ledger, queue: int) -> Ints:
 
 
 @inlined
-def oldest(ledger: Ledger, queue: int) -> int:
+def oldest(ledger: JoinIndex, queue: int) -> int:
     return int(ledger.entries[queue]["newer"])
 
 
-@borrowing
-def find(ledger: Ledger, id_hash: np.uint64) -> int:
+@kernel_without_refcounts
+def find(ledger: JoinIndex, id_hash: np.uint64) -> int:
     slot = ledger.buckets[_bucket(ledger, id_hash)]
     while slot != NONE and ledger.entries[slot]["id"] != id_hash:
         slot = ledger.entries[slot]["chain"]
     return int(slot)
 
 
-@borrowing
-def add(ledger: Ledger, queue: int, id_hash: np.uint64) -> int:
+@kernel_without_refcounts
+def add(ledger: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     slot = oldest(ledger, FREE)
     ledger.entries[slot]["id"] = id_hash
     ledger.entries[slot]["label"] = NONE
@@ -105,8 +105,8 @@ def add(ledger: Ledger, queue: int, id_hash: np.uint64) -> int:
     return slot
 
 
-@borrowing
-def forget(ledger: Ledger, slot: int) -> None:
+@kernel_without_refcounts
+def forget(ledger: JoinIndex, slot: int) -> None:
     entries = ledger.entries
     bucket = _bucket(ledger, entries[slot]["id"])
     before = ledger.buckets[bucket]
@@ -119,8 +119,8 @@ def forget(ledger: Ledger, slot: int) -> None:
     move(ledger, slot, FREE)
 
 
-@borrowing
-def move(ledger: Ledger, slot: int, queue: int) -> None:
+@kernel_without_refcounts
+def move(ledger: JoinIndex, slot: int, queue: int) -> None:
     """Make an entry the newest of a queue."""
     entry = ledger.entries[slot]
     ledger.entries[entry["older"]]["newer"] = entry["newer"]
@@ -130,7 +130,7 @@ def move(ledger: Ledger, slot: int, queue: int) -> None:
 
 
 @inlined
-def _link(ledger: Ledger, slot: int, queue: int) -> None:
+def _link(ledger: JoinIndex, slot: int, queue: int) -> None:
     entry, ring = ledger.entries[slot], ledger.entries[queue]
     entry["queue"], entry["older"], entry["newer"] = queue, ring["older"], queue
     ledger.entries[ring["older"]]["newer"] = slot
@@ -139,32 +139,32 @@ def _link(ledger: Ledger, slot: int, queue: int) -> None:
 
 
 @inlined
-def _bucket(ledger: Ledger, id_hash: np.uint64) -> int:
+def _bucket(ledger: JoinIndex, id_hash: np.uint64) -> int:
     return int(np.int64(id_hash) & (len(ledger.buckets) - 1))
 
 
 @inlined
-def _index(ledger: Ledger, slot: int) -> None:
+def _index(ledger: JoinIndex, slot: int) -> None:
     bucket = _bucket(ledger, ledger.entries[slot]["id"])
     ledger.entries[slot]["chain"] = ledger.buckets[bucket]
     ledger.buckets[bucket] = slot
 
 
-@borrowing
-def _index_all(ledger: Ledger) -> None:
+@kernel_without_refcounts
+def _index_all(ledger: JoinIndex) -> None:
     for slot in range(len(ledger.entries)):
         if ledger.entries[slot]["queue"] != FREE:
             _index(ledger, slot)
 
 
-@borrowing
-def _free_from(ledger: Ledger, first: int) -> None:
+@kernel_without_refcounts
+def _free_from(ledger: JoinIndex, first: int) -> None:
     for slot in range(first, len(ledger.entries)):
         _link(ledger, slot, FREE)
 
 
 @kernel
-def _add_all(ledger: Ledger, queue: int, id_hashes: NDArray[np.uint64]) -> Ints:
+def _add_all(ledger: JoinIndex, queue: int, id_hashes: NDArray[np.uint64]) -> Ints:
     slots = np.empty(len(id_hashes), np.int64)
     for position in range(len(slots)):
         slots[position] = add(ledger, queue, id_hashes[position])

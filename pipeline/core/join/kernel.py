@@ -22,20 +22,20 @@ import numpy as np
 
 from driftline.models.base.steps import PREDICT
 from driftline.models.numeric.arrays import Ints, Records
-from driftline.models.numeric.jit import borrowing, inlined
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.pipeline.core.join.index import (
     EARLY,
     NONE,
     SETTLED,
     WAITING,
-    Ledger,
+    JoinIndex,
     add,
     find,
     forget,
     move,
     oldest,
 )
-from driftline.pipeline.core.join.order import DAWN
+from driftline.pipeline.core.join.order import MIN_STREAM_TIME
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES
 
 ROW, LABEL, TICK = range(3)  # kinds of message; a tick only moves the clock
@@ -76,7 +76,7 @@ class Joined(NamedTuple):
 
 
 class _Work(NamedTuple):
-    ledger: Ledger
+    ledger: JoinIndex
     rules: Rules
     tally: np.void
     joined: Joined
@@ -84,7 +84,7 @@ class _Work(NamedTuple):
     row_in_slot: Ints  # the batch's row plus 1, or 0
 
 
-def join(ledger: Ledger, rules: Rules, tally: Records, messages: Records) -> Joined:
+def join(ledger: JoinIndex, rules: Rules, tally: Records, messages: Records) -> Joined:
     """The ledger must have room for every message."""
     count, waiting = len(messages), ledger.lengths[WAITING]
     joined = Joined(
@@ -98,9 +98,9 @@ def join(ledger: Ledger, rules: Rules, tally: Records, messages: Records) -> Joi
     )
 
 
-@borrowing
+@kernel_without_refcounts
 def _join(
-    ledger: Ledger,
+    ledger: JoinIndex,
     rules: Rules,
     tally: Records,
     joined: Joined,
@@ -118,7 +118,7 @@ def _join(
         _enforce_caps(work, message["now"])
 
 
-@borrowing
+@kernel_without_refcounts
 def _take_row(work: _Work, message: np.void) -> None:
     ledger, tally = work.ledger, work.tally
     row = work.filled["rows"]
@@ -150,7 +150,7 @@ def _take_row(work: _Work, message: np.void) -> None:
         _pair(work, slot, message)
 
 
-@borrowing
+@kernel_without_refcounts
 def _take_label(work: _Work, message: np.void) -> None:
     ledger, tally, label = work.ledger, work.tally, message["value"]
     slot = find(ledger, message["id"])
@@ -174,7 +174,7 @@ def _take_label(work: _Work, message: np.void) -> None:
         _pair(work, slot, message)
 
 
-@borrowing
+@kernel_without_refcounts
 def _pair(work: _Work, slot: int, message: np.void) -> None:
     """A waiting row has its label."""
     entry = work.ledger.entries[slot]
@@ -186,7 +186,7 @@ def _pair(work: _Work, slot: int, message: np.void) -> None:
         _emit(work, _settle(work, slot, message["now"]), entry["label"], message["time"])
 
 
-@borrowing
+@kernel_without_refcounts
 def _expire(work: _Work, now: int) -> None:
     ledger, rules, tally = work.ledger, work.rules, work.tally
     while _is_overdue(ledger, WAITING, now, rules.window):
@@ -208,7 +208,7 @@ def _expire(work: _Work, now: int) -> None:
         forget(ledger, oldest(ledger, SETTLED))
 
 
-@borrowing
+@kernel_without_refcounts
 def _enforce_caps(work: _Work, now: int) -> None:
     ledger, rules, tally = work.ledger, work.rules, work.tally
     while ledger.lengths[WAITING] > rules.max_rows or tally["pending_bytes"] > rules.max_bytes:
@@ -221,7 +221,7 @@ def _enforce_caps(work: _Work, now: int) -> None:
         forget(ledger, oldest(ledger, SETTLED))
 
 
-@borrowing
+@kernel_without_refcounts
 def _settle(work: _Work, slot: int, now: int) -> int:
     """End a row's wait, and give what a step calls that row."""
     entry = work.ledger.entries[slot]
@@ -238,23 +238,23 @@ def _settle(work: _Work, slot: int, now: int) -> int:
 
 
 @inlined
-def _is_overdue(ledger: Ledger, queue: int, now: int, window: int) -> bool:
+def _is_overdue(ledger: JoinIndex, queue: int, now: int, window: int) -> bool:
     if ledger.lengths[queue] == 0:
         return False
     entry = ledger.entries[oldest(ledger, queue)]
-    if not DAWN < entry["stamp"] <= now:
+    if not MIN_STREAM_TIME < entry["stamp"] <= now:
         _restamp(ledger, queue, now)
     # A time from the far future that the clock never believed is no reason to wait.
     return bool(now - (_since(entry) if entry["time"] - now <= window else entry["stamp"]) > window)
 
 
-@borrowing
-def _restamp(ledger: Ledger, queue: int, now: int) -> None:
+@kernel_without_refcounts
+def _restamp(ledger: JoinIndex, queue: int, now: int) -> None:
     """For entries that came before the clock had a reading, or during a jump that was taken back."""
     slot = oldest(ledger, queue)
     while slot != queue:
         entry = ledger.entries[slot]
-        if not DAWN < entry["stamp"] <= now:
+        if not MIN_STREAM_TIME < entry["stamp"] <= now:
             entry["stamp"] = min(entry["time"], now)
         slot = entry["newer"]
 

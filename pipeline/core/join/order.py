@@ -20,13 +20,13 @@ BEHIND, CAUGHT_UP, CUT_OFF = range(3)
 FEATURES, LABELS, NOW, LANDING, DOUBTS = range(5)
 _DOUBTS_THAT_UNDO = 100
 
-DAWN = -(1 << 61)  # before every event
-DUSK = 1 << 61  # after every event
-_UNKNOWN = DUSK + 1
+MIN_STREAM_TIME = -(1 << 61)  # before every event
+MAX_STREAM_TIME = 1 << 61  # after every event
+_UNKNOWN = MAX_STREAM_TIME + 1
 
 
 def new_clock() -> Ints:
-    return np.array([DAWN, DAWN, DAWN, DAWN, 0])
+    return np.array([MIN_STREAM_TIME, MIN_STREAM_TIME, MIN_STREAM_TIME, MIN_STREAM_TIME, 0])
 
 
 @kernel
@@ -71,7 +71,7 @@ def advance(clock: Ints, is_label: Flags, times: Ints, window: int) -> Ints:
 def _turn(times: Ints, position: int, supply: int, now: int, window: int) -> int:
     """The time at which an input's next message is due."""
     if position == len(times):
-        return DUSK if supply == CAUGHT_UP else _UNKNOWN
+        return MAX_STREAM_TIME if supply == CAUGHT_UP else _UNKNOWN
     time: int = times[position]
     if time - now <= window:
         return time
@@ -94,4 +94,4 @@ def _tick(clock: Ints, side: int, time: int, window: int) -> None:
         is_against = clock[NOW] - clock[LANDING] <= window < clock[NOW] - time
         clock[DOUBTS] = clock[DOUBTS] + 1 if is_against else 0
         if clock[DOUBTS] == _DOUBTS_THAT_UNDO:
-            clock[NOW], clock[LANDING], clock[LABELS] = time, DAWN, time
+            clock[NOW], clock[LANDING], clock[LABELS] = time, MIN_STREAM_TIME, time

@@ -21,7 +21,7 @@ _MAX_SHARED_LAYOUTS = 4096
 _USED_OF_FIRST_LINE = 2  # lanes of a memo
 
 
-class Kept(NamedTuple):
+class PendingRows(NamedTuple):
     rows: Rows
     memos: Floats32
     guesses: Guesses
@@ -36,7 +36,7 @@ class WaitingRows:
         self._guesses: Guesses = np.empty((0, 3), np.int16)
         self._layouts: dict[bytes, bytes] = {}
 
-    def put(self, slots: Ints, kept: Kept, which: Ints) -> None:
+    def put(self, slots: Ints, kept: PendingRows, which: Ints) -> None:
         """Keep the rows `which` of `kept`."""
         if not len(slots):
             return
@@ -54,7 +54,7 @@ class WaitingRows:
         )
         self._guesses[slots] = kept.guesses[which]
 
-    def get(self, slots: Ints, memo_shape: tuple[int, int]) -> Kept:
+    def get(self, slots: Ints, memo_shape: tuple[int, int]) -> PendingRows:
         keys, bodies = self._keys[slots].tolist(), self._bodies[slots].tolist()
         lengths = list(map(len, keys))
         cells = _used_cells(memo_shape)
@@ -69,7 +69,7 @@ class WaitingRows:
         )
         memos = np.zeros((len(slots), math.prod(memo_shape)), np.float32)
         memos[:, cells] = np.frombuffer(used, np.float32).reshape(-1, len(cells))
-        return Kept(rows, memos.reshape(-1, *memo_shape), self._guesses[slots])
+        return PendingRows(rows, memos.reshape(-1, *memo_shape), self._guesses[slots])
 
     def drop(self, slots: Ints) -> None:
         self._keys[slots] = self._bodies[slots] = None

@@ -30,12 +30,12 @@ _REMEDIES = {
 _REMINDER_SECONDS = 30
 
 
-class Trouble:
+class ErrorPolicy:
     def __init__(self, redact: Callable[[str], str]) -> None:
         self._redact = redact
         self._absent: dict[str, tuple[float, float]] = {}  # since when, and when last said
 
-    def meet(self, exception: KafkaException, doing: str) -> None:
+    def raise_if_fatal(self, exception: KafkaException, doing: str) -> None:
         """Raise if the error is here to stay. Otherwise note it."""
         error = exception.args[0]
         cause = self._redact(f"{doing} failed: {error.str().rstrip('.')}")

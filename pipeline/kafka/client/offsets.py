@@ -8,19 +8,19 @@ from confluent_kafka.admin import OffsetSpec
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 
-Place = tuple[str, int]  # a topic and a partition
+TopicPartitionKey = tuple[str, int]  # a topic and a partition
 
 REQUEST_SECONDS = 5
 
 _MARK_PREFIX = "driftline:"
 
 
-def new_mark() -> str:
+def new_state_token() -> str:
     """Metadata for committed offsets. It says that there is state, and it changes whenever the state does."""
     return _MARK_PREFIX + secrets.token_hex(8)
 
 
-def is_mark(metadata: str | None) -> bool:
+def is_state_token(metadata: str | None) -> bool:
     return (metadata or "").startswith(_MARK_PREFIX)
 
 
@@ -34,19 +34,21 @@ def topic_ids(cluster: Cluster, topics: Iterable[str]) -> dict[str, str]:
     return {topic: str(answer.result().topic_id) for topic, answer in answers.items()}
 
 
-def start_offsets(cluster: Cluster, places: Iterable[Place]) -> dict[Place, int]:
+def start_offsets(cluster: Cluster, places: Iterable[TopicPartitionKey]) -> dict[TopicPartitionKey, int]:
     return _list(cluster, places, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
 
 
-def end_offsets(cluster: Cluster, places: Iterable[Place], *, committed: bool) -> dict[Place, int]:
+def end_offsets(
+    cluster: Cluster, places: Iterable[TopicPartitionKey], *, committed: bool
+) -> dict[TopicPartitionKey, int]:
     """With `committed`, a partition ends where its first open transaction begins."""
     level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
     return _list(cluster, places, OffsetSpec.latest(), level)
 
 
 def _list(
-    cluster: Cluster, places: Iterable[Place], spec: OffsetSpec, level: IsolationLevel
-) -> dict[Place, int]:
+    cluster: Cluster, places: Iterable[TopicPartitionKey], spec: OffsetSpec, level: IsolationLevel
+) -> dict[TopicPartitionKey, int]:
     wanted = {TopicPartition(*place): spec for place in places}
     if not wanted:
         return {}

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 _QUIET_SECONDS = 60
 
 
-class Advice:
+class InputDiagnostics:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._has_seen_rows = False
@@ -25,7 +25,7 @@ class Advice:
         """Before the task takes it."""
         if batch.features and not self._has_seen_rows:
             self._has_seen_rows = True
-            if self._task.learner.is_stranger_to(batch.features.rows):
+            if self._task.learner.knows_none_of(batch.features.rows):
                 log.warning(
                     "The model of partition %d knows none of the features in the first rows. Do they have the "
                     "names that it was trained on?",

@@ -12,7 +12,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF
-from driftline.pipeline.kafka.client.offsets import Place
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.schemas.messages import DeadLetter, FeatureBatch, LabelBatch, Rejection
 
 Decoded = TypeVar("Decoded", FeatureBatch, LabelBatch)
@@ -25,11 +25,16 @@ _MAX_LETTERS_LOAD = 8_192
 
 class Inbox(Generic[Decoded]):
     def __init__(
-        self, place: Place, position: Sequence[int], decode: Decode[Decoded], empty: Decoded, max_bad_run: int
+        self,
+        place: TopicPartitionKey,
+        position: Sequence[int],
+        decode: Decode[Decoded],
+        empty: Decoded,
+        max_bad_run: int,
     ) -> None:
         self.place = place
         self.batch: Decoded = empty
-        self.next_offset, self._lettered = position
+        self.next_offset, self._dead_letters_written_to = position
         self.end: int | None = None  # messages from this offset on are left alone
         self.is_caught_up = False
         self._decode: Decode[Decoded] = decode
@@ -46,7 +51,7 @@ class Inbox(Generic[Decoded]):
         return len(self.batch) + cells // 16 + self._letters_load
 
     @property
-    def is_hungry(self) -> bool:
+    def needs_more(self) -> bool:
         """Whether the merge may need more. It looks one message ahead."""
         return len(self.batch) < 2
 
@@ -78,7 +83,7 @@ class Inbox(Generic[Decoded]):
             undone.append(self._letters[0].offset)
         if self._run_start and self._max_bad_run:
             undone.append(self._run_start.offset)
-        return [min(undone), self._lettered]
+        return [min(undone), self._dead_letters_written_to]
 
     def add(self, messages: list[Message]) -> None:
         """Decode and queue. If the decoder raises, nothing has changed."""
@@ -126,7 +131,7 @@ class Inbox(Generic[Decoded]):
         letters = []
         while self._letters and self._letters[0].offset < before:
             letters.append(self._letters.popleft())
-            self._lettered = letters[-1].offset + 1
+            self._dead_letters_written_to = letters[-1].offset + 1
         return letters
 
     def check_bad_run(self) -> None:
@@ -155,7 +160,7 @@ class Inbox(Generic[Decoded]):
                 self._run_start, self._run_length = letter, 0
             self._run_length += 1
             following = rejection.index + 1
-            if letter.offset >= self._lettered:
+            if letter.offset >= self._dead_letters_written_to:
                 self._letters.append(letter)
             if self.is_blocked:
                 return rejection.index

@@ -13,7 +13,7 @@ _CONVINCING = 10
 _NO_KEY = "without a key"
 
 
-class KeyWatch:
+class PartitionerCheck:
     def __init__(self, topics: tuple[str, str], partitions: int) -> None:
         self._partitions = partitions
         self._samples = dict.fromkeys(topics, 0)

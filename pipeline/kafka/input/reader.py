@@ -14,7 +14,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.errors import Trouble
+from driftline.pipeline.kafka.client.errors import ErrorPolicy
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.schemas.codec import RegistryUnavailableError
 
@@ -46,13 +46,13 @@ class Reader:
         cluster: Cluster,
         topic: str,
         group: str,
-        trouble: Trouble,
+        error_policy: ErrorPolicy,
         max_wait: float,
         awaits_transactions: bool = False,
         inspect: Callable[[list[Message]], None] = lambda messages: None,
     ) -> None:
         """With `awaits_transactions`, a partition with an open transaction is not caught up."""
-        self._topic, self._trouble, self._max_wait = topic, trouble, max_wait
+        self._topic, self._error_policy, self._max_wait = topic, error_policy, max_wait
         self._awaits_transactions, self._inspect = awaits_transactions, inspect
         self._lines: dict[int, _Line] = {}
         self._read_at = self._retry_at = time.monotonic()
@@ -88,7 +88,7 @@ class Reader:
         elapsed, self._read_at = min(now - self._read_at, _LONGEST_COUNTED_TURN), now
         lines = self._lines.values()
         is_wanted = sum(line.inbox.load for line in lines) < _ENOUGH_LOAD or any(
-            line.inbox.is_hungry and not line.inbox.is_fetched for line in lines
+            line.inbox.needs_more and not line.inbox.is_fetched for line in lines
         )
         is_drained = False
         if is_wanted and not any(line.undecoded for line in lines):
@@ -103,7 +103,7 @@ class Reader:
                 line.inbox.reach(line.end_seen)
             line.inbox.is_caught_up = self._is_caught_up(line, high, elapsed if is_drained else 0.0)
             limit = _PAUSE_LOAD // 2 if line.is_paused else _PAUSE_LOAD
-            is_full = line.inbox.load > limit and not line.inbox.is_hungry
+            is_full = line.inbox.load > limit and not line.inbox.needs_more
             self._set_paused(line, is_full or line.inbox.is_fetched or line.inbox.is_blocked)
 
     def _sort(self, messages: list[Message]) -> None:
@@ -116,7 +116,7 @@ class Reader:
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise PositionLostError(f"{self._topic}, partition {message.partition()}")
             else:
-                self._trouble.meet(KafkaException(error), f"Reading {self._topic}")
+                self._error_policy.raise_if_fatal(KafkaException(error), f"Reading {self._topic}")
         for partition, fetched in by_partition.items():
             self._lines[partition].undecoded, self._lines[partition].waited = fetched, 0.0
             self._inspect(fetched)
@@ -125,10 +125,10 @@ class Reader:
         try:
             line.inbox.add(line.undecoded)
         except RegistryUnavailableError as error:
-            self._trouble.wait_for("the schema registry", str(error))
+            self._error_policy.wait_for("the schema registry", str(error))
             self._retry_at = time.monotonic() + _REGISTRY_RETRY_SECONDS
         else:
-            self._trouble.is_back("the schema registry")
+            self._error_policy.is_back("the schema registry")
             line.undecoded = []
 
     def _is_caught_up(self, line: _Line, high: int, elapsed: float) -> bool:
@@ -143,13 +143,13 @@ class Reader:
         if is_at_end or 0 <= high <= inbox.next_offset:
             line.waited = 0.0
             return True
-        if inbox.is_hungry and line.waited <= self._max_wait < (waited := line.waited + elapsed):
+        if inbox.needs_more and line.waited <= self._max_wait < (waited := line.waited + elapsed):
             log.warning(
                 "%s, partition %d, has given nothing for %.0f s. The other input goes on without it.",
                 *inbox.place,
                 waited,
             )
-        line.waited += elapsed if inbox.is_hungry else 0.0
+        line.waited += elapsed if inbox.needs_more else 0.0
         return line.waited > self._max_wait
 
     def _high_watermark(self, inbox: Inbox[Any]) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from driftline.models.errors import DriftlineError
 from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Ints
-from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, DAWN, DUSK
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, MAX_STREAM_TIME, MIN_STREAM_TIME
 from driftline.pipeline.kafka.client.transactions import BY_KEY, Send
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.schemas.messages import FeatureBatch, LabelBatch, Rejection
@@ -30,7 +30,7 @@ def copy(inboxes: Sequence[Inbox[Any]], targets: tuple[str, str], window: int) -
     """Take from the inboxes all that no message still to be fetched can precede."""
     turns = [_turns(inbox, window) for inbox in inboxes]
     horizon = min(
-        DUSK if inbox.supply == CAUGHT_UP else int(times.max(initial=DAWN))
+        MAX_STREAM_TIME if inbox.supply == CAUGHT_UP else int(times.max(initial=MIN_STREAM_TIME))
         for inbox, times in zip(inboxes, turns, strict=True)
     )
     sends = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.kafka.input.reader import Reader
-from driftline.pipeline.kafka.service.loader import Takeover
+from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition
 
@@ -18,18 +18,18 @@ class _Job(NamedTuple):
     future: Future[Partition | None]
 
 
-class Holdings:
+class AssignedPartitions:
     """A rebalance revokes every partition. One that comes straight back is checked, not restored again."""
 
     def __init__(
         self,
         membership: Membership,
-        takeover: Takeover,
+        loader: PartitionLoader,
         background: Executor,
         readers: Mapping[str, Reader],
         observer: Observer,
     ) -> None:
-        self._membership, self._takeover, self._background = membership, takeover, background
+        self._membership, self._loader, self._background = membership, loader, background
         self._readers, self._observer = readers, observer
         self._held: dict[int, Partition] = {}
         self._confirmed: dict[int, int] = {}  # the epoch in which each was last known to equal its state
@@ -69,8 +69,8 @@ class Holdings:
 
     def _prepare(self, number: int, held: Partition | None) -> Partition | None:
         if held is None:
-            return self._takeover.open(number)
-        return held if self._takeover.is_current(held) else None
+            return self._loader.open(number)
+        return held if self._loader.is_current(held) else None
 
     def _settle(self, number: int) -> Partition | None:
         job = self._jobs.pop(number)

@@ -11,9 +11,9 @@ from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import (
     REQUEST_SECONDS,
-    Place,
+    TopicPartitionKey,
     end_offsets,
-    is_mark,
+    is_state_token,
     member_count,
     start_offsets,
     topic_ids,
@@ -31,7 +31,7 @@ from driftline.schemas.messages import FeatureBatch, LabelBatch
 log = logging.getLogger(__name__)
 
 
-class Takeover:
+class PartitionLoader:
     """Runs on a thread of its own, because a large state takes a while."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Takeover:
         compile_kernels(stored.task.learner)
         positions = self._positions(stored.progress, committed)
 
-        def inbox(place: Place, decode: Decode[Decoded], empty: Decoded) -> Inbox[Decoded]:
+        def inbox(place: TopicPartitionKey, decode: Decode[Decoded], empty: Decoded) -> Inbox[Decoded]:
             return Inbox(place, positions[place], decode, empty, self._settings.max_bad_run)
 
         codec = self._codec
@@ -86,7 +86,7 @@ class Takeover:
         partition.mark = committed[places[0]].metadata or None
         return partition
 
-    def _committed(self, places: list[Place]) -> dict[Place, TopicPartition]:
+    def _committed(self, places: list[TopicPartitionKey]) -> dict[TopicPartitionKey, TopicPartition]:
         """Waits for any transaction that holds these offsets to be decided."""
         answers = self._reader.consumer.committed(
             [TopicPartition(*place) for place in places], REQUEST_SECONDS
@@ -95,8 +95,8 @@ class Takeover:
             raise KafkaException(errors[0])
         return {(answer.topic, answer.partition): answer for answer in answers}
 
-    def _fresh(self, number: int, committed: dict[Place, TopicPartition]) -> Stored:
-        if any(is_mark(offset.metadata) for offset in committed.values()):
+    def _fresh(self, number: int, committed: dict[TopicPartitionKey, TopicPartition]) -> Stored:
+        if any(is_state_token(offset.metadata) for offset in committed.values()):
             raise StateError(
                 f"The state in {self._layout.topics.state}, partition {number}, is gone, though the group has "
                 f"worked on that partition. Was the topic deleted, or is --state-topic wrong? {START_OVER}"
@@ -131,8 +131,8 @@ class Takeover:
                 )
 
     def _positions(
-        self, progress: Progress, committed: dict[Place, TopicPartition]
-    ) -> dict[Place, list[int]]:
+        self, progress: Progress, committed: dict[TopicPartitionKey, TopicPartition]
+    ) -> dict[TopicPartitionKey, list[int]]:
         """Where to read from. The state decides; a stream without state starts at its group's offsets."""
         starts = start_offsets(self._cluster, committed)
         ends = end_offsets(self._cluster, committed, committed=False)

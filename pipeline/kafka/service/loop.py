@@ -24,16 +24,16 @@ from confluent_kafka import KafkaException
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.errors import KAFKA, Trouble
+from driftline.pipeline.kafka.client.errors import KAFKA, ErrorPolicy
 from driftline.pipeline.kafka.client.transactions import Send, Transactions, in_portions
-from driftline.pipeline.kafka.input.partitioner_check import KeyWatch
+from driftline.pipeline.kafka.input.partitioner_check import PartitionerCheck
 from driftline.pipeline.kafka.input.reader import PositionLostError, Reader
-from driftline.pipeline.kafka.service.assignment import Holdings
-from driftline.pipeline.kafka.service.loader import Takeover
+from driftline.pipeline.kafka.service.assignment import AssignedPartitions
+from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition, Work
 from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
-from driftline.pipeline.kafka.service.stop_at_end import FinishLine
+from driftline.pipeline.kafka.service.stop_at_end import StopAtEnd
 from driftline.pipeline.kafka.state.restore import StateReader
 from driftline.pipeline.kafka.topics.layout import Layout, prepare_layout
 from driftline.pipeline.kafka.topics.names import Topics
@@ -66,25 +66,25 @@ class Service:
         self._stopping.set()
 
     def run(self) -> None:
-        settings, trouble = self._settings, Trouble(self._cluster.redact)
+        settings, error_policy = self._settings, ErrorPolicy(self._cluster.redact)
         self._cluster.check_reachable()
         layout = prepare_layout(self._cluster, self._topics, settings.partitions, settings.repartition)
         if settings.learner.name and not settings.learner.model_file:
             # Before joining the group, so that no partition waits for the compiler.
             compile_kernels(settings.learner.fresh())
-        while not self._register_outputs(trouble):
+        while not self._register_outputs(error_policy):
             self._observer.turned(False)
             if self._stopping.wait(1):
                 return
         with ExitStack() as stack:
-            loop = _Loop(self._cluster, layout, self._codec, settings, self._observer, trouble, stack)
+            loop = _Loop(self._cluster, layout, self._codec, settings, self._observer, error_policy, stack)
             loop.run(self._stopping)
 
-    def _register_outputs(self, trouble: Trouble) -> bool:
+    def _register_outputs(self, error_policy: ErrorPolicy) -> bool:
         try:
             self._codec.prepare_outputs()
         except RegistryUnavailableError as error:
-            trouble.wait_for("the schema registry", str(error))
+            error_policy.wait_for("the schema registry", str(error))
             return False
         return True
 
@@ -97,25 +97,25 @@ class _Loop:
         codec: Codec,
         settings: ServiceSettings,
         observer: Observer,
-        trouble: Trouble,
+        error_policy: ErrorPolicy,
         stack: ExitStack,
     ) -> None:
         """Opens the clients, which `stack` closes."""
-        self._layout, self._codec, self._observer, self._trouble = layout, codec, observer, trouble
+        self._layout, self._codec, self._observer, self._error_policy = layout, codec, observer, error_policy
         self._interval = settings.commit_interval
         self._next_turn = self._next_lag = self._next_layout = 0.0
-        self._finish = FinishLine(cluster, layout) if settings.stop_at_end else None
+        self._finish = StopAtEnd(cluster, layout) if settings.stop_at_end else None
 
         group = group_of(layout.topics.stream, settings.group_id)
         self._transactions = Transactions(cluster, f"{group}.{settings.instance_id or secrets.token_hex(8)}")
         stack.callback(self._transactions.discard)
 
         max_wait = math.inf if settings.stop_at_end else settings.max_input_wait
-        keys = KeyWatch(layout.inputs, layout.partitions)
+        keys = PartitionerCheck(layout.inputs, layout.partitions)
         self._readers = {
-            topic: Reader(cluster, topic, group, trouble, max_wait, bool(layout.sources), keys.inspect)
+            topic: Reader(cluster, topic, group, error_policy, max_wait, bool(layout.sources), keys.inspect)
             for topic in layout.inputs
-        } | {topic: Reader(cluster, topic, group, trouble, max_wait) for topic in layout.sources}
+        } | {topic: Reader(cluster, topic, group, error_policy, max_wait) for topic in layout.sources}
         for reader in self._readers.values():
             stack.callback(reader.close)
 
@@ -125,10 +125,12 @@ class _Loop:
         stack.callback(background.shutdown, cancel_futures=True)
         stack.callback(closed.set)
 
-        self._membership = Membership(cluster, layout.inputs, group, settings.instance_id, trouble)
+        self._membership = Membership(cluster, layout.inputs, group, settings.instance_id, error_policy)
         stack.callback(self._membership.close)
-        takeover = Takeover(cluster, layout, codec, settings, group, states)
-        self._holdings = Holdings(self._membership, takeover, background, self._readers, observer)
+        loader = PartitionLoader(cluster, layout, codec, settings, group, states)
+        self._assigned_partitions = AssignedPartitions(
+            self._membership, loader, background, self._readers, observer
+        )
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
@@ -137,16 +139,16 @@ class _Loop:
                 if self._turn():
                     break
             except KafkaException as exception:
-                self._trouble.meet(exception, "A request")
+                self._error_policy.raise_if_fatal(exception, "A request")
                 self._next_turn = time.monotonic() + _LONGEST_WAIT
             except PositionLostError as error:
                 log.warning("The next offset of %s is gone. Restoring, to find out why.", error)
-                self._holdings.drop_all()
-            self._observer.turned(self._holdings.is_complete)
+                self._assigned_partitions.drop_all()
+            self._observer.turned(self._assigned_partitions.is_complete)
             time.sleep(min(max(self._next_turn - time.monotonic(), 0), _LONGEST_WAIT))
         # So that the next start, perhaps of a newer release, has nothing to redo.
         with suppress(KafkaException):
-            for partition in self._holdings.active:
+            for partition in self._assigned_partitions.active:
                 if partition.log.batches:
                     self._snapshot(partition)
         log.info("Stopped")
@@ -155,35 +157,41 @@ class _Loop:
         """Gives True when `--stop-at-end` has reached it."""
         started = time.monotonic()
         self._transactions.open(seconds=2)
-        for partition in self._holdings.update():
-            self._welcome(partition)
+        for partition in self._assigned_partitions.update():
+            self._on_restored(partition)
         if started < self._next_turn:
             return False
 
-        partitions = self._holdings.active
+        partitions = self._assigned_partitions.active
         if self._finish:
-            self._finish.draw(partitions)
+            self._finish.set_end_offsets(partitions)
         for reader in self._readers.values():
             reader.read()
         self._work(partitions)
-        self._keep_watch(partitions)
+        self._periodic_checks(partitions)
 
         inboxes = [inbox for partition in partitions for inbox in partition.inboxes]
         for inbox in inboxes:
             inbox.check_bad_run()
         if any(partition.has_more for partition in partitions):
             self._next_turn = started
-        elif self._holdings.is_complete and all(inbox.is_caught_up for inbox in inboxes) and not self._finish:
+        elif (
+            self._assigned_partitions.is_complete
+            and all(inbox.is_caught_up for inbox in inboxes)
+            and not self._finish
+        ):
             # Early by as long as this turn took, so that a row that just missed it is committed within the interval.
             took = time.monotonic() - started
             self._next_turn = started + max(self._interval - took, self._interval / 2)
         else:
             self._next_turn = started + _SHORT_WAIT
         return (
-            bool(self._finish) and self._holdings.is_complete and all(inbox.is_finished for inbox in inboxes)
+            bool(self._finish)
+            and self._assigned_partitions.is_complete
+            and all(inbox.is_finished for inbox in inboxes)
         )
 
-    def _welcome(self, partition: Partition) -> None:
+    def _on_restored(self, partition: Partition) -> None:
         is_new = partition.is_new
         if is_new:  # in one transaction, so that state without a manifest always means damage
             self._commit([partition], [partition.state_send(list(partition.snapshot()))])
@@ -218,13 +226,13 @@ class _Loop:
                 "A commit failed (%s). Going back to the last one that held.", exception.args[0].name()
             )
             self._transactions.discard()
-            self._holdings.drop_all()
+            self._assigned_partitions.drop_all()
             self._observer.aborted()
             raise
-        self._trouble.is_back(KAFKA)
+        self._error_policy.is_back(KAFKA)
         self._observer.committed(time.monotonic() - started)
 
-    def _keep_watch(self, partitions: Sequence[Partition]) -> None:
+    def _periodic_checks(self, partitions: Sequence[Partition]) -> None:
         now = time.monotonic()
         if now >= self._next_lag:
             self._next_lag = now + _LAG_SECONDS
@@ -237,4 +245,4 @@ class _Loop:
             self._next_layout = now + _LAYOUT_SECONDS
             with suppress(KafkaException):  # the group's client reports an outage
                 self._layout.check_unchanged(self._membership.consumer)
-                self._trouble.is_back(KAFKA)
+                self._error_policy.is_back(KAFKA)

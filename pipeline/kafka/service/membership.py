@@ -7,7 +7,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.errors import KAFKA, Trouble
+from driftline.pipeline.kafka.client.errors import KAFKA, ErrorPolicy
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +16,17 @@ class Membership:
     """A consumer that takes part in rebalances and reads nothing."""
 
     def __init__(
-        self, cluster: Cluster, topics: tuple[str, str], group: str, instance_id: str | None, trouble: Trouble
+        self,
+        cluster: Cluster,
+        topics: tuple[str, str],
+        group: str,
+        instance_id: str | None,
+        error_policy: ErrorPolicy,
     ) -> None:
         self.partitions: frozenset[int] | None = None  # None between assignments
         self.epoch = 0  # counts the changes
         self.credentials: Any = None  # with which a transaction proves that it has this assignment
-        self._topics, self._trouble = topics, trouble
+        self._topics, self._error_policy = topics, error_policy
         self._errors: list[KafkaError] = []
         self.consumer = cluster.consumer(
             {
@@ -45,7 +50,9 @@ class Membership:
             if message is not None and (error := message.error()):
                 self._errors.append(error)
         while self._errors:
-            self._trouble.meet(KafkaException(self._errors.pop(0)), "Staying in the consumer group")
+            self._error_policy.raise_if_fatal(
+                KafkaException(self._errors.pop(0)), "Staying in the consumer group"
+            )
 
     def close(self) -> None:
         with suppress(KafkaException):  # a member that was fenced cannot leave
@@ -62,7 +69,7 @@ class Membership:
                 "have equal partition counts, and is every member of the group a Driftline with these topics?",
                 *(sorted(features), self._topics[0], sorted(labels), self._topics[1]),
             )
-        self._trouble.is_back(KAFKA)
+        self._error_policy.is_back(KAFKA)
         log.info("Assigned partitions: %s", ", ".join(map(str, sorted(features & labels))) or "none")
         self.partitions, self.credentials = frozenset(features & labels), consumer.consumer_group_metadata()
         self.epoch += 1

@@ -11,9 +11,9 @@ from confluent_kafka import TopicPartition
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.status import PartitionReport
 from driftline.pipeline.core.stored import batch_record, snapshot
-from driftline.pipeline.kafka.client.offsets import Place, new_mark
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, new_state_token
 from driftline.pipeline.kafka.client.transactions import Send
-from driftline.pipeline.kafka.input.diagnostics import Advice
+from driftline.pipeline.kafka.input.diagnostics import InputDiagnostics
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.repartition import copy
 from driftline.pipeline.kafka.state.changelog import Write
@@ -23,7 +23,7 @@ from driftline.schemas.codec import MAX_KEPT_KEY, Codec
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
 
 
-def place_name(place: Place) -> str:
+def place_name(place: TopicPartitionKey) -> str:
     return f"{place[0]}/{place[1]}"
 
 
@@ -51,7 +51,7 @@ class Partition:
         self.inboxes: list[Inbox[Any]] = [features, labels, *sources]
         self.mark: str | None = None  # on the group's offsets, as far as this instance knows
         self.has_more = False  # whether another turn could do something at once
-        self._layout, self._advice = layout, Advice(self.task)
+        self._layout, self._advice = layout, InputDiagnostics(self.task)
 
     @property
     def is_new(self) -> bool:
@@ -106,7 +106,7 @@ class Partition:
 
     def marked_offsets(self) -> list[TopicPartition]:
         """The offsets that go with the state, under a new mark."""
-        self.mark, positions = new_mark(), self._progress.positions
+        self.mark, positions = new_state_token(), self._progress.positions
         return [
             TopicPartition(*inbox.place, positions[place_name(inbox.place)][0], self.mark)
             for inbox in self.inboxes

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 
 
 @dataclass(frozen=True, slots=True)
 class ServiceSettings:
     learner: LearnerChoice = field(default_factory=LearnerChoice)
-    join: JoinSettings = field(default_factory=JoinSettings)
+    join: TaskSettings = field(default_factory=TaskSettings)
     group_id: str | None = None
     instance_id: str | None = None
     commit_interval: float = 0.1  # seconds

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import Place, end_offsets
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, end_offsets
 from driftline.pipeline.kafka.service.partition import Partition
 from driftline.pipeline.kafka.topics.layout import Layout
 
 
-class FinishLine:
+class StopAtEnd:
     """The user's topics end where they did at the start. Their copies end when the copying has.
 
     Only the copier knows when that is, so other instances work on until partition 0 comes to them.
@@ -16,9 +16,9 @@ class FinishLine:
 
     def __init__(self, cluster: Cluster, layout: Layout) -> None:
         self._cluster, self._layout = cluster, layout
-        self._ends: dict[Place, int] = {}
+        self._ends: dict[TopicPartitionKey, int] = {}
 
-    def draw(self, partitions: Sequence[Partition]) -> None:
+    def set_end_offsets(self, partitions: Sequence[Partition]) -> None:
         """Give the inboxes their ends, as far as those are known."""
         layout, topics = self._layout, self._layout.topics
         if not self._ends:

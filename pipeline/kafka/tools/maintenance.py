@@ -12,7 +12,13 @@ from driftline.models.errors import BadInputError, DriftlineError
 from driftline.models.storage.container import ArchiveError, unpack
 from driftline.pipeline.core.stored import snapshot
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import Place, end_offsets, member_count, new_mark, start_offsets
+from driftline.pipeline.kafka.client.offsets import (
+    TopicPartitionKey,
+    end_offsets,
+    member_count,
+    new_state_token,
+    start_offsets,
+)
 from driftline.pipeline.kafka.client.transactions import Send, Transactions, in_portions
 from driftline.pipeline.kafka.state.restore import StateReader, Stored
 from driftline.pipeline.kafka.topics.layout import copies_of
@@ -54,7 +60,7 @@ class Maintenance:
     def roll_back(self, learners: Sequence[Learner]) -> None:
         """Give each partition its learner. Waiting rows, counts and positions stay."""
         # A suspended instance must not take its copy in memory to be current.
-        self._set_offsets(self._group_offsets(), new_mark())
+        self._set_offsets(self._group_offsets(), new_state_token())
         for partition, learner in enumerate(learners):
             stored = self._stored(partition)
             stored.task.replace_learner(learner)
@@ -100,13 +106,13 @@ class Maintenance:
             )
         return stored
 
-    def _group_offsets(self) -> dict[Place, int]:
+    def _group_offsets(self) -> dict[TopicPartitionKey, int]:
         request = [ConsumerGroupTopicPartitions(self._group)]
         answers = self._cluster.admin().list_consumer_group_offsets(request, require_stable=True)
         listed = answers[self._group].result().topic_partitions
         return {(one.topic, one.partition): one.offset for one in listed if one.offset >= 0}
 
-    def _set_offsets(self, offsets: dict[Place, int], metadata: str) -> None:
+    def _set_offsets(self, offsets: dict[TopicPartitionKey, int], metadata: str) -> None:
         if not offsets:
             return
         wanted = [TopicPartition(*place, offset, metadata) for place, offset in offsets.items()]

@@ -9,7 +9,7 @@ from confluent_kafka.admin import ConfigResource
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, Place
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, TopicPartitionKey
 from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
 
 log = logging.getLogger(__name__)
@@ -39,10 +39,10 @@ class Layout:
     def partitions(self) -> int:
         return self.counts[self.topics.state]
 
-    def places(self, *topics: str) -> list[Place]:
+    def places(self, *topics: str) -> list[TopicPartitionKey]:
         return [(topic, partition) for topic in topics for partition in range(self.counts[topic])]
 
-    def output(self, topic: str, partition: int) -> Place:
+    def output(self, topic: str, partition: int) -> TopicPartitionKey:
         return topic, partition % self.counts[topic]
 
     def check_unchanged(self, consumer: Consumer) -> None:

@@ -7,7 +7,7 @@ from driftline.models import KalmanADL
 from driftline.models.kalman_adl.head_filter import TAIL_SHARE, correct, pull_to_zero
 from driftline.models.kalman_adl.layer_width import add_node, prune_node
 from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.state import Bench
+from driftline.models.kalman_adl.state import Workspace
 from driftline.models.kalman_adl.voters.live_layers import LIVE, Training, importance
 from driftline.models.kalman_adl.voters.neighbours import Memory, Search, ask_neighbours, remember
 from driftline.models.numeric.randomness import new_generator
@@ -98,7 +98,7 @@ def test_skipped_rows_are_made_up_for():
 
 
 def outputs_of(parts, layer, inputs):
-    bench, outputs = Bench.of(parts), []
+    bench, outputs = Workspace.of(parts), []
     for bench.inputs[:] in inputs:
         forward(parts.live.hidden, parts.live.heads, layer, bench.features, bench.output)
         outputs.append(bench.output.copy())
@@ -111,7 +111,7 @@ def test_pruning_a_node_barely_moves_a_layer_and_adding_one_not_at_all(layer):
     parts = KalmanADL().partial_fit(features, features[:, 0] * features[:, 1] > 0)._parts
     inputs, nodes = np.float32(features[:200].clip(-1.5, 1.5)), parts.live.nodes[layer]
     before = outputs_of(parts, layer, inputs)
-    prune_node(parts.live, parts.training, layer, Bench.of(parts).work)
+    prune_node(parts.live, parts.training, layer, Workspace.of(parts).work)
     pruned = outputs_of(parts, layer, inputs)
     assert parts.live.hidden[layer].any(axis=0).sum() == parts.live.nodes[layer] == nodes - 1
     assert abs(pruned - before).mean() < 0.01

@@ -7,7 +7,7 @@ import numpy as np
 from driftline.models.base.registry import create_learner
 from driftline.models.inputs.rows import Rows
 from driftline.models.storage.container import pack, unpack
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Batch, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -26,7 +26,7 @@ class Label(NamedTuple):
 
 
 def new_task(learner="sgd", window=100, **settings):
-    return Task(create_learner(learner), JoinSettings(window=window, **settings))
+    return Task(create_learner(learner), TaskSettings(window=window, **settings))
 
 
 def columns(messages):

@@ -12,7 +12,7 @@ from dataclasses import replace
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
@@ -100,7 +100,7 @@ class Rig:
 
     def service(self, watcher, learner=None, join=None, properties=None, **settings):
         chosen = ServiceSettings(
-            learner or LearnerChoice("sgd"), join or JoinSettings(), commit_interval=0.02
+            learner or LearnerChoice("sgd"), join or TaskSettings(), commit_interval=0.02
         )
         cluster = Cluster(self.address, properties)
         return Service(cluster, self.topics, Codec(self.format), replace(chosen, **settings), watcher)

@@ -4,7 +4,7 @@ import pytest
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_CLASSES
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import FeatureBatch
@@ -81,7 +81,7 @@ def test_labels_of_too_many_classes_are_dead_letters(rig):
 
 @pytest.mark.parametrize("repartition", [None, 1])
 def test_the_features_do_not_overtake_labels_that_a_bad_run_holds_up(rig, repartition):
-    settings = {"join": JoinSettings(window=100), "repartition": repartition}
+    settings = {"join": TaskSettings(window=100), "repartition": repartition}
     rig.send("features", map(row, range(1, 501)))
     rig.send("labels", [label(1), *[b"bad"] * 100, *map(label, range(2, 501))])
     with pytest.raises(BadInputError, match="in a row"):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from tests.pipeline.kafka.rig import QUICK, Rig, label, row
 from tests.support import eventually
 
@@ -15,7 +15,7 @@ def test_topics_that_are_keyed_and_counted_differently_join_over_ten_windows(rig
     rig.create("labels", 6)
     rig.send("features", [*map(row, range(1, 3_001)), b"bad"], keyed=False)
     rig.send("labels", [label(number, number + 200) for number in range(1, 3_001)])
-    served = rig.serve(repartition=partitions, join=JoinSettings(window=300))
+    served = rig.serve(repartition=partitions, join=TaskSettings(window=300))
     assert (len(served.reports), served.total("model_version")) == (partitions, 3_000)
     assert [letter["topic"] for letter in rig.read("dead_letters")] == [rig.topics.features]
 

@@ -6,7 +6,7 @@ from confluent_kafka import TopicPartition
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.client.offsets import start_offsets
 from driftline.pipeline.kafka.state import changelog
 from driftline.pipeline.kafka.state.restore import StateError
@@ -157,7 +157,7 @@ def test_input_that_retention_took_unread_is_a_counted_gap(served, caplog):
 
 
 def test_a_window_of_thirty_days_outlasts_the_feature_topic(rig):
-    join = JoinSettings(window=30 * DAY)
+    join = TaskSettings(window=30 * DAY)
     rig.send("features", [row(day, day * DAY) for day in range(1, 11)])
     rig.serve(join=join)
     delete_before(rig, "features", 10)

@@ -11,7 +11,7 @@ from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import JoinSettings
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.input import reader
 from tests.pipeline.kafka.rig import Watcher, label, row
 from tests.support import DRIFTLINE, driftline, eventually, free_port
@@ -87,7 +87,7 @@ def test_ten_windows_of_backlog_join_as_if_live_when_one_topic_is_fetched_far_fa
     for role, make, delay in (("features", row, 0), ("labels", label, 300)):
         producer = rig.cluster.producer({"batch.num.messages": 40 if role == slow else 10_000})
         rig.send(role, [make(number, number + delay) for number in range(1, 4_001)], producer=producer)
-    with rig.serving(join=JoinSettings(window=400), properties={"max.partition.fetch.bytes": "1"}) as service:
+    with rig.serving(join=TaskSettings(window=400), properties={"max.partition.fetch.bytes": "1"}) as service:
         eventually(lambda: service.total("predictions") == 4_000 and not service.total("pending_rows"))
         assert service.status.labels["joined"] == 4_000
 
@@ -122,7 +122,7 @@ def test_labels_that_cannot_be_fetched_hold_predictions_up_only_for_a_while(rig,
 def test_waiting_for_ones_turn_among_many_partitions_is_not_an_input_that_cannot_be_fetched(rig, monkeypatch):
     monkeypatch.setattr(reader, "_MESSAGES_A_READ", 20)
     rig.replay("sea", partitions=12, limit=12_000, label_delay=20)
-    with rig.serving(max_input_wait=4, join=JoinSettings(window=200)) as service:
+    with rig.serving(max_input_wait=4, join=TaskSettings(window=200)) as service:
         eventually(lambda: service.total("predictions") == 12_000 and not service.total("pending_rows"))
         assert service.total("model_version") == 12_000
 

@@ -10,7 +10,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.observe.exporter import STALL_SECONDS, Monitor
+from driftline.pipeline.observe.exporter import STALL_SECONDS, Exporter
 from driftline.pipeline.observe.metrics import MAX_CLASSES
 from tests.pipeline.status_examples import report
 from tests.support import ROOT, unavailable
@@ -36,7 +36,7 @@ def status_of(port, path):
 
 @pytest.fixture
 def monitor():
-    monitor = Monitor("orders")
+    monitor = Exporter("orders")
     monitor.reported(report(latencies=[-5, 0.1, 0.2]))
     monitor.lagged(0, 7, 9)
     return monitor
@@ -96,7 +96,7 @@ def test_class_names_stay_text_distinct_and_bounded(monitor):
 
 def test_probes_follow_the_loop():
     now = [0.0]
-    monitor = Monitor("orders", clock=lambda: now[0])
+    monitor = Exporter("orders", clock=lambda: now[0])
     monitor.reported(report())
     with monitor.serving("127.0.0.1", 0) as port:
 
@@ -118,7 +118,7 @@ def test_a_taken_port_is_named(monitor):
     with (
         monitor.serving("127.0.0.1", 0) as port,
         pytest.raises(BadInputError, match=rf"{port}.*--metrics-port"),
-        Monitor("other").serving("127.0.0.1", port),
+        Exporter("other").serving("127.0.0.1", port),
     ):
         pass
 
