@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from driftline.pipeline.cli.options.common import OUTPUT_FILE
+from driftline.pipeline.cli.options.common import OUTPUT_FILE, Command, section
 from driftline.pipeline.cli.options.learner import learners_options
 from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.cli.options.task import task_options
@@ -25,14 +25,17 @@ if TYPE_CHECKING:
 _REPORT_POINTS = 400
 
 
-@click.command()
+@click.command(cls=Command)
 @source_options()
 @learners_options
 @task_options
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner.")
-@click.option("--predictions", **OUTPUT_FILE, help="Write every prediction to a CSV file.")
-@click.option("--report", **OUTPUT_FILE, help="Write a self-contained HTML page.")
-@click.option("--save-model", **OUTPUT_FILE, help="Write the trained model.")
+@section(
+    "Output",
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner."),
+    click.option("--predictions", **OUTPUT_FILE, help="Write every prediction to a CSV file."),
+    click.option("--report", **OUTPUT_FILE, help="Write a self-contained HTML page."),
+    click.option("--save-model", **OUTPUT_FILE, help="Write the trained model."),
+)
 def evaluate(
     source: SourceSettings,
     learners: Sequence[LearnerChoice],

@@ -17,7 +17,7 @@ def _picture(plot: Path) -> Path:
 
 def _plot_option(default: str) -> Decorator:
     option = click.option("--plot", **OUTPUT_FILE, default=default, help="Where the picture goes.")
-    return bundle("plot", _picture, ["plot"], option)
+    return bundle("plot", _picture, option)
 
 
 _seed_option = click.option(

@@ -1,7 +1,7 @@
-"""Types of flag, and `bundle`, which passes a group of flags to a command as one value."""
+"""Types of flag, and the grouping of flags: `section` in --help, and `bundle` into one argument."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ import click
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
 
+_TITLES: dict[click.Parameter, str] = {}
+_UNTITLED = "Other options"
 _LARGEST = 1 << 50  # keeps sums of times, and of sizes, within 64 bits
 
 
@@ -40,21 +42,58 @@ SIZE = Quantity(
 )
 
 
-def bundle(keyword: str, build: Callable[..., Any], names: Sequence[str], *options: Decorator) -> Decorator:
-    """Add options to a command, and pass it `build` of those with these names, as one keyword."""
+class Command(click.Command):
+    """A command whose --help lists its options under the headings that `section` and `bundle` gave them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        by_title: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (line := parameter.get_help_record(ctx)):
+                by_title.setdefault(_TITLES.get(parameter, _UNTITLED), []).append(line)
+        for title in sorted(by_title, key=lambda title: title == _UNTITLED):
+            with formatter.section(title if len(by_title) > 1 else "Options"):
+                formatter.write_dl(by_title[title])
+
+
+def section(title: str | None, *options: Decorator) -> Decorator:
+    """Add options to a `Command`, under this heading of its --help. Sections of one title are merged."""
+
+    def decorate(callback: Callback) -> Callback:
+        before = len(_parameters(callback))
+        for add in reversed(options):
+            callback = add(callback)
+        if title:
+            for parameter in _parameters(callback)[before:]:
+                _TITLES.setdefault(parameter, title)
+        return callback
+
+    return decorate
+
+
+def bundle(keyword: str, build: Callable[..., Any], *options: Any, title: str | None = None) -> Decorator:
+    """Add options to a command, and pass it one argument in their place: `keyword=build(**their_values)`.
+
+    An option may be a `section`, which keeps its own heading.
+    """
+    options = tuple(option for option in options if callable(option))
 
     def decorate(callback: Callback) -> Callback:
         @wraps(callback)
         def command(*arguments: Any, **given: Any) -> Any:
-            given[keyword] = build(**{name: given.pop(name) for name in names})
-            return callback(*arguments, **given)
+            built = build(**{name: given.pop(name) for name in names})
+            return callback(*arguments, **given, **{keyword: built})
 
-        decorated: Callback = command
-        for add in reversed(options):
-            decorated = add(decorated)
+        before = len(_parameters(command))
+        decorated = section(title, *options)(command)
+        names = [str(added.name) for added in _parameters(decorated)[before:] if added.expose_value]
         return decorated
 
     return decorate
+
+
+def _parameters(callback: Callback) -> list[click.Parameter]:
+    """The options that click's decorators have attached to a function so far."""
+    return getattr(callback, "__click_params__", [])
 
 
 def _in_a_folder(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:

@@ -27,6 +27,8 @@ def _load(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
     options = _options_by_flag(ctx.command)
     for flag, option in options.items():
         option.envvar = option.envvar or "DRIFTLINE_" + flag.upper().replace("-", "_")
+        if isinstance(option.type, click.Choice):
+            option.type.case_sensitive = False
     if path is None:
         return
     import tomllib

@@ -1,16 +1,12 @@
 """The SOURCE argument and its flags, shared by the commands that read a data set."""
 
-from collections.abc import Callable
-from dataclasses import fields
-from functools import wraps
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
+from driftline.pipeline.cli.options.common import Decorator, bundle, section
 from driftline.pipeline.datasets.settings import FILE_FORMATS, SourceSettings
-
-Callback = Callable[..., Any]
 
 _MOST_ROWS = 10**12
 
@@ -31,12 +27,57 @@ def _delimiter(context: click.Context, parameter: click.Parameter, value: str | 
     return value
 
 
-def _column(*names: str, **details: Any) -> Callable[[Callback], Callback]:
+def _column(*names: str, **details: Any) -> Decorator:
     return click.option(*names, metavar="NAME_OR_INDEX", **details)
 
 
-def _parameters(default_source: str | None, default_label_delay: int) -> list[Callable[[Callback], Callback]]:
-    return [
+_COLUMNS = section(
+    "A table's columns",
+    _column("--label-column", help="The label; indexes count from 0.  [default: the last column]"),
+    _column("--drop-column", "drop_columns", multiple=True, help="Leave a column out. Repeatable."),
+    _column("--text-column", "text_columns", multiple=True, help="Read a column as categories. Repeatable."),
+    _column("--number-column", "number_columns", multiple=True, help="Read a column as numbers. Repeatable."),
+    _column("--time-column", help="Each row's event time."),
+    _column("--label-time-column", help="When each label became known."),
+    click.option(
+        "--time-format",
+        metavar="FORMAT",
+        help="s, ms, us or ns since 1970, or a pattern such as '%d/%m/%Y %H:%M'.  [default: detected]",
+    ),
+)
+_LAYOUT = section(
+    "How a file is written",
+    click.option("--file-format", type=click.Choice(FILE_FORMATS), help="[default: detected]"),
+    click.option("--encoding", default="utf-8", help="The file's text encoding."),
+    click.option(
+        "--delimiter", callback=_delimiter, help="One character, tab or space.  [default: detected]"
+    ),
+    click.option(
+        "--header/--no-header", default=None, help="Whether the first row is names.  [default: detected]"
+    ),
+    click.option(
+        "--skip-lines",
+        type=_RowCount(min=0),
+        metavar="N",
+        help="Lines above the table.  [default: detected]",
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"),
+    click.option("--missing", multiple=True, metavar="TEXT", help="Also means no value. Repeatable."),
+)
+
+
+def _settings(**given: Any) -> SourceSettings:
+    delay_from = click.get_current_context().get_parameter_source("label_delay")
+    if given["label_time_column"] is not None and delay_from is ParameterSource.DEFAULT:
+        given["label_delay"] = 0
+    return SourceSettings(**given)
+
+
+def source_options(default_source: str | None = None, default_label_delay: int = 0) -> Decorator:
+    """Add SOURCE and its flags to a command, which gets them as `source`. The command applies the seed."""
+    return bundle(
+        "source",
+        _settings,
         click.argument("source", default=default_source) if default_source else click.argument("source"),
         click.option("--limit", type=_RowCount(min=1), metavar="N", help="Take the first N rows."),
         click.option(
@@ -50,63 +91,7 @@ def _parameters(default_source: str | None, default_label_delay: int) -> list[Ca
             "--label-batch", type=_RowCount(min=1), default=1, metavar="N", help="Release labels N at a time."
         ),
         click.option("--id-prefix", default="r", help="A row's id is this and its number."),
-        _column("--label-column", help="The label; indexes count from 0.  [default: the last column]"),
-        _column("--drop-column", "drop_columns", multiple=True, help="Leave a column out. Repeatable."),
-        _column(
-            "--text-column", "text_columns", multiple=True, help="Read a column as categories. Repeatable."
-        ),
-        _column(
-            "--number-column", "number_columns", multiple=True, help="Read a column as numbers. Repeatable."
-        ),
-        _column("--time-column", help="Each row's event time."),
-        _column("--label-time-column", help="When each label became known."),
-        click.option(
-            "--time-format",
-            metavar="FORMAT",
-            help="s, ms, us or ns since 1970, or a pattern such as '%d/%m/%Y %H:%M'.  [default: detected]",
-        ),
-        click.option("--file-format", type=click.Choice(FILE_FORMATS), help="[default: detected]"),
-        click.option("--encoding", default="utf-8", help="The file's text encoding."),
-        click.option(
-            "--delimiter", callback=_delimiter, help="One character, tab or space.  [default: detected]"
-        ),
-        click.option(
-            "--header/--no-header", default=None, help="Whether the first row is names.  [default: detected]"
-        ),
-        click.option(
-            "--skip-lines",
-            type=_RowCount(min=0),
-            metavar="N",
-            help="Lines above the table.  [default: detected]",
-        ),
-        click.option(
-            "--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detected]"
-        ),
-        click.option("--missing", multiple=True, metavar="TEXT", help="Also means no value. Repeatable."),
-    ]
-
-
-def source_options(
-    default_source: str | None = None, default_label_delay: int = 0
-) -> Callable[[Callback], Callback]:
-    """Add SOURCE and its flags to a command, which gets them as `source`. The command applies the seed."""
-
-    def decorate(callback: Callback) -> Callback:
-        @wraps(callback)
-        def command(*arguments: Any, **options: Any) -> Any:
-            given = {
-                field.name: options.pop(field.name)
-                for field in fields(SourceSettings)
-                if field.name != "seed"
-            }
-            delay_from = click.get_current_context().get_parameter_source("label_delay")
-            if given["label_time_column"] is not None and delay_from is ParameterSource.DEFAULT:
-                given["label_delay"] = 0
-            return callback(*arguments, source=SourceSettings(**given), **options)
-
-        decorated: Callback = command
-        for add in reversed(_parameters(default_source, default_label_delay)):
-            decorated = add(decorated)
-        return decorated
-
-    return decorate
+        _COLUMNS,
+        _LAYOUT,
+        title="Rows and labels",
+    )
