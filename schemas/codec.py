@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,15 @@ from driftline.schemas.decoder import FeatureDecoder, KeyOf, LabelDecoder, Value
 from driftline.schemas.formats import AvroFormat, Format, JsonFormat, RegistryUnavailableError, read_record
 from driftline.schemas.limits import MAX_TEXT
 from driftline.schemas.mapping import FieldMapping
-from driftline.schemas.messages import DeadLetter, Event, FeatureBatch, LabelBatch, PredictionBatch, Rejection
+from driftline.schemas.messages import (
+    DeadLetter,
+    Event,
+    FeatureBatch,
+    LabelBatch,
+    Outgoing,
+    PredictionBatch,
+    Rejection,
+)
 
 if TYPE_CHECKING:
     from driftline.schemas.registry import Registry
@@ -51,15 +59,24 @@ class Codec:
         self._labels = LabelDecoder(self._formats["labels"], mapping)
 
     def decode_features(
-        self, values: Values, keys: KeyOf, timestamps: Ints
+        self, messages: Sequence[Any], keys: KeyOf | None = None, timestamps: Ints | None = None
     ) -> tuple[FeatureBatch, list[Rejection]]:
-        """`keys(i)` is called only if the id is in the Kafka key. `timestamps` are the records' own."""
-        return self._features.decode(values, keys, timestamps)
+        return self._features.decode(*_columns(messages, keys, timestamps))
 
     def decode_labels(
-        self, values: Values, keys: KeyOf, timestamps: Ints
+        self, messages: Sequence[Any], keys: KeyOf | None = None, timestamps: Ints | None = None
     ) -> tuple[LabelBatch, list[Rejection]]:
-        return self._labels.decode(values, keys, timestamps)
+        return self._labels.decode(*_columns(messages, keys, timestamps))
+
+    def prediction_records(self, batch: PredictionBatch) -> list[Outgoing]:
+        headers = batch.headers or [None] * len(batch)
+        return list(zip(batch.ids, self.encode_predictions(batch), headers, strict=True))
+
+    def event_record(self, event: Event) -> Outgoing:
+        return event.model_id, self.encode_event(event), None
+
+    def dead_letter_record(self, letter: DeadLetter) -> Outgoing:
+        return letter.key and letter.key[:MAX_KEPT_KEY], self.encode_dead_letter(letter), None
 
     def decode(self, role: str, value: bytes | None) -> dict[str, Any]:
         """One message of a topic role, as a plain record. Raises BadMessageError."""
@@ -88,7 +105,10 @@ class Codec:
         return [memoryview(orjson.dumps(record)).tobytes() for record in _prediction_records(batch)]
 
     def encode_event(self, event: Event) -> bytes:
-        return self._formats["events"].write(asdict(event))
+        fields = asdict(event).items()
+        return self._formats["events"].write({name: value for name, value in fields if value is not None or name == "change"})
+            {name: value for name, value in asdict(event).items() if value is not None or name == "change"}
+        )
 
     def encode_dead_letter(self, letter: DeadLetter) -> bytes:
         """Cuts an original that would not fit. Cut the record's own key to MAX_KEPT_KEY bytes too."""
@@ -96,7 +116,11 @@ class Codec:
         value = letter.value and letter.value[: _MAX_KEPT_VALUE[self.format]]
         truncated = letter.truncated or (key, value) != (letter.key, letter.value)
         kept = replace(letter, key=key, value=value, detail=letter.detail[:MAX_TEXT], truncated=truncated)
-        return self._formats["dead_letters"].write(asdict(kept))
+        fields = asdict(kept)
+        del fields["headers"], fields["timestamp"]
+        return self._formats["dead_letters"].write(fields)
+            {name: value for name, value in asdict(kept).items() if name not in ("headers", "timestamp")}
+        )
 
     def _avro_header(self, role: str) -> bytes | None:
         format = self._formats[role]
@@ -120,3 +144,12 @@ def _prediction_records(batch: PredictionBatch) -> Iterator[dict[str, Any]]:
             "partition": batch.partition,
             "model_id": batch.model_id,
         }
+
+
+def _columns(
+    messages: Sequence[Any], keys: KeyOf | None, timestamps: Ints | None
+) -> tuple[Values, KeyOf, Ints]:
+    if timestamps is not None:
+        return messages, keys or (lambda _: None), timestamps
+    times = np.array([message.timestamp()[1] for message in messages], np.int64)
+    return [message.value() for message in messages], lambda at: messages[at].key(), times

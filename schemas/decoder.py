@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.cells import RowBuilder
 from driftline.schemas.formats import AvroFormat, Format, read_record
@@ -40,7 +39,7 @@ class _Decoder(ABC, Generic[Batch]):
         if rest:
             accepted = np.delete(left, [rejection.index for rejection in rejections])
             order = np.concatenate((np.flatnonzero(usual), accepted)).argsort()
-            batch = _reordered(batch.concatenate([batch, rest]), order)
+            batch = batch.concatenate([batch, rest]).take(order)
         return batch, [replace(rejection, index=left[rejection.index]) for rejection in rejections]
 
     @abstractmethod
@@ -115,13 +114,3 @@ class LabelDecoder(_Decoder[LabelBatch]):
 
         scan = Scan(header, values, timestamps, labels=True)
         return scan.labels(), scan.usual
-
-
-def _reordered(batch: Batch, order: Ints) -> Batch:
-    ids, times = [batch.ids[at] for at in order], batch.times[order]
-    if isinstance(batch, LabelBatch):
-        return LabelBatch(ids, times, [batch.labels[at] for at in order])
-    rows, lengths = batch.rows, np.diff(batch.rows.starts)[order]
-    starts = starts_of(lengths)
-    cells = np.arange(starts[-1]) + np.repeat(rows.starts[order] - starts[:-1], lengths)
-    return FeatureBatch(ids, times, Rows(starts, rows.keys[cells], rows.values[cells]))

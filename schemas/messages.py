@@ -6,6 +6,7 @@ Times are milliseconds since the epoch.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,49 @@ DEAD_LETTER_REASONS = (
     "invalid",  # readable, but a field is missing or of the wrong type
     "over_limit",  # too large, too deep, too many features or too many classes
 )
+# Ordinary messages that hold nothing to learn from. They are counted, and are not dead letters.
+SKIP_REASONS = (
+    "tombstone",  # a null value
+    "delete",  # a change event that removes a row, or empties the table
+    "unlabelled",  # on a topic that is both inputs, a record whose label is not filled in yet
+)
+
+Headers = Sequence[tuple[str, bytes | None]]
+Outgoing = tuple[str | bytes | None, bytes, Headers | None]  # a record to produce: key, value, headers
+Context = dict[str, Any]  # each --pass-through field's value: text, a number, a boolean or None
+Reasons = Sequence[tuple[str, float]]  # (feature, contribution), the largest first
+_Item = TypeVar("_Item")
+
+
+class KafkaMessage(Protocol):
+    """What decoding needs of confluent_kafka's `Message`."""
+
+    def value(self) -> bytes | None: ...
+    def key(self) -> bytes | None: ...
+    def headers(self) -> Any: ...  # Headers, or None
+    def timestamp(self) -> tuple[int, int]: ...  # its kind, and the time
+
+
+@dataclass(frozen=True, slots=True)
+class PlainMessage:
+    """A `KafkaMessage` that did not come from a consumer."""
+
+    data: bytes | None
+    key_data: bytes | None = None
+    header_list: Headers | None = None
+    time: int = 0
+
+    def value(self) -> bytes | None:
+        return self.data
+
+    def key(self) -> bytes | None:
+        return self.key_data
+
+    def headers(self) -> Headers | None:
+        return self.header_list
+
+    def timestamp(self) -> tuple[int, int]:
+        return 1, self.time
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +73,26 @@ class FeatureBatch:
     ids: list[str]
     times: Ints
     rows: Rows
+    context: list[Context | None] | None = None  # None without --pass-through
+    headers: list[Headers | None] | None = None  # each row's trace headers; None if no row has any
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, span: slice) -> "FeatureBatch":
-        return FeatureBatch(self.ids[span], self.times[span], self.rows[span])
+        context, headers = self.context and self.context[span], self.headers and self.headers[span]
+        return FeatureBatch(self.ids[span], self.times[span], self.rows[span], context, headers)
+
+    def take(self, indexes: Ints) -> "FeatureBatch":
+        """The rows at these positions, in this order."""
+        order = indexes.tolist()
+        return FeatureBatch(
+            [self.ids[at] for at in order],
+            self.times[indexes],
+            self.rows.take(indexes),
+            self.context and [self.context[at] for at in order],
+            self.headers and [self.headers[at] for at in order],
+        )
 
     @staticmethod
     def empty() -> "FeatureBatch":
@@ -46,7 +104,16 @@ class FeatureBatch:
             list(chain.from_iterable(part.ids for part in parts)),
             np.concatenate([part.times for part in parts]),
             Rows.concatenate([part.rows for part in parts]),
+            _joined([(part.context, len(part)) for part in parts]),
+            _joined([(part.headers, len(part)) for part in parts]),
         )
+
+
+def _joined(columns: Sequence[tuple[list[_Item | None] | None, int]]) -> list[_Item | None] | None:
+    """Concatenates optional columns, each given with its number of rows."""
+    if not any(column for column, _ in columns):
+        return None
+    return list(chain.from_iterable(column or [None] * count for column, count in columns))
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +127,12 @@ class LabelBatch:
 
     def __getitem__(self, span: slice) -> "LabelBatch":
         return LabelBatch(self.ids[span], self.times[span], self.labels[span])
+
+    def take(self, indexes: Ints) -> "LabelBatch":
+        """The labels at these positions, in this order."""
+        order = indexes.tolist()
+        ids, labels = [self.ids[at] for at in order], [self.labels[at] for at in order]
+        return LabelBatch(ids, self.times[indexes], labels)
 
     @staticmethod
     def empty() -> "LabelBatch":
@@ -85,6 +158,9 @@ class PredictionBatch:
     versions: Ints
     partition: int
     model_id: str
+    context: list[Context | None] | None = None  # the feature batch's
+    headers: list[Headers | None] | None = None  # likewise
+    reasons: Sequence[Reasons | None] | None = None  # None without --reasons
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -92,14 +168,16 @@ class PredictionBatch:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    type: str  # "drift", "warning" or "structure"
-    change: str | None  # for "structure"
+    type: str  # "drift", "warning", "structure", "input" or "promotion"
+    change: str | None  # for "structure" and "input"
     model_version: int
     layers: int
     nodes: int
     partition: int
     event_time: int
     model_id: str
+    feature: str | None = None  # for "input"
+    detail: str | None = None  # for people
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +185,13 @@ class Rejection:
     """Why the message at `index` of a decoded batch was left out of it."""
 
     index: int
-    reason: str  # one of DEAD_LETTER_REASONS
+    reason: str  # one of DEAD_LETTER_REASONS or SKIP_REASONS
     detail: str
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether the message is only counted: it is no dead letter, and no part of a run of bad ones."""
+        return self.reason in SKIP_REASONS
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,3 +204,5 @@ class DeadLetter:
     reason: str
     detail: str
     truncated: bool = False
+    headers: Headers | None = None  # the original's
+    timestamp: int | None = None  # likewise

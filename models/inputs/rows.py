@@ -6,18 +6,20 @@ the state topic, so the hashing can never change.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
 from driftline.models.numeric.arrays import Floats, Ints, Keys
 
 Value = float | bool | str | None
 Record = Mapping[str, Value] | Sequence[Value]
+Texts = NDArray[np.object_]
 
 CATEGORY_MASK = (1 << 24) - 1
 MAX_FEATURES = 10_000
@@ -45,32 +47,56 @@ class Rows:
     """Row i is the cells from `starts[i]` up to `starts[i + 1]`. `starts[0]` is 0.
 
     The order of a row's cells means nothing. A missing value is a cell left out, or one that is not finite.
+    Learning needs neither `names` nor `texts`, so rows that were stored come back without them.
     """
 
     starts: Ints
     keys: Keys
     values: Floats
+    names: Mapping[int, str] = field(default_factory=dict)  # by `feature_key`; may hold other rows' too
+    texts: Texts | None = None  # beside `keys`: each category's text, and None for a number
 
     @classmethod
-    def from_records(cls, records: Iterable[Record]) -> Self:
-        starts, keys, values = [0], [], []
+    def from_records(cls, records: Iterable[Record], keep_texts: bool = False) -> Self:
+        starts, keys, values = [0], list[int](), list[float]()
+        names: dict[str | int, None] = {}
+        texts: dict[int, str] = {}
         for record in records:
             for name, value in record.items() if isinstance(record, Mapping) else enumerate(record):
+                names[name] = None
                 if isinstance(value, str):
+                    texts[len(keys)] = value
                     keys.append(category_key(name, value))
                     values.append(1.0)
                 elif value is not None:
                     keys.append(feature_key(name))
                     values.append(value)
             starts.append(len(keys))
-        return cls(np.array(starts, np.int64), np.array(keys, np.uint64), np.array(values, np.float64))
+        return cls(
+            np.array(starts, np.int64),
+            np.array(keys, np.uint64),
+            np.array(values, np.float64),
+            names_by_key(names),
+            text_array(len(keys), texts) if keep_texts else None,
+        )
 
     @classmethod
     def from_matrix(cls, matrix: Floats, names: Sequence[str] | None = None) -> Self:
         count, width = matrix.shape
-        keys = np.array([feature_key(name) for name in names or range(width)], np.uint64)
+        keys, by_key = _columns(tuple(names) if names else range(width))
         values = np.array(matrix, np.float64, order="C").ravel()
-        return cls(np.arange(count + 1, dtype=np.int64) * width, np.tile(keys, count), values)
+        return cls(np.arange(count + 1, dtype=np.int64) * width, np.tile(keys, count), values, by_key)
+
+    def records(self) -> list[dict[str, Value]]:
+        """Each row by name, as `from_records` takes it. Needs `names`, and `texts` if there are categories."""
+        names = [self.names[key] for key in (self.keys & ~np.uint64(CATEGORY_MASK)).tolist()]
+        values = self.values.astype(object)
+        if (is_category := (self.keys & np.uint64(CATEGORY_MASK)) != 0).any():
+            if self.texts is None:
+                raise ValueError("These rows have categories, and were read without keep_texts.")
+            values[is_category] = self.texts[is_category]
+        cells = list(zip(names, values.tolist(), strict=True))
+        return [dict(cells[start:stop]) for start, stop in pairwise(self.starts.tolist())]
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -78,12 +104,59 @@ class Rows:
     def __getitem__(self, span: slice) -> "Rows":
         first, last, _ = span.indices(len(self))
         cells = slice(self.starts[first], self.starts[last])
-        return Rows(self.starts[first : last + 1] - cells.start, self.keys[cells], self.values[cells])
+        return self._with_cells(self.starts[first : last + 1] - cells.start, cells)
+
+    def take(self, indexes: Ints) -> "Rows":
+        """The rows at these positions, in this order."""
+        lengths = np.diff(self.starts)[indexes]
+        starts = starts_of(lengths)
+        cells = np.arange(starts[-1]) + np.repeat(self.starts[indexes] - starts[:-1], lengths)
+        return self._with_cells(starts, cells)
+
+    def _with_cells(self, starts: Ints, cells: slice | Ints) -> "Rows":
+        texts = None if self.texts is None else self.texts[cells]
+        return Rows(starts, self.keys[cells], self.values[cells], self.names, texts)
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
+        keys, texts = np.concatenate([part.keys for part in parts]), None
+        if any(part.texts is not None for part in parts):
+            texts = np.concatenate(
+                [text_array(len(part.keys), {}) if part.texts is None else part.texts for part in parts]
+            )
         return Rows(
             starts_of(np.concatenate([np.diff(part.starts) for part in parts])),
-            np.concatenate([part.keys for part in parts]),
+            keys,
             np.concatenate([part.values for part in parts]),
+            _merged_names([part.names for part in parts], keys),
+            texts,
         )
+
+
+def names_by_key(names: Iterable[str | int]) -> dict[int, str]:
+    """`Rows.names` for features of these names or positions."""
+    return {feature_key(name): str(name) for name in names}
+
+
+def text_array(size: int, texts: Mapping[int, str]) -> Texts:
+    """`Rows.texts` for `size` cells, given the text at each position that has one."""
+    array = np.empty(size, object)
+    array[list(texts)] = np.array(list(texts.values()), object)
+    return array
+
+
+@lru_cache(maxsize=8)
+def _columns(names: Sequence[str | int]) -> tuple[Keys, Mapping[int, str]]:
+    return np.array([feature_key(name) for name in names], np.uint64), names_by_key(names)
+
+
+def _merged_names(parts: Sequence[Mapping[int, str]], keys: Keys) -> Mapping[int, str]:
+    distinct = list({id(names): names for names in parts if names}.values())
+    if len(distinct) == 1:
+        return distinct[0]
+    merged = {key: name for names in distinct for key, name in names.items()}
+    if len(merged) <= MAX_FEATURES:
+        return merged
+    # Without this, a queue that is sliced and extended for ever would keep every name it had held.
+    in_use = np.unique(keys & ~np.uint64(CATEGORY_MASK)).tolist()
+    return {key: merged[key] for key in in_use if key in merged}
