@@ -1,6 +1,6 @@
 """Writes outputs, state and input offsets as one Kafka transaction."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,12 +15,17 @@ _TIMEOUT_SECONDS = 10  # also how long a dead instance's open transaction holds 
 _STATE_BYTES_A_TRANSACTION = 8 << 20
 
 
+Key = str | bytes | None
+Headers = Sequence[tuple[str, str | bytes | None]]
+Record = tuple[Key, bytes | None] | tuple[Key, bytes | None, Headers | None]
+
+
 class Send(NamedTuple):
-    """(Key, value) pairs for one partition, or for whichever their keys choose."""
+    """(Key, value) or (key, value, headers) records for one partition, or for whichever their keys choose."""
 
     topic: str
     partition: int
-    records: Iterable[tuple[str | bytes | None, bytes | None]]
+    records: Iterable[Record]
 
 
 class Transactions:
@@ -90,11 +95,16 @@ def in_portions(writes: Iterable[Write]) -> Iterator[list[Write]]:
 
 
 def _produce(producer: Producer, send: Send) -> None:
-    topic, partition, produce = send.topic, send.partition, producer.produce
-    for key, value in send.records:
-        try:
-            produce(topic, value, key, partition)
-        except BufferError:
-            if producer.flush(_TIMEOUT_SECONDS):
-                raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
-            produce(topic, value, key, partition)
+    topic, partition = send.topic, send.partition
+    produce: Callable[..., None] = producer.produce
+    for record in send.records:
+        while True:
+            try:
+                if len(record) == 3 and record[2]:
+                    produce(topic, record[1], record[0], partition, headers=list(record[2]))
+                else:
+                    produce(topic, record[1], record[0], partition)
+                break
+            except BufferError:
+                if not len(producer) or producer.flush(_TIMEOUT_SECONDS):
+                    raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
