@@ -106,8 +106,8 @@ class Codec:
 
     def encode_event(self, event: Event) -> bytes:
         fields = asdict(event).items()
-        return self._formats["events"].write({name: value for name, value in fields if value is not None or name == "change"})
-            {name: value for name, value in asdict(event).items() if value is not None or name == "change"}
+        return self._formats["events"].write(
+            {name: value for name, value in fields if value is not None or name == "change"}
         )
 
     def encode_dead_letter(self, letter: DeadLetter) -> bytes:
@@ -119,8 +119,6 @@ class Codec:
         fields = asdict(kept)
         del fields["headers"], fields["timestamp"]
         return self._formats["dead_letters"].write(fields)
-            {name: value for name, value in asdict(kept).items() if name not in ("headers", "timestamp")}
-        )
 
     def _avro_header(self, role: str) -> bytes | None:
         format = self._formats[role]

@@ -1,7 +1,6 @@
 import json
 import re
 from base64 import b64decode
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -225,7 +224,7 @@ def test_events(format):
     event = Event("structure", "layer_added", 4500, 2, 15, 3, 1_767_225_600_000, "m-1")
     written = read(format, "events", Codec(format).encode_event(event))
     time = written["event_time"] if format == "json" else written["event_time"].timestamp() * 1000
-    assert {**written, "event_time": time} == asdict(event)
+    assert Event(**{**written, "event_time": time}) == event
 
 
 @both_formats
