@@ -1,15 +1,38 @@
-"""The rules of the join."""
+"""How a task joins, decides and learns."""
 
 from dataclasses import dataclass
+
+from driftline.models.errors import BadInputError
+
+TimeRange = tuple[int, int]  # milliseconds since the epoch, both ends included
 
 
 @dataclass(frozen=True, slots=True)
 class TaskSettings:
-    """The caps are per partition."""
+    """The flags of the same names. Durations are milliseconds of event time, and the caps are per partition."""
 
-    window: int = 24 * 60 * 60 * 1000  # milliseconds of event time
+    window: int = 24 * 60 * 60 * 1000
     max_pending_rows: int = 2_000_000
     max_pending_bytes: int = 1 << 30
     max_remembered_ids: int = 250_000
     train_sample: float = 1.0
     default_label: str | None = None
+
+    label_settle: int = 0
+    ignore_labels: tuple[TimeRange, ...] = ()
+    pause_learning: bool = False
+    promote: str = "manual"
+    keep_outcomes: bool = False  # whether `Processed.outcomes` is wanted
+
+    positive_label: str | None = None
+    threshold: float | None = None
+    flag_rate: float | None = None
+    reasons: int = 0
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and self.flag_rate is not None:
+            raise BadInputError("--threshold and --flag-rate both set the threshold. Give one of them.")
+        if self.positive_label is None and (self.threshold, self.flag_rate) != (None, None):
+            raise BadInputError(
+                "--threshold and --flag-rate need --positive-label, the class that they flag."
+            )

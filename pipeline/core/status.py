@@ -1,15 +1,15 @@
 """What a task and the service tell the outside about themselves."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from driftline.models.base.steps import Structure
 from driftline.models.numeric.arrays import Floats, Ints
 from driftline.schemas.messages import Event
 
 # Every label read has one outcome or is pending. So has every row predicted.
-LABEL_OUTCOMES = ("joined", "duplicate", "conflict", "unmatched", "unsampled")
-ROW_OUTCOMES = ("joined", "defaulted", "expired", "evicted", "repeated", "unsampled")
+LABEL_OUTCOMES = ("joined", "duplicate", "conflict", "unmatched", "unsampled", "corrected", "ignored")
+ROW_OUTCOMES = ("joined", "defaulted", "expired", "evicted", "repeated", "unsampled", "ignored")
 
 RECENT_LABELS = 1_000
 LABEL_DELAY_BUCKETS = (0.1, 1.0, 10.0, 60.0, 600.0, 3_600.0, 21_600.0, 86_400.0, 604_800.0, 2_592_000.0)
@@ -54,6 +54,19 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
+class ChallengerStatus:
+    """A challenger against the live model, on the rows that both predicted since the last promotion."""
+
+    name: str
+    learner: str
+    model_version: int
+    scored: int
+    log_loss: float  # NaN with nothing scored
+    lead: float  # the live model's log loss less its own, so above 0 it is the better
+    uncertainty: float  # the true lead is within this of `lead`, however often one looks; infinite at first
+
+
+@dataclass(frozen=True, slots=True)
 class TaskStatus:
     """One partition at one moment. Counts are in the state, so they run on through restarts and moves."""
 
@@ -75,6 +88,18 @@ class TaskStatus:
     label_delay_counts: tuple[int, ...]  # per LABEL_DELAY_BUCKETS and one more; not cumulative
     label_delay_seconds: float  # the sum, in event time
 
+    stream_time: int | None = None  # None before the first message
+    wrong_times: int = 0  # messages that were dated far ahead of those that followed
+    last_wrong_time: int | None = None
+
+    positive_label: str | None = None
+    threshold: float | None = None  # as given, or as --flag-rate has it now
+    is_learning: bool = True
+
+    model_name: str = "initial"  # the live model's; a promoted challenger keeps its own
+    challengers: tuple[ChallengerStatus, ...] = ()
+    promotions: int = 0
+
 
 @dataclass(frozen=True, slots=True)
 class PartitionReport:
@@ -86,6 +111,7 @@ class PartitionReport:
     dead_letters: Mapping[str, int]  # per DEAD_LETTER_REASONS, in all
     skipped_offsets: int  # input that retention deleted before it was read, in all
     state_bytes: int
+    skipped: Mapping[str, int] = field(default_factory=dict)  # per SKIP_REASONS, in all
 
 
 class Observer:
@@ -93,6 +119,9 @@ class Observer:
 
     def turned(self, ready: bool) -> None:
         """The loop came round. `ready`: it is in its group, and every assigned partition is restored."""
+
+    def waiting(self, what: str | None) -> None:
+        """What the service is waiting for, or None once it waits no longer."""
 
     def reported(self, report: PartitionReport) -> None:
         """A partition was restored, or its work was committed."""

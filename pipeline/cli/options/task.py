@@ -1,24 +1,104 @@
 """The flags that set how a task joins, decides and learns. `serve` and `evaluate` share them."""
 
-from dataclasses import fields
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION, SIZE, bundle
-from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.cli.options.common import DURATION, SIZE, bundle, section
+from driftline.pipeline.core.settings import TaskSettings, TimeRange
+
+_DEFAULTS = TaskSettings()
 
 
-def _fraction(context: click.Context, parameter: click.Parameter, value: float) -> float:
-    if not 0 < value <= 1:
+class _Time(click.ParamType[int]):
+    """ISO 8601 text, in UTC unless it has a zone, or milliseconds since the epoch."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip()
+        try:
+            if text.isdecimal() and len(text) < 16:
+                return int(text)
+            moment = datetime.fromisoformat(text)
+            return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+        except (ValueError, OverflowError):
+            example = "2026-03-01T09:00:00Z, or as milliseconds since 1970"
+            self.fail(f"{text!r} is not a time. Write it like {example}.", param, ctx)
+
+
+TIME = _Time()
+
+
+def _time_ranges(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> tuple[TimeRange, ...]:
+    ranges = []
+    for text in texts:
+        if len(ends := text.split("..")) != 2:
+            raise click.BadParameter(f"{text!r} is not FROM..TO.")
+        first, last = (TIME.convert(end, parameter, context) for end in ends)
+        if first > last:
+            raise click.BadParameter(f"{text!r} ends before it begins.")
+        ranges.append((first, last))
+    return tuple(ranges)
+
+
+def _fraction(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value <= 1:
         raise click.BadParameter("give a fraction above 0, up to 1.")
     return value
 
 
-_JOIN = TaskSettings()
+def _probability(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise click.BadParameter("give a probability from 0 to 1.")
+    return value
+
+
+ignore_labels_option = click.option(
+    "--ignore-labels",
+    multiple=True,
+    callback=_time_ranges,
+    metavar="FROM..TO",
+    help="Do not learn the labels with an event time in this range, ends included. Repeatable.",
+)
+
+decision_flags = section(
+    "Decisions",
+    click.option("--positive-label", metavar="LABEL", help="The class that matters, such as fraud."),
+    click.option(
+        "--threshold",
+        type=float,
+        callback=_probability,
+        metavar="P",
+        help="Predict the positive label from this probability up.",
+    ),
+    click.option(
+        "--flag-rate",
+        type=float,
+        callback=_fraction,
+        metavar="FRACTION",
+        help="Move the threshold so that this share of the rows gets the positive label.",
+    ),
+    click.option(
+        "--reasons",
+        type=click.IntRange(0, 100),
+        default=0,
+        show_default=False,
+        metavar="N",
+        help="Name the N features that moved each prediction most.",
+    ),
+)
+
+
+def _settings(label_settle: int | None, **given: Any) -> TaskSettings:
+    return TaskSettings(label_settle=label_settle or 0, **given)
+
+
 task_options = bundle(
     "join",
-    TaskSettings,
-    [field.name for field in fields(TaskSettings)],
+    _settings,
     click.option(
         "--join-window", "window", type=DURATION, default="24h", help="How long a row waits for its label."
     ),
@@ -26,8 +106,13 @@ task_options = bundle(
         "--default-label", metavar="LABEL", help="Learn a row as this if its window ends without a label."
     ),
     click.option(
+        "--label-settle", type=DURATION, help="A labelled row waits this much longer, and the last label wins."
+    ),
+    ignore_labels_option,
+    click.option("--pause-learning", is_flag=True, help="Predict, join and score, but learn nothing."),
+    click.option(
         "--train-sample",
-        default=_JOIN.train_sample,
+        default=_DEFAULTS.train_sample,
         callback=_fraction,
         metavar="FRACTION",
         help="Hold and learn only this share of the ids. All are predicted.",
@@ -35,7 +120,7 @@ task_options = bundle(
     click.option(
         "--max-pending-rows",
         type=click.IntRange(1, 10**9),
-        default=_JOIN.max_pending_rows,
+        default=_DEFAULTS.max_pending_rows,
         metavar="N",
         help="Per partition. Past it the oldest rows are evicted.",
     ),
@@ -43,8 +128,19 @@ task_options = bundle(
     click.option(
         "--max-remembered-ids",
         type=click.IntRange(0, 10**9),
-        default=_JOIN.max_remembered_ids,
+        default=_DEFAULTS.max_remembered_ids,
         metavar="N",
         help="Finished ids kept per partition, to recognise repeats.",
     ),
+    decision_flags,
+    section(
+        "Challengers",
+        click.option(
+            "--promote",
+            type=click.Choice(["manual", "auto"]),
+            default="manual",
+            help="With auto, a challenger becomes the live model once it is surely the better.",
+        ),
+    ),
+    title="Joining labels",
 )

@@ -16,6 +16,7 @@ from driftline.models.numeric.jit import inlined, kernel
 # What follows an input's buffered messages: more to fetch, nothing, or messages that must not be overtaken.
 BEHIND, CAUGHT_UP, CUT_OFF = range(3)
 
+LOOKAHEAD = 101  # messages of an input that is BEHIND must be buffered for its first to be taken
 # A clock: the previous time on each input, the present, where it last jumped to, and the rows against that.
 FEATURES, LABELS, NOW, LANDING, DOUBTS = range(5)
 _DOUBTS_THAT_UNDO = 100
