@@ -11,16 +11,9 @@ from driftline.models.errors import BadInputError
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, TopicPartitionKey
 from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
+from driftline.pipeline.kafka.topics.roles import ROLES
 
 log = logging.getLogger(__name__)
-
-STATE_CONFIG = {
-    "cleanup.policy": "compact",
-    # Only closed segments are compacted.
-    "segment.bytes": str(64 << 20),
-    "segment.ms": str(10 * 60 * 1000),
-    "delete.retention.ms": str(60 * 60 * 1000),
-}
 
 
 def copies_of(topics: Topics) -> tuple[str, str]:
@@ -61,29 +54,43 @@ _EQUALISE = (
 )
 
 
-def prepare_layout(cluster: Cluster, topics: Topics, partitions: int, repartition: int | None) -> Layout:
-    """Create what is missing, and refuse what cannot work. `partitions` counts only if neither input exists."""
-    counts: dict[str, int] = {}
+def prepare_layout(
+    cluster: Cluster,
+    topics: Topics,
+    partitions: int,
+    repartition: int | None,
+    optional: Mapping[str, Mapping[str, str]] | None = None,
+) -> Layout:
+    """Create what is missing, and refuse what cannot work. `partitions` counts only if neither input exists.
 
-    def ensure(topic: str, wanted: int, config: Mapping[str, str] | None = None) -> int:
-        counts[topic] = ensure_topic(cluster, topic, partitions=wanted, create=topics.create, config=config)
-        return counts[topic]
+    `optional` has the optional roles that are in use, each with any settings that its flag implies.
+    """
+    optional, counts = optional or {}, {}
+    topics.require_distinct(*optional)
+
+    def ensure(role: str, wanted: int, name: str | None = None) -> int:
+        name, config = name or getattr(topics, role), {**ROLES[role].required, **optional.get(role, {})}
+        counts[name] = ensure_topic(
+            cluster, name, partitions=wanted, create=topics.create, config=config, tuning=ROLES[role].tuning
+        )
+        if ROLES[role].required.get("cleanup.policy") == "compact":
+            _check_compacted(cluster, name)
+        return counts[name]
 
     theirs = topics.features, topics.labels
-    partitions = ensure(topics.features, partition_count(cluster, topics.labels) or partitions)
-    if ensure(topics.labels, partitions) != partitions and not repartition:
+    partitions = ensure("features", partition_count(cluster, topics.labels) or partitions)
+    if ensure("labels", partitions) != partitions and not repartition:
         raise BadInputError(
             f"{topics.features} has {partitions} partitions and {topics.labels} has {counts[topics.labels]}, so a "
             "row and its label would not meet. Give them equal counts, or pass --repartition N."
         )
     inputs, partitions = (copies_of(topics), repartition) if repartition else (theirs, partitions)
-    for topic, config in ((topics.state, STATE_CONFIG), (inputs[0], None), (inputs[1], None)):
-        if ensure(topic, partitions, config) != partitions:
+    for role, topic in (("state", topics.state), ("features", inputs[0]), ("labels", inputs[1])):
+        if ensure(role, partitions, topic) != partitions:
             wanted = f"--repartition says {partitions}" if repartition else f"the inputs have {partitions}"
             raise BadInputError(f"{topic} has {counts[topic]} partitions, but {wanted}. {_EQUALISE}")
-    for topic in (topics.predictions, topics.events, topics.dead_letters):
-        ensure(topic, partitions)
-    _check_compacted(cluster, topics.state)
+    for role in ("predictions", "events", "dead_letters", *optional):
+        ensure(role, partitions)
     return Layout(topics, inputs, theirs if repartition else (), counts)
 
 

@@ -4,16 +4,35 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import ConfigResource
 
-from driftline.models.errors import BadInputError
+from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
+from driftline.pipeline.kafka.topics.roles import ROLES
 
 
 def test_names():
-    expected = Topics(
-        "s", "s.features", "theirs", "s.predictions", "s.events", "s.dead-letters", "s.state", False
-    )
-    assert Topics.of("s", labels="theirs", events=None, create=False) == expected
+    topics = Topics.of("s", labels="theirs", events=None, create=False)
+    assert [getattr(topics, role) for role in ROLES] == [
+        *("s.features", "theirs", "s.predictions", "s.events", "s.dead-letters", "s.state"),
+        *("s.outcomes", "s.models"),
+    ]
+    assert not topics.create
+
+
+def test_an_input_may_have_the_name_of_an_optional_topic_until_that_is_used():
+    topics = Topics.of("shop", labels="shop.outcomes")
+    with pytest.raises(BadInputError, match="--outcomes-topic"):
+        topics.require_distinct("outcomes")
+
+
+def test_a_refused_setting_is_left_out_only_if_it_is_not_essential(broker, stream, caplog):
+    cluster, refused = Cluster(broker), {"segment.bytes": "1"}
+    with pytest.raises(DriftlineError, match=r"Cannot create.*segment\.bytes"):
+        ensure_topic(cluster, stream, partitions=1, create=True, config=refused)
+    ensure_topic(cluster, stream, partitions=1, create=True, config={"retention.ms": "7000"}, tuning=refused)
+    resource = ConfigResource("topic", stream)
+    assert cluster.admin().describe_configs([resource])[resource].result()["retention.ms"].value == "7000"
+    assert "without segment.bytes" in caplog.text
 
 
 @pytest.mark.parametrize(
