@@ -15,7 +15,7 @@ from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Record
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
 from driftline.models.numeric.randomness import normal, normals
-from driftline.models.numeric.simd import WIDTH, load, maximum, padded, spread, store
+from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, padded, store
 from driftline.models.numeric.simd_math import exp, sigmoid
 
 _TILE = 4 * WIDTH
@@ -142,9 +142,9 @@ def _tile(lines: int) -> Floats32:
 @kernel_without_refcounts
 def _multiply(weights: Floats | Floats32, tile: Floats32, product: Floats32) -> None:
     for node in range(len(weights)):
-        a = b = c = d = spread(0.0)
+        a = b = c = d = broadcast(0.0)
         for place in range(len(tile)):
-            weight = spread(weights[node, place])
+            weight = broadcast(weights[node, place])
             a += weight * load(tile, place, 0)
             b += weight * load(tile, place, WIDTH)
             c += weight * load(tile, place, 2 * WIDTH)

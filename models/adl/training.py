@@ -19,7 +19,7 @@ from driftline.models.detectors.significance import bias_is_high, reset_minima, 
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.models.numeric.jit import kernel, kernel_without_refcounts
 from driftline.models.numeric.randomness import uniform
-from driftline.models.numeric.simd import WIDTH, lane_sum, load, spread, store
+from driftline.models.numeric.simd import WIDTH, broadcast, lane_sum, load, store
 from driftline.models.numeric.simd_math import sigmoid
 
 MOMENTUM = 0.95
@@ -102,7 +102,7 @@ def _activate(
     weights: Floats32, layer: int, nodes: int, feed: Floats32, length: int, active: Floats32
 ) -> None:
     for node in range(nodes):
-        sums = spread(0.0)
+        sums = broadcast(0.0)
         for place in range(0, length, WIDTH):
             sums += load(weights, layer, node, place) * load(feed, place)
         active[node] = lane_sum(sums)

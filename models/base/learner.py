@@ -4,8 +4,9 @@
 hands it each piece. So no array's shape, and no sum's order, depends on how the steps were batched.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import asdict
 from itertools import pairwise
@@ -22,8 +23,10 @@ from driftline.models.inputs.encoder import Encoder
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import Tables, predict_only, predict_then_learn, share_no_feature
 from driftline.models.numeric.arrays import Floats, Floats32, Ints
+from driftline.models.numeric.growing import grown
 from driftline.models.numeric.randomness import new_generator
-from driftline.models.storage.container import Tree, pack, unpack
+from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
+from driftline.models.storage.stored import Schema, Stored
 
 _CELLS_A_PIECE = 1 << 17  # so that a piece's inputs stay in the processor's cache
 _UNKNOWN = -2
@@ -36,6 +39,8 @@ class Learner(ABC):
 
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]]
+    schema: ClassVar[Schema | None] = None
+    saved_layout: ClassVar[str] = "flat-memo"
 
     def __init__(self, seed: int = 0, **settings: Any) -> None:
         if not isinstance(seed, int | np.integer):
@@ -55,6 +60,42 @@ class Learner(ABC):
     def lanes(self) -> int:
         """Of a memo; constant for given settings."""
         return 1
+
+    def _saved_width(self, classes: int) -> int:
+        """The length of a line of saved outputs. It may grow with the classes, and after each `_widen`."""
+        return (1 + classes) * self.lanes
+
+    def saved_size(self, classes: Ints, cells: Ints) -> Ints:
+        return (1 + classes) * self.lanes
+
+    @classmethod
+    def upgrade_saved(cls, layout: str, saved: Stored) -> Floats32:
+        if layout == "format-1":
+            memos = saved.array(np.float32, None, None, cls().lanes)
+            return memos.reshape(len(memos), memos.shape[1] * memos.shape[2])
+        if layout != cls.saved_layout:
+            raise NewerArchiveError(
+                f"was written by a newer Driftline (the saved outputs of {cls.name} have the layout {layout!r})"
+            )
+        return saved.array(np.float32, None, None)
+
+    def with_settings(self, texts: Mapping[str, str]) -> Self:
+        present, adjustable = asdict(self.settings), self.settings_type.adjustable()
+        wanted = asdict(self.settings_type(**present | self.settings_type.parse(texts)))
+        changed = [name for name in wanted if wanted[name] != present[name]]
+        remedy = (
+            "To try it, add a challenger with that setting (--challenger), and promote it if it does better."
+        )
+        if fixed := [name for name in changed if name not in adjustable]:
+            raise BadInputError(
+                f"The model was trained with {fixed[0]}={present[fixed[0]]}, which cannot be changed to "
+                f"{wanted[fixed[0]]}. {remedy} A trained {self.name} can change: {', '.join(adjustable)}."
+            )
+        try:
+            return self.from_snapshot(self.snapshot() | {"settings": wanted})
+        except ArchiveError as error:
+            values = ", ".join(f"{name}={wanted[name]}" for name in changed)
+            raise BadInputError(f"The model has already grown beyond {values}. {remedy}") from error
 
     @abstractmethod
     def _start(self) -> None:
@@ -77,7 +118,7 @@ class Learner(ABC):
         """All that `_restore` needs, in a form that stays readable for ever. The caller copies it."""
 
     @abstractmethod
-    def _restore(self, state: Tree) -> None:
+    def _restore(self, state: Any) -> None:
         """Become what `_state` described. The arrays are the learner's to keep."""
 
     def run(self, steps: Steps) -> Outcome:
@@ -87,20 +128,20 @@ class Learner(ABC):
         self._lost_labels += len(label) - len(taken)
         row, label = np.asarray(steps.row, np.int64)[taken], label[taken]
         classes = len(self.classes) + len(newcomers)
-        memos = np.zeros((len(steps.rows), 1 + classes, self.lanes), np.float32)
-        if len(steps.memos):
-            memos[: len(steps.memos), : steps.memos.shape[1]] = steps.memos
+        earlier = steps.saved.reshape(len(steps.saved), math.prod(steps.saved.shape[1:]))
+        if not len(earlier):
+            earlier = earlier[:, :0]
+        self._saved = grown(earlier, (len(steps.rows), max(earlier.shape[1], self._saved_width(classes))))
         predicts = label == PREDICT
         versions = self.version + (~predicts).cumsum()
         known = np.maximum(np.maximum.accumulate(label) + 1, len(self.classes))
         probabilities = np.zeros((len(row), classes))
         signals = [
             Signal(int(taken[step]), KINDS[kind], int(versions[step]), layers, nodes)
-            for step, kind, layers, nodes in self._take(
-                steps.rows, row, label, newcomers, memos, probabilities
-            )
+            for step, kind, layers, nodes in self._take(steps.rows, row, label, newcomers, probabilities)
         ]
-        return Outcome(probabilities[predicts], known[predicts], versions[predicts], memos, signals)
+        saved = vars(self).pop("_saved")
+        return Outcome(probabilities[predicts], known[predicts], versions[predicts], saved, signals)
 
     def _number_labels(self, steps: Steps) -> tuple[Ints, list[str]]:
         """Per step its class, PREDICT or _UNKNOWN; and the classes that these steps add, in order."""
@@ -120,7 +161,7 @@ class Learner(ABC):
         return look_up(), newcomers
 
     def _take(
-        self, rows: Rows, row: Ints, label: Ints, newcomers: list[str], memos: Floats32, probabilities: Floats
+        self, rows: Rows, row: Ints, label: Ints, newcomers: list[str], probabilities: Floats
     ) -> Iterator[Change]:
         debuts = [int(np.argmax(label == len(self.classes) + i)) for i in range(len(newcomers))]
         for (first, last), newcomer in zip(pairwise([0, *debuts, len(row)]), [None, *newcomers], strict=True):
@@ -132,8 +173,24 @@ class Learner(ABC):
                 span = slice(first, min(last, first + 1 + _CELLS_A_PIECE // (classes + self._encoder.width)))
                 inputs = self._encoder.encode(rows, row[span], label[span])
                 span = slice(first, first + len(inputs))
+                if (width := self._saved_width(probabilities.shape[1])) > self._saved.shape[1]:
+                    self._saved = grown(self._saved, (len(rows), width))
+                lines = self._saved.shape[1] // self.lanes
+                memos = self._saved[:, : lines * self.lanes].reshape(len(rows), lines, self.lanes)
+                cells: Iterable[Any] = (
+                    np.require(part, requirements=("C", "W"))
+                    for part in (rows.starts, rows.keys, rows.values)
+                )
                 piece = EncodedSegment(
-                    inputs, label[span], row[span], memos, probabilities[span], classes, self.version
+                    inputs,
+                    label[span],
+                    row[span],
+                    np.ascontiguousarray(memos),
+                    probabilities[span],
+                    classes,
+                    self.version,
+                    self._saved,
+                    *cells,
                 )
                 yield from ((first + step, *rest) for step, *rest in self._advance(piece))  # type: ignore[misc]
                 self.version += int(np.count_nonzero(piece.label != PREDICT))
@@ -165,7 +222,7 @@ class Learner(ABC):
                 "generator": self._generator,
                 "encoder": self._encoder.state(),
                 "tables": self._tables.state(),
-                "network": self._state(),
+                "network": self.schema.write(self._state()) if self.schema else self._state(),
             }
         )
 
@@ -182,7 +239,12 @@ class Learner(ABC):
         learner._lost_labels, learner._generator = tree["lost_labels"], tree["generator"]
         learner._encoder.restore(tree["encoder"])
         learner._tables.restore(tree["tables"])
-        learner._restore(tree["network"])
+        network = Stored(tree)["network"]
+        learner._restore(
+            cls.schema.read(network, learner.settings, learner._encoder.width, len(learner.classes))
+            if cls.schema
+            else network.value
+        )
         return learner
 
     def compile_kernels(self) -> None:

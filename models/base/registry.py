@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
     from driftline.models.base.learner import Learner
+    from driftline.models.numeric.arrays import Floats32
     from driftline.models.storage.container import Tree
 
 
@@ -62,3 +63,13 @@ def learner_from_snapshot(tree: "Tree") -> "Learner":
             f"The model is of a learner that this release lacks, {name!r}. Upgrade Driftline."
         )
     return LEARNERS[name].from_snapshot(tree)
+
+
+def upgrade_saved(name: str, layout: str, saved: Any) -> "Floats32":
+    """The stored saved outputs of a learner's waiting rows, checked, and in the layout that it has now.
+
+    The layout "format-1" is that of the first release, with the shape (rows, 1 + classes, voters).
+    """
+    from driftline.models.storage.stored import Stored
+
+    return learner_type(name).upgrade_saved(layout, Stored(saved, "saved"))

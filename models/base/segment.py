@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.base.steps import DRIFT_LEVELS, STRUCTURE_CHANGES
-from driftline.models.numeric.arrays import Floats, Floats32, Ints
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.models.numeric.jit import inlined
 
 KINDS = DRIFT_LEVELS + STRUCTURE_CHANGES
@@ -25,6 +25,10 @@ class EncodedSegment(NamedTuple):
     probabilities: Floats  # [step, class]
     classes: int  # at least 1
     version: int  # labels learned before the first step
+    saved: Floats32  # [row, place], the saved outputs; at least as wide as the learner asked for
+    starts: Ints  # the raw cells, as in `Rows`, indexed by `row`
+    keys: Keys
+    values: Floats
 
 
 @inlined
@@ -67,11 +71,14 @@ def new_log(room: int) -> Ints:
 
 
 @inlined
-def note(log: Ints, step: int, kind: int, layers: int, nodes: int) -> None:
+def log_change(log: Ints, step: int, kind: int, layers: int, nodes: int) -> None:
     if log[0, 0] + 1 < len(log):
         log[0, 0] += 1
         line = log[0, 0]
         log[line, 0], log[line, 1], log[line, 2], log[line, 3] = step, kind, layers, nodes
+
+
+note = log_change
 
 
 def read_log(log: Ints) -> list[Change]:

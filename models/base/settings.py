@@ -10,9 +10,9 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_CLASSES, MAX_FEATURES
 
 
-def between(least: float, most: float, *, default: float) -> Any:
-    """A number within limits, of the default's type."""
-    return field(default=default, metadata={"limits": (least, most)})
+def between(least: float, most: float, *, default: float, adjustable: bool = False) -> Any:
+    """A number within limits, of the default's type. An `adjustable` one can be changed after training."""
+    return field(default=default, metadata={"limits": (least, most), "adjustable": adjustable})
 
 
 def one_of(default: str, *others: str) -> Any:
@@ -24,9 +24,9 @@ def one_of(default: str, *others: str) -> Any:
 class Settings:
     """What every learner takes. A setting added later must default to the behaviour from before it."""
 
-    max_inputs: int = between(1, MAX_FEATURES, default=1_024)
-    max_categories: int = between(1, MAX_FEATURES, default=100)  # per feature
-    max_classes: int = between(2, MAX_CLASSES, default=MAX_CLASSES)
+    max_inputs: int = between(1, MAX_FEATURES, default=1_024, adjustable=True)
+    max_categories: int = between(1, MAX_FEATURES, default=100, adjustable=True)  # per feature
+    max_classes: int = between(2, MAX_CLASSES, default=MAX_CLASSES, adjustable=True)
     scaling: str = one_of("standard", "none")
 
     def __post_init__(self) -> None:
@@ -46,6 +46,11 @@ class Settings:
             with suppress(KeyError, ValueError):
                 values[name] = _SWITCH[text.lower()] if kinds[name] is bool else kinds[name](text)
         return values
+
+    @classmethod
+    def adjustable(cls) -> list[str]:
+        """The names of the settings that can be changed after training."""
+        return sorted(setting.name for setting in fields(cls) if setting.metadata.get("adjustable"))
 
     @classmethod
     def refuse_unknown(cls, names: Iterable[str]) -> None:

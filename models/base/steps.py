@@ -3,20 +3,22 @@
 A learner gets a list of steps, each "predict this row" or "learn this row's label", and takes them strictly
 in order. So its results never depend on how a stream was cut into batches.
 
-While a row waits for its label it keeps a *memo* of what was said about it: float32, of shape
-(1 + classes, lanes). Lane 0 is the same for every learner: `memo[0, 0]` is the number of classes known at the
-time, and `memo[1 + c, 0]` the probability sent for class c. The other lanes are the learner's own, for its
-voters, but of the first line only `memo[0, 1]` is kept. A memo from a time of fewer classes is padded with
-zeros, and one of all zeros means "nothing said".
+A predict step may write a line of *saved outputs*, such as what each voter said. The caller keeps the line
+while the row waits, and gives it back with the row's label. Only the learner knows what its numbers mean.
+Lines may grow as the learner does: an older one is padded with zeros on the right. A line of zeros means that
+nothing was said about the row.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Floats32, Ints
 
 PREDICT = -1
+NOTHING_SAVED: Floats32 = np.zeros((0, 0), np.float32)
 
 DRIFT_LEVELS = ("warning", "drift")
 STRUCTURE_CHANGES = ("node_added", "node_pruned", "layer_added", "layer_pruned", "concept_recalled")
@@ -26,7 +28,7 @@ OVERFLOWS = ("features", "categories", "classes")
 @dataclass(frozen=True, slots=True)
 class Steps:
     rows: Rows
-    memos: Floats32  # of the first len(memos) rows, which earlier calls predicted; may have fewer classes
+    saved: Floats32  # a line for each of the first len(saved) rows, which earlier calls predicted
     row: Ints  # per step, an index into `rows`
     label: Ints  # per step, PREDICT or an index into `names`
     names: Sequence[str]
@@ -48,8 +50,13 @@ class Outcome:
     probabilities: Floats  # per predict step, over the learner's classes as they are after the last step
     known: Ints  # per predict step, how many classes were known; 0 means no prediction
     versions: Ints  # per predict step, how many labels had been learned
-    memos: Floats32  # per row of `Steps.rows`
+    saved: Floats32  # a line for each row of `Steps.rows`
     signals: list[Signal]
+
+    @property
+    def memos(self) -> Floats32:
+        lines = 1 + self.probabilities.shape[1]
+        return self.saved.reshape(len(self.saved), lines, self.saved.shape[1] // lines)
 
 
 @dataclass(frozen=True, slots=True)

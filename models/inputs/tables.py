@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.base.steps import PREDICT, Steps
+from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value
 from driftline.models.numeric.arrays import Ints, Keys
@@ -16,18 +16,18 @@ from driftline.models.storage.container import Tree
 Label = str | bool | int | float
 
 _ROWS_A_BATCH = 4_096
-NO_MEMOS = np.zeros((0, 1, 1), np.float32)
+NO_MEMOS = NOTHING_SAVED
 
 
 def predict_only(rows: Rows) -> Steps:
-    return Steps(rows, NO_MEMOS, np.arange(len(rows)), np.full(len(rows), PREDICT), ())
+    return Steps(rows, NOTHING_SAVED, np.arange(len(rows)), np.full(len(rows), PREDICT), ())
 
 
 def predict_then_learn(rows: Rows, names: Sequence[str]) -> Steps:
     """Each row is predicted, and at once learned as the class of its name."""
     label = np.full(2 * len(rows), PREDICT)
     label[1::2] = np.arange(len(rows))
-    return Steps(rows, NO_MEMOS, np.arange(2 * len(rows)) // 2, label, names)
+    return Steps(rows, NOTHING_SAVED, np.arange(2 * len(rows)) // 2, label, names)
 
 
 def class_name(label: Label) -> str:

@@ -1,11 +1,17 @@
-"""The decorator that compiles inner loops with numba and caches them on disk."""
+"""The decorators that compile inner loops with numba and cache them on disk.
 
-from collections.abc import Callable
+Kernels do not check their indices. With `NUMBA_BOUNDSCHECK=1` in the environment they do, vector loads and
+stores included, and raise IndexError. That mode has a cache of its own.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import xxhash
 
 from driftline.models.numeric import simd
@@ -13,11 +19,11 @@ from driftline.models.numeric import simd
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_FAST_MATH = ("reassoc", "contract", "nsz", "arcp")
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use. Import the kernels that it calls by name, not through a module."""
+    """Compile `function` on first use."""
     return _compile(function)
 
 
@@ -27,23 +33,50 @@ def inlined(function: Function) -> Function:
 
 
 def kernel_without_refcounts(function: Function) -> Function:
-    """Like `kernel`, for one that neither allocates nor returns an array. It counts no references, which
-    is otherwise the main cost of passing tuples of arrays around. What it calls must borrow too, to gain.
+    """Like `kernel`, for one that neither allocates nor returns an array. It counts no references, which is
+    otherwise the main cost of passing tuples of arrays around. The kernels that it calls should do the same.
     """
     return _compile(function, _nrt=False, forceinline=True)
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    # numba's cache watches only the function's own file, so what else it is made of goes into the cache's name.
-    imported = sorted(
-        value.py_func.__qualname__ + _digest(value.py_func.__code__.co_filename)
-        for value in function.__globals__.values()
-        if isinstance(value, numba.core.dispatcher.Dispatcher) and value.__module__ != function.__module__
-    )
-    ingredients = "".join([*imported, _digest(__file__), _digest(simd.__file__)])
-    function.__qualname__ += "_" + xxhash.xxh32_hexdigest(ingredients.encode())
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options)
-    return cast(Function, compiler(function))
+    options |= {"cache": True, "nogil": True, "error_model": "numpy"}
+    # numba's cache watches only the function's own file, so a hash of all else that the machine code depends
+    # on goes into the cache's name. An imported kernel's name holds such a hash, which covers indirect imports.
+    ingredients = [
+        repr((options, _FAST_MATH, bool(numba.config.BOUNDSCHECK))),
+        _digest(function.__code__.co_filename),
+        *_describe_all(function.__globals__),
+    ]
+    function.__qualname__ += "_" + xxhash.xxh32_hexdigest("\n".join(ingredients).encode())
+    return cast(Function, numba.njit(fastmath=set(_FAST_MATH), **options)(function))
+
+
+def _describe_all(names: Mapping[str, Any]) -> Iterator[str]:
+    """A line for each of a module's globals that a kernel could compile in."""
+    package = names["__name__"].partition(".")[0]
+    for name, value in names.items():
+        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == package:
+            if not hasattr(value, "__path__"):
+                yield from _describe_all(vars(value))
+        elif not name.startswith("__") and (description := _describe(value)):
+            yield f"{name} = {description}"
+
+
+def _describe(value: Any) -> str | None:
+    if isinstance(value, int | float | complex | str | bytes | np.generic | np.dtype):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} {value.shape} {xxhash.xxh32_hexdigest(value.tobytes())}"
+    if isinstance(value, tuple):
+        return repr([_describe(item) for item in value])
+    if isinstance(value, numba.core.dispatcher.Dispatcher):
+        return str(value.py_func.__qualname__)
+    if isinstance(value, type) and hasattr(value, "_fields"):
+        return repr([(name, _describe(value.__annotations__.get(name))) for name in value._fields])
+    if getattr(value, "__module__", None) == simd.__name__:
+        return _digest(simd.__file__)
+    return None
 
 
 @cache

@@ -42,7 +42,7 @@ extending.register_model(_VectorType)(
 
 
 @extending.lower_cast(types.Number, _VectorType)  # type: ignore[untyped-decorator]
-def _spread(context: Any, builder: Any, kind: Any, _: Any, number: Any) -> Any:
+def _broadcast(context: Any, builder: Any, kind: Any, _: Any, number: Any) -> Any:
     number = context.cast(builder, number, kind, types.float32)
     first = builder.insert_element(_FLOATS(None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _INTS(None))
@@ -97,7 +97,7 @@ def _folding(combine: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
-def _root(builder: Any, vector: Any) -> Any:
+def _sqrt(builder: Any, vector: Any) -> Any:
     kind = ir.FunctionType(_FLOATS, [_FLOATS])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.sqrt.v16f32"), [vector])
 
@@ -113,7 +113,7 @@ def _mantissa(builder: Any, vector: Any) -> Any:
 
 
 @_as(lambda builder, vector: vector, 1)
-def spread(number: float) -> Vector:
+def broadcast(number: float) -> Vector:
     return np.full(WIDTH, number, np.float32)
 
 
@@ -142,8 +142,8 @@ def lane_min(vector: Vector) -> float:
     return float(vector.min())
 
 
-@_as(_root, 1)
-def root(vector: Vector) -> Vector:
+@_as(_sqrt, 1)
+def sqrt(vector: Vector) -> Vector:
     return np.sqrt(vector)
 
 
@@ -158,7 +158,7 @@ def mantissa(positive: Vector) -> Vector:
 
 
 def load(array: Floats32, *index: int) -> Vector:
-    """The lanes from `index` on, along the last axis. Nothing checks that they are all there."""
+    """The lanes from `index` on, along the last axis. Only numba's checked mode checks that all are there."""
     return array[index[:-1]][index[-1] : index[-1] + WIDTH].copy()
 
 
@@ -173,9 +173,12 @@ def _place(array: Any, *index: Any) -> list[Any]:
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, *index: Any) -> Any:
-    pointer = cgutils.get_item_pointer(
-        context, builder, kind, context.make_array(kind)(context, builder, array), index
-    )
+    array = context.make_array(kind)(context, builder, array)
+    checked = bool(context.enable_boundscheck)
+    if checked:
+        last_lane = [*index[:-1], builder.add(index[-1], index[-1].type(WIDTH - 1))]
+        cgutils.get_item_pointer(context, builder, kind, array, last_lane, boundscheck=True)
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=checked)
     return builder.bitcast(pointer, _FLOATS.as_pointer())
 
 
@@ -190,3 +193,5 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 _define(load, lambda *place: _VECTOR(*_place(*place)), _load, types.VarArg(types.Any))
 _define(store, lambda _, *place: types.none(_VECTOR, *_place(*place)), _store, types.VarArg(types.Any))
+
+spread, root = broadcast, sqrt

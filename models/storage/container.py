@@ -24,7 +24,9 @@ _LENGTH = struct.Struct("<I")
 
 
 class ArchiveError(BadInputError):
-    """The bytes cannot be opened. The message completes a sentence that starts with their name."""
+    """Stored bytes, or the tree in them, cannot be used. The message completes a sentence that starts with
+    their name, as in "The model file x.model is damaged: ...".
+    """
 
 
 class NewerArchiveError(ArchiveError):
@@ -69,10 +71,14 @@ def unpack(data: bytes) -> Tree:
             return node
         description, shape, offset = node["$array"]
         dtype = np.lib.format.descr_to_dtype(description)
+        if offset < 0 or min(shape, default=0) < 0:
+            raise ValueError("an array has a negative offset or length")
         return np.frombuffer(body, dtype, math.prod(shape), text_end + offset).reshape(shape).copy()
 
     try:
         tree: Tree = json.loads(bytes(body[_LENGTH.size : text_end]), object_hook=revive)
-    except (TypeError, ValueError) as error:
+    except (LookupError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError) as error:
         raise ArchiveError(f"is damaged: {error}") from error
+    if not isinstance(tree, dict):
+        raise ArchiveError("is damaged: it does not hold a map")
     return tree

@@ -36,18 +36,19 @@ def play(learner, features, labels, *, delay=0, label_batch=1, sizes=(4096,), be
     due = (np.arange(count) // label_batch + 1) * label_batch - 1 + delay
     order = np.argsort(np.concatenate([2 * np.arange(count), 2 * due + 1]), kind="stable")
     step_rows, step_labels = order % count, np.where(order < count, PREDICT, label[order % count])
-    memos = np.zeros((count, 1, learner.lanes), np.float32)
+    saved = np.zeros((count, 0), np.float32)
     probabilities, known, signals = np.zeros((count, 0)), np.zeros(count, int), []
     first, sizes = 0, cycle(sizes)
     while first < len(order):
         span = slice(first, first + next(sizes))
         row, asked = step_rows[span], step_rows[span][step_labels[span] == PREDICT]
         used = slice(row.min(), row.max() + 1)
-        outcome = learner.run(Steps(rows[used], memos[used], row - used.start, step_labels[span], names))
+        outcome = learner.run(Steps(rows[used], saved[used], row - used.start, step_labels[span], names))
         if extra := len(learner.classes) - probabilities.shape[1]:
-            memos = np.pad(memos, ((0, 0), (0, extra), (0, 0)))
             probabilities = np.pad(probabilities, ((0, 0), (0, extra)))
-        memos[used], probabilities[asked], known[asked] = outcome.memos, outcome.probabilities, outcome.known
+        if extra := outcome.saved.shape[1] - saved.shape[1]:
+            saved = np.pad(saved, ((0, 0), (0, extra)))
+        saved[used], probabilities[asked], known[asked] = outcome.saved, outcome.probabilities, outcome.known
         signals += [(signal.kind, signal.version, signal.layers, signal.nodes) for signal in outcome.signals]
         learner = between(learner) if between else learner
         first = span.stop

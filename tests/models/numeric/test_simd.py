@@ -17,11 +17,11 @@ def every_operation(numbers, results):
         (a + b) / (1.5 - b) * a,
         simd.where_less(a, b, 7.0, b),
         simd.minimum(a, b) - simd.maximum(a, 0.0),
-        simd.root(a * a),
+        simd.sqrt(a * a),
         simd.exponent(b * b),
         simd.mantissa(b * b),
-        simd.spread(simd.lane_sum(a)),
-        simd.spread(simd.lane_min(b)),
+        simd.broadcast(simd.lane_sum(a)),
+        simd.broadcast(simd.lane_min(b)),
     )
     for line, outcome in enumerate(outcomes):
         store(outcome, results, line, 1)
