@@ -95,7 +95,7 @@ def evaluate(
 def _pairs(
     arrivals: "Arrivals", learner: "Learner", finely: bool
 ) -> Iterator[tuple["FeatureBatch", "LabelBatch"]]:
-    """A report has a point for each batch, so it needs small ones at first."""
+    """The batches to process. `finely` makes them small, since a report plots one point for each."""
     rows = 0
     for arrival in arrivals:
         features, labels = arrival.features, arrival.labels
@@ -112,7 +112,7 @@ def _pairs(
 
 
 def _notes(summary: Mapping[str, Any], join: TaskSettings) -> Iterator[str]:
-    """Whatever the run left unlearned without being asked to."""
+    """Warnings about rows, labels or values that were not learned."""
     if evicted := summary["row_outcomes"]["evicted"]:
         yield f"{evicted:,} rows were evicted unlearned. Raise --max-pending-rows or --max-pending-bytes."
     if unmatched := summary["label_outcomes"]["unmatched"]:

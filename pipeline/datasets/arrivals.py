@@ -15,7 +15,7 @@ from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """One stretch of the merged inputs. Either batch may be empty."""
+    """Consecutive rows, and the labels that arrive among them. Either batch may be empty."""
 
     features: FeatureBatch
     labels: LabelBatch

@@ -1,8 +1,8 @@
-"""Gives rows and labels their event times, and holds each label back until its turn.
+"""Gives rows and labels their event times, and holds each label back until it is due.
 
-A label passes two gates. The first opens at the row that --label-delay and --label-batch make it follow,
-and gives it a time. The second opens once a later row has been sent: features win a tie in the merge, so
-a label cannot go while more rows may come with its own time.
+A label waits in two queues. It leaves the first at the row that --label-delay and --label-batch make it
+follow, and takes that row's time. It leaves the second once a row with a later time has been sent: features
+win a tie in the merge, so a label cannot go while more rows may come with its own time.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _END = np.iinfo(np.int64).max
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """Labels with their rows' numbers. `due` is a row number at the first gate, and a time after it."""
+    """Labels with their rows' numbers. `due` is a row number in the first queue, and a time in the second."""
 
     due: Ints
     rows: Ints
@@ -36,7 +36,7 @@ class Labels:
 _NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, object))
 
 
-class _Gate:
+class _LabelQueue:
     """Waiting labels, in sorted runs, so that a release does not sort again all that stay."""
 
     def __init__(self) -> None:
@@ -64,8 +64,8 @@ class Schedule:
     def __init__(self, delay: int, batch: int) -> None:
         self.rows_sent = 0
         self._delay, self._batch = delay, batch
-        self._by_row, self._by_time = _Gate(), _Gate()
-        self._last_time: int | None = None  # None while the times are made up
+        self._by_row, self._by_time = _LabelQueue(), _LabelQueue()
+        self._last_time: int | None = None  # None for a source without times
 
     def advance(self, block: Examples) -> tuple[Ints, Labels]:
         """The times of the next rows, and the labels that arrive among them."""
@@ -98,5 +98,5 @@ class Schedule:
 
 
 def _stamped(labels: Labels, rows_before: Ints | int) -> Labels:
-    """A made-up time counts the rows and the labels that came earlier."""
+    """For a source without times: each message is 1 ms after the message before it, on either input."""
     return Labels(START_TIME + rows_before + labels.rows, labels.rows, labels.texts)

@@ -54,11 +54,13 @@ def predictions_file(path: Path) -> Iterator[Callable[[PredictionBatch], None]]:
 
         def append(batch: PredictionBatch) -> None:
             names = [spreadsheet_text(name) for name in batch.classes]
-            chances = batch.probabilities.max(axis=1, initial=0).round(6)
-            columns = zip(batch.predicted.tolist(), chances.tolist(), batch.versions.tolist(), strict=True)
+            probabilities = batch.probabilities.max(axis=1, initial=0).round(6)
+            columns = zip(
+                batch.predicted.tolist(), probabilities.tolist(), batch.versions.tolist(), strict=True
+            )
             writer.writerows(
-                (next(rows), *((names[predicted], chance) if predicted >= 0 else ("", "")), version)
-                for predicted, chance, version in columns
+                (next(rows), *((names[predicted], probability) if predicted >= 0 else ("", "")), version)
+                for predicted, probability, version in columns
             )
 
         yield append

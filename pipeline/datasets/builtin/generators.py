@@ -23,19 +23,19 @@ _DRAWN_ROWS = 4096
 
 def sea(seed: int) -> Iterator[Examples]:
     """Street and Kim's concepts, in the form that the ADL paper used. The third feature is irrelevant."""
-    for rows, uniform, chance in _draws(seed, width=3):
+    for rows, uniform, noise in _draws(seed, width=3):
         x = 10 * uniform
         threshold = np.take(SEA_THRESHOLDS, rows // SEA_BLOCK % len(SEA_THRESHOLDS))
-        noisy = (rows % SEA_ROWS < SEA_ROWS // 2) & (chance < 0.1)
+        noisy = (rows % SEA_ROWS < SEA_ROWS // 2) & (noise < 0.1)
         yield _examples(x, (x[:, 0] + x[:, 1] <= threshold) ^ noisy)
 
 
 def hyperplane(seed: int) -> Iterator[Examples]:
     """A plane through the middle of the unit cube, whose weights swing slowly. 5% of labels are flipped."""
     phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, 4)
-    for rows, x, chance in _draws(seed, width=4):
+    for rows, x, noise in _draws(seed, width=4):
         weights = 1 + 0.5 * np.sin(2 * np.pi * rows[:, None] / HYPERPLANE_ROWS + phases)
-        yield _examples(x, ((weights * (x - 0.5)).sum(axis=1) > 0) ^ (chance < 0.05))
+        yield _examples(x, ((weights * (x - 0.5)).sum(axis=1) > 0) ^ (noise < 0.05))
 
 
 def _wave(x: Floats) -> Flags:
@@ -55,10 +55,10 @@ RECURRING_CONCEPTS: tuple[Callable[[Floats], Flags], ...] = (_wave, _bowl, _sadd
 
 def recurring(seed: int) -> Iterator[Examples]:
     """Three curved boundaries in [-1, 1]⁴ that replace each other at once. 2% of labels are flipped."""
-    for rows, uniform, chance in _draws(seed, width=4):
+    for rows, uniform, noise in _draws(seed, width=4):
         x = 2 * uniform - 1
         concept = np.take(RECURRING_ORDER, rows % RECURRING_ROWS // RECURRING_BLOCK)
-        yield _examples(x, np.choose(concept, [rule(x) for rule in RECURRING_CONCEPTS]) ^ (chance < 0.02))
+        yield _examples(x, np.choose(concept, [rule(x) for rule in RECURRING_CONCEPTS]) ^ (noise < 0.02))
 
 
 def _draws(seed: int, width: int) -> Iterator[tuple[Ints, Floats, Floats]]:

@@ -1,4 +1,4 @@
-"""Reads one feature's cells as numbers or as categories, and never slips from one to the other."""
+"""Reads one feature's cells as numbers or as categories, the same in every block."""
 
 import logging
 from collections import Counter
@@ -21,15 +21,15 @@ _FEW_WORDS = 10
 
 
 @dataclass(slots=True)
-class _Census:
-    """The cells of one block, without those that could stand for a missing number."""
+class _CellCounts:
+    """How often each word and each number occurs in one block. Missing values are not counted."""
 
     words: Counter[str] = field(default_factory=Counter)
     numbers: Counter[str] = field(default_factory=Counter)
     fractions: bool = False
 
     def kind(self) -> Kind | None:
-        """Tells codes (2, 4, 5more) and identifiers from measurements with stray words, which are None."""
+        """Codes (2, 4, 5more) and identifiers are text. None for measurements with a few words among them."""
         if not self.words or not self.numbers:
             return Kind.NUMBER if self.numbers else Kind.TEXT
         share = self.words.total() / (self.words.total() + self.numbers.total())
@@ -38,7 +38,7 @@ class _Census:
         identifiers = len(self.words) > _FEW_WORDS and share >= 0.1
         return Kind.TEXT if codes or identifiers or (few_numbers and share >= 0.5) else None
 
-    def doubt(self, declared: bool) -> str | None:
+    def warning(self, declared: bool) -> str | None:
         """Why categories may be the wrong reading."""
         if len(self.numbers) > _MOST_CODES and self.numbers.total() > self.words.total():
             return "holds numbers; --number-column or --text-column settles it"
@@ -67,19 +67,19 @@ class FeatureColumn:
         ]
 
     def read(self, cells: Cells) -> tuple[Floats, list[str] | None]:
-        """Numbers, or else indexes into the categories that come with them."""
+        """(numbers, None) for a numeric column; (indexes, the categories that they index) for text."""
         if self.kind is not Kind.TEXT and (numbers := self._plain_numbers(cells)) is not None:
             if np.isfinite(numbers).any():
                 self.kind = Kind.NUMBER
             return self._without_missing(numbers), None
         cells = as_text(cells)
         if self.kind is not Kind.NUMBER:
-            self._judge(cells)
+            self._infer_kind(cells)
         if self.kind is Kind.TEXT:
             return self._categories(cells)
         values = {cell: self._number(cell) for cell in dict.fromkeys(cells)}
         if None in values.values():
-            raise self._stray(cells, (cell for cell, value in values.items() if value is None))
+            raise self._not_a_number(cells, (cell for cell, value in values.items() if value is None))
         return self._without_missing(np.fromiter(map(values.__getitem__, cells), float, len(cells))), None
 
     def _plain_numbers(self, cells: Cells) -> Floats | None:
@@ -112,36 +112,36 @@ class FeatureColumn:
         codes = {cell: indexes.get(text, np.nan) for cell, text in texts.items()}
         return np.fromiter(map(codes.__getitem__, cells), float, len(cells)), list(categories)
 
-    def _judge(self, cells: Sequence[str]) -> None:
+    def _infer_kind(self, cells: Sequence[str]) -> None:
         """Fix the kind if it is still open, and say once if categories seem the wrong reading."""
         if self.kind is Kind.TEXT and self._warned:
             return
         filled = {cell: count for cell, count in Counter(cells).items() if self.column.text(cell) is not None}
         if not filled:
             return
-        census = self._census(filled)
+        counted = self._count_cells(filled)
         if self.kind is None:
-            self.kind = census.kind()
+            self.kind = counted.kind()
         if self.kind is None:
-            raise self._stray(cells, census.words)
-        if self.kind is Kind.TEXT and (doubt := census.doubt(declared=self.column.kind is Kind.TEXT)):
-            log.warning("Column %s is read as categories, but %s.", shown(self.column.name), doubt)
+            raise self._not_a_number(cells, counted.words)
+        if self.kind is Kind.TEXT and (warning := counted.warning(declared=self.column.kind is Kind.TEXT)):
+            log.warning("Column %s is read as categories, but %s.", shown(self.column.name), warning)
             self._warned = True
 
-    def _census(self, counts: Mapping[str, int]) -> _Census:
-        census = _Census()
+    def _count_cells(self, counts: Mapping[str, int]) -> _CellCounts:
+        counted = _CellCounts()
         for cell, count in counts.items():
             number = self._number(cell)
             # A number with the other decimal mark is no word: it is reported when the column is read.
             if number is None and not is_number(cell):
-                census.words[cell] = count
+                counted.words[cell] = count
             elif number is None or isfinite(number):
-                census.numbers[cell] = count
-                census.fractions |= number is None or not number.is_integer()
-        return census
+                counted.numbers[cell] = count
+                counted.fractions |= number is None or not number.is_integer()
+        return counted
 
-    def _stray(self, cells: Sequence[str], strays: Iterable[str]) -> BadCellError:
-        cell = next(iter(strays))
+    def _not_a_number(self, cells: Sequence[str], words: Iterable[str]) -> BadCellError:
+        cell = next(iter(words))
         remedy = (
             "give the right --decimal mark"
             if is_number(cell)
@@ -149,6 +149,6 @@ class FeatureColumn:
         )
         return BadCellError(
             cells.index(cell),
-            f"{shown(cell.strip())} is not a number, as the column's other values are. Mend it, {remedy}, "
+            f"{shown(cell.strip())} is not a number, as the column's other values are. Correct it, {remedy}, "
             "or give the column to --text-column or --drop-column.",
         )

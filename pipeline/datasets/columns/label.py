@@ -15,7 +15,7 @@ from driftline.schemas.limits import MAX_TEXT
 log = logging.getLogger(__name__)
 
 # Not 01 or 5%, which are names. Not digits alone, which need no change and may be too long for a float.
-_RESPELLED = re.compile(r"(?!0\d|\d+$)[-+.,\deE]+")
+_OTHER_NUMBER_FORM = re.compile(r"(?!0\d|\d+$)[-+.,\deE]+")
 _FEW_CLASSES = 20
 
 
@@ -56,7 +56,7 @@ class LabelColumn:
         return number if number is not None and isfinite(number) else None
 
     def _label(self, text: str, number: float | None) -> str:
-        respelled = self._numeric and _RESPELLED.fullmatch(text)
+        respelled = self._numeric and _OTHER_NUMBER_FORM.fullmatch(text)
         return class_name(number) if respelled and number is not None else text
 
     def _problem(self) -> str | None:
@@ -90,11 +90,11 @@ class LabelColumn:
             )
 
     def finish(self) -> None:
-        """Say what is odd about the classes, now that all have been seen."""
-        if doubt := self._doubt():
-            log.warning("The label, column %s, %s.", shown(self.column.name), doubt)
+        """Warn if the classes suggest a wrong column or misspelt labels. Call it after the last block."""
+        if warning := self._warning():
+            log.warning("The label, column %s, %s.", shown(self.column.name), warning)
 
-    def _doubt(self) -> str | None:
+    def _warning(self) -> str | None:
         if len(self._classes) < 2:
             return f"{'has one class' if self._classes else 'is always missing'}; check --label-column"
         if len(self._classes) > max(_FEW_CLASSES, 0.9 * self._count):

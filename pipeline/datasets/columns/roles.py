@@ -46,9 +46,11 @@ class Roles:
         self._dropped = {self._find("--drop-column", given) for given in settings.drop_columns}
         self._time = self._find_optional("--time-column", settings.time_column)
         self._label_time = self._find_optional("--label-time-column", settings.label_time_column)
-        clocks = [index for index in (self._time, self._label_time) if index is not None]
+        time_indexes = [index for index in (self._time, self._label_time) if index is not None]
         others = [
-            index for index in range(len(self._names)) if index not in self._dropped and index not in clocks
+            index
+            for index in range(len(self._names))
+            if index not in self._dropped and index not in time_indexes
         ]
 
         label = self._find_optional("--label-column", settings.label_column)
@@ -67,7 +69,9 @@ class Roles:
         self._features = {index: FeatureColumn(self._column(index)) for index in others}
         self._feature_names = _distinct([self._names[index].removeprefix(_OWN_PREFIX) for index in others])
         self._labels = LabelColumn(self._column(self._label))
-        self._clocks = {index: TimeColumn(self._column(index), settings.time_format) for index in clocks}
+        self._time_columns = {
+            index: TimeColumn(self._column(index), settings.time_format) for index in time_indexes
+        }
         self._latest = NO_TIME
 
     def summary(self) -> str:
@@ -81,7 +85,7 @@ class Roles:
         ]
         for role, index in (("time", self._time), ("label time", self._label_time)):
             if index is not None:
-                parts.append(f"{role} {shown(self._names[index])} ({self._clocks[index].format})")
+                parts.append(f"{role} {shown(self._names[index])} ({self._time_columns[index].format})")
         if self._dropped:
             parts.append(f"dropped {listed([self._table.names[index] for index in sorted(self._dropped)])}")
         return "; ".join(parts)
@@ -115,7 +119,7 @@ class Roles:
     def _times(self, block: Block, labels: Sequence[str | None]) -> tuple[Ints | None, Ints | None]:
         if self._time is None:
             return None, None
-        times = self._read(block, self._time, self._clocks[self._time].read)
+        times = self._read(block, self._time, self._time_columns[self._time].read)
         self._refuse(block, self._time, times == NO_TIME, "the row has no time. Give it one, or remove it.")
         self._refuse(
             block,
@@ -126,12 +130,12 @@ class Roles:
         self._latest = int(times[-1])
         if self._label_time is None:
             return times, None
-        label_times = self._read(block, self._label_time, self._clocks[self._label_time].read)
+        label_times = self._read(block, self._label_time, self._time_columns[self._label_time].read)
         self._refuse(
             block,
             self._label_time,
             np.array([label is not None for label in labels]) & (label_times < times),
-            "the label's time is missing, or is before its row's time. Mend it, or empty the label.",
+            "the label's time is missing, or is before its row's time. Correct it, or empty the label.",
         )
         return times, label_times
 

@@ -1,4 +1,4 @@
-"""How people write numbers, and the lack of one."""
+"""Parses numbers and missing values in the forms that spreadsheets and people write."""
 
 import re
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 
 _ENOUGH_VOTES = 1000
 _SPACES = " \u00a0\u202f'’"
-_OWED = re.compile(r"\s*([$€£¥]?)\s?\((?=[^()]*\d)([^()]*)\)\s*")  # an accountant's negative number
-_DRESSED = {
+_PARENTHESISED = re.compile(r"\s*([$€£¥]?)\s?\((?=[^()]*\d)([^()]*)\)\s*")  # an accountant's negative number
+_FORMATTED = {
     mark: re.compile(
         rf"(?P<before>[+-]?)[$€£¥]?\s?(?P<sign>[+-]?)"
         rf"(?P<whole>\d+|[1-9]\d{{0,2}}(?:[{_SPACES}{grouping}]\d{{3}})+)"
@@ -29,12 +29,12 @@ _DRESSED = {
 def parse_number(text: str, decimal: str | None) -> float | None:
     """Reads 1e-3, 1,234.5, $5, 12% and (7). While the decimal mark is unknown, a comma is never guessed at."""
     text = text.replace("−", "-")
-    if owed := _OWED.fullmatch(text):
-        text = f"-{owed[1]}{owed[2]}"
+    if negative := _PARENTHESISED.fullmatch(text):
+        text = f"-{negative[1]}{negative[2]}"
     if "_" not in text and not (decimal == "," and "." in text):
         with suppress(ValueError):
             return float(text.replace(",", ".") if decimal == "," else text)
-    match = _DRESSED[decimal].fullmatch(text.strip())
+    match = _FORMATTED[decimal].fullmatch(text.strip())
     if match is None or (match["before"] and match["sign"]):
         return None
     digits = "".join(filter(str.isdigit, match["whole"]))
@@ -48,9 +48,9 @@ def is_number(text: str) -> bool:
 
 
 def find_decimal_mark(cells: Iterable[tuple[int, str]], delimiter: str) -> str | None:
-    """The mark that makes numbers of more cells, each given with its line. 1,234 is no evidence."""
+    """The decimal mark with which more of these (line, cell) pairs parse. Cells such as 1,234 fit both."""
     votes = {".": 0, ",": 0}
-    doubtful = None
+    ambiguous = None
     for line, cell in cells:
         if "." not in cell and "," not in cell:
             continue
@@ -60,12 +60,12 @@ def find_decimal_mark(cells: Iterable[tuple[int, str]], delimiter: str) -> str |
             if votes[marks[0]] == _ENOUGH_VOTES:
                 break
         elif marks and ("," in cell or delimiter == ";"):
-            doubtful = doubtful or (line, cell)
+            ambiguous = ambiguous or (line, cell)
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    if doubtful:
+    if ambiguous:
         raise BadInputError(
-            f"line {doubtful[0]}: the mark in {shown(doubtful[1].strip())} could set off decimals or "
+            f"line {ambiguous[0]}: the mark in {shown(ambiguous[1].strip())} could set off decimals or "
             "thousands. Give --decimal . or --decimal , to settle it."
         )
     return None

@@ -48,7 +48,7 @@ class TimeColumn:
             pass
         raise BadCellError(
             cells.index(cell),
-            f"{shown(text)} is not a time in the format {self.format!r}. Mend it, or give --time-format: "
+            f"{shown(text)} is not a time in the format {self.format!r}. Correct it, or give --time-format: "
             "s, ms, us, ns, or a pattern such as '%d/%m/%Y %H:%M'.",
         )
 

@@ -58,7 +58,7 @@ def _attribute(number: int, line: str) -> _Attribute:
             return _Attribute(name, Kind.TEXT, "")
     raise BadInputError(
         f"line {number}: {shown(line)} is not a numeric, nominal, string or date @attribute. "
-        "Mend it, or give the --file-format if this is not ARFF."
+        "Correct it, or give the --file-format if this is not ARFF."
     )
 
 
@@ -76,7 +76,7 @@ def _rows(content: Iterator[tuple[int, str]], attributes: Sequence[_Attribute]) 
             row.pop()
         if len(row) != len(attributes):
             raise BadInputError(
-                f"line {number} has {len(row)} values for {len(attributes)} attributes. Mend or remove it."
+                f"line {number} has {len(row)} values for {len(attributes)} attributes. Correct or remove it."
             )
         yield number, row
 
@@ -92,7 +92,7 @@ def _sparse_row(number: int, line: str, omitted: Sequence[str]) -> list[str]:
     except (ValueError, IndexError) as error:
         raise BadInputError(
             f"line {number} is not {{INDEX VALUE, ...}} with indexes from 0 to {len(row) - 1}. "
-            "Mend or remove it."
+            "Correct or remove it."
         ) from error
     return row
 

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin."""
+"""Reads CSV, TSV and other delimited text."""
 
 import csv
 import logging
@@ -93,7 +93,7 @@ def _data_rows(rows: Iterable[NumberedRow], layout: Layout) -> Iterator[Numbered
     for line, row in dropwhile(lambda numbered: numbered[0] < layout.first_line, rows):
         if len(row) != width:
             if not fits(row, width):
-                raise _ragged(line, row, layout)
+                raise _wrong_width(line, row, layout)
             row = row[:width]
         # Files that were joined end to end repeat their header.
         if not (header and row[-1].strip() == header[-1] and _is_header(row, header)):
@@ -104,9 +104,9 @@ def _is_header(row: Sequence[str], header: Sequence[str]) -> bool:
     return [cell.strip().lstrip("\ufeff") for cell in row] == header
 
 
-def _ragged(line: int, row: Sequence[str], layout: Layout) -> BadInputError:
+def _wrong_width(line: int, row: Sequence[str], layout: Layout) -> BadInputError:
     remedy = "give --skip-lines if the table starts below it" if line == layout.first_line else "remove it"
     return BadInputError(
         f"line {line} has {len(row)} cells where the other rows have {layout.width}; it starts with "
-        f"{shown(row[0])}. Mend the line (a cell that holds the delimiter needs quotes), or {remedy}."
+        f"{shown(row[0])}. Correct the line (a cell that holds the delimiter needs quotes), or {remedy}."
     )

@@ -29,7 +29,7 @@ _SUFFIXES = {
     ".ndjson": "jsonl",
     ".json": "jsonl",
 }
-_TELLING_LINES = {
+_FIRST_LINE_PATTERNS = {
     "arff": re.compile(r"\s*@relation\b", re.IGNORECASE),
     "jsonl": re.compile(r'\s*\{\s*"'),
     "libsvm": re.compile(r"\s*[^\s:]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)++\s*(#|$)"),
@@ -39,7 +39,7 @@ _CSV_FLAGS = ("--delimiter", "--header", "--skip-lines", "--decimal")
 
 def read_file(path: Path, settings: SourceSettings) -> Dataset:
     """The first block is read at once, so that most faults show before any work starts."""
-    with _naming(path):
+    with _errors_with_path(path):
         table = _open_table(path, settings)
         first = next(table.blocks, None)
         if first is None:
@@ -50,13 +50,13 @@ def read_file(path: Path, settings: SourceSettings) -> Dataset:
 
 
 def _rest(path: Path, table: Table, roles: Roles) -> Iterator[Examples]:
-    with _naming(path):
+    with _errors_with_path(path):
         yield from map(roles.examples, table.blocks)
     roles.finish()
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_with_path(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInputError as error:
@@ -88,7 +88,7 @@ def _open_table(path: Path, settings: SourceSettings) -> Table:
 
 
 def _find_format(path: Path, lines: Iterator[str]) -> str:
-    """By the name, or else by the first lines."""
+    """The format, from the file's name or else from its first lines."""
     if is_plain_parquet(path):
         return "parquet"
     for suffix in reversed(path.suffixes):
@@ -96,7 +96,7 @@ def _find_format(path: Path, lines: Iterator[str]) -> str:
             return _SUFFIXES[suffix.lower()]
     content = (line for line in lines if line.strip() and not line.startswith(("%", "#")))
     for line in islice(content, 5):
-        for file_format, pattern in _TELLING_LINES.items():
+        for file_format, pattern in _FIRST_LINE_PATTERNS.items():
             if pattern.match(line):
                 return file_format
     return "csv"

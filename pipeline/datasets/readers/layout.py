@@ -25,7 +25,7 @@ class Layout:
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
-    """Of those that split most lines evenly, the one that lays bare the most numbers."""
+    """Of the delimiters that split most lines into equally many cells, the one that gives the most numbers."""
     splits = {delimiter: _even_rows(lines, delimiter) for delimiter in _DELIMITERS}
     most = max(map(len, splits.values()))
     if not most:
@@ -55,7 +55,7 @@ def _of_usual_width(rows: Sequence[Row]) -> list[Row]:
 
 
 def fits(row: Row, width: int) -> bool:
-    """Spreadsheets leave empty cells to the right of a table."""
+    """Whether the row has `width` cells, not counting the empty ones that spreadsheets add on the right."""
     return len(row) >= width and not "".join(row[width:]).strip()
 
 
@@ -71,8 +71,8 @@ def find_layout(head: Sequence[NumberedRow], settings: SourceSettings) -> Layout
         titles = next((index for index, row in enumerate(rows) if not _may_be_title(row, width)), 0)
     table = [row[:width] for row in rows[titles:] if fits(row, width)]
     named = bool(table) and _has_header(table, settings)
-    # Unless names are seen below it, anything but a remark could be data or a damaged header, so it is read.
-    if not (named and settings.header is None) and not all(map(_is_remark, rows[:titles])):
+    # Unless names are seen below it, anything but a note could be data or a damaged header, so it is read.
+    if not (named and settings.header is None) and not all(map(_is_note, rows[:titles])):
         titles = 0
         named = fits(rows[0], width) and _has_header([rows[0][:width], *table], settings)
     header = rows[titles][:width] if named and fits(rows[titles], width) else None
@@ -87,17 +87,17 @@ def _may_be_title(row: Row, width: int) -> bool:
     return not fits(row, width) or (not row[width - 1] and sum(map(bool, row)) <= max(1, width // 2))
 
 
-def _is_remark(row: Row) -> bool:
+def _is_note(row: Row) -> bool:
     return row[0].startswith("#") or (_filled_width(row) == 1 and not is_number(row[0]))
 
 
 def _has_header(table: Sequence[Row], settings: SourceSettings) -> bool:
-    """Names stand out: a word above numbers, or a word that its column never repeats."""
+    """Whether the first row is names. Evidence is a word above numbers, or one that its column never repeats."""
     if settings.header is not None:
         return settings.header
     first, body = table[0], [row for row in table[1:] if row != table[0]]
     label = settings.label_column
-    if _counts_up(first, body) or (label and label in first and not is_number(label)):
+    if _is_numbered_header(first, body) or (label and label in first and not is_number(label)):
         return True
     if not body:
         return not any(map(is_number, first))
@@ -132,8 +132,8 @@ def _is_value(cell: str) -> bool:
     return is_number(cell) or cell.lower() in BOOLEANS
 
 
-def _counts_up(first: Row, body: Sequence[Row]) -> bool:
-    """The names that pandas gives to an array's columns, unless they could all be values."""
+def _is_numbered_header(first: Row, body: Sequence[Row]) -> bool:
+    """Whether the row is 0, 1, 2, ..., as pandas names an array's columns, and is unlike the data."""
     counted = first[: max(3, len(first) - 1)]  # the label may have a name of its own
     if len(first) < 3 or list(counted) != positions(len(counted)):
         return False

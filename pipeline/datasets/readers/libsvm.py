@@ -41,7 +41,7 @@ def _rows(lines: Iterator[str]) -> Iterator[_Row]:
             except ValueError as error:
                 raise BadInputError(
                     f"line {number}: {shown(word)} is not INDEX:NUMBER, or repeats an index. "
-                    "Mend it, or give the --file-format if this is not LibSVM."
+                    "Correct it, or give the --file-format if this is not LibSVM."
                 ) from error
         yield number, label, values
 

@@ -86,6 +86,6 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def is_plain_parquet(path: Path) -> bool:
-    """Parquet compresses itself, so a name such as `x.parquet.gz` does not tell."""
+    """Whether the file starts as Parquet. One named `x.parquet.gz` may be compressed inside, or as a whole."""
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"

@@ -26,7 +26,7 @@ _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.t
 
 
 def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
-    with _explained():
+    with _arrow_errors():
         # Without a buffer size, a whole row group is read at once, and that can be the whole file.
         file = ParquetFile(_seekable(path), buffer_size=1 << 16, pre_buffer=False)
         schema = _flat(file.schema_arrow.empty_table()).schema
@@ -67,7 +67,7 @@ def _seekable(path: Path) -> Any:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _arrow_errors() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, UnicodeDecodeError) as error:
@@ -86,7 +86,7 @@ def _is_numeric(column_type: Any) -> bool:
 
 def _blocks(file: Any, order: list[int]) -> Iterator[Block]:
     first = 1
-    with _explained():
+    with _arrow_errors():
         for batch in file.iter_batches(block_rows(len(order)), use_threads=False):
             table = _flat(pa.Table.from_batches([batch]))
             yield Block([_cells(table.column(i)) for i in order], range(first, first + len(table)))
