@@ -43,7 +43,11 @@ class Arrivals:
         for chunk in _chunks(dataset.blocks, self._chunk_rows, self._settings.limit):
             ids = self._ids(range(schedule.rows_sent, schedule.rows_sent + len(chunk)))
             times, labels = schedule.advance(chunk)
-            yield Arrival(FeatureBatch(ids, times, chunk.rows()), self._label_batch(labels), chunk)
+            yield Arrival(
+                FeatureBatch(ids, times, chunk.rows(self._settings.keep_texts)),
+                self._label_batch(labels),
+                chunk,
+            )
         if rest := self._label_batch(schedule.finish()):
             yield Arrival(FeatureBatch.empty(), rest, Examples(np.empty((0, 0)), []))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows, Value, category_key, feature_key, starts_of
+from driftline.models.inputs.rows import Rows, Value, category_key, feature_key, names_by_key, starts_of
 from driftline.models.numeric.arrays import Floats, Ints
 
 
@@ -36,18 +36,28 @@ class Examples:
             label_times=None if self.label_times is None else self.label_times[span],
         )
 
-    def rows(self) -> Rows:
-        """Equal, cell for cell, to `Rows.from_records(self.records())`."""
+    def rows(self, keep_texts: bool = False) -> Rows:
+        """Equal, cell for cell, to `Rows.from_records(self.records(), keep_texts)`."""
         names: Sequence[str | int] = self.names or range(self.values.shape[1])
         keys = np.tile(np.array([feature_key(name) for name in names], np.uint64), (len(self), 1))
         values = self.values.copy()
         present = np.isfinite(values)
+        texts = np.empty(values.shape, object) if keep_texts else None
         for column, categories in self.categories.items():
             known = present[:, column]
+            indexes = values[known, column].astype(np.int64)
             lookup = np.array([category_key(names[column], text) for text in categories], np.uint64)
-            keys[known, column] = lookup[values[known, column].astype(np.int64)]
+            keys[known, column] = lookup[indexes]
             values[:, column] = 1.0
-        return Rows(starts_of(present.sum(axis=1)), keys[present], values[present])
+            if texts is not None:
+                texts[known, column] = np.array(categories, object)[indexes]
+        return Rows(
+            starts_of(present.sum(axis=1)),
+            keys[present],
+            values[present],
+            names_by_key(names),
+            None if texts is None else texts[present],
+        )
 
     def records(self) -> list[dict[str, Value]] | list[list[Value]]:
         present = np.isfinite(self.values)

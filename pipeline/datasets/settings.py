@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from driftline.models.errors import BadInputError
 
 FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl")
-_FOR_ANY_SOURCE = ("source", "seed", "limit", "label_delay", "label_batch", "id_prefix")
+_FOR_ANY_SOURCE = ("source", "seed", "limit", "label_delay", "label_batch", "id_prefix", "keep_texts")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,7 @@ class SourceSettings:
     label_delay: int = 0
     label_batch: int = 1
     id_prefix: str = "r"
+    keep_texts: bool = False  # whether to fill `Rows.texts`; it has no flag
 
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()

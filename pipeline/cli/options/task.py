@@ -32,7 +32,9 @@ class _Time(click.ParamType[int]):
 TIME = _Time()
 
 
-def _time_ranges(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> tuple[TimeRange, ...]:
+def _time_ranges(
+    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
+) -> tuple[TimeRange, ...]:
     ranges = []
     for text in texts:
         if len(ends := text.split("..")) != 2:
@@ -106,7 +108,9 @@ task_options = bundle(
         "--default-label", metavar="LABEL", help="Learn a row as this if its window ends without a label."
     ),
     click.option(
-        "--label-settle", type=DURATION, help="A labelled row waits this much longer, and the last label wins."
+        "--label-settle",
+        type=DURATION,
+        help="A labelled row waits this much longer, and the last label wins.",
     ),
     ignore_labels_option,
     click.option("--pause-learning", is_flag=True, help="Predict, join and score, but learn nothing."),

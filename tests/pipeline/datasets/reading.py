@@ -25,11 +25,12 @@ class Contents:
 
 def read(source, chunk_rows=4096, **settings):
     """Also checks that what `replay` sends is what `evaluate` learns from."""
-    arrivals = open_arrivals(SourceSettings(str(source), **settings), chunk_rows)
+    arrivals = open_arrivals(SourceSettings(str(source), keep_texts=True, **settings), chunk_rows)
     contents, labels = Contents(arrivals.description), {}
     for arrival in arrivals:
-        sent = Rows.from_records(arrival.records())
-        for part in ("starts", "keys", "values"):
+        sent = Rows.from_records(arrival.records(), keep_texts=True)
+        assert sent.names.items() <= arrival.features.rows.names.items()
+        for part in ("starts", "keys", "values", "texts"):
             assert np.array_equal(getattr(sent, part), getattr(arrival.features.rows, part))
         contents.records += arrival.records()
         contents.times += arrival.features.times.tolist()
