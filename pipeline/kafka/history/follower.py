@@ -1,0 +1,102 @@
+"""Follows the newest checkpoint of each partition of the models topic."""
+
+import time
+from collections.abc import Collection
+from contextlib import closing
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.history.checkpoints import (
+    INDEX,
+    Checkpoint,
+    naming_damage,
+    read_index,
+    unpack_checkpoint,
+    unpack_index,
+)
+from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.pipeline.kafka.topics.names import partition_count
+
+_BATCH = 64
+
+Chunks = dict[bytes | None, bytes | None]
+
+
+class ModelFollower:
+    """For one thread. After a KafkaException, call again. It joins no group and commits nothing."""
+
+    def __init__(self, cluster: Cluster, topic: str, group: str, only: Collection[int] | None = None) -> None:
+        """`only` names the partitions to follow, such as [0] for a shared model."""
+        if (count := partition_count(cluster, topic)) is None:
+            raise BadInputError(
+                f"There is no topic {topic}. Check --stream, and run `driftline serve` with --publish-model."
+            )
+        self.partitions = count
+        self._cluster, self._topic, self._group = cluster, topic, group
+        self._followed = range(count) if only is None else only
+        self._consumer = cluster.consumer(
+            {"group.id": group, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
+        )
+        self._chunks: dict[int, Chunks] = {}  # per partition, since its last index; empty until assigned
+        self._whole: dict[int, tuple[bytes, Chunks]] = {}  # an index and its chunks, not yet given out
+        self._awaited: set[int] = set()  # the partitions whose checkpoint at the start is still unread
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def latest(self, seconds: float = 30) -> dict[int, Checkpoint]:
+        """As the first `poll`, but it waits for every checkpoint that is already there."""
+        deadline = time.monotonic() + seconds
+        self._read(0)
+        while self._awaited and time.monotonic() < deadline:
+            self._read(0.05)
+        if self._awaited:
+            raise KafkaException(
+                KafkaError(KafkaError._TIMED_OUT, f"the end of {self._topic} was not reached")
+            )
+        return self.poll(0)
+
+    def poll(self, seconds: float) -> dict[int, Checkpoint]:
+        """The newest checkpoint of each partition that has a new one. Waits up to `seconds` for a record."""
+        self._read(seconds)
+        checkpoints = {}
+        while self._whole:
+            partition, (index, chunks) = self._whole.popitem()
+            with naming_damage((self._topic, partition)):
+                header = unpack_index(index, partition).headers[-1]
+                # Compaction may have removed the chunks of a checkpoint that a later one replaced.
+                if all(key.encode() in chunks for key in header.chunk_keys):
+                    checkpoints[partition] = unpack_checkpoint(header, chunks)
+        return checkpoints
+
+    def _read(self, seconds: float) -> None:
+        if not self._chunks:
+            self._assign()
+        first = self._consumer.poll(seconds)
+        messages = [] if first is None else [first, *self._consumer.consume(_BATCH, 0)]
+        errors = [error for message in messages if (error := message.error())]
+        for message in messages:
+            partition, value = message.partition() or 0, message.value()
+            if message.error() or value is None:
+                continue
+            if message.key() != INDEX.encode():
+                self._chunks[partition][message.key()] = value
+                continue
+            self._whole[partition], self._chunks[partition] = (value, self._chunks[partition]), {}
+            self._awaited.discard(partition)
+        if errors:
+            raise KafkaException(errors[0])
+
+    def _assign(self) -> None:
+        """Start at each partition's newest checkpoint, so that the kept ones before it are not read."""
+        starts = {}
+        with closing(Scanner(self._cluster, self._group)) as scanner:
+            for partition in self._followed:
+                headers = read_index(scanner, (self._topic, partition)).headers
+                starts[partition] = headers[-1].offset if headers else OFFSET_BEGINNING
+                if headers:
+                    self._awaited.add(partition)
+        self._consumer.assign([TopicPartition(self._topic, *start) for start in starts.items()])
+        self._chunks = {partition: {} for partition in starts}

@@ -1,0 +1,30 @@
+"""What a stream keeps of its past, and how often it publishes its model."""
+
+from dataclasses import dataclass
+
+# How long outcomes are kept for the trainer of a shared model, without --history.
+_TRAINER_RETENTION = 24 * 60 * 60 * 1000
+
+
+@dataclass(frozen=True, slots=True)
+class HistorySettings:
+    """Durations are milliseconds of the wall clock."""
+
+    keep: int | None = None  # --history
+    publish: int | None = None  # --publish-model
+    shared: bool = False  # --shared-model
+
+    @property
+    def writes_outcomes(self) -> bool:
+        return self.keep is not None or self.shared
+
+    @property
+    def writes_models(self) -> bool:
+        return self.writes_outcomes or self.publish is not None
+
+    def topic_configs(self) -> dict[str, dict[str, str]]:
+        """The optional topic roles that are in use, each with the settings that the flags imply."""
+        configs: dict[str, dict[str, str]] = {"models": {}} if self.writes_models else {}
+        if self.writes_outcomes:
+            configs["outcomes"] = {"retention.ms": str(self.keep or _TRAINER_RETENTION)}
+        return configs

@@ -1,0 +1,56 @@
+"""A partition's status as a small tree. The service stores one, so that `driftline status` need not restore."""
+
+import math
+
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Schema
+from driftline.pipeline.core.status import TaskStatus
+
+SUMMARY_SCHEMA = Schema("the status")
+
+
+def summarise(status: TaskStatus) -> Tree:
+    """JSON values only, as `driftline status --json` prints them. What is undefined is None."""
+    recent = status.recent
+    quality = {
+        "scored": recent.scored,
+        "accuracy": _figure(recent.accuracy),
+        "log_loss": _figure(recent.log_loss),
+        "majority_accuracy": _figure(recent.majority_accuracy),
+    }
+    challengers = [
+        {
+            "name": challenger.name,
+            "learner": challenger.learner,
+            "model_version": challenger.model_version,
+            "scored": challenger.scored,
+            "log_loss": _figure(challenger.log_loss),
+            "lead": _figure(challenger.lead),
+            "uncertainty": _figure(challenger.uncertainty),
+        }
+        for challenger in status.challengers
+    ]
+    return SUMMARY_SCHEMA.write(
+        {
+            "stream_time": status.stream_time,
+            "predictions": status.predictions,
+            "pending_rows": status.pending_rows,
+            "pending_labels": status.pending_labels,
+            "rows": dict(status.rows),
+            "labels": dict(status.labels),
+            "model_name": status.model_name,
+            "learner": status.learner,
+            "model_id": status.model_id,
+            "model_version": status.model_version,
+            "is_learning": status.is_learning,
+            "positive_label": status.positive_label,
+            "threshold": status.threshold,
+            "quality": quality,
+            "challengers": challengers,
+            "findings": [],
+        }
+    )
+
+
+def _figure(value: float) -> float | None:
+    return float(f"{value:.6g}") if math.isfinite(value) else None
