@@ -1,0 +1,61 @@
+"""Gradual shift: how far a feature's recent distribution is from its long-run one.
+
+A few of the feature's own values serve as probes. A row matches a number's probe if its value is no larger,
+and a category's probe if it is that category. The shift is the largest gap between a probe's recent and
+long-run share of rows: for numbers, the Kolmogorov–Smirnov distance at those points.
+"""
+
+import numpy as np
+
+from driftline.models.numeric.arrays import Floats, Records
+from driftline.models.numeric.jit import kernel_without_refcounts
+
+PROBES = 8
+_RECENT_WINDOWS = 20
+_LONG_RUN_WINDOWS = 400
+_REPLACE_EVERY = 200  # windows, so that the probes follow a trend
+_LARGEST = float(np.finfo(np.float32).max)
+
+SHIFT_FIELDS = [
+    ("next_probe", "<i4"),  # the one that takes the next value, or -1
+    ("probe_values", "<f4", PROBES),
+    ("probe_categories", "<i4", PROBES),
+    ("probe_matches", "<i4", PROBES),  # in the current window
+    ("probe_ages", "<i2", PROBES),
+    ("recent_shares", "<f4", PROBES),
+    ("long_run_shares", "<f4", PROBES),
+]
+
+
+@kernel_without_refcounts
+def count_probes(feature: np.void, category: np.int32, value: float) -> None:
+    rounded = np.float32(min(max(value, -_LARGEST), _LARGEST))
+    new = feature["next_probe"]
+    if new >= 0:
+        feature["probe_values"][new], feature["probe_categories"][new] = rounded, category
+        feature["probe_ages"][new], feature["next_probe"] = 0, -1
+    for probe in range(PROBES):
+        is_same_kind = category == feature["probe_categories"][probe]
+        feature["probe_matches"][probe] += is_same_kind & (rounded <= feature["probe_values"][probe])
+
+
+@kernel_without_refcounts
+def update_shares(feature: np.void, rows: int) -> None:
+    """At the end of a window. A probe's first window is incomplete, and its second overwrites it."""
+    for probe in range(PROBES):
+        share, age = feature["probe_matches"][probe] / rows, max(feature["probe_ages"][probe], 1)
+        recent, long_run = feature["recent_shares"], feature["long_run_shares"]
+        recent[probe] += (share - recent[probe]) / min(age, _RECENT_WINDOWS)
+        long_run[probe] += (share - long_run[probe]) / age
+        feature["probe_ages"][probe] = min(feature["probe_ages"][probe] + 1, _LONG_RUN_WINDOWS)
+        feature["probe_matches"][probe] = 0
+    if feature["age"] < PROBES:
+        feature["next_probe"] = feature["age"]
+    elif feature["age"] % _REPLACE_EVERY == 0:
+        feature["next_probe"] = feature["age"] // _REPLACE_EVERY % PROBES
+
+
+def shifts(features: Records) -> Floats:
+    """Per feature, from 0 to 1."""
+    gaps = np.abs(features["recent_shares"] - features["long_run_shares"])
+    return np.asarray(gaps.max(axis=1), np.float64)

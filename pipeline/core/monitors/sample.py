@@ -1,0 +1,62 @@
+"""A small sample of the latest rows, on which to ask the model which features it uses."""
+
+from collections import deque
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from driftline.models.base.protocol import Learner
+from driftline.models.inputs.rows import Rows, starts_of
+from driftline.models.numeric.arrays import Floats, Keys
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.monitors.inputs.features import SAMPLE_EVERY
+from driftline.pipeline.core.monitors.status import Finding
+
+_MAX_ROWS = 64
+_MAX_CELLS = 1_024  # Each costs a prediction. A single row may have more.
+
+
+class RowSample:
+    def __init__(self) -> None:
+        self._rows: deque[tuple[Keys, Floats]] = deque(maxlen=_MAX_ROWS)
+
+    def observe(self, rows: Rows, first_number: int) -> None:
+        sampled = range(-first_number % SAMPLE_EVERY, len(rows), SAMPLE_EVERY)
+        for row in sampled[-_MAX_ROWS:]:
+            cells = slice(rows.starts[row], rows.starts[row + 1])
+            self._rows.append((rows.keys[cells].copy(), rows.values[cells].copy()))
+        if sampled:
+            size = sum(len(keys) for keys, _ in self._rows)
+            while size > _MAX_CELLS and len(self._rows) > 1:
+                size -= len(self._rows.popleft()[0])
+
+    def rows(self, count: int = _MAX_ROWS) -> Rows:
+        """The latest `count`."""
+        if not self._rows:
+            return Rows.from_records([])
+        keys, values = zip(*list(self._rows)[-count:], strict=True)
+        return Rows(starts_of([len(row) for row in keys]), np.concatenate(keys), np.concatenate(values))
+
+    def lost_features(self, learner: Learner) -> list[Finding]:
+        if not self._rows or not learner.knows_none_of(self.rows(4)):
+            return []
+        detail = (
+            "The latest rows have none of the features that the model was trained on, so it is guessing. "
+            "Do they have the same names? `driftline check` shows how they are read."
+        )
+        return [Finding("features_lost", None, None, detail)]
+
+    def state(self) -> Tree:
+        rows = self.rows()
+        return {"lengths": np.diff(rows.starts), "keys": rows.keys, "values": rows.values}
+
+    @classmethod
+    def from_state(cls, stored: Stored) -> Self:
+        starts = starts_of(stored["lengths"].array(np.int64, None, least=0, most=2**24))
+        keys = stored["keys"].array(np.uint64, starts[-1])
+        values = stored["values"].array(np.float64, starts[-1], finite=False)
+        sample = cls()
+        sample._rows.extend((keys[start:end], values[start:end]) for start, end in pairwise(starts))
+        return sample
