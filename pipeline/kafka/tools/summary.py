@@ -4,14 +4,14 @@ import math
 
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema
-from driftline.pipeline.core.status import TaskStatus
+from driftline.pipeline.core.status import PartitionReport
 
 SUMMARY_SCHEMA = Schema("the status")
 
 
-def summarise(status: TaskStatus) -> Tree:
+def summarise(report: PartitionReport) -> Tree:
     """JSON values only, as `driftline status --json` prints them. What is undefined is None."""
-    recent = status.recent
+    status, recent = report.status, report.status.recent
     quality = {
         "scored": recent.scored,
         "accuracy": _figure(recent.accuracy),
@@ -48,6 +48,8 @@ def summarise(status: TaskStatus) -> Tree:
             "quality": quality,
             "challengers": challengers,
             "findings": [],
+            "dead_letters": sum(report.dead_letters.values()),
+            "state_bytes": report.state_bytes,
         }
     )
 
