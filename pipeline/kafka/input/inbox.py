@@ -1,8 +1,8 @@
-"""One partition of one input: the messages fetched and not yet processed, and how far that has come."""
+"""A buffer for one partition of one input: its decoded messages that await processing, and its offsets."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
+from inspect import signature
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -13,12 +13,10 @@ from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
-from driftline.schemas.messages import DeadLetter, FeatureBatch, LabelBatch, Rejection
+from driftline.schemas.messages import DeadLetter, FeatureBatch, KafkaMessage, LabelBatch, Rejection
 
 Decoded = TypeVar("Decoded", FeatureBatch, LabelBatch)
-Decode = Callable[
-    [Sequence[bytes | None], Callable[[int], bytes | None], Ints], tuple[Decoded, list[Rejection]]
-]
+Decode = Callable[..., tuple[Decoded, list[Rejection]]]
 
 _MAX_LETTERS_LOAD = 8_192
 
@@ -40,6 +38,7 @@ class Inbox(Generic[Decoded]):
         self._decode: Decode[Decoded] = decode
         self._offsets = self._timestamps = np.empty(0, np.int64)
         self._letters: deque[DeadLetter] = deque()
+        self._letters_load = 0
         self._max_bad_run = max_bad_run
         self._run_start: DeadLetter | None = None  # the first of the bad messages since the last good one
         self._run_length = 0
@@ -97,9 +96,12 @@ class Inbox(Generic[Decoded]):
         if self.is_blocked:
             return
         timestamps = np.array([time for _, time in map(Message.timestamp, messages)], np.int64)
-        batch, rejections = self._decode(
-            list(map(Message.value, messages)), lambda i: messages[i].key(), timestamps
-        )
+        if signature(self._decode).parameters.keys() == {"values", "keys", "timestamps"}:
+            batch, rejections = self._decode(
+                list(map(Message.value, messages)), lambda i: messages[i].key(), timestamps
+            )
+        else:
+            batch, rejections = self._decode(messages)
         good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
         good = good[good < self._reject(messages, rejections)]
         self.batch = (
@@ -121,7 +123,7 @@ class Inbox(Generic[Decoded]):
         return timestamps
 
     def take_letters(self) -> list[DeadLetter]:
-        """The dead letters whose turn has come."""
+        """Remove the dead letters, and the notes of skipped messages, that no waiting message precedes."""
         # They keep their place behind the good messages, unless that would fill memory.
         before = (
             self._offsets[0] if self.batch and self._letters_load < _MAX_LETTERS_LOAD else self.next_offset
@@ -131,11 +133,12 @@ class Inbox(Generic[Decoded]):
         letters = []
         while self._letters and self._letters[0].offset < before:
             letters.append(self._letters.popleft())
+            self._letters_load -= _load_of(letters[-1])
             self._dead_letters_written_to = letters[-1].offset + 1
         return letters
 
     def check_bad_run(self) -> None:
-        """Raise once all that came before too long a run of bad messages is done."""
+        """Raise if the run of bad messages is too long, once the messages before it are processed."""
         if self.is_blocked and not self.batch and (first := self._run_start):
             raise BadInputError(
                 f"{self._run_length} messages in a row on {first.topic}, partition {first.partition}, are bad. "
@@ -143,30 +146,42 @@ class Inbox(Generic[Decoded]):
                 "committed. Check --format and the field mapping, or pass --max-bad-run 0 to make dead letters of them."
             )
 
-    @property
-    def _letters_load(self) -> int:
-        return sum(1 + len(letter.value or b"") // 256 for letter in self._letters)
-
     def _reject(self, messages: list[Message], rejections: list[Rejection]) -> int:
-        """Queue the dead letters, and give the index from which messages must wait for a person."""
+        """Queue the dead letters. Gives the index at which the bad run became too long, or else the length."""
         following = 0
         for rejection in rejections:
-            message = messages[rejection.index]
-            (topic, partition), offset = self.place, message.offset() or 0
-            letter = DeadLetter(
-                topic, partition, offset, message.key(), message.value(), rejection.reason, rejection.detail
-            )
-            if rejection.index > following or self._run_start is None:
-                self._run_start, self._run_length = letter, 0
-            self._run_length += 1
+            if rejection.index > following:  # a good message came between
+                self._run_start, self._run_length = None, 0
             following = rejection.index + 1
+            letter = self._letter(messages[rejection.index], rejection)
             if letter.offset >= self._dead_letters_written_to:
                 self._letters.append(letter)
+                self._letters_load += _load_of(letter)
+            if letter.value is not None:  # tombstones and skipped messages say nothing about the settings
+                self._run_start, self._run_length = self._run_start or letter, self._run_length + 1
             if self.is_blocked:
                 return rejection.index
         if following < len(messages):
             self._run_start, self._run_length = None, 0
         return len(messages)
+
+    def _letter(self, message: Message, rejection: Rejection) -> DeadLetter:
+        where, why = (*self.place, message.offset() or 0), (rejection.reason, rejection.detail)
+        if rejection.is_skipped:
+            return DeadLetter(*where, None, None, *why)
+        original: KafkaMessage = message
+        return DeadLetter(
+            *where,
+            original.key(),
+            original.value(),
+            *why,
+            headers=original.headers(),
+            timestamp=original.timestamp()[1],
+        )
+
+
+def _load_of(letter: DeadLetter) -> int:
+    return 1 + len(letter.value or b"") // 256
 
 
 def limiting_classes(decode: Decode[LabelBatch], classes: Iterable[str]) -> Decode[LabelBatch]:
@@ -176,20 +191,18 @@ def limiting_classes(decode: Decode[LabelBatch], classes: Iterable[str]) -> Deco
         f"the partition has seen {MAX_CLASSES} different labels, which is the limit. Is this the label field?"
     )
 
-    def limited(
-        values: Sequence[bytes | None], keys: Callable[[int], bytes | None], timestamps: Ints
-    ) -> tuple[LabelBatch, list[Rejection]]:
-        batch, rejections = decode(values, keys, timestamps)
+    def limited(messages: Sequence[KafkaMessage]) -> tuple[LabelBatch, list[Rejection]]:
+        if signature(decode).parameters.keys() == {"values", "keys", "timestamps"}:
+            batch, rejections = decode([one.value() for one in messages], lambda i: messages[i].key(), None)
+        else:
+            batch, rejections = decode(messages)
         new = [label for label in dict.fromkeys(batch.labels) if label not in known]
         known.update(new[: max(0, MAX_CLASSES - len(known))])
         if known.issuperset(new):
             return batch, rejections
         fits = np.array([label in known for label in batch.labels])
-        indexes = np.delete(np.arange(len(values)), [rejection.index for rejection in rejections])
+        indexes = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
         rejections += [Rejection(index, "over_limit", detail) for index in indexes[~fits].tolist()]
-        kept = LabelBatch(
-            list(compress(batch.ids, fits)), batch.times[fits], list(compress(batch.labels, fits))
-        )
-        return kept, sorted(rejections, key=lambda rejection: rejection.index)
+        return batch.take(np.flatnonzero(fits)), sorted(rejections, key=lambda rejection: rejection.index)
 
     return limited
