@@ -66,7 +66,7 @@ def evaluate(
     from driftline.pipeline.report.timeline import Timeline
 
     evaluations = [Evaluation(Task(choice.fresh(), join)) for choice in learners]
-    arrivals = open_arrivals(replace(source, seed=learners[0].seed))
+    arrivals = open_arrivals(replace(source, seed=learners[0].seed, default_label=join.default_label))
     click.echo(arrivals.description, err=True)
     timelines = [Timeline(evaluation.task.learner.name) for evaluation in evaluations]
     for evaluation, timeline in zip(evaluations, timelines, strict=True):

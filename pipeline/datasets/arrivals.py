@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from driftline.models.inputs.rows import Value
+from driftline.models.inputs.rows import Rows, Value
 from driftline.pipeline.datasets.builtin.catalogue import open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.schedule import Labels, Schedule
@@ -40,23 +40,24 @@ class Arrivals:
     def __iter__(self) -> Iterator[Arrival]:
         dataset, self._unread = self._unread or open_dataset(self._settings), None
         schedule = Schedule(self._settings.label_delay, self._settings.label_batch)
-        for chunk in _chunks(dataset.blocks, self._chunk_rows, self._settings.limit):
+        for chunk, rows in _chunks(dataset.blocks, self._chunk_rows, self._settings):
             ids = self._ids(range(schedule.rows_sent, schedule.rows_sent + len(chunk)))
-            times, labels = schedule.advance(chunk)
+            times, labels = schedule.advance(chunk, ids)
             yield Arrival(
-                FeatureBatch(ids, times, chunk.rows(self._settings.keep_texts)),
-                self._label_batch(labels),
+                FeatureBatch(ids, times, rows),
+                _label_batch(labels),
                 chunk,
             )
-        if rest := self._label_batch(schedule.finish()):
+        if rest := _label_batch(schedule.finish()):
             yield Arrival(FeatureBatch.empty(), rest, Examples(np.empty((0, 0)), []))
 
     def _ids(self, rows: Iterable[int]) -> list[str]:
         prefix = self._settings.id_prefix
         return [f"{prefix}{row}" for row in rows]
 
-    def _label_batch(self, labels: Labels) -> LabelBatch:
-        return LabelBatch(self._ids(labels.rows.tolist()), labels.due, labels.texts.tolist())
+
+def _label_batch(labels: Labels) -> LabelBatch:
+    return LabelBatch(labels.ids.tolist(), labels.due, labels.texts.tolist())
 
 
 def open_arrivals(settings: SourceSettings, chunk_rows: int = 4096) -> Arrivals:
@@ -64,10 +65,14 @@ def open_arrivals(settings: SourceSettings, chunk_rows: int = 4096) -> Arrivals:
     return Arrivals(settings, chunk_rows)
 
 
-def _chunks(blocks: Iterable[Examples], size: int, limit: int | None) -> Iterator[Examples]:
+def _chunks(
+    blocks: Iterable[Examples], size: int, settings: SourceSettings
+) -> Iterator[tuple[Examples, Rows]]:
+    limit = settings.limit
     for block in blocks:
         wanted = block[:limit]
+        rows = wanted.rows(settings.keep_texts)
         for start in range(0, len(wanted), size):
-            yield wanted[start : start + size]
+            yield wanted[start : start + size], rows[start : start + size]
         if limit is not None and (limit := limit - len(wanted)) == 0:
             return

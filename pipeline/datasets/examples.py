@@ -40,7 +40,7 @@ class Examples:
         """Equal, cell for cell, to `Rows.from_records(self.records(), keep_texts)`."""
         names: Sequence[str | int] = self.names or range(self.values.shape[1])
         keys = np.tile(np.array([feature_key(name) for name in names], np.uint64), (len(self), 1))
-        values = self.values.copy()
+        values = self.values.copy(order="C")
         present = np.isfinite(values)
         texts = np.empty(values.shape, object) if keep_texts else None
         for column, categories in self.categories.items():

@@ -5,7 +5,8 @@ follow, and takes that row's time. It leaves the second once a row with a later 
 win a tie in the merge, so a label cannot go while more rows may come with its own time.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -24,16 +25,17 @@ class Labels:
 
     due: Ints
     rows: Ints
+    ids: NDArray[np.object_]
     texts: NDArray[np.object_]
 
     def __getitem__(self, index: slice | Ints) -> Self:
-        return type(self)(self.due[index], self.rows[index], self.texts[index])
+        return type(self)(self.due[index], self.rows[index], self.ids[index], self.texts[index])
 
     def in_order(self) -> Self:
         return self[np.argsort(self.due, kind="stable")]
 
 
-_NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, object))
+_NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, object), np.empty(0, object))
 
 
 class _LabelQueue:
@@ -56,6 +58,7 @@ class _LabelQueue:
         return Labels(
             np.concatenate([run.due for run in ready]),
             np.concatenate([run.rows for run in ready]),
+            np.concatenate([run.ids for run in ready]),
             np.concatenate([run.texts for run in ready]),
         ).in_order()
 
@@ -67,24 +70,24 @@ class Schedule:
         self._by_row, self._by_time = _LabelQueue(), _LabelQueue()
         self._last_time: int | None = None  # None for a source without times
 
-    def advance(self, block: Examples) -> tuple[Ints, Labels]:
+    def advance(self, block: Examples, row_ids: Sequence[str]) -> tuple[Ints, Labels]:
         """The times of the next rows, and the labels that arrive among them."""
         first = self.rows_sent
         self.rows_sent += len(block)
         rows = np.arange(first, self.rows_sent)
-        texts = np.array(block.labels, object)
+        ids, texts = np.fromiter(row_ids, object, len(rows)), np.fromiter(block.labels, object, len(rows))
         labelled = np.flatnonzero(np.not_equal(texts, np.array(None)))
         if block.label_times is None:
             follows = (rows // self._batch + 1) * self._batch - 1 + self._delay
-            self._by_row.hold(Labels(follows, rows, texts)[labelled])
+            self._by_row.hold(Labels(follows, rows, ids, texts)[labelled])
         else:
-            self._by_time.hold(Labels(block.label_times, rows, texts)[labelled])
+            self._by_time.hold(Labels(block.label_times, rows, ids, texts)[labelled])
 
         due = self._by_row.release(before=self.rows_sent)
         if block.times is None:
             labels_before = np.maximum(rows - self._delay, 0) // self._batch * self._batch
             return START_TIME + rows + labels_before, _stamped(due, rows_before=due.due + 1)
-        self._by_time.hold(Labels(block.times[due.due - first], due.rows, due.texts))
+        self._by_time.hold(replace(due, due=block.times[due.due - first]))
         self._last_time = int(block.times[-1])
         return block.times, self._by_time.release(before=self._last_time)
 
@@ -93,10 +96,10 @@ class Schedule:
         rest = self._by_row.release(before=_END)
         if self._last_time is None:
             return _stamped(rest, rows_before=self.rows_sent)
-        self._by_time.hold(Labels(np.full_like(rest.due, self._last_time), rest.rows, rest.texts))
+        self._by_time.hold(replace(rest, due=np.full_like(rest.due, self._last_time)))
         return self._by_time.release(before=_END)
 
 
 def _stamped(labels: Labels, rows_before: Ints | int) -> Labels:
     """For a source without times: each message is 1 ms after the message before it, on either input."""
-    return Labels(START_TIME + rows_before + labels.rows, labels.rows, labels.texts)
+    return replace(labels, due=START_TIME + rows_before + labels.rows)

@@ -5,7 +5,16 @@ from dataclasses import dataclass, fields
 from driftline.models.errors import BadInputError
 
 FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl")
-_FOR_ANY_SOURCE = ("source", "seed", "limit", "label_delay", "label_batch", "id_prefix", "keep_texts")
+_FOR_ANY_SOURCE = (
+    "source",
+    "seed",
+    "limit",
+    "label_delay",
+    "label_batch",
+    "id_prefix",
+    "keep_texts",
+    "default_label",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +28,7 @@ class SourceSettings:
     label_batch: int = 1
     id_prefix: str = "r"
     keep_texts: bool = False  # whether to fill `Rows.texts`; it has no flag
+    default_label: str | None = None
 
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()

@@ -10,7 +10,6 @@ from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.builtin import generators, mnist
 from driftline.pipeline.datasets.builtin.downloads import Download
 from driftline.pipeline.datasets.examples import Dataset, Examples
-from driftline.pipeline.datasets.readers.files import read_file
 from driftline.pipeline.datasets.settings import SourceSettings
 
 
@@ -89,7 +88,7 @@ def open_dataset(settings: SourceSettings) -> Dataset:
     """A name in the catalogue wins over a file of that name, which can be given as ./NAME."""
     entry = CATALOGUE.get(settings.source)
     if entry is None:
-        return read_file(_existing_file(settings.source), settings)
+        return _read_file(_existing_file(settings.source), settings)
     if entry.stream is None:
         settings = replace(
             settings,
@@ -97,7 +96,7 @@ def open_dataset(settings: SourceSettings) -> Dataset:
             label_column=settings.label_column or entry.label_column,
             drop_columns=(*entry.drop_columns, *settings.drop_columns),
         )
-        return replace(read_file(entry.files[0].path(), settings), total_rows=entry.rows)
+        return replace(_read_file(entry.files[0].path(), settings), total_rows=entry.rows)
 
     _refuse_file_flags(settings)
     rows = entry.rows if entry.files else settings.limit or entry.rows
@@ -105,6 +104,12 @@ def open_dataset(settings: SourceSettings) -> Dataset:
     summary = f"{entry.about}; {entry.features} features, {entry.classes} classes"
     # Taking a block now brings any download forward, to before the caller starts its work.
     return Dataset(summary, chain([next(blocks)], blocks), rows)
+
+
+def _read_file(path: Path, settings: SourceSettings) -> Dataset:
+    from driftline.pipeline.datasets.readers.files import read_file  # generated streams need no pyarrow
+
+    return read_file(path, settings)
 
 
 def _first_rows(blocks: Iterator[Examples], rows: int) -> Iterator[Examples]:

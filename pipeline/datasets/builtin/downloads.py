@@ -34,47 +34,24 @@ class Download:
         return self.find() or self._fetch(folders()[-1] / self.file)
 
     def _fetch(self, target: Path) -> Path:
-        from http.client import HTTPException
-        from tempfile import TemporaryDirectory
+        import pooch
 
+        over_http = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS)
+
+        def download(url: str, path: str, registry: None) -> None:
+            over_http(url, path, registry)
+            if self.hash_unzipped:
+                self._check_unzipped(Path(path))
+
+        known_hash = None if self.hash_unzipped else self.sha256
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(prefix=".download-", dir=target.parent) as folder:
-                partial = Path(folder, target.name)
-                _copy(self.url, partial)
-                self.check(partial)
-                return partial.replace(target)
-        except (OSError, EOFError, HTTPException, zlib.error) as error:
+            return Path(pooch.retrieve(self.url, known_hash, target.name, target.parent, downloader=download))
+        except (OSError, ValueError, EOFError, zlib.error) as error:
             raise DriftlineError(
-                f"Could not download {self.url}: {getattr(error, 'reason', error)}. Try again, or get the "
-                f"file another way and save it as {self.file} in the folder that DRIFTLINE_DATA_DIR names."
+                f"Could not download {self.url}: {error}. Try again, or get the file another way and save it "
+                f"as {self.file} in the folder that DRIFTLINE_DATA_DIR names."
             ) from error
 
-    def check(self, path: Path) -> None:
-        if self.sha256 is None:
-            return
-        with gzip.open(path) if self.hash_unzipped else path.open("rb") as stream:
-            found = hashlib.file_digest(stream, "sha256").hexdigest()
-        if found != self.sha256:
-            raise OSError(f"its SHA-256 checksum is {found}, not {self.sha256}")
-
-
-def _copy(url: str, path: Path) -> None:
-    from urllib.request import urlopen
-
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
-
-    console = Console(stderr=True)
-    console.print(f"Downloading {url}", markup=False, highlight=False, soft_wrap=True)
-    with (
-        urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-        path.open("wb") as file,
-        Progress(BarColumn(), DownloadColumn(), TimeRemainingColumn(), console=console) as progress,
-    ):
-        size = response.length
-        task = progress.add_task(path.name, total=size)
-        while piece := response.read(1 << 16):
-            progress.advance(task, file.write(piece))
-        if size is not None and file.tell() < size:
-            raise OSError(f"the connection ended after {file.tell():,} of {size:,} bytes")
+    def _check_unzipped(self, path: Path) -> None:
+        if (found := hashlib.sha256(gzip.decompress(path.read_bytes())).hexdigest()) != self.sha256:
+            raise ValueError(f"the SHA256 hash of its unzipped bytes is {found}, not {self.sha256}")

@@ -1,12 +1,14 @@
 """What the readers of feature, label and time columns share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from driftline.models.inputs.tables import class_name
+from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.pipeline.datasets.columns.spelling import BLANK, MISSING
 from driftline.pipeline.datasets.readers.table import Cells, Kind
 
@@ -22,11 +24,27 @@ class Column:
     decimal: str | None
     missing: frozenset[str]  # from --missing
 
-    def text(self, cell: str) -> str | None:
-        """None for a missing value. Where text is declared, NA is a category like any other."""
-        text = cell.strip() if self.padded else cell
+    def distinct(self, cells: Cells) -> "Distinct":
+        """The cells as text. Where text is declared, NA is a category like any other, not a missing value."""
+        texts = as_text(cells)
+        encoded = (pc.utf8_trim_whitespace(texts) if self.padded else texts).dictionary_encode()
         usual = BLANK if self.kind is Kind.TEXT else MISSING
-        return None if text in usual or text in self.missing else text
+        is_missing = pc.is_in(encoded.dictionary, pa.array(usual | self.missing, pa.string()))
+        return Distinct(
+            encoded.dictionary, encoded.indices.to_numpy(), is_missing.to_numpy(zero_copy_only=False)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Distinct:
+    """A block's column, dictionary-encoded, so that each different text is interpreted once."""
+
+    texts: Cells  # in order of first appearance
+    indexes: Ints  # into `texts`, for each row
+    is_missing: Flags  # for each text
+
+    def first_row(self, index: int) -> int:
+        return int((self.indexes == index).argmax())
 
 
 class BadCellError(Exception):
@@ -37,7 +55,23 @@ class BadCellError(Exception):
         self.row = row
 
 
-def as_text(cells: Cells) -> Sequence[str]:
-    if not isinstance(cells, np.ndarray):
-        return cells
-    return [class_name(number) if isfinite(number) else "" for number in cells.tolist()]
+def as_text(cells: Cells) -> Cells:
+    if not pa.types.is_floating(cells.type):
+        return cells.cast(pa.string()).fill_null("")
+    numbers, indexes = np.unique(cells.to_numpy(zero_copy_only=False), return_inverse=True)
+    return pa.array([class_name(number) if isfinite(number) else "" for number in numbers.tolist()]).take(
+        indexes
+    )
+
+
+def plain_numbers(cells: Cells, decimal: str | None) -> Floats | None:
+    """The cells as numbers, with NaN for null, if each is one in the plainest form. This is the fast path."""
+    if pa.types.is_temporal(cells.type):
+        return None
+    if decimal == "," and pa.types.is_string(cells.type):
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+    try:
+        numbers: Floats = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    return numbers

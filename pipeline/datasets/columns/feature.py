@@ -1,17 +1,23 @@
 """Reads one feature's cells as numbers or as categories, the same in every block."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import isfinite
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from driftline.models.numeric.arrays import Floats
-from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text
-from driftline.pipeline.datasets.columns.spelling import BOOLEANS, NO_NUMBER, is_number, parse_number
+from driftline.pipeline.datasets.columns.column import BadCellError, Column, Distinct, plain_numbers
+from driftline.pipeline.datasets.columns.spelling import (
+    BOOLEANS,
+    MAY_BE_NUMBER,
+    MISSING,
+    NO_NUMBER,
+    is_number,
+    parse_number,
+)
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
 
 log = logging.getLogger(__name__)
@@ -20,38 +26,35 @@ _MOST_CODES = 20
 _FEW_WORDS = 10
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _CellCounts:
-    """How often each word and each number occurs in one block. Missing values are not counted."""
+    """The words and the numbers in one block. Missing values are neither."""
 
-    words: Counter[str] = field(default_factory=Counter)
-    numbers: Counter[str] = field(default_factory=Counter)
-    fractions: bool = False
+    words: int  # different ones
+    word_cells: int
+    numbers: int
+    number_cells: int
+    has_fractions: bool
+    first_word: int  # an index into the distinct texts
 
     def kind(self) -> Kind | None:
         """Codes (2, 4, 5more) and identifiers are text. None for measurements with a few words among them."""
         if not self.words or not self.numbers:
             return Kind.NUMBER if self.numbers else Kind.TEXT
-        share = self.words.total() / (self.words.total() + self.numbers.total())
-        few_numbers = len(self.numbers) <= _MOST_CODES
-        codes = few_numbers and not self.fractions and self.words.total() > 1 and share >= 0.02
-        identifiers = len(self.words) > _FEW_WORDS and share >= 0.1
+        share = self.word_cells / (self.word_cells + self.number_cells)
+        few_numbers = self.numbers <= _MOST_CODES
+        codes = few_numbers and not self.has_fractions and self.word_cells > 1 and share >= 0.02
+        identifiers = self.words > _FEW_WORDS and share >= 0.1
         return Kind.TEXT if codes or identifiers or (few_numbers and share >= 0.5) else None
 
-    def warning(self, declared: bool) -> str | None:
+    def warning(self, word: str, declared: bool) -> str | None:
         """Why categories may be the wrong reading."""
-        if len(self.numbers) > _MOST_CODES and self.numbers.total() > self.words.total():
+        if self.numbers > _MOST_CODES and self.number_cells > self.word_cells:
             return "holds numbers; --number-column or --text-column settles it"
-        are_measurements = self.fractions and len(self.numbers) > _MOST_CODES
-        if (
-            self.numbers
-            and self.words
-            and (len(self.words) <= _FEW_WORDS or are_measurements)
-            and not declared
-        ):
-            word = shown(next(iter(self.words)))
-            return f"mixes numbers with {word}; --missing or --text-column settles it"
-        if len(self.words) > max(_MOST_CODES, 0.9 * self.words.total()):
+        are_measurements = self.has_fractions and self.numbers > _MOST_CODES
+        if self.numbers and self.words and (self.words <= _FEW_WORDS or are_measurements) and not declared:
+            return f"mixes numbers with {shown(word)}; --missing or --text-column settles it"
+        if self.words > max(_MOST_CODES, 0.9 * self.word_cells):
             return "hardly repeats a value; give an id to --drop-column, and a time to --time-column"
         return None
 
@@ -72,28 +75,28 @@ class FeatureColumn:
             if np.isfinite(numbers).any():
                 self.kind = Kind.NUMBER
             return self._without_missing(numbers), None
-        cells = as_text(cells)
-        if self.kind is not Kind.NUMBER:
-            self._infer_kind(cells)
+        distinct = self.column.distinct(cells)
+        if self.kind is None or (self.kind is Kind.TEXT and not self._warned):
+            self._infer_kind(distinct)
+        texts = distinct.texts.to_pylist()
         if self.kind is Kind.TEXT:
-            return self._categories(cells)
-        values = {cell: self._number(cell) for cell in dict.fromkeys(cells)}
-        if None in values.values():
-            raise self._not_a_number(cells, (cell for cell, value in values.items() if value is None))
-        return self._without_missing(np.fromiter(map(values.__getitem__, cells), float, len(cells))), None
+            return np.where(distinct.is_missing, np.nan, np.arange(len(texts)))[distinct.indexes], texts
+        values = list(map(self._number, texts))
+        if None in values:
+            raise _not_a_number(distinct, values.index(None))
+        return self._without_missing(np.array(values))[distinct.indexes], None
 
     def _plain_numbers(self, cells: Cells) -> Floats | None:
-        if isinstance(cells, np.ndarray):
-            return cells
-        with suppress(ValueError):
-            numbers = np.fromiter(map(float, cells), float, len(cells))
-            joined = "".join(cells)
-            # Python reads 1_0 as ten, and knows nothing of decimal commas.
-            if "_" not in joined and not (self.column.decimal == "," and "." in joined):
-                return numbers
-        return None
+        numbers = plain_numbers(cells, self.column.decimal)
+        if numbers is None and pa.types.is_string(cells.type):
+            cells = pc.utf8_trim_whitespace(cells)
+            is_missing = pc.is_in(cells, pa.array(MISSING | self.column.missing, pa.string()))
+            numbers = plain_numbers(pc.if_else(is_missing, None, cells), self.column.decimal)
+        return numbers
 
     def _without_missing(self, numbers: Floats) -> Floats:
+        if not self._missing_numbers:
+            return numbers
         return np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
 
     def _number(self, cell: str) -> float | None:
@@ -105,50 +108,48 @@ class FeatureColumn:
             return np.nan
         return BOOLEANS.get(word.lower())
 
-    def _categories(self, cells: Sequence[str]) -> tuple[Floats, list[str]]:
-        texts = {cell: self.column.text(cell) for cell in dict.fromkeys(cells)}
-        categories = {text: None for text in texts.values() if text is not None}
-        indexes: dict[str | None, int] = {text: index for index, text in enumerate(categories)}
-        codes = {cell: indexes.get(text, np.nan) for cell, text in texts.items()}
-        return np.fromiter(map(codes.__getitem__, cells), float, len(cells)), list(categories)
-
-    def _infer_kind(self, cells: Sequence[str]) -> None:
-        """Fix the kind if it is still open, and say once if categories seem the wrong reading."""
-        if self.kind is Kind.TEXT and self._warned:
+    def _infer_kind(self, distinct: Distinct) -> None:
+        """Fix the kind if it is still open, and warn once if categories seem the wrong reading."""
+        if distinct.is_missing.all():
             return
-        filled = {cell: count for cell, count in Counter(cells).items() if self.column.text(cell) is not None}
-        if not filled:
-            return
-        counted = self._count_cells(filled)
+        counts = self._count_cells(distinct)
+        self.kind = self.kind or counts.kind()
         if self.kind is None:
-            self.kind = counted.kind()
-        if self.kind is None:
-            raise self._not_a_number(cells, counted.words)
-        if self.kind is Kind.TEXT and (warning := counted.warning(declared=self.column.kind is Kind.TEXT)):
+            raise _not_a_number(distinct, counts.first_word)
+        word = distinct.texts[counts.first_word].as_py()
+        if self.kind is Kind.TEXT and (warning := counts.warning(word, self.column.kind is Kind.TEXT)):
             log.warning("Column %s is read as categories, but %s.", shown(self.column.name), warning)
             self._warned = True
 
-    def _count_cells(self, counts: Mapping[str, int]) -> _CellCounts:
-        counted = _CellCounts()
-        for cell, count in counts.items():
-            number = self._number(cell)
+    def _count_cells(self, distinct: Distinct) -> _CellCounts:
+        is_word, is_numeric, has_fractions = ~distinct.is_missing, np.zeros(len(distinct.texts), bool), False
+        may_be_number = pc.match_substring_regex(distinct.texts, MAY_BE_NUMBER).to_numpy(zero_copy_only=False)
+        candidates = np.flatnonzero(is_word & may_be_number)
+        for index, text in zip(candidates.tolist(), distinct.texts.take(candidates).to_pylist(), strict=True):
+            number = self._number(text)
             # A number with the other decimal mark is no word: it is reported when the column is read.
-            if number is None and not is_number(cell):
-                counted.words[cell] = count
-            elif number is None or isfinite(number):
-                counted.numbers[cell] = count
-                counted.fractions |= number is None or not number.is_integer()
-        return counted
+            is_word[index] = number is None and not is_number(text)
+            if not is_word[index] and (number is None or isfinite(number)):
+                is_numeric[index] = True
+                has_fractions |= number is None or not number.is_integer()
+        cells = np.bincount(distinct.indexes)
+        return _CellCounts(
+            int(is_word.sum()),
+            int(cells[is_word].sum()),
+            int(is_numeric.sum()),
+            int(cells[is_numeric].sum()),
+            has_fractions,
+            int(is_word.argmax()),
+        )
 
-    def _not_a_number(self, cells: Sequence[str], words: Iterable[str]) -> BadCellError:
-        cell = next(iter(words))
-        remedy = (
-            "give the right --decimal mark"
-            if is_number(cell)
-            else "give it to --missing if it means no value"
-        )
-        return BadCellError(
-            cells.index(cell),
-            f"{shown(cell.strip())} is not a number, as the column's other values are. Correct it, {remedy}, "
-            "or give the column to --text-column or --drop-column.",
-        )
+
+def _not_a_number(distinct: Distinct, index: int) -> BadCellError:
+    cell = distinct.texts[index].as_py().strip()
+    remedy = (
+        "give the right --decimal mark" if is_number(cell) else "give it to --missing if it means no value"
+    )
+    return BadCellError(
+        distinct.first_row(index),
+        f"{shown(cell)} is not a number, as the column's other values are. Correct it, {remedy}, "
+        "or give the column to --text-column or --drop-column.",
+    )

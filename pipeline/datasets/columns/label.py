@@ -3,11 +3,13 @@
 import logging
 import re
 from math import isfinite
-from unicodedata import normalize
+
+import numpy as np
 
 from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.models.inputs.tables import class_name
-from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text
+from driftline.pipeline.core.monitors.spelling import same_but_for_case
+from driftline.pipeline.datasets.columns.column import BadCellError, Column
 from driftline.pipeline.datasets.columns.spelling import BLANK, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
 from driftline.schemas.limits import MAX_TEXT
@@ -22,33 +24,37 @@ _FEW_CLASSES = 20
 class LabelColumn:
     """In a column of numbers, 1 and 1.0 are one class. The first block with a label decides which it is."""
 
-    def __init__(self, column: Column) -> None:
-        self.column = column
+    def __init__(self, column: Column, default_label: str | None) -> None:
+        self.column, self._default_label = column, default_label
         self._numeric = None if column.kind is None else column.kind is Kind.NUMBER
-        self._labels: dict[str, str | None] = {}  # by the cell, as written
+        self._labels: dict[str, str | None] = {}  # by the cell's text
         self._classes: dict[str, float | None] = {}  # with the number that each is
         self._count = 0
 
     def read(self, cells: Cells) -> list[str | None]:
-        cells = as_text(cells)
-        new = {cell: self.column.text(cell) for cell in dict.fromkeys(cells) if cell not in self._labels}
-        numbers = {text: self._number(text) for text in new.values() if text is not None}
+        distinct = self.column.distinct(cells)
+        texts = distinct.texts.to_pylist()
+        numbers = {}  # of the texts that are new labels
+        for text, is_missing in zip(texts, distinct.is_missing.tolist(), strict=True):
+            if text not in self._labels and is_missing:
+                self._labels[text] = None
+                self._note_missing(text.strip())
+            elif text not in self._labels:
+                numbers[text] = self._number(text)
         if self._numeric is None and numbers:
             self._numeric = None not in numbers.values()
-        for cell, text in new.items():
-            if text is None:
-                self._labels[cell] = None
-                self._note_missing(cell.strip())
-            else:
-                self._labels[cell] = label = self._label(text, numbers[text])
-                self._classes[label] = numbers[text]
-        labels = list(map(self._labels.__getitem__, cells))
-        self._count += len(labels) - labels.count(None)
+        for text, number in numbers.items():
+            self._labels[text] = label = self._label(text, number)
+            self._classes[label] = number
+        self._count += int((~distinct.is_missing)[distinct.indexes].sum())
         if numbers and (problem := self._problem()):
             raise BadCellError(
-                cells.index(next(cell for cell, text in reversed(new.items()) if text is not None)),
+                distinct.first_row(texts.index(next(reversed(numbers)))),
                 f"{problem}. Driftline predicts classes: give the right --label-column, or group the values.",
             )
+        labels: list[str | None] = np.array([self._labels[text] for text in texts], object)[
+            distinct.indexes
+        ].tolist()
         return labels
 
     def _number(self, text: str) -> float | None:
@@ -95,16 +101,13 @@ class LabelColumn:
             log.warning("The label, column %s, %s.", shown(self.column.name), warning)
 
     def _warning(self) -> str | None:
-        if len(self._classes) < 2:
+        if len({*self._classes, self._default_label} - {None}) < 2:
             return f"{'has one class' if self._classes else 'is always missing'}; check --label-column"
         if len(self._classes) > max(_FEW_CLASSES, 0.9 * self._count):
             return "hardly repeats a value; check --label-column"
         words = [label for label, number in self._classes.items() if number is None]
         if self.column.kind is not Kind.TEXT and 0 < 2 * len(words) <= len(self._classes):
             return f"has the class {shown(words[0])} among numbers; give it to --missing if it means no label"
-        spellings: dict[str, str] = {}
-        for label in self._classes:
-            other = spellings.setdefault(normalize("NFKC", label).casefold().strip(" ."), label)
-            if other != label:
-                return f"has both {shown(other)} and {shown(label)}, which count as two classes"
+        for first, other in same_but_for_case(self._classes):
+            return f"has both {shown(first)} and {shown(other)}, which count as two classes"
         return None

@@ -68,7 +68,7 @@ class Roles:
 
         self._features = {index: FeatureColumn(self._column(index)) for index in others}
         self._feature_names = _distinct([self._names[index].removeprefix(_OWN_PREFIX) for index in others])
-        self._labels = LabelColumn(self._column(self._label))
+        self._labels = LabelColumn(self._column(self._label), settings.default_label)
         self._time_columns = {
             index: TimeColumn(self._column(index), settings.time_format) for index in time_indexes
         }
@@ -91,7 +91,7 @@ class Roles:
         return "; ".join(parts)
 
     def examples(self, block: Block) -> Examples:
-        values = np.empty((len(block.lines), len(self._features)))
+        values = np.empty((len(block.lines), len(self._features)), order="F")
         categories = {}
         for position, (index, column) in enumerate(self._features.items()):
             values[:, position], found = self._read(block, index, column.read)
@@ -116,7 +116,7 @@ class Roles:
         is_envelope = name in _ENVELOPE and any(other.startswith(_OWN_PREFIX) for other in self._names)
         return index not in self._forced and (is_envelope or (index == 0 and name in _ROW_NUMBERS))
 
-    def _times(self, block: Block, labels: Sequence[str | None]) -> tuple[Ints | None, Ints | None]:
+    def _times(self, block: Block, labels: list[str | None]) -> tuple[Ints | None, Ints | None]:
         if self._time is None:
             return None, None
         times = self._read(block, self._time, self._time_columns[self._time].read)
@@ -131,11 +131,17 @@ class Roles:
         if self._label_time is None:
             return times, None
         label_times = self._read(block, self._label_time, self._time_columns[self._label_time].read)
+        wrong = label_times < times
+        for row in np.flatnonzero(wrong).tolist():
+            if label_times[row] == NO_TIME and labels[row] == self._settings.default_label:
+                labels[row] = None  # no message reports it: the row gets it when its window ends
+            wrong[row] = labels[row] is not None
         self._refuse(
             block,
             self._label_time,
-            np.array([label is not None for label in labels]) & (label_times < times),
-            "the label's time is missing, or is before its row's time. Correct it, or empty the label.",
+            wrong,
+            "the label's time is missing, or is before its row's time. Correct it, or empty the label. "
+            "If this class is never reported, give it as the --default-label.",
         )
         return times, label_times
 
@@ -156,7 +162,7 @@ class Roles:
     def _column(self, index: int) -> Column:
         table = self._table
         kind = self._forced.get(index, table.kinds.get(index))
-        missing = frozenset(text.strip() for text in self._settings.missing)
+        missing = frozenset(text.strip() for text in (*self._settings.missing, *table.missing))
         return Column(self._names[index], kind, index in self._forced, table.padded, table.decimal, missing)
 
     def _find_optional(self, flag: str, given: str | None) -> int | None:

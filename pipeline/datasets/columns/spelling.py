@@ -12,6 +12,8 @@ MISSING = BLANK | {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "nu
 # Among numbers these mean "missing" too, in any case. Among words they could be categories.
 NO_NUMBER = frozenset({text.lower() for text in MISSING} | {"none", "nil", "-", "--", "–", "—", "."})
 BOOLEANS = {"true": 1.0, "false": 0.0}
+# Rules out most words at once: text that does not match is neither a number, nor a boolean, nor missing.
+MAY_BE_NUMBER = r"(?i)^([^a-z]*|[^a-z]+e[^a-z]+|\W*(inf|infinity|true|false|n|n/?a|nan|nil|none|null)\W*)$"
 
 _ENOUGH_VOTES = 1000
 _SPACES = " \u00a0\u202f'’"

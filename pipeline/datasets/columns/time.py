@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from driftline.models.numeric.arrays import Ints
-from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text
+from driftline.models.numeric.arrays import Floats, Ints
+from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text, plain_numbers
 from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, shown
 from driftline.schemas.limits import TIMES
@@ -19,47 +22,79 @@ _MILLISECOND = timedelta(milliseconds=1)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MOST_SECONDS = 1e11
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?")
-_ISO = "ISO 8601"
+_TEXT = "dates"
+_DIGITS = {"%Y": r"(19|20)\d\d", "%y": r"\d\d", "%m": "(0[1-9]|1[0-2])", "%d": r"(0[1-9]|[12]\d|3[01])",
+    "%H": r"([01]\d|2[0-3])", "%M": r"[0-5]\d", "%S": r"[0-5]\d", "%f": r"\d{3}"}  # fmt: skip
+# Dates that are only digits. Those that start with the whole year are read. The others could mean several dates.
+_COMPACT_DATES = ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M%S%f", "%y%m%d", "%Y%m",
+    "%d%m%Y", "%m%d%Y", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S")  # fmt: skip
 
 
 class TimeColumn:
-    """Without a format, the first value decides how all are read."""
+    """Without a format, the first block that has a time decides how all are read."""
 
     def __init__(self, column: Column, time_format: str | None) -> None:
         self.column, self.format = column, time_format
+        self._missing = pa.array(MISSING | column.missing | {"NaT"}, pa.string())
 
     def read(self, cells: Cells) -> Ints:
         """A missing time is NO_TIME."""
-        cells = as_text(cells)
-        times = {cell: self._time(cell, cells) for cell in dict.fromkeys(cells)}
-        return np.fromiter(map(times.__getitem__, cells), np.int64, len(cells))
+        if pa.types.is_timestamp(cells.type):
+            self.format = _TEXT
+        else:
+            cells = pc.utf8_trim_whitespace(as_text(cells))
+            cells = pc.if_else(pc.is_in(cells, self._missing), None, cells)
+        if cells.null_count == len(cells):
+            return np.full(len(cells), NO_TIME)
+        self.format = self.format or self._detect_format(cells)
+        times = self._all_at_once(cells)
+        return self._one_by_one(cells.cast(pa.string()), self.format) if times is None else times
 
-    def _time(self, cell: str, cells: Sequence[str]) -> int:
-        text = cell.strip()
-        if text in MISSING or text in self.column.missing or text == "NaT":
-            return NO_TIME
-        self.format = self.format or self._format_of(text)
-        try:
-            time = self._parse(text, self.format)
-            if time in TIMES:
-                return time
-        except (ValueError, OverflowError, re.error):
-            pass
-        raise BadCellError(
-            cells.index(cell),
-            f"{shown(text)} is not a time in the format {self.format!r}. Correct it, or give --time-format: "
-            "s, ms, us, ns, or a pattern such as '%d/%m/%Y %H:%M'.",
-        )
+    def _all_at_once(self, cells: Cells) -> Ints | None:
+        """The fast path, for plain numbers and ISO 8601. None if a cell needs a closer look."""
+        times: Floats | Ints | None = None
+        if self.format in _PER_SECOND and (numbers := plain_numbers(cells, self.column.decimal)) is not None:
+            times = np.round(numbers * (1000 / _PER_SECOND[self.format]))
+        elif self.format == _TEXT:
+            times = _iso_times(cells)
+        is_null = cells.is_null().to_numpy(zero_copy_only=False)
+        if times is None or not (is_null | ((times >= TIMES.start) & (times < TIMES.stop))).all():
+            return None
+        return np.where(is_null, NO_TIME, times).astype(np.int64)
 
-    def _format_of(self, text: str) -> str:
-        if _COMPACT_DATE.fullmatch(text):
-            return "%Y%m%d" if len(text) == 8 else "%Y%m%d%H%M%S"
-        number = parse_number(text, self.column.decimal)
+    def _one_by_one(self, cells: Cells, time_format: str) -> Ints:
+        texts = cells.to_pylist()
+        times: dict[str | None, int] = {None: NO_TIME}
+        for text in filter(None, dict.fromkeys(texts)):
+            with suppress(ValueError, OverflowError, re.error):
+                times[text] = self._parse(text, time_format)
+            if times.get(text, NO_TIME) not in TIMES:
+                expected = (
+                    "that Driftline knows" if time_format == _TEXT else f"in the format {time_format!r}"
+                )
+                raise BadCellError(
+                    texts.index(text),
+                    f"{shown(text)} is not a time {expected}. Correct it, or give "
+                    "--time-format: s, ms, us, ns, or a pattern such as '%d/%m/%Y %H:%M'.",
+                )
+        return np.fromiter(map(times.__getitem__, texts), np.int64, len(texts))
+
+    def _detect_format(self, cells: Cells) -> str:
+        texts = cells.drop_null().unique().to_pylist()
+        number = parse_number(texts[0], self.column.decimal)
         if number is None:
-            return _ISO
-        return next(
-            (unit for unit, count in _PER_SECOND.items() if abs(number) < _MOST_SECONDS * count), "ns"
+            return _TEXT
+        pattern = next((pattern for pattern in _COMPACT_DATES if _are_dates(texts, pattern)), None)
+        if pattern is None:
+            return next(
+                (unit for unit, count in _PER_SECOND.items() if abs(number) < _MOST_SECONDS * count), "ns"
+            )
+        if pattern.startswith("%Y%m%d"):
+            return pattern
+        raise BadCellError(
+            cells.to_pylist().index(texts[0]),
+            f"{shown(texts[0])} could be a date or a count since 1970. Give --time-format: a pattern such as "
+            f"{pattern!r}, or s, ms, us or ns.",
         )
 
     def _parse(self, text: str, time_format: str) -> int:
@@ -68,8 +103,33 @@ class TimeColumn:
             if number is None:
                 raise ValueError(text)
             return round(number * (1000 / _PER_SECOND[time_format]))
-        if time_format == _ISO:
+        if time_format == _TEXT:
             moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
         else:
             moment = datetime.strptime(text, time_format)
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND
+
+
+def _are_dates(texts: Sequence[str], pattern: str) -> bool:
+    """Whether the column's different values are dates in this pattern of digits, rather than counts."""
+    fits = re.compile(re.sub("%.", lambda code: _DIGITS[code[0]], pattern)).fullmatch
+    if pattern in ("%Y%m%d", "%Y%m%d%H%M%S"):
+        return bool(
+            fits(texts[0])
+        )  # no count is likely to start so, and a wrong date further down is reported
+    if not all(map(fits, texts)):
+        return False
+    # Ten digits are also today's seconds since 1970, and a few of those can fit by chance.
+    return pattern != "%y%m%d%H%M" or (len(texts) >= 30 and int(max(texts)) - int(min(texts)) >= 200)
+
+
+def _iso_times(cells: Cells) -> Ints | None:
+    """Null gives any number. pyarrow takes either times that all have a zone, or times that all lack one."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            cells.drop_null()[:1].cast(
+                pa.timestamp("us", zone)
+            )  # a failure is slow, so one cell is tried first
+            microseconds: Ints = cells.cast(pa.timestamp("us", zone)).cast(pa.int64()).fill_null(0).to_numpy()
+            return microseconds // 1000
+    return None

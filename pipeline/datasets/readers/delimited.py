@@ -3,17 +3,22 @@
 import csv
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, dropwhile, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+import pyarrow.compute as pc
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.columns.spelling import find_decimal_mark
 from driftline.pipeline.datasets.readers.layout import Layout, find_delimiter, find_layout, fits
+from driftline.pipeline.datasets.readers.opening import lines_of
+from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
 from driftline.pipeline.datasets.readers.table import (
+    Block,
     NumberedRow,
     Table,
-    block_rows,
     blocks_of,
+    even_blocks,
     positions,
     shown,
 )
@@ -22,23 +27,25 @@ from driftline.pipeline.datasets.settings import SourceSettings
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 100
-_TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
+# The first cell of a last row that sums the table up, as spreadsheets and SQL clients write one.
+_SUMMARY = r"totals?|total:|grand total|sum|\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?"
 
 
-def read_delimited(lines: Iterator[str], settings: SourceSettings) -> Table:
+def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSettings) -> Table:
     skipped = settings.skip_lines or 0
-    first_lines = list(islice(lines, skipped, skipped + _HEAD_ROWS))
+    lines = lines_of(_without_lines(open_text(), skipped))
+    first_lines = list(islice(lines, _HEAD_ROWS))
     delimiter = settings.delimiter or find_delimiter(first_lines)
     rows = _split(chain(first_lines, lines), delimiter, skipped)
     head = list(islice(rows, min(_HEAD_ROWS, (settings.limit or _HEAD_ROWS) + 20)))
     if not head:
         return Table("", [], iter([]))
-    layout = find_layout(head, settings)
+    quoted = {number for number, line in enumerate(first_lines, skipped + 1) if line.startswith('"')}
+    layout = find_layout(head, quoted, settings)
 
-    data = islice(_data_rows(_without_total(chain(head, rows)), layout), settings.limit)
-    sample = list(islice(data, block_rows(layout.width)))
-    cells = ((line, cell) for line, row in sample for cell in row)
-    decimal = settings.decimal or find_decimal_mark(cells, delimiter)
+    blocks = even_blocks(_data(open_text(), delimiter, layout, settings.limit), layout.width)
+    sample = list(islice(blocks, 1))
+    decimal = settings.decimal or find_decimal_mark(_cells_with_marks(sample), delimiter)
     notes = [
         {",": "CSV", "\t": "TSV"}.get(delimiter, f"CSV split at {shown(delimiter)}"),
         "with a header" if layout.header else "with no header",
@@ -48,11 +55,44 @@ def read_delimited(lines: Iterator[str], settings: SourceSettings) -> Table:
     return Table(
         " ".join(notes),
         layout.header or positions(layout.width),
-        blocks_of(chain(sample, data), layout.width, settings.limit),
+        chain(sample, blocks),
         named=layout.header is not None,
         padded=True,
         decimal=decimal,
+        missing=layout.missing,
     )
+
+
+def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
+    for piece in pieces:
+        *skipped, rest = piece.split("\n", count)
+        count -= len(skipped)
+        if rest and not count:
+            yield rest
+
+
+def _data(pieces: Iterator[str], delimiter: str, layout: Layout, limit: int | None) -> Iterator[Block]:
+    """pyarrow splits the text for as long as it is regular, and the `csv` module splits the rest."""
+    regular = RegularCsv(delimiter, layout, [_SUMMARY, *["#.*"] * layout.has_directives])
+    line = layout.data_line
+    pieces = _without_lines(pieces, line - 1)
+    for piece in pieces:
+        if (block := regular.split(piece, line)) is None:
+            rows = _without_summary(_split(lines_of(chain([piece], pieces)), delimiter, line - 1))
+            yield from blocks_of(_data_rows(rows, layout), layout.width, limit)
+            return
+        yield block[:limit]
+        line += len(block)
+        if limit is not None and (limit := limit - len(block)) <= 0:
+            return
+
+
+def _cells_with_marks(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:
+    """Row by row, with their lines, the cells of the columns that hold a point or a comma."""
+    for block in blocks:
+        columns = [cells for cells in block.columns if pc.match_substring_regex(cells, "[.,]").true_count]
+        for line, *row in zip(block.lines, *columns, strict=True):
+            yield from ((line, cell.as_py()) for cell in row)
 
 
 def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[NumberedRow]:
@@ -77,10 +117,11 @@ def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[Numbe
         ) from error
 
 
-def _without_total(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
-    """Leaves out a last row that starts with "Total", if no other row does."""
+def _without_summary(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
+    """Leaves out a last row that starts with "Total" or the like, if no other row does."""
+    is_summary = re.compile(_SUMMARY, re.IGNORECASE).fullmatch
     for line, row in rows:
-        if row[0].strip().lower() not in _TOTALS:
+        if not is_summary(row[0].strip()):
             yield line, row
         elif following := next(rows, None):
             yield from chain([(line, row), following], rows)
@@ -90,7 +131,9 @@ def _without_total(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
 
 def _data_rows(rows: Iterable[NumberedRow], layout: Layout) -> Iterator[NumberedRow]:
     width, header = layout.width, layout.header
-    for line, row in dropwhile(lambda numbered: numbered[0] < layout.first_line, rows):
+    for line, row in rows:
+        if layout.is_comment(row):
+            continue
         if len(row) != width:
             if not fits(row, width):
                 raise _wrong_width(line, row, layout)

@@ -14,7 +14,8 @@ from driftline.pipeline.datasets.readers.arff import read_arff
 from driftline.pipeline.datasets.readers.delimited import read_delimited
 from driftline.pipeline.datasets.readers.jsonl import read_jsonl
 from driftline.pipeline.datasets.readers.libsvm import read_libsvm
-from driftline.pipeline.datasets.readers.opening import READ_ERRORS, is_plain_parquet, read_lines
+from driftline.pipeline.datasets.readers.opening import is_plain_parquet, read_lines, read_text
+from driftline.pipeline.datasets.readers.parquet import read_parquet
 from driftline.pipeline.datasets.readers.table import Table
 from driftline.pipeline.datasets.settings import SourceSettings
 
@@ -61,9 +62,6 @@ def _errors_with_path(path: Path) -> Iterator[None]:
         yield
     except BadInputError as error:
         raise BadInputError(f"{path}: {error}") from error
-    except READ_ERRORS as error:
-        cause = getattr(error, "strerror", None) or error
-        raise BadInputError(f"{path}: {cause}. Check that the file is whole and readable.") from error
 
 
 def _open_table(path: Path, settings: SourceSettings) -> Table:
@@ -72,7 +70,7 @@ def _open_table(path: Path, settings: SourceSettings) -> Table:
     open_lines = partial(read_lines, path, settings.encoding)
     file_format = settings.file_format or _find_format(path, open_lines())
     if file_format == "csv":
-        return read_delimited(open_lines(), settings)
+        return read_delimited(partial(read_text, path, settings.encoding), settings)
     if unused := [flag for flag in settings.file_flags() if flag in _CSV_FLAGS]:
         raise BadInputError(f"this is {file_format}, not CSV, so leave out {' and '.join(unused)}.")
     if file_format == "arff":
@@ -81,9 +79,6 @@ def _open_table(path: Path, settings: SourceSettings) -> Table:
         return read_libsvm(open_lines)
     if file_format == "jsonl":
         return read_jsonl(open_lines, settings)
-    # Only Parquet pays for importing pyarrow.
-    from driftline.pipeline.datasets.readers.parquet import read_parquet
-
     return read_parquet(path, settings.drop_columns)
 
 

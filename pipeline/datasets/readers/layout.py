@@ -2,9 +2,10 @@
 
 import csv
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.columns.spelling import BOOLEANS, NO_NUMBER, is_number
@@ -15,17 +16,28 @@ Row = Sequence[str]
 
 # In order of preference: a comma is the likeliest to stand inside a cell.
 _DELIMITERS = "\t;|,"
+_COMMENT_MARKS = ("#", "%", "//")
+_PAST_THE_END = 1 << 60
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
     first_line: int  # of the header, or of the data where there is none
+    data_line: int
     width: int
     header: Row | None
+    has_directives: bool = False  # a log whose lines that start with # describe it, as #fields does
+    missing: tuple[str, ...] = ()
+    comment_marks: tuple[str, ...] = ()
+
+    def is_comment(self, row: Row) -> bool:
+        return row[0].startswith(self.comment_marks) and (self.has_directives or not fits(row, self.width))
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
     """Of the delimiters that split most lines into equally many cells, the one that gives the most numbers."""
+    if any(line.lower().startswith("#fields") for line in lines):
+        lines = [line for line in lines if not line.startswith("#")]
     splits = {delimiter: _even_rows(lines, delimiter) for delimiter in _DELIMITERS}
     most = max(map(len, splits.values()))
     if not most:
@@ -59,24 +71,71 @@ def fits(row: Row, width: int) -> bool:
     return len(row) >= width and not "".join(row[width:]).strip()
 
 
-def find_layout(head: Sequence[NumberedRow], settings: SourceSettings) -> Layout:
-    """`head` is the first rows that are not blank."""
+def find_layout(head: Sequence[NumberedRow], quoted: Container[int], settings: SourceSettings) -> Layout:
+    """`head` is the first rows that are not blank. `quoted` is the lines that start with a quote."""
     rows = [[cell.strip() for cell in row] for _, row in head]
+    lines = [*(line for line, _ in head), _PAST_THE_END]
+    if settings.header is not False and (layout := _log_layout(rows, lines)):
+        return layout
     width = max(map(_filled_width, _of_usual_width(rows)))
     check_width(width)
     if width < 2:
         raise BadInputError("only one column was found. Give the --delimiter, or the --file-format.")
-    titles = 0
-    if settings.skip_lines is None:
-        titles = next((index for index, row in enumerate(rows) if not _may_be_title(row, width)), 0)
+    top, header = _find_header(rows, width, [line in quoted for line in lines], settings)
+    # A mark that starts a row of data, as in #1042 or #N/A, starts no comment in this file.
+    data = [row for row in rows[top + bool(header) :][:10] if fits(row, width)]
+    marks = tuple(mark for mark in _COMMENT_MARKS if not any(row[0].startswith(mark) for row in data))
+    return Layout(lines[top], lines[top + bool(header)], width, header, comment_marks=marks)
+
+
+def _log_layout(rows: Sequence[Row], lines: Sequence[int]) -> Layout | None:
+    """For logs that name their columns after #fields: Zeek's, and web servers' in the W3C format."""
+    directives = {
+        row[0].lower().rstrip(":"): row[1:] for row in takewhile(lambda row: row[0][:1] == "#", rows)
+    }
+    header = directives.get("#fields", [])
+    data = next((index for index, row in enumerate(rows) if row[0][:1] != "#"), len(rows))
+    if len(header) < 2 or not all(fits(row, len(header)) for row in rows[data : data + 1]):
+        return None
+    check_width(len(header))
+    missing = (*directives.get("#unset_field", ["-"]), *directives.get("#empty_field", []))
+    return Layout(lines[data], lines[data], len(header), header, True, missing, ("#",))
+
+
+def _find_header(
+    rows: Sequence[Row], width: int, quoted: Sequence[bool], settings: SourceSettings
+) -> tuple[int, Row | None]:
+    """The index of the row at which the table starts, and its names if that row is a header."""
+    top = next((index for index, row in enumerate(rows) if not _may_be_title(row, width)), 0)
+    as_from_r = (
+        top > 0 and settings.header is not False and _has_row_names(rows[top - 1 :], width, quoted[top - 1])
+    )
+    if as_from_r and quoted[top - 1]:
+        return top - 1, ["", *rows[top - 1]]
+    titles = top if settings.skip_lines is None else 0
     table = [row[:width] for row in rows[titles:] if fits(row, width)]
     named = bool(table) and _has_header(table, settings)
+    if as_from_r and (settings.header or not named):
+        return top - 1, ["", *rows[top - 1]]
     # Unless names are seen below it, anything but a note could be data or a damaged header, so it is read.
     if not (named and settings.header is None) and not all(map(_is_note, rows[:titles])):
         titles = 0
         named = fits(rows[0], width) and _has_header([rows[0][:width], *table], settings)
-    header = rows[titles][:width] if named and fits(rows[titles], width) else None
-    return Layout(head[titles][0], width, header)
+    return titles, rows[titles][:width] if named and fits(rows[titles], width) else None
+
+
+def _has_row_names(rows: Sequence[Row], width: int, quoted: bool) -> bool:
+    """Whether the first row is a header as R's `write.table` writes it, with no cell above the row names."""
+    header, row_names = rows[0], [row[0] for row in rows[1:] if fits(row, width)]
+    if (
+        len(header) != width - 1
+        or not all(header)
+        or _is_note(header)
+        or len(set(row_names)) < len(row_names)
+    ):
+        return False
+    counted = row_names == positions(len(row_names) + 1)[1:]
+    return quoted or (not any(map(is_number, header)) and (counted or not any(map(is_number, row_names))))
 
 
 def _filled_width(row: Row) -> int:

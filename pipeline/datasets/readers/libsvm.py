@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
@@ -52,4 +53,4 @@ def _blocks(rows: Iterator[_Row], first: int, end: int) -> Iterator[Block]:
         matrix = np.zeros((len(batch), end))
         for row, values in zip(matrix, cells, strict=True):
             row[list(values)] = list(values.values())
-        yield Block([*matrix.T[first:], labels], lines)
+        yield Block([pa.array(column) for column in (*matrix.T[first:], labels)], lines)

@@ -1,41 +1,37 @@
-"""Opens a file, compressed or not, as bytes or as lines."""
+"""Opens a file, compressed or not, as bytes or as text."""
 
-import bz2
-import gzip
 import io
-import lzma
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+
+from xopen import xopen
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.readers.table import listed
 
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-
 _MAX_LINE = 16 << 20
+_FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 20
 
 
-def _open_zstandard(path: Path) -> Any:
-    import pyarrow
-
-    return pyarrow.input_stream(path, compression="zstd")
-
-
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": _open_zstandard,
-}
+@contextmanager
+def read_errors() -> Iterator[None]:
+    """Put around reading from `parts`. Each library that xopen may choose has its own class of error."""
+    try:
+        yield
+    except BadInputError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or error
+        raise BadInputError(f"{cause}. Check that the file is whole and readable.") from error
 
 
 def parts(path: Path) -> Iterator[IO[bytes]]:
     """The file's bytes. Only a zip of zips has more than one part."""
-    opener = _OPENERS.get(path.suffix.lower())
-    with opener(path) if opener else path.open("rb") as stream:
+    with xopen(path, "rb", threads=0) as stream:
         yield from _unzipped(stream) if path.suffix.lower() == ".zip" else [stream]
 
 
@@ -61,31 +57,46 @@ def _unzipped(stream: IO[bytes]) -> Iterator[IO[bytes]]:
                 yield from _unzipped(member) if inner else [member]
 
 
+def read_text(path: Path, encoding: str) -> Iterator[str]:
+    """The file's text, in pieces of whole lines."""
+    with read_errors():
+        for part in parts(path):
+            try:
+                # Only the -sig codec drops a byte-order mark.
+                codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+                yield from _pieces(io.TextIOWrapper(part, codec))
+            except LookupError as error:
+                raise BadInputError(
+                    f"--encoding {encoding} is unknown. Try cp1252, latin-1 or utf-16."
+                ) from error
+            except UnicodeError as error:
+                raise BadInputError(
+                    f"this is not {encoding} text ({getattr(error, 'reason', error)}). Give its --encoding, such "
+                    "as cp1252 or utf-16. Save a workbook as CSV, and end a zip's name in .zip."
+                ) from error
+
+
+def _pieces(text: IO[str]) -> Iterator[str]:
+    size = _FIRST_PIECE  # small, so that little is read past a --limit
+    while piece := text.read(size):
+        piece += (rest := text.readline(_MAX_LINE))
+        if len(rest) == _MAX_LINE:
+            raise BadInputError("a line is longer than 16 MiB. Save the file with one row a line.")
+        if "\0" in piece:
+            raise UnicodeError("it has zero bytes")
+        yield piece
+        size = min(2 * size, _LARGEST_PIECE)
+
+
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    for part in parts(path):
-        try:
-            # Only the -sig codec drops a byte-order mark.
-            text = io.TextIOWrapper(part, "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding)
-        except LookupError as error:
-            raise BadInputError(
-                f"--encoding {encoding} is unknown. Try cp1252, latin-1 or utf-16."
-            ) from error
-        try:
-            while line := text.readline(_MAX_LINE):
-                if len(line) == _MAX_LINE:
-                    raise BadInputError("a line is longer than 16 MiB. Save the file with one row a line.")
-                if "\0" in line:
-                    raise UnicodeError("it has zero bytes")
-                yield line
-        except UnicodeError as error:
-            raise BadInputError(
-                f"this is not {encoding} text ({getattr(error, 'reason', error)}). Give its --encoding, such "
-                "as cp1252 or utf-16. Save a workbook as CSV, and end a compressed file's name in "
-                f"{', '.join(_OPENERS)} or .zip."
-            ) from error
+    return lines_of(read_text(path, encoding))
+
+
+def lines_of(pieces: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(map(io.StringIO, pieces))
 
 
 def is_plain_parquet(path: Path) -> bool:
     """Whether the file starts as Parquet. One named `x.parquet.gz` may be compressed inside, or as a whole."""
-    with path.open("rb") as file:
+    with read_errors(), path.open("rb") as file:
         return file.read(4) == b"PAR1"

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.readers.opening import is_plain_parquet, parts
+from driftline.pipeline.datasets.readers.opening import is_plain_parquet, parts, read_errors
 from driftline.pipeline.datasets.readers.table import (
     Block,
     Cells,
@@ -61,8 +61,9 @@ def _seekable(path: Path) -> Any:
     if is_plain_parquet(path):
         return path
     copy = TemporaryFile()  # noqa: SIM115  (it lives as long as the reader)
-    for part in parts(path):
-        shutil.copyfileobj(part, copy)
+    with read_errors():
+        for part in parts(path):
+            shutil.copyfileobj(part, copy)
     return copy
 
 
@@ -70,7 +71,7 @@ def _seekable(path: Path) -> Any:
 def _arrow_errors() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise BadInputError(f"cannot be read as Parquet ({error}). Check that the file is whole.") from error
 
 
@@ -94,19 +95,15 @@ def _blocks(file: Any, order: list[int]) -> Iterator[Block]:
 
 
 def _cells(column: Any) -> Cells:
-    cells: Cells
+    column = column.combine_chunks()
+    if pa.types.is_integer(column.type):
+        return column
     if _is_numeric(column.type):
-        cells = column.cast(pa.float64(), safe=False).to_numpy()
-    elif pa.types.is_nested(column.type):
-        cells = [""] * len(column)
-    elif pa.types.is_timestamp(column.type):
-        cells = _texts(column.cast(pa.timestamp("ms"), safe=False))
-    elif pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
-        cells = [(cell or b"").decode(errors="backslashreplace") for cell in column.to_pylist()]
-    else:
-        cells = _texts(column)
-    return cells
-
-
-def _texts(column: Any) -> list[str]:
-    return [cell or "" for cell in column.cast(pa.string()).to_pylist()]
+        return column.cast(pa.float64(), safe=False)
+    if pa.types.is_timestamp(column.type):
+        return column.cast(pa.timestamp("ms"), safe=False)
+    if pa.types.is_nested(column.type):  # it is dropped
+        return pa.nulls(len(column))
+    if pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
+        return pa.array([(cell or b"").decode(errors="backslashreplace") for cell in column.to_pylist()])
+    return column.cast(pa.string())

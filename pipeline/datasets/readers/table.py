@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.models.numeric.arrays import Floats
 
-# A format that stores numbers as numbers passes them as an array. An empty text, or NaN, is missing.
-Cells = Sequence[str] | Floats
+# A pyarrow Array: of text, or of numbers or times where the format has those. Null and "" are missing.
+Cells = Any
 NumberedRow = tuple[int, Sequence[str]]
 
 # A file may have columns beside its features: the label, times, and those to be dropped.
@@ -28,6 +30,12 @@ class Block:
     columns: Sequence[Cells]
     lines: Sequence[int]  # where each row is in the file
 
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, span: slice) -> "Block":
+        return Block([cells[span] for cells in self.columns], self.lines[span])
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -38,6 +46,7 @@ class Table:
     kinds: Mapping[int, Kind] = field(default_factory=dict)  # of the columns whose kind the file declares
     padded: bool = False  # whether spaces around a cell are layout
     decimal: str | None = None  # None when the file has shown no decimal mark
+    missing: tuple[str, ...] = ()  # what the file says that it writes for "no value"
     total_rows: int | None = None
     line_word: str = "line"
 
@@ -58,7 +67,28 @@ def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Ite
             lines.append(line)
         if not lines:
             return
-        yield Block([cells[column::width] for column in range(width)], lines)
+        yield Block([pa.array(cells[column::width], pa.string()) for column in range(width)], lines)
+
+
+def even_blocks(blocks: Iterable[Block], width: int) -> Iterator[Block]:
+    """The same rows in blocks of `block_rows`, so that how a file was read does not decide a column's kind."""
+    size, held = block_rows(width), list[Block]()
+    for block in blocks:
+        while len(block) >= (wanted := size - sum(map(len, held))):
+            yield _joined([*held, block[:wanted]])
+            held, block = [], block[wanted:]
+        held.append(block)
+    if any(held):
+        yield _joined(held)
+
+
+def _joined(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = zip(*(block.columns for block in blocks), strict=True)
+    return Block(
+        [pa.concat_arrays(parts) for parts in columns], list(chain(*(block.lines for block in blocks)))
+    )
 
 
 def check_width(columns: int, most: int = MAX_COLUMNS) -> None:

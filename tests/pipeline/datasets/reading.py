@@ -30,7 +30,7 @@ def read(source, chunk_rows=4096, **settings):
     for arrival in arrivals:
         sent = Rows.from_records(arrival.records(), keep_texts=True)
         assert sent.names.items() <= arrival.features.rows.names.items()
-        for part in ("starts", "keys", "values", "texts"):
+        for part in ("starts", "keys", "values", *["texts"] * bool(sent)):
             assert np.array_equal(getattr(sent, part), getattr(arrival.features.rows, part))
         contents.records += arrival.records()
         contents.times += arrival.features.times.tolist()

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 from collections import Counter
 
 import numpy as np
@@ -33,7 +34,10 @@ def test_kddcup_has_text_columns_and_each_kind_of_attack():
 
 def test_the_checksums_are_those_of_the_public_files(data_dir):
     for file in {file for entry in CATALOGUE.values() for file in entry.files if file.sha256}:
-        file.check(data_dir / file.file)
+        data = (data_dir / file.file).read_bytes()
+        assert (
+            hashlib.sha256(gzip.decompress(data) if file.hash_unzipped else data).hexdigest() == file.sha256
+        )
 
 
 @pytest.mark.usefixtures("data_dir")

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from driftline.models.errors import BadInputError
@@ -220,3 +222,44 @@ def test_measurements_among_many_words_name_one_of_the_words(load, caplog):
 
 def test_the_names_that_pandas_gives_three_columns_are_a_header(load):
     assert load(lines("0,1,2", *(f"{n}.5,{n}.25,{n % 2}" for n in range(20)))).labels == ["0", "1"] * 10
+
+
+HOURS = [datetime(2026, 10, 21, tzinfo=UTC) + timedelta(minutes=60 * 13 * step) for step in range(40)]
+
+
+def with_times(cells):
+    return lines("t,a,y", *(f"{cell},1,{row % 2}" for row, cell in enumerate(cells)))
+
+
+@pytest.mark.parametrize("pattern", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M%S000"])
+def test_digits_that_start_with_the_year_are_a_date(load, pattern):
+    times = load(with_times(f"{hour:{pattern}}" for hour in HOURS), time_column="t").times
+    assert times == [hour.timestamp() * 1000 for hour in HOURS]
+
+
+@pytest.mark.parametrize("pattern", ["%y%m%d", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S", "%d%m%Y", "%Y%m"])
+def test_other_dates_of_digits_are_not_taken_for_counts(load, refusal, pattern):
+    text = with_times(f"{hour:{pattern}}" for hour in HOURS)
+    assert "could be a date or a count since 1970. Give --time-format" in refusal(text, time_column="t")
+    first = load(text, time_column="t", time_format=pattern).times[0]
+    assert f"{datetime.fromtimestamp(first / 1000, UTC):{pattern}}" == f"{HOURS[0]:{pattern}}"
+
+
+@pytest.mark.parametrize("first", [0, 100_101, 26_102_100, 1_701_011_200])
+def test_counts_of_seconds_that_start_like_a_date_stay_counts(load, first):
+    seconds = range(first, first + 3_000, 7)
+    assert load(with_times(seconds), time_column="t").times == [1000 * second for second in seconds]
+
+
+def test_a_row_of_the_default_class_needs_no_label_time(load, refusal, caplog):
+    text = lines("t,known,a,y", "1,,0,0", "2,5,0,1", "3,,0,0.0")
+    columns = {"time_column": "t", "label_time_column": "known"}
+    contents = load(text, **columns, default_label="0")
+    assert (contents.labels, contents.label_times) == ([None, "1", None], [5000])
+    assert "--default-label" in refusal(text, **columns)
+    assert "line 2, column 'known'" in refusal(text, **columns, default_label="1")
+
+
+def test_one_reported_class_and_a_default_are_two_classes(load, caplog):
+    load(with_labels(["fraud", "", ""]), default_label="ok")
+    assert not caplog.messages

@@ -1,10 +1,15 @@
 import bz2
 import gzip
 import lzma
+from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
+from driftline.models.errors import BadInputError
+from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
 from tests.pipeline.datasets.reading import lines, zipped
 
 HEADER = "amount,city,count,class"
@@ -156,3 +161,81 @@ def test_what_lies_past_the_limit_is_not_read(load):
 @pytest.mark.parametrize("text", ["", "\n\n", HEADER])
 def test_a_file_with_no_rows_is_refused(refusal, text):
     assert "no rows" in refusal(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines('"depth" "site" "state"', '"1" 2.5 "far east" "dry"', '"7" 4 "west" "wet"'),
+        lines("depth\tsite\tstate", "1\t2.5\tfar east\tdry", "2\t4\twest\twet"),
+        lines("depth,site,state", "Ann,2.5,far east,dry", "Bob,4,west,wet"),
+        lines("Wells", '"depth";"site";"state"', '"a";2,5;"far east";"dry"', '"b";4;"west";"wet"'),
+    ],
+)
+def test_row_names_under_no_header_cell_are_left_out(load, text):
+    contents = load(text, "wells.txt")
+    assert contents.records == [{"depth": 2.5, "site": "far east"}, {"depth": 4, "site": "west"}]
+    assert contents.labels == ["dry", "wet"]
+
+
+ZEEK = lines(
+    r"#separator \x09",
+    "#empty_field\t(empty)",
+    "#unset_field\t-",
+    "#fields\tbytes\tservice\tverdict",
+    "#types\tcount\tstring\tstring",
+    "5\tdns\tok",
+    "-\t(empty)\tbad",
+    "#close\t2026-03-01-10-00-00",
+)
+W3C = lines(
+    "#Version: 1.0", "#Date: 2026-03-01 09:00:00", "#Fields: bytes service verdict", "5 dns ok", "- - bad"
+)
+
+
+@pytest.mark.parametrize("log", [ZEEK, W3C], ids=["Zeek", "W3C"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_log_names_its_columns_in_a_comment(load, log, copies):
+    contents = load(log * copies, "conn.log")
+    assert contents.records == [{"bytes": 5, "service": "dns"}, {"bytes": None, "service": None}] * copies
+    assert contents.labels == ["ok", "bad"] * copies
+
+
+@pytest.mark.parametrize(
+    "footer", ["# end of export", "% 5 rows, 4 columns", "// done", "(5 rows)", "5 rows selected."]
+)
+def test_comments_and_row_counts_below_the_table_are_skipped(load, footer):
+    assert load(CLEAN + lines(footer)) == load(CLEAN)
+
+
+def test_a_damaged_row_is_no_comment_where_data_starts_with_the_same_mark(refusal):
+    assert "line 4 has 2 cells" in refusal(lines("order,a,y", "#1,2,u", "#2,3,v", "#3,u", "#4,5,v"))
+
+
+CELLS = st.sampled_from(
+    ["1", "2", "x", "", " ", " x", '"x"', '"a,b"', '"a""b"', ' "x" ', '"x\ny"', '5"', "Total", "a", "b", "é"]
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(st.lists(st.tuples(CELLS, CELLS, st.sampled_from(["", "", "", ",", ",x"])), min_size=1, max_size=3))
+def test_pyarrow_and_the_csv_module_read_alike(load, rows):
+    def outcome():
+        text = lines("a,b", *(f"{a},{b}{rest}" for a, b, rest in rows))
+        try:
+            return load(text, header=True, delimiter=",", text_columns=("a",))
+        except BadInputError as error:
+            return str(error)
+
+    with patch.object(RegularCsv, "split", return_value=None):
+        expected = outcome()
+    assert outcome() == expected
+
+
+def test_a_long_file_that_turns_irregular_keeps_its_rows_and_line_numbers(load, refusal):
+    rows = [f'{row},"shop {row % 7}",{row % 2}' for row in range(3_000)]
+    text = lines("a,b,y", *rows[:2_000], "", *rows[2_000:])
+    assert load(text).column("a") == list(range(3_000))
+    assert load(text, limit=2_500).column("a") == list(range(2_500))
+    assert "line 1502, column 'a'" in refusal(text.replace("\n1500,", "\noops,"))
+    assert "line 2503, column 'a'" in refusal(text.replace("\n2500,", "\noops,"))

@@ -42,7 +42,7 @@ def cache(tmp_path, monkeypatch):
 def test_a_file_is_downloaded_once_with_progress(address, cache, capsys):
     assert Download("a.csv", f"{address}/a", SHA256).path().read_bytes() == CONTENT
     output = capsys.readouterr()
-    assert (output.out, "8/8 bytes" in output.err) == ("", True)
+    assert (output.out, "100%" in output.err) == ("", True)
     assert Download("a.csv", f"{address}/gone", SHA256).path() == cache / "a.csv"
     assert list(cache.iterdir()) == [cache / "a.csv"]
 
@@ -50,6 +50,9 @@ def test_a_file_is_downloaded_once_with_progress(address, cache, capsys):
 def test_the_checksum_can_be_of_the_unzipped_bytes(address):
     path = Download("set/a.gz", f"{address}/zipped", SHA256, hash_unzipped=True).path()
     assert gzip.decompress(path.read_bytes()) == CONTENT
+    with pytest.raises(DriftlineError, match="SHA256"):
+        Download("set/b.gz", f"{address}/zipped", "0" * 64, hash_unzipped=True).path()
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_the_users_folder_comes_before_the_cache(address, cache):
@@ -61,7 +64,7 @@ def test_the_users_folder_comes_before_the_cache(address, cache):
 
 @pytest.mark.parametrize(
     ("path", "sha256", "cause"),
-    [("a", "0" * 64, "checksum"), ("cut", None, "after 3 of 8 bytes"), ("gone", SHA256, "Not Found")],
+    [("a", "0" * 64, "SHA256"), ("cut", None, "3 bytes read, 5 more"), ("gone", SHA256, "Not Found")],
 )
 def test_a_failed_download_says_why_and_leaves_nothing(address, cache, path, sha256, cause):
     with pytest.raises(DriftlineError, match=f"{cause}.*DRIFTLINE_DATA_DIR"):

@@ -22,7 +22,8 @@ def merged(count, chunk, delay=0, batch=1, times=None, label_times=None, unlabel
         label_times=label_times and np.array(label_times),
     )
     schedule = Schedule(delay, batch)
-    steps = [schedule.advance(block[start : start + chunk]) for start in range(0, count, chunk)]
+    chunks = [block[start : start + chunk] for start in range(0, count, chunk)]
+    steps = [schedule.advance(rows, [""] * len(rows)) for rows in chunks]
     sequence, rows = [], iter(range(count))
     for row_times, labels in [*steps, ([], schedule.finish())]:
         assert list(labels.due) == sorted(labels.due)
