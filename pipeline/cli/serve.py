@@ -3,18 +3,16 @@
 import logging
 import platform
 import signal
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION
+from driftline.pipeline.cli.options.common import DURATION, Command, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.mapping import mapping_options
-from driftline.pipeline.cli.options.task import task_options
-from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import TaskSettings
-from driftline.pipeline.kafka.service.settings import ServiceSettings
+from driftline.pipeline.cli.options.task import TIME, task_options
+from driftline.pipeline.kafka.service.settings import ServiceSettings, StartAt
 
 if TYPE_CHECKING:
     from driftline.schemas.mapping import FieldMapping
@@ -22,66 +20,93 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-@click.command()
+def _start_at(context: click.Context, parameter: click.Parameter, text: str | None) -> StartAt | None:
+    if text is None:
+        return None
+    if (word := str(text).lower()) in ("earliest", "latest"):
+        return "earliest" if word == "earliest" else "latest"
+    return TIME.convert(text, parameter, context)
+
+
+_PARTITION_COUNT = click.IntRange(1, 10_000)
+
+_input_options = section(
+    "Reading the inputs",
+    click.option(
+        "--start-at",
+        callback=_start_at,
+        metavar="earliest|latest|TIME",
+        help="Where a new stream begins.  [default: the group's offsets, else earliest]",
+    ),
+    click.option("--stop-at-end", is_flag=True, help="Process what the inputs hold now, then exit."),
+    click.option(
+        "--max-bad-run",
+        type=click.IntRange(min=0),
+        default=100,
+        metavar="N",
+        help="Stop after N bad messages in a row on a partition. 0 never stops.",
+    ),
+    click.option(
+        "--max-input-wait",
+        type=DURATION,
+        default="15s",
+        help="How long one input waits for the other to be fetched.",
+    ),
+    click.option(
+        "--commit-interval", type=DURATION, default="100ms", help="How often results are committed."
+    ),
+)
+_scaling_options = section(
+    "Partitions and instances",
+    click.option("--partitions", type=_PARTITION_COUNT, default=1, metavar="N", help="Of new input topics."),
+    click.option(
+        "--repartition",
+        type=_PARTITION_COUNT,
+        metavar="N",
+        help="Copy both inputs to internal topics of N partitions, keyed by id.",
+    ),
+    group_option,
+    click.option("--instance-id", metavar="NAME", help="A name that this instance keeps across restarts."),
+)
+_monitoring_options = section(
+    "Metrics and logs",
+    click.option(
+        "--metrics-host", default="127.0.0.1", metavar="HOST", help="For /metrics, /healthz and /readyz."
+    ),
+    click.option(
+        "--metrics-port",
+        type=click.IntRange(0, 65_535),
+        default=8000,
+        metavar="PORT",
+        help="0 takes a free one.",
+    ),
+    click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+    ),
+    click.option("--log-format", type=click.Choice(["text", "json"]), default="text"),
+)
+
+
+@click.command(cls=Command)
 @kafka_options
-@learner_options
-@task_options
 @mapping_options
-@click.option(
-    "--partitions", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Of new input topics."
-)
-@click.option(
-    "--repartition",
-    type=click.IntRange(1, 10_000),
-    metavar="N",
-    help="Copy both inputs to internal topics of N partitions, keyed by id.",
-)
-@click.option(
-    "--max-bad-run",
-    type=click.IntRange(min=0),
-    default=100,
-    metavar="N",
-    help="Stop after N bad messages in a row on a partition. 0 never stops.",
-)
-@group_option
-@click.option("--instance-id", metavar="NAME", help="A name that this instance keeps across restarts.")
-@click.option("--commit-interval", type=DURATION, default="100ms", help="How often results are committed.")
-@click.option(
-    "--max-input-wait",
-    type=DURATION,
-    default="15s",
-    help="How long one input waits for the other to be fetched.",
-)
-@click.option("--stop-at-end", is_flag=True, help="Process what the inputs hold now, then exit.")
-@click.option(
-    "--metrics-host", default="127.0.0.1", metavar="HOST", help="For /metrics, /healthz and /readyz."
-)
-@click.option(
-    "--metrics-port", type=click.IntRange(0, 65_535), default=8000, metavar="PORT", help="0 takes a free one."
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-)
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@_input_options
+@task_options
+@learner_options
+@_scaling_options
+@_monitoring_options
 def serve(
     kafka: KafkaOptions,
-    learner: LearnerChoice,
-    join: TaskSettings,
     mapping: "FieldMapping",
-    partitions: int,
-    repartition: int | None,
-    max_bad_run: int,
-    group_id: str | None,
-    instance_id: str | None,
     commit_interval: int,
     max_input_wait: int,
-    stop_at_end: bool,
     metrics_host: str,
     metrics_port: int,
     log_level: str,
     log_format: Literal["text", "json"],
+    **flags: Any,
 ) -> None:
     """Predict, join labels and learn, exactly once.
 
@@ -94,16 +119,7 @@ def serve(
     configure_logs(log_level, log_format)
     _keep_the_heap_compact()
     settings = ServiceSettings(
-        learner=learner,
-        join=join,
-        group_id=group_id,
-        instance_id=instance_id,
-        commit_interval=commit_interval / 1000,
-        max_input_wait=max_input_wait / 1000,
-        max_bad_run=max_bad_run,
-        partitions=partitions,
-        repartition=repartition,
-        stop_at_end=stop_at_end,
+        commit_interval=commit_interval / 1000, max_input_wait=max_input_wait / 1000, **flags
     )
     monitor = Exporter(kafka.stream)
     service = Service(kafka.cluster(), kafka.topics(), kafka.codec(mapping), settings, monitor)
