@@ -1,6 +1,8 @@
-"""Makes an assigned partition ready for work: from the task still in memory, from its state, or afresh."""
+"""Makes assigned partitions ready for work: from the tasks still in memory, from their state, or afresh."""
 
 import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import KafkaException, TopicPartition
@@ -18,17 +20,30 @@ from driftline.pipeline.kafka.client.offsets import (
     start_offsets,
     topic_ids,
 )
-from driftline.pipeline.kafka.input.inbox import Decode, Decoded, Inbox, limiting_classes
-from driftline.pipeline.kafka.input.repartition import decode_copied_features, decode_copied_labels
-from driftline.pipeline.kafka.service.partition import Partition, place_name
+from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
+from driftline.pipeline.kafka.service.inputs import Input, inputs_of
+from driftline.pipeline.kafka.service.partition import Partition
 from driftline.pipeline.kafka.service.settings import ServiceSettings
-from driftline.pipeline.kafka.state.changelog import Progress, StateLog
-from driftline.pipeline.kafka.state.restore import START_OVER, StateError, StateReader, Stored
+from driftline.pipeline.kafka.service.start_at import first_offsets
+from driftline.pipeline.kafka.state.changelog import StateLog
+from driftline.pipeline.kafka.state.progress import Progress
+from driftline.pipeline.kafka.state.restore import START_OVER, PartitionState, StateError, StateReader
 from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
-from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 log = logging.getLogger(__name__)
+
+_NO_TOPIC_ID = "A" * 22  # all zeros, from a broker before Kafka 2.8
+
+
+@dataclass(frozen=True, slots=True)
+class _Inputs:
+    """What the brokers say of the input partitions."""
+
+    committed: Mapping[TopicPartitionKey, TopicPartition]
+    starts: Mapping[TopicPartitionKey, int]
+    ends: Mapping[TopicPartitionKey, int]
+    topic_ids: Mapping[str, str]
 
 
 class PartitionLoader:
@@ -46,109 +61,131 @@ class PartitionLoader:
         self._cluster, self._layout, self._codec, self._settings = cluster, layout, codec, settings
         self._group, self._reader = group, reader
 
+    def close(self) -> None:
+        pass
+
     def is_current(self, partition: Partition) -> bool:
-        """Whether nobody has changed the partition's state since this instance last had it."""
-        place = partition.features.place
-        return partition.mark is not None and self._committed([place])[place].metadata == partition.mark
+        return self.are_current([partition])[0]
 
     def open(self, number: int) -> Partition:
-        layout = self._layout
-        sources = layout.places(*layout.sources) if number == 0 else []
-        places = [(topic, number) for topic in layout.inputs] + sources
-        committed = self._committed(places)
-        stored = self._reader.restore(number) or self._fresh(number, committed)
-        topics = {topic for topic, _ in places}
-        self._check(stored, topics)
-        self._claim(stored.progress, topics)
-        stored.task.settings = self._settings.join
-        compile_kernels(stored.task.learner)
-        positions = self._positions(stored.progress, committed)
+        return next(self.open_all([number]))
 
-        def inbox(place: TopicPartitionKey, decode: Decode[Decoded], empty: Decoded) -> Inbox[Decoded]:
-            return Inbox(place, positions[place], decode, empty, self._settings.max_bad_run)
-
-        codec = self._codec
-        read_features = decode_copied_features if layout.sources else codec.decode_features
-        read_labels = decode_copied_labels if layout.sources else codec.decode_labels
-        copied: list[Inbox[Any]] = [
-            inbox(place, codec.decode_features, FeatureBatch.empty())
-            if place[0] == layout.topics.features
-            else inbox(place, codec.decode_labels, LabelBatch.empty())
-            for place in sources
+    def are_current(self, partitions: Sequence[Partition]) -> list[bool]:
+        """For each, whether nobody has changed its state since this instance last had it."""
+        committed = self._committed([partition.features.place for partition in partitions])
+        return [
+            partition.token is not None and committed[partition.features.place].metadata == partition.token
+            for partition in partitions
         ]
-        partition = Partition(
-            stored,
-            layout,
-            inbox(places[0], read_features, FeatureBatch.empty()),
-            inbox(places[1], limiting_classes(read_labels, stored.task.classes), LabelBatch.empty()),
-            copied,
+
+    def open_all(self, numbers: Sequence[int]) -> Iterator[Partition]:
+        """The partitions in this order. They share each request to the brokers."""
+        inputs = {number: inputs_of(number, self._layout, self._codec) for number in numbers}
+        places = list({one.place for each in inputs.values() for one in each})
+        # In this order, so that the state is no older than the offsets, and no newer than the inputs' ends.
+        committed = self._committed(places)
+        indexes = self._reader.topic.index(numbers)
+        known = _Inputs(
+            committed,
+            start_offsets(self._cluster, places),
+            end_offsets(self._cluster, places, committed=False),
+            topic_ids(self._cluster, {*self._layout.inputs, *self._layout.sources}),
         )
-        partition.mark = committed[places[0]].metadata or None
+        for number in numbers:
+            state = self._reader.restore(number, indexes.pop(number)) or self._fresh(
+                number, inputs[number], known
+            )
+            yield self._open(state, inputs[number], known)
+
+    def _open(self, state: PartitionState, inputs: Sequence[Input], known: _Inputs) -> Partition:
+        task, progress = state.task, state.progress
+        where = f"The state in {self._layout.topics.state}"
+        if difference := self._settings.learner.difference_from(task.learner):
+            raise BadInputError(f"{where} holds {difference}. Leave that flag out to go on with it.")
+        self._check_inputs(progress, inputs, known)
+        self._claim(progress)
+        task.settings = self._settings.join
+        compile_kernels(task.learner)
+
+        inboxes: dict[str, Inbox[Any]] = {}
+        for one in inputs:
+            decode = limiting_classes(one.decode, task.classes) if one is inputs[1] else one.decode
+            position = self._position(progress, one, known)
+            inboxes[one.name] = Inbox(one.place, position, decode, one.empty, self._settings.max_bad_run)
+        partition = Partition(state, self._layout, inboxes)
+        partition.token = known.committed[inputs[0].place].metadata or None
         return partition
 
     def _committed(self, places: list[TopicPartitionKey]) -> dict[TopicPartitionKey, TopicPartition]:
         """Waits for any transaction that holds these offsets to be decided."""
-        answers = self._reader.consumer.committed(
+        answers = self._reader.topic.consumer.committed(
             [TopicPartition(*place) for place in places], REQUEST_SECONDS
         )
         if errors := [answer.error for answer in answers if answer.error]:
             raise KafkaException(errors[0])
         return {(answer.topic, answer.partition): answer for answer in answers}
 
-    def _fresh(self, number: int, committed: dict[TopicPartitionKey, TopicPartition]) -> Stored:
-        if any(is_state_token(offset.metadata) for offset in committed.values()):
+    def _fresh(self, number: int, inputs: Sequence[Input], known: _Inputs) -> PartitionState:
+        layout, settings = self._layout, self._settings
+        if is_state_token(known.committed[inputs[0].place].metadata):
             raise StateError(
-                f"The state in {self._layout.topics.state}, partition {number}, is gone, though the group has "
+                f"The state in {layout.topics.state}, partition {number}, is gone, though the group has "
                 f"worked on that partition. Was the topic deleted, or is --state-topic wrong? {START_OVER}"
             )
-        learner = self._settings.learner.fresh(number, self._layout.partitions)
-        return Stored(Task(learner, self._settings.join, number), StateLog(), Progress())
+        progress = Progress()
+        if settings.start_at is not None and (theirs := [one for one in inputs if not one.is_copy]):
+            offsets = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
+            progress.positions = {name: [offset, offset] for name, offset in offsets.items()}
+        task = Task(settings.learner.fresh(number, layout.partitions), settings.join, number)
+        return PartitionState(task, StateLog(), progress)
 
-    def _check(self, stored: Stored, topics: set[str]) -> None:
-        where = f"The state in {self._layout.topics.state}"
-        if difference := self._settings.learner.difference_from(stored.task.learner):
-            raise BadInputError(
-                f"{where} holds {difference}. Leave that flag out to go on with it. {START_OVER}"
-            )
-        read_before = stored.progress.topic_ids.keys()
-        if read_before and read_before != topics:
+    def _check_inputs(self, progress: Progress, inputs: Sequence[Input], known: _Inputs) -> None:
+        """Refuse a state whose offsets are not those of these inputs."""
+        where, read_before = f"The state in {self._layout.topics.state}", progress.topic_ids.keys()
+        if read_before and not {one.place[0] for one in inputs[:2]} <= read_before <= known.topic_ids.keys():
             raise BadInputError(
                 f"{where} was learned from {', '.join(sorted(read_before))}, which are not this run's inputs. "
-                f"Use the same topics and --repartition as before. {START_OVER}"
+                "Use the same topics and --repartition as before, or another --stream."
             )
+        for topic, topic_id in known.topic_ids.items():
+            if _NO_TOPIC_ID != progress.topic_ids.get(topic, topic_id) != topic_id != _NO_TOPIC_ID:
+                raise StateError(
+                    f"{topic} was deleted and made again, so the stored offsets are not its own. {START_OVER}"
+                )
+        progress.topic_ids = dict(known.topic_ids)
+        for one in inputs[:2]:
+            committed, (stored, _) = known.committed[one.place], progress.positions.get(one.name, [0, 0])
+            if (
+                progress.group == self._group
+                and is_state_token(committed.metadata)
+                and committed.offset > stored
+            ):
+                raise StateError(
+                    f"{where} is damaged: it ends at offset {stored} of {one.name}, but was written up to "
+                    f"{committed.offset}. Has the broker lost messages? {START_OVER}"
+                )
 
-    def _claim(self, progress: Progress, topics: set[str]) -> None:
+    def _claim(self, progress: Progress) -> None:
         if progress.group not in ("", self._group) and member_count(self._cluster, progress.group):
             raise BadInputError(
                 f"The group {progress.group} is serving this stream, and two groups would spoil its state. "
                 "Use that --group-id, or another --stream."
             )
         progress.group = self._group
-        for topic, topic_id in topic_ids(self._cluster, topics).items():
-            if progress.topic_ids.setdefault(topic, topic_id) != topic_id:
-                raise StateError(
-                    f"{topic} was deleted and made again, so the stored offsets are not its own. {START_OVER}"
-                )
 
-    def _positions(
-        self, progress: Progress, committed: dict[TopicPartitionKey, TopicPartition]
-    ) -> dict[TopicPartitionKey, list[int]]:
+    def _position(self, progress: Progress, source: Input, known: _Inputs) -> list[int]:
         """Where to read from. The state decides; a stream without state starts at its group's offsets."""
-        starts = start_offsets(self._cluster, committed)
-        ends = end_offsets(self._cluster, committed, committed=False)
-        positions = {}
-        for place, start in starts.items():
-            first = committed[place].offset if committed[place].offset >= 0 else start
-            offset, lettered = progress.positions.setdefault(place_name(place), [first, first])
-            if offset > ends[place]:
-                raise StateError(
-                    f"{place[0]}, partition {place[1]}, ends at offset {ends[place]}, but it was processed up to "
-                    f"{offset}. Has the broker lost messages? {START_OVER}"
-                )
-            if (gap := start - max(offset, lettered)) > 0:
-                progress.skipped_offsets += gap
-                log.error(
-                    "Retention deleted %d offsets of %s, partition %d, before they were read", gap, *place
-                )
-            positions[place] = [max(offset, start), lettered]
-        return positions
+        place = source.place
+        start, end, committed = known.starts[place], known.ends[place], known.committed[place].offset
+        first = committed if committed >= 0 else start
+        offset, dead_letters_written_to = progress.positions.setdefault(source.name, [first, first])
+        # The ends are from before --start-at was looked up, or the state was read again.
+        if offset > end and offset > (end := end_offsets(self._cluster, [place], committed=False)[place]):
+            raise StateError(
+                f"{place[0]}, partition {place[1]}, ends at offset {end}, but it was processed up to "
+                f"{offset}. Has the broker lost messages? {START_OVER}"
+            )
+        if (gap := start - max(offset, dead_letters_written_to)) > 0:
+            progress.skipped_offsets += gap
+            log.error("Retention deleted %d offsets of %s, partition %d, before they were read", gap, *place)
+        return [max(offset, start), dead_letters_written_to]

@@ -1,7 +1,7 @@
-"""One partition in service: its task, its inboxes and its state log, and what they give a transaction."""
+"""One partition in service: its task, its inboxes and its stored state, and what they give a transaction."""
 
+import math
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,22 +9,23 @@ import numpy as np
 from confluent_kafka import TopicPartition
 
 from driftline.models.numeric.arrays import Ints
+from driftline.models.storage.container import Tree, pack
 from driftline.pipeline.core.status import PartitionReport
 from driftline.pipeline.core.stored import batch_record, snapshot
+from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, new_state_token
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.input.diagnostics import InputDiagnostics
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.repartition import copy
-from driftline.pipeline.kafka.state.changelog import Write
-from driftline.pipeline.kafka.state.restore import Stored
+from driftline.pipeline.kafka.state.manifest import STATUS
+from driftline.pipeline.kafka.state.restore import PartitionState
+from driftline.pipeline.kafka.tools.summary import summarise
 from driftline.pipeline.kafka.topics.layout import Layout
-from driftline.schemas.codec import MAX_KEPT_KEY, Codec
-from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
+from driftline.schemas.codec import Codec
+from driftline.schemas.messages import SKIP_REASONS, Event, FeatureBatch, LabelBatch
 
-
-def place_name(place: TopicPartitionKey) -> str:
-    return f"{place[0]}/{place[1]}"
+_STATUS_SECONDS = 5
 
 
 @dataclass
@@ -34,83 +35,98 @@ class Work:
     sends: list[Send] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     timestamps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # of the features predicted
+    bytes: int = 0  # of the values in `sends`
+    messages: int = 0  # taken from the inputs
+
+    def add(self, *sends: Send) -> None:
+        for send in sends:
+            if send.records:
+                self.sends.append(send)
+                self.bytes += sum([len(record[1] or b"") for record in send.records])
 
 
 class Partition:
-    def __init__(
-        self,
-        stored: Stored,
-        layout: Layout,
-        features: Inbox[FeatureBatch],
-        labels: Inbox[LabelBatch],
-        sources: list[Inbox[Any]],
-    ) -> None:
-        self.task, self.log, self._progress = stored.task, stored.log, stored.progress
+    def __init__(self, state: PartitionState, layout: Layout, inboxes: dict[str, Inbox[Any]]) -> None:
+        """`inboxes` go by the names of their positions: the features, the labels, then any to be copied."""
+        self.task, self.log, self._progress = state.task, state.log, state.progress
         self.number = self.task.partition
-        self.features, self.labels, self.sources = features, labels, sources
-        self.inboxes: list[Inbox[Any]] = [features, labels, *sources]
-        self.mark: str | None = None  # on the group's offsets, as far as this instance knows
-        self.has_more = False  # whether another turn could do something at once
-        self._layout, self._advice = layout, InputDiagnostics(self.task)
+        self._inboxes, self.inboxes = inboxes, list(inboxes.values())
+        self.features: Inbox[FeatureBatch] = self.inboxes[0]
+        self.labels: Inbox[LabelBatch] = self.inboxes[1]
+        self.sources = self.inboxes[2:]
+        self.token: str | None = None  # on the group's offsets, as far as this instance knows
+        self._layout, self._diagnostics = layout, InputDiagnostics(self.task)
+        self._has_more_input, self._is_stopping = True, False
+        self._is_unsaved = False
+        self._is_status_stale, self._next_status = False, 0.0
+        if self.is_new:
+            self.save_whole()
 
     @property
     def is_new(self) -> bool:
         """Whether it has no stored state yet."""
         return not self.log.pages
 
-    def work(self, codec: Codec) -> Work | None:
-        """Process what can be. After this the partition is ahead of Kafka: commit the work, or drop both."""
-        work, topics, layout = Work(), self._layout.topics, self._layout
-        writes: list[Write] = []
-        if self.sources:
-            work.sends += copy(self.sources, layout.inputs, self.task.settings.window)
+    @property
+    def has_more(self) -> bool:
+        """Whether another turn would do something at once."""
+        return self.log.has_more or self._is_status_due or (self._has_more_input and not self._is_stopping)
 
-        supplies = self.features.supply, self.labels.supply
-        batch = self.task.next_batch(self.features.batch, self.labels.batch, supplies)
-        if batch:
-            self._advice.on_batch(batch)
-            processed = self.task.process(batch)
-            self._advice.on_classes()
-            work.timestamps, work.events = self.features.take(len(batch.features)), processed.events
-            self.labels.take(len(batch.labels))
-            predictions = zip(
-                batch.features.ids, codec.encode_predictions(processed.predictions), strict=True
-            )
-            events = [(event.model_id, codec.encode_event(event)) for event in work.events]
-            work.sends.append(Send(*layout.output(topics.predictions, self.number), predictions))
-            work.sends.append(Send(*layout.output(topics.events, self.number), events))
-            writes += self.log.append(batch_record(self.task.settings, batch, processed.sent))
-        self.has_more = bool(batch) and bool(self.features.batch or self.labels.batch)
+    @property
+    def _is_status_due(self) -> bool:
+        if self._is_stopping:
+            return self._is_status_stale and not self.log.has_more
+        return self._is_status_stale and time.monotonic() >= self._next_status
 
-        letters = [letter for inbox in self.inboxes for letter in inbox.take_letters()]
-        self._advice.on_dead_letters(letters)
-        for letter in letters:
-            self._progress.dead_letters[letter.reason] = self._progress.dead_letters.get(letter.reason, 0) + 1
-        encoded = [(one.key and one.key[:MAX_KEPT_KEY], codec.encode_dead_letter(one)) for one in letters]
-        work.sends.append(Send(*layout.output(topics.dead_letters, self.number), encoded))
+    def save_whole(self) -> None:
+        """The task has changed in a way that the changelog does not hold. Input waits for a new snapshot."""
+        self.log.begin_snapshot(snapshot(self.task))
+        self._is_unsaved = True
 
-        positions = self._progress.positions | {
-            place_name(inbox.place): inbox.position for inbox in self.inboxes
-        }
-        if positions == self._progress.positions:
-            return None
-        self._progress.positions = positions
-        work.sends.append(self.state_send([*writes, self.log.manifest(self._progress)]))
-        return work
+    def prepare_to_stop(self) -> None:
+        """Take no more input, and write a snapshot, so that the next start has nothing to redo."""
+        self._is_stopping = True
+        if self.log.records and not self._is_unsaved:
+            self.log.begin_snapshot(snapshot(self.task))
 
-    def snapshot(self) -> Iterator[Write]:
-        return self.log.rewrite(snapshot(self.task), self._progress)
+    def work(self, codec: Codec, budget: Budget = Budget()) -> Work | None:  # noqa: B008
+        """Do what can be done. After this the partition is ahead of Kafka: commit the work, or drop both."""
+        work, state = Work(), (self._layout.topics.state, self.number)
+        if not (self._is_unsaved or self._is_stopping):
+            self._take_input(codec, budget, work)
+            if self.log.is_outgrown:
+                self.save_whole()
+        if self.log.has_more:
+            # A first snapshot goes in one transaction, so that records without a manifest always mean damage.
+            limit = math.inf if self.is_new else budget.bytes / 2
+            work.add(Send(*state, self.log.next_writes(self._progress, limit)))
+            self._is_unsaved &= self.log.is_snapshotting
+        self._is_status_stale |= bool(work.sends)
+        if self._is_status_due:
+            self._is_status_stale, self._next_status = False, time.monotonic() + _STATUS_SECONDS
+            work.add(Send(*state, [(STATUS, pack(summarise(self.report(work))))]))
+        return work if work.sends else None
 
-    def state_send(self, writes: list[Write]) -> Send:
+    def offsets_to_commit(self) -> list[TopicPartition]:
+        """The offsets that go with the state, under a new state token."""
+        self.token = new_state_token()
+        offsets: dict[TopicPartitionKey, int] = {}
+        for name, inbox in self._inboxes.items():  # one topic may be both inputs
+            offset = self._progress.positions[name][0]
+            offsets[inbox.place] = min(offset, offsets.get(inbox.place, offset))
+        return [TopicPartition(*place, offset, self.token) for place, offset in offsets.items()]
+
+    # BEGIN earlier calls
+    marked_offsets = offsets_to_commit
+
+    def snapshot(self) -> Any:
+        self._is_unsaved = False
+        return (write for writes in self.log.rewrite(snapshot(self.task), self._progress) for write in writes)
+
+    def state_send(self, writes: Any) -> Send:
         return Send(self._layout.topics.state, self.number, writes)
 
-    def marked_offsets(self) -> list[TopicPartition]:
-        """The offsets that go with the state, under a new mark."""
-        self.mark, positions = new_state_token(), self._progress.positions
-        return [
-            TopicPartition(*inbox.place, positions[place_name(inbox.place)][0], self.mark)
-            for inbox in self.inboxes
-        ]
+    # END earlier calls
 
     def report(self, work: Work) -> PartitionReport:
         timestamps = work.timestamps[work.timestamps > 0]
@@ -121,4 +137,55 @@ class Partition:
             dead_letters=dict(self._progress.dead_letters),
             skipped_offsets=self._progress.skipped_offsets,
             state_bytes=self.log.size,
+            skipped=dict(self._progress.skipped),
         )
+
+    def _take_input(self, codec: Codec, budget: Budget, work: Work) -> None:
+        if self.sources:
+            work.add(*copy(self.sources, self._layout.inputs, self.task.settings.window))
+        batch = self._process(codec, budget, work)
+        self._send_dead_letters(codec, work)
+        positions = self._progress.positions | {name: inbox.position for name, inbox in self._inboxes.items()}
+        if batch or work.sends or positions != self._progress.positions:
+            self._progress.positions = positions
+            work.add(Send(self._layout.topics.state, self.number, self.log.append(batch, self._progress)))
+
+    def _process(self, codec: Codec, budget: Budget, work: Work) -> Tree | None:
+        """Gives what the changelog must hold of the batch, if there was one."""
+        task, layout = self.task, self._layout
+        supplies = self.features.supply, self.labels.supply
+        batch = task.next_batch(self.features.batch, self.labels.batch, supplies)
+        if not batch:
+            self._has_more_input = False
+            return None
+        self._diagnostics.on_batch(batch)
+        processed = task.process(batch)
+        self._diagnostics.on_classes()
+        work.timestamps, work.events = self.features.take(len(batch.features)), processed.events
+        self.labels.take(len(batch.labels))
+        work.messages += len(batch)
+        predictions = codec.prediction_records(processed.predictions)
+        work.add(
+            Send(*layout.output(layout.topics.predictions, self.number), predictions),
+            Send(
+                *layout.output(layout.topics.events, self.number), list(map(codec.event_record, work.events))
+            ),
+        )
+        self._has_more_input = bool(self.features.batch or self.labels.batch)
+        return batch_record(task.settings, batch, processed.sent)
+
+    def _send_dead_letters(self, codec: Codec, work: Work) -> None:
+        letters = []
+        topics = self._layout.topics
+        for inbox in self.inboxes:
+            is_second_reader = topics.features == topics.labels and isinstance(inbox.batch, LabelBatch)
+            for letter in inbox.take_letters():
+                if letter.reason not in SKIP_REASONS:
+                    self._progress.dead_letters[letter.reason] += 1
+                    letters.append(letter)
+                elif letter.reason == "unlabelled" or not is_second_reader:
+                    self._progress.skipped[letter.reason] += 1
+        if letters:
+            self._diagnostics.on_dead_letters(letters)
+            target = self._layout.output(topics.dead_letters, self.number)
+            work.add(Send(*target, list(map(codec.dead_letter_record, letters))))

@@ -1,29 +1,42 @@
-"""Reads a partition's state back from the state topic.
+"""Rebuilds a partition's task and progress from the state topic.
 
-It takes two passes, so that memory holds the task and not its history too. The first finds each key's latest
-offset; the second reads only what the manifest names, and feeds it to the task as it comes.
+A large state takes two passes, so that memory holds the task and not its history too. The first finds each
+key's latest offset; the second reads only what the manifest names, and feeds it to the task as it comes.
 """
 
-import time
-from collections.abc import Callable, Generator, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import count, islice, takewhile
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, unpack
 from driftline.pipeline.core.stored import from_snapshot, redo
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import end_offsets
-from driftline.pipeline.kafka.state.changelog import KEY_FORM, MANIFEST, Progress, StateLog
-
-_PATIENCE_SECONDS = 30
-_HANGING = "If that outlasts transaction.timeout.ms, see 'A hanging transaction' in docs/operations.md."
+from driftline.pipeline.kafka.state.changelog import Series, StateLog
+from driftline.pipeline.kafka.state.manifest import (
+    CHUNK_KEY,
+    MANIFEST,
+    STATUS,
+    Span,
+    chunk_key,
+    read_manifest,
+)
+from driftline.pipeline.kafka.state.progress import Progress
+from driftline.pipeline.kafka.state.records import RecordReader
+from driftline.pipeline.kafka.state.topic import Index, StateTopic
 
 START_OVER = "`driftline reset`, with the same --stream and --group-id, discards the state and starts over."
+
+_ATTEMPTS = 5
+
+# The values of these keys, in this order.
+ReadValues = Callable[[Sequence[bytes]], Generator[bytes, None, None]]
 
 
 class StateError(DriftlineError):
@@ -31,7 +44,7 @@ class StateError(DriftlineError):
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class PartitionState:
     task: Task
     log: StateLog
     progress: Progress
@@ -43,103 +56,100 @@ class StateReader:
     def __init__(
         self, cluster: Cluster, topic: str, group: str, is_cancelled: Callable[[], bool] = lambda: False
     ) -> None:
-        self._cluster, self._topic, self._is_cancelled = cluster, topic, is_cancelled
-        self.consumer: Consumer = cluster.consumer(
-            {
-                "group.id": group,
-                "enable.partition.eof": True,
-                "auto.offset.reset": "earliest",
-                "queued.max.messages.kbytes": 8_192,
-            }
-        )
+        self.topic = StateTopic(cluster, topic, group, is_cancelled)
 
     def close(self) -> None:
-        self.consumer.close()
+        self.topic.close()
 
-    def restore(self, partition: int) -> Stored | None:
-        """None if the partition holds nothing at all."""
-        offsets, manifest = self.index(partition)
-        if not offsets:
-            return None
-        where = f"The state in {self._topic}, partition {partition},"
-        try:
-            if manifest is None:
-                raise ArchiveError("is damaged: it has records, but no manifest")
-            return self._rebuild(partition, unpack(manifest), offsets)
-        except NewerArchiveError as error:
-            raise StateError(f"{where} {error}. Run that release again, or: {START_OVER}") from error
-        except ArchiveError as error:
-            raise StateError(
-                f"{where} {error}. {START_OVER} `serve --load-model` can then start from an exported model."
-            ) from error
+    def index(self, partition: int) -> Index:
+        return self.topic.index([partition])[partition]
 
-    def index(self, partition: int) -> tuple[dict[bytes, int], bytes | None]:
-        """The offset of each key that has a value, and the manifest."""
-        offsets: dict[bytes, int] = {}
-        manifest = None
-        for message in self._scan(partition, OFFSET_BEGINNING):
-            key = message.key() or b""
-            if key == MANIFEST.encode():
-                manifest = message.value()
-            if message.value() is None:
-                offsets.pop(key, None)
-            else:
-                offsets[key] = message.offset() or 0
-        return offsets, manifest
-
-    def _rebuild(self, partition: int, manifest: Tree, offsets: dict[bytes, int]) -> Stored:
-        keys = [key.decode(errors="replace") for key in offsets if key != MANIFEST.encode()]
-        if strangers := [key for key in keys if not KEY_FORM.fullmatch(key)]:
-            raise ArchiveError(f"is damaged: Driftline did not write its record {strangers[0][:80]!r}")
-        log = StateLog(manifest["generation"], manifest["pages"], keys=keys)
-
-        def trees(blobs: Iterator[bytes]) -> Iterator[Tree]:
-            for blob in blobs:
-                log.blob_sizes.append(len(blob))
-                yield unpack(blob)
-
-        with closing(self._blobs(partition, log.generation, manifest["blobs"], offsets)) as blobs:
-            task = from_snapshot(trees(islice(blobs, log.pages)), partition)
-            for record in trees(blobs):
-                redo(task, record)
-        return Stored(task, log, Progress(**manifest["progress"]))
-
-    def _blobs(
-        self, partition: int, generation: str, total: int, offsets: dict[bytes, int]
-    ) -> Generator[bytes, None, None]:
-        wanted = {offset for key, offset in offsets.items() if key.startswith(generation.encode())}
-        chunks: dict[int, bytes] = {}
-        with closing(self._scan(partition, min(wanted, default=OFFSET_BEGINNING))) as messages:
-            for blob in range(total):
-                keys = (f"{generation}/{blob}/{chunk}".encode() for chunk in count())
-                needed = [offsets[key] for key in takewhile(offsets.__contains__, keys)]
-                while not (needed and all(offset in chunks for offset in needed)):
-                    if (message := next(messages, None)) is None:
-                        raise ArchiveError(f"is damaged: its record {generation}/{blob} is missing")
-                    if (offset := message.offset() or 0) in wanted:
-                        chunks[offset] = message.value() or b""
-                yield b"".join(map(chunks.pop, needed))
-
-    def _scan(self, partition: int, start: int) -> Generator[Message, None, None]:
-        """The committed records from `start`. Waits for a former owner's open transaction to be decided."""
-        where = self._topic, partition
-        end = end_offsets(self._cluster, [where], committed=False)[where]
-        self.consumer.assign([TopicPartition(*where, start)])
-        heard, cause = time.monotonic(), "the broker gave nothing"
-        try:
-            while not self._is_cancelled() and time.monotonic() - heard < _PATIENCE_SECONDS:
-                if (message := self.consumer.poll(0.1)) is None:
-                    continue
-                heard = time.monotonic()
-                if (error := message.error()) is None:
-                    yield message
-                elif error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                elif (message.offset() or 0) >= end:
-                    return
-                else:
-                    cause = f"a transaction is open at offset {message.offset()}. {_HANGING}"
-        finally:
-            self.consumer.unassign()
-        problem = f"the end of {self._topic}, partition {partition}, was not reached: {cause}"
+    def restore(self, partition: int, index: Index | None = None) -> PartitionState | None:
+        """None if the partition holds nothing at all. The service may be running."""
+        where = f"The state in {self.topic.name}, partition {partition},"
+        index = index or self.index(partition)
+        for _ in range(_ATTEMPTS):
+            try:
+                return rebuild(partition, index, partial(self._values, partition, index))
+            except NewerArchiveError as error:
+                raise StateError(f"{where} {error}. Run that release, or a later one.") from error
+            except ArchiveError as error:
+                # Between the two passes, a new snapshot may have let the log cleaner remove the old one.
+                before, index = index, self.index(partition)
+                if index.manifest == before.manifest:
+                    raise StateError(
+                        f"{where} {error}. {START_OVER} `serve --load-model` can then start from an exported model."
+                    ) from error
+        problem = f"{where} was replaced {_ATTEMPTS} times while it was being read"
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
+
+    def _values(self, partition: int, index: Index, keys: Sequence[bytes]) -> Generator[bytes, None, None]:
+        wanted = {index.offsets[key]: key for key in keys if key not in index.values}
+        with closing(self.topic.scan({partition: min(wanted, default=0)})) as messages:
+            for key in keys:
+                while key not in index.values:
+                    if (message := next(messages, None)) is None:
+                        raise ArchiveError(f"is damaged: its record {key.decode()} is missing")
+                    if found := wanted.get(message.offset() or 0):
+                        index.values[found] = message.value() or b""
+                yield index.values.pop(key)
+
+
+def rebuild(partition: int, index: Index, read: ReadValues) -> PartitionState | None:
+    """Raises ArchiveError for anything that a release of Driftline would not have written."""
+    if not index.offsets:
+        return None
+    if index.manifest is None:
+        raise ArchiveError("is damaged: it has records, but no manifest")
+    manifest, chunks = read_manifest(index.manifest), _chunk_counts(index.offsets)
+    known, progress = manifest.changelog, manifest.progress
+    last = max((number for series, number in chunks if series == known.series), default=-1)
+    snapshot = _series(manifest.snapshot, chunks)
+    changelog = _series(replace(known, stop=max(known.stop, last + 1)), chunks)
+    keys = [key.encode() for key in chain(snapshot.keys(), changelog.keys())]
+    if missing := next((key for key in keys if key not in index.offsets), None):
+        raise ArchiveError(f"is damaged: its record {missing.decode()} is missing")
+
+    def batches(blobs: Iterable[bytes]) -> Iterator[Tree]:
+        nonlocal progress
+        reader = RecordReader()
+        for number, record in enumerate(map(reader.read, blobs), known.start):
+            if number == last >= known.stop:
+                progress = replace(Progress.from_state(record["progress"]), mapping=progress.mapping)
+            if batch := record.get("batch"):
+                yield batch.value
+
+    with closing(read(keys)) as values:
+        task = from_snapshot(map(unpack, _blobs(snapshot, values)), partition)
+        for batch in batches(_blobs(changelog, values)):
+            redo(task, batch)
+    obsolete = index.offsets.keys() - {*keys, MANIFEST.encode(), STATUS.encode()}
+    return PartitionState(task, StateLog(snapshot, changelog, map(bytes.decode, obsolete)), progress)
+
+
+def _chunk_counts(keys: Iterable[bytes]) -> dict[tuple[str, int], int]:
+    """For each blob that has any chunk, by its series and number."""
+    counts: defaultdict[tuple[str, int], int] = defaultdict(int)
+    for key in (key.decode(errors="replace") for key in keys):
+        if match := CHUNK_KEY.fullmatch(key):
+            counts[match[1], int(match[2])] += 1
+        elif key not in (MANIFEST, STATUS):
+            raise ArchiveError(f"is damaged: Driftline did not write its record {key[:80]!r}")
+    return dict(counts)
+
+
+def _series(span: Span, chunks: dict[tuple[str, int], int]) -> Series:
+    series = Series(span.series, span.start)
+    for number in range(span.start, span.stop):
+        if (span.series, number) not in chunks:
+            raise ArchiveError(f"is damaged: its record {chunk_key(span.series, number, 0)} is missing")
+        series.chunks.append(chunks[span.series, number])
+    return series
+
+
+def _blobs(series: Series, values: Iterator[bytes]) -> Iterator[bytes]:
+    """Takes the series' chunks from `values`, and counts their size."""
+    for count in series.chunks:
+        blob = b"".join([next(values) for _ in range(count)])
+        series.size += len(blob)
+        yield blob

@@ -9,7 +9,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicP
 
 from driftline.models.base.learner import Learner
 from driftline.models.errors import BadInputError, DriftlineError
-from driftline.models.storage.container import ArchiveError, unpack
+from driftline.models.storage.container import ArchiveError
 from driftline.pipeline.core.stored import snapshot
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import (
@@ -19,8 +19,9 @@ from driftline.pipeline.kafka.client.offsets import (
     new_state_token,
     start_offsets,
 )
-from driftline.pipeline.kafka.client.transactions import Send, Transactions, in_portions
-from driftline.pipeline.kafka.state.restore import StateReader, Stored
+from driftline.pipeline.kafka.client.transactions import Send, Transactions
+from driftline.pipeline.kafka.state.manifest import read_manifest
+from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
 from driftline.pipeline.kafka.topics.layout import copies_of
 from driftline.pipeline.kafka.topics.names import Topics, partition_count
 
@@ -64,13 +65,15 @@ class Maintenance:
         for partition, learner in enumerate(learners):
             stored = self._stored(partition)
             stored.task.replace_learner(learner)
-            for writes in in_portions(stored.log.rewrite(snapshot(stored.task), stored.progress)):
+            for writes in stored.log.rewrite(snapshot(stored.task), stored.progress):
                 self._transactions.commit([Send(self._topics.state, partition, writes)])
 
     def reset(self, keep_offsets: bool) -> None:
         """Nothing here reads a value, so it works on state that is damaged or newer."""
         tombstones = [
-            Send(self._topics.state, partition, [(key, None) for key in self._reader.index(partition)[0]])
+            Send(
+                self._topics.state, partition, [(key, None) for key in self._reader.index(partition).offsets]
+            )
             for partition in range(self.partitions)
         ]
         if tombstones:
@@ -93,13 +96,13 @@ class Maintenance:
 
     def _stored_group(self) -> str:
         """Empty if the state is absent or unreadable."""
-        manifest = self._reader.index(0)[1] if self.partitions else None
+        manifest = self._reader.index(0).manifest if self.partitions else None
         try:
-            return str(unpack(manifest or b"")["progress"]["group"])
+            return read_manifest(manifest or b"").progress.group
         except ArchiveError:
             return ""
 
-    def _stored(self, partition: int) -> Stored:
+    def _stored(self, partition: int) -> PartitionState:
         if (stored := self._reader.restore(partition)) is None:
             raise BadInputError(
                 f"{self._topics.state}, partition {partition}, holds no state. `serve --load-model` seeds a new stream."

@@ -35,6 +35,10 @@ class Layout:
     def places(self, *topics: str) -> list[TopicPartitionKey]:
         return [(topic, partition) for topic in topics for partition in range(self.counts[topic])]
 
+    def copied_by(self, partition: int, source: str) -> range:
+        """The partitions of a user's topic that the owner of this partition copies."""
+        return range(self.counts[source] if partition == 0 else 0)
+
     def output(self, topic: str, partition: int) -> TopicPartitionKey:
         return topic, partition % self.counts[topic]
 
@@ -89,8 +93,13 @@ def prepare_layout(
         if ensure(role, partitions, topic) != partitions:
             wanted = f"--repartition says {partitions}" if repartition else f"the inputs have {partitions}"
             raise BadInputError(f"{topic} has {counts[topic]} partitions, but {wanted}. {_EQUALISE}")
-    for role in ("predictions", "events", "dead_letters", *optional):
+    for role in ("predictions", "events", "dead_letters"):
         ensure(role, partitions)
+    for role in optional:
+        if (count := ensure(role, partitions)) != partitions:
+            raise BadInputError(
+                f"{getattr(topics, role)} has {count} partitions, and needs as many as the state: {partitions}."
+            )
     return Layout(topics, inputs, theirs if repartition else (), counts)
 
 

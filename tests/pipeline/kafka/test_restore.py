@@ -1,15 +1,17 @@
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from confluent_kafka import TopicPartition
 
 from driftline.models.errors import BadInputError
+from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.client.offsets import start_offsets
 from driftline.pipeline.kafka.state import changelog
-from driftline.pipeline.kafka.state.restore import StateError
+from driftline.pipeline.kafka.state.restore import StateError, StateReader
 from driftline.pipeline.kafka.tools.maintenance import maintaining
 from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import label, row
@@ -49,7 +51,7 @@ def test_a_log_that_ends_in_an_abort(served):
 
 
 def test_a_transaction_that_stays_open_is_named_and_waited_out(served, monkeypatch, caplog):
-    monkeypatch.setattr("driftline.pipeline.kafka.state.restore._PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("driftline.pipeline.kafka.state.topic._PATIENCE_SECONDS", 2)
     producer = served.cluster.producer({"transactional.id": f"{served.group}.hanging"})
     producer.init_transactions(60)
     producer.begin_transaction()
@@ -63,7 +65,8 @@ def test_a_transaction_that_stays_open_is_named_and_waited_out(served, monkeypat
 
 
 def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, monkeypatch):
-    monkeypatch.setattr(changelog, "_LEAST_LOG_BYTES", 1)
+    monkeypatch.setattr(changelog, "_LEAST_CHANGELOG_RECORDS", 1)
+    monkeypatch.setattr(changelog, "_LEAST_RECORD_COST", 1 << 30)
     quick = {"segment_ms": "100", "delete_retention_ms": "100", "min_cleanable_dirty_ratio": "0.01"}
     rig.create("state", cleanup_policy="compact", **quick)
     with rig.serving() as service:
@@ -77,7 +80,7 @@ def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, mon
         return len([message for message in rig.messages("state") if message.value()]) == len(rig.state())
 
     eventually(is_compacted)
-    assert len(rig.state()) == 3 < written / 10
+    assert len(rig.state()) <= 5 < written / 10
     assert rig.serve().status.pending_rows == 25
 
 
@@ -90,7 +93,7 @@ def test_a_commit_costs_its_batch_and_not_the_state(rig):
         rig.send("features", [{"id": "one more", "features": [1]}])
         eventually(lambda: service.total("pending_rows") == 1_001)
         written = eventually(lambda: rig.messages("state")[before:])
-    assert sum(len(message.value()) for message in written) < 2_000
+    assert sum(len(message.value()) for message in written) < 5_000
 
 
 def flip_a_bit(value):
@@ -107,10 +110,6 @@ DAMAGES = {
     "a lost manifest": (lambda state: {b"manifest": None}, "no manifest"),
     "junk for a manifest": (lambda state: {b"manifest": b"junk"}, "damaged"),
     "a stranger's record": (lambda state: {b"hello": b"world"}, "did not write"),
-    "a newer format": (
-        lambda state: {b"manifest": b"DRFT" + struct.pack("<H", 99) + state[b"manifest"][6:]},
-        "newer",
-    ),
     "all of it gone": (lambda state: dict.fromkeys(state), "is gone"),
 }
 
@@ -126,6 +125,38 @@ def test_unusable_state_stops_the_service_with_the_cause_and_the_way_out(served,
     assert served.serve().status.model_version == 0
 
 
+def test_a_newer_release_s_state_is_refused_by_name_and_kept(served):
+    manifest = served.state()[b"manifest"]
+    for newer in (b"DRFT" + struct.pack("<H", 99) + manifest[6:], pack(unpack(manifest) | {"schema": 99})):
+        served.write_state({b"manifest": newer})
+        with pytest.raises(StateError, match=r"written by a newer Driftline.*99") as refusal:
+            served.serve()
+        assert "reset" not in str(refusal.value)
+    served.write_state({b"manifest": manifest})
+    assert_goes_on(served)
+
+
+def test_a_changelog_that_lost_its_end_is_noticed(served):
+    with served.serving() as service:
+        for number in (11, 12):
+            before = served.state()
+            served.send("features", [row(number)])
+            eventually(lambda number=number: service.total("predictions") == number)
+    served.write_state(dict.fromkeys(served.state()) | before)
+    with pytest.raises(StateError, match=r"ends at offset 11 .* written up to 12"):
+        served.serve()
+
+
+def test_a_reader_starts_again_when_the_cleaner_removes_the_snapshot_between_its_passes(served, monkeypatch):
+    monkeypatch.setattr("driftline.pipeline.kafka.state.topic._MAX_KEPT_BYTES", 0)
+    with closing(StateReader(served.cluster, served.topics.state, served.group)) as reader:
+        outdated = reader.index(0)
+        assert_goes_on(served)
+        # What the cleaner leaves of the snapshot that was replaced: nothing at its offsets.
+        outdated.offsets = {key: offset + 1_000_000 for key, offset in outdated.offsets.items()}
+        assert reader.restore(0, outdated).task.learner.version == 10
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -135,8 +166,9 @@ def test_unusable_state_stops_the_service_with_the_cause_and_the_way_out(served,
     ],
 )
 def test_state_from_another_learner_or_other_inputs_is_refused_and_kept(served, settings, cause):
-    with pytest.raises(BadInputError, match=f"{cause}.*driftline reset"):
+    with pytest.raises(BadInputError, match=cause) as refusal:
         served.serve(**settings)
+    assert "reset" not in str(refusal.value)
     assert_goes_on(served)
 
 

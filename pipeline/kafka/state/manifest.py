@@ -1,0 +1,77 @@
+"""The keys of the state topic, and the manifest, which says which of its records make up the state.
+
+    manifest               names a snapshot, and the first changelog record after it
+    SERIES/NUMBER/CHUNK    a piece of one blob: a page of a snapshot, or a record of the changelog
+    status                 a summary for `driftline status`, which a restore ignores
+
+Each snapshot is a series of its own. The changelog is one series, which runs on across snapshots.
+"""
+
+import re
+from dataclasses import dataclass
+
+from driftline.models.storage.container import Tree, pack, unpack
+from driftline.models.storage.stored import Schema, Stored
+from driftline.pipeline.kafka.state.progress import Progress
+
+MANIFEST = "manifest"
+STATUS = "status"
+
+_SERIES = re.compile(r"[0-9a-f]{1,32}")
+CHUNK_KEY = re.compile(rf"({_SERIES.pattern})/(\d{{1,18}})/(\d{{1,9}})", re.ASCII)
+
+
+def chunk_key(series: str, number: int, chunk: int) -> str:
+    return f"{series}/{number}/{chunk}"
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The blobs of a series from the number `start` up to, and without, `stop`."""
+
+    series: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """As of when it was written. The changelog may go on past its `stop`, with later progress in each record."""
+
+    snapshot: Span
+    changelog: Span
+    progress: Progress
+
+    def packed(self) -> bytes:
+        spans = {
+            name: {"series": span.series, "start": span.start, "stop": span.stop}
+            for name, span in (("snapshot", self.snapshot), ("changelog", self.changelog))
+        }
+        return pack(_SCHEMA.write(spans | {"progress": self.progress.state()}))
+
+
+def read_manifest(data: bytes) -> Manifest:
+    """Raises ArchiveError."""
+    stored = _SCHEMA.read(Stored(unpack(data), MANIFEST))
+    snapshot, changelog = _span(stored["snapshot"]), _span(stored["changelog"])
+    stored.require(snapshot.stop > snapshot.start, "names a snapshot without pages")
+    return Manifest(snapshot, changelog, Progress.from_state(stored["progress"]))
+
+
+def _span(stored: Stored) -> Span:
+    series, start = stored["series"].text(), stored["start"].integer()
+    stored["series"].require(bool(_SERIES.fullmatch(series)), "must be hexadecimal")
+    return Span(series, start, stored["stop"].integer(least=start))
+
+
+def _from_schema_1(old: Stored) -> Tree:
+    """One series held the snapshot's pages, and then the changelog."""
+    series, pages = old["generation"].value, old["pages"].value
+    return {
+        "snapshot": {"series": series, "start": 0, "stop": pages},
+        "changelog": {"series": series, "start": pages, "stop": old["blobs"].value},
+        "progress": old["progress"].value,
+    }
+
+
+_SCHEMA = Schema("the manifest", [_from_schema_1])

@@ -1,0 +1,70 @@
+"""What the service, as opposed to the task, stores about a partition: offsets, counts and ownership."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Schema, Stored
+from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS
+
+
+def _from_schema_1(old: Stored) -> Tree:
+    return {**old.value, "skipped": {}, "history": {}, "mapping": None, "shared_model": False}
+
+
+_SCHEMA = Schema("the progress", [_from_schema_1])
+
+
+@dataclass
+class Progress:
+    # Per input partition: the next offset to process, and the offset below which dead letters are written.
+    positions: dict[str, list[int]] = field(default_factory=dict)
+    dead_letters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(DEAD_LETTER_REASONS, 0))
+    skipped: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SKIP_REASONS, 0))
+    skipped_offsets: int = 0  # deleted by retention before they were read
+    topic_ids: dict[str, str] = field(default_factory=dict)  # a topic that is made again gets a new one
+    group: str = ""
+    history: Tree = field(default_factory=dict)  # kafka/history reads and checks it
+    mapping: Tree | None = None  # how records were last read, which `model export` puts in its file
+    shared_model: bool = False
+
+    def state(self) -> Tree:
+        return _SCHEMA.write(
+            {
+                "positions": self.positions,
+                "dead_letters": self.dead_letters,
+                "skipped": self.skipped,
+                "skipped_offsets": self.skipped_offsets,
+                "topic_ids": self.topic_ids,
+                "group": self.group,
+                "history": self.history,
+                "mapping": self.mapping,
+                "shared_model": self.shared_model,
+            }
+        )
+
+    @classmethod
+    def from_state(cls, stored: Stored) -> Self:
+        stored = _SCHEMA.read(stored)
+        return cls(
+            positions={
+                name: [offset.integer() for offset in position.items(2, 2)]
+                for name, position in stored["positions"].mapping().items()
+            },
+            dead_letters=_counts(stored["dead_letters"], DEAD_LETTER_REASONS),
+            skipped=_counts(stored["skipped"], SKIP_REASONS),
+            skipped_offsets=stored["skipped_offsets"].integer(),
+            topic_ids={topic: value.text() for topic, value in stored["topic_ids"].mapping().items()},
+            group=stored["group"].text(),
+            history=_tree(stored["history"]),
+            mapping=_tree(mapping) if (mapping := stored.get("mapping")) else None,
+            shared_model=stored["shared_model"].flag(),
+        )
+
+
+def _counts(stored: Stored, reasons: tuple[str, ...]) -> dict[str, int]:
+    return dict.fromkeys(reasons, 0) | {reason: count.integer() for reason, count in stored.mapping().items()}
+
+
+def _tree(stored: Stored) -> Tree:
+    return {key: value.value for key, value in stored.mapping().items()}

@@ -1,0 +1,53 @@
+"""A changelog record as bytes: the batch that a commit processed, and the progress after it.
+
+A slow stream commits a row at a time, and nearly all of such a record repeats the one before. So small records
+are successive parts of one deflate stream, and cost about as much as their rows. Large ones are left to the
+producer's own compression, which is faster.
+"""
+
+import zlib
+from typing import TYPE_CHECKING
+
+from driftline.models.storage.container import ArchiveError, Tree, pack, unpack
+from driftline.models.storage.stored import Schema, Stored
+from driftline.pipeline.kafka.state.progress import Progress
+
+if TYPE_CHECKING:
+    from zlib import _Compress, _Decompress
+
+_STARTS_STREAM, _CONTINUES_STREAM = b"\x01", b"\x02"  # any other first byte is the container's own
+_MAX_DEFLATED = 30_000  # deflate looks 32 KiB back
+
+_SCHEMA = Schema("the changelog", [lambda old: {"batch": old.value, "progress": None}])
+
+
+class RecordWriter:
+    """What a new writer writes can be read without any earlier record."""
+
+    def __init__(self) -> None:
+        self._stream: _Compress | None = None
+
+    def write(self, batch: Tree | None, progress: Progress) -> bytes:
+        # The mapping can be large, and changes only at a start. The manifest has it.
+        plain = pack(_SCHEMA.write({"batch": batch, "progress": progress.state() | {"mapping": None}}))
+        if len(plain) > _MAX_DEFLATED:
+            return plain
+        kind = _STARTS_STREAM if self._stream is None else _CONTINUES_STREAM
+        self._stream = self._stream or zlib.compressobj(memLevel=5)
+        return kind + self._stream.compress(plain) + self._stream.flush(zlib.Z_SYNC_FLUSH)
+
+
+class RecordReader:
+    def __init__(self) -> None:
+        self._stream: _Decompress = zlib.decompressobj()
+
+    def read(self, blob: bytes) -> Stored:
+        """The next record, whose `batch` and `progress` may each be null. Raises ArchiveError."""
+        if blob.startswith(_STARTS_STREAM):
+            self._stream = zlib.decompressobj()
+        if blob.startswith((_STARTS_STREAM, _CONTINUES_STREAM)):
+            try:
+                blob = self._stream.decompress(blob[1:], 2 * _MAX_DEFLATED)
+            except zlib.error as error:
+                raise ArchiveError(f"is damaged: a changelog record cannot be inflated ({error})") from error
+        return _SCHEMA.read(Stored(unpack(blob), "changelog"))

@@ -1,0 +1,94 @@
+"""Reads the committed records of the state topic."""
+
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import end_offsets, start_offsets
+from driftline.pipeline.kafka.state.manifest import MANIFEST
+
+_PATIENCE_SECONDS = 30
+_MAX_KEPT_BYTES = 32 << 20
+_HANGING = "If that outlasts transaction.timeout.ms, see 'A hanging transaction' in docs/operations.md."
+
+
+@dataclass
+class Index:
+    """What one partition holds."""
+
+    offsets: dict[bytes, int] = field(default_factory=dict)  # of each key that has a value
+    values: dict[bytes, bytes] = field(default_factory=dict)  # the manifest's, and others while they are few
+
+    @property
+    def manifest(self) -> bytes | None:
+        return self.values.get(MANIFEST.encode())
+
+
+class StateTopic:
+    """Raises KafkaException for trouble that may pass, and when `is_cancelled`."""
+
+    def __init__(self, cluster: Cluster, name: str, group: str, is_cancelled: Callable[[], bool]) -> None:
+        self.name, self._cluster, self._is_cancelled = name, cluster, is_cancelled
+        self.consumer = cluster.consumer(
+            {
+                "group.id": group,
+                "enable.partition.eof": True,
+                "auto.offset.reset": "earliest",
+                "queued.max.messages.kbytes": 8_192,
+                "fetch.wait.max.ms": 10,
+            }
+        )
+
+    def close(self) -> None:
+        self.consumer.close()
+
+    def index(self, partitions: Sequence[int]) -> dict[int, Index]:
+        """One pass over these partitions together."""
+        indexes, kept = {partition: Index() for partition in partitions}, 0
+        starts = start_offsets(self._cluster, [(self.name, partition) for partition in partitions])
+        with closing(self.scan({partition: start for (_, partition), start in starts.items()})) as messages:
+            for message in messages:
+                index, key, value = indexes[message.partition() or 0], message.key() or b"", message.value()
+                kept -= len(index.values.pop(key, b""))
+                if value is None:
+                    index.offsets.pop(key, None)
+                    continue
+                index.offsets[key] = message.offset() or 0
+                if kept < _MAX_KEPT_BYTES or key == MANIFEST.encode():
+                    index.values[key] = value
+                    kept += len(value)
+        return indexes
+
+    def scan(self, starts: Mapping[int, int]) -> Generator[Message, None, None]:
+        """Each partition's records from its start. Waits for a former owner's open transaction to be decided."""
+        found = end_offsets(self._cluster, [(self.name, partition) for partition in starts], committed=False)
+        ends = {partition: end for (_, partition), end in found.items() if end > starts[partition]}
+        if not ends:
+            return
+        self.consumer.assign([TopicPartition(self.name, partition, starts[partition]) for partition in ends])
+        heard, cause = time.monotonic(), "the broker gave nothing"
+        try:
+            while ends:
+                if self._is_cancelled() or time.monotonic() - heard > _PATIENCE_SECONDS:
+                    problem = f"the end of {self.name}, partition {min(ends)}, was not reached: {cause}"
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
+                if (message := self.consumer.poll(0.1)) is None:
+                    continue
+                partition, error = message.partition() or 0, message.error()
+                if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                    raise KafkaException(error)
+                if partition not in ends:  # what follows its end may stop in the middle of a transaction
+                    continue
+                heard = time.monotonic()
+                if error is None:
+                    yield message
+                elif (message.offset() or 0) >= ends[partition]:
+                    del ends[partition]
+                else:
+                    cause = f"a transaction is open at offset {message.offset()}. {_HANGING}"
+        finally:
+            self.consumer.unassign()
