@@ -43,11 +43,4 @@ class Activity:
     first_number: int  # of the first row of `features`
     sent: Ints  # per row, the class that was predicted, or -1
     probabilities: Floats32  # per row and class
-    versions: Ints  # per row, the labels that had been learned
     settled: SettledRows
-
-    # For events. The size is the network's at the end of the batch.
-    partition: int
-    model_id: str
-    layers: int
-    nodes: int

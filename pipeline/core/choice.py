@@ -10,7 +10,9 @@ from driftline.models.base.registry import DEFAULT_LEARNER, create_learner, lear
 from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
-    from driftline.models.base.learner import Learner
+    from driftline.models.base.protocol import Learner
+
+INITIAL = "initial"  # the name of the model that a stream starts with
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class LearnerChoice:
     seed: int = 0
     settings: Mapping[str, str] = field(default_factory=dict)
     model_file: Path | None = None
+    challengers: Mapping[str, "LearnerChoice"] = field(default_factory=dict)  # by name
 
     def fresh(self, partition: int = 0, partitions: int = 1) -> "Learner":
         """The learner for a partition without state."""
@@ -30,23 +33,40 @@ class LearnerChoice:
                 f"{partitions}. Use a file with one model, as `driftline model export --partition N` writes."
             )
         learner = learner_from_snapshot(self._loaded[partition % len(self._loaded)].snapshot())
-        if (difference := self.difference_from(learner)) is None:
-            return learner
-        if (self.name or learner.name) != "kalman":
-            raise BadInputError(f"{self.model_file} holds {difference}. Leave that flag out, or the file.")
+        if (self.name or learner.name) == "kalman" and (learner.name != "kalman" or self._changes(learner)):
+            from driftline.models.mlp.kalman import KalmanMLP
 
-        from driftline.models.mlp.kalman import KalmanMLP
+            return KalmanMLP.continuing(learner, **KalmanMLP.settings_type.parse(self.settings))
+        if self.name not in (None, learner.name):
+            raise BadInputError(
+                f"{self.model_file} holds the learner {learner.name}, but --learner says {self.name}. "
+                "Leave that flag out, or the file."
+            )
+        return self.applied_to(learner)
 
-        return KalmanMLP.continuing(learner, **KalmanMLP.settings_type.parse(self.settings))
+    def applied_to(self, learner: "Learner", challenger: str | None = None) -> "Learner":
+        """A stored learner with the settings of these flags: itself, unless they change one."""
+        if self.name in (None, learner.name):
+            return learner.with_settings(self.settings) if self._changes(learner) else learner
+        if challenger:
+            raise BadInputError(
+                f"The state holds the learner {learner.name} as the challenger {challenger}, but --challenger says "
+                f"{self.name}. Give the new one another name."
+            )
+        raise BadInputError(
+            f"The state holds the learner {learner.name}, but --learner says {self.name}. Leave that flag out to go "
+            f"on with it, try the other beside it with --challenger NAME={self.name}, or start over with "
+            "`driftline reset`."
+        )
 
     def difference_from(self, learner: "Learner") -> str | None:
-        """How a learner that already exists contradicts the flags, if it does."""
         if self.name not in (None, learner.name):
             return f"the learner {learner.name}, but --learner says {self.name}"
-        for key, wanted in learner.settings_type.parse(self.settings).items():
-            if (actual := getattr(learner.settings, key)) != wanted:
-                return f"a learner with {key}={actual}, but --set says {key}={wanted}"
-        return None
+        return "a learner with other settings than --set says" if self._changes(learner) else None
+
+    def _changes(self, learner: "Learner") -> bool:
+        wanted = learner.settings_type.parse(self.settings)
+        return any(getattr(learner.settings, key) != value for key, value in wanted.items())
 
     @cached_property
     def _loaded(self) -> list["Learner"]:

@@ -1,15 +1,41 @@
 """Settled rows in full, for the outcomes topic and for learning them again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
-from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats32, Keys
+from driftline.models.inputs.rows import Rows, starts_of
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.pipeline.core.activity import SettledRows
 from driftline.schemas.messages import PredictionBatch
+
+
+def stacked(*matrices: Floats32 | Floats) -> Floats32:
+    """The matrices one under the other, the narrower ones padded with zeros."""
+    starts = starts_of(list(map(len, matrices))).tolist()
+    whole = np.zeros((starts[-1], max(matrix.shape[1] for matrix in matrices)), np.float32)
+    for start, matrix in zip(starts, matrices, strict=False):
+        whole[start : start + len(matrix), : matrix.shape[1]] = matrix
+    return whole
+
+
+class ModelOutputs(NamedTuple):
+    """What one model said of some rows when they arrived. A line of zeros means that it said nothing."""
+
+    saved: Floats32  # for the learner itself
+    probabilities: Floats32  # in the order of its own classes; of no width unless there are challengers
+
+    def take(self, rows: Ints | slice) -> "ModelOutputs":
+        return ModelOutputs(self.saved[rows], self.probabilities[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence["ModelOutputs"]) -> "ModelOutputs":
+        return ModelOutputs(
+            stacked(*(part.saved for part in parts)), stacked(*(part.probabilities for part in parts))
+        )
 
 
 class RowDetails(NamedTuple):
@@ -29,8 +55,8 @@ class OutcomeBatch:
     is_learned: bool  # whether those with a label were learned, which --pause-learning prevents
     id_hashes: Keys
     rows: Rows
-    saved: Floats32  # the live model's saved outputs
-    saved_layout: str
+    outputs: Mapping[str, ModelOutputs]  # by model name
+    saved_layouts: Mapping[str, str]  # likewise
     details: list[RowDetails | None]  # None for a row that arrived before outcomes were kept
 
     def __len__(self) -> int:
@@ -48,4 +74,11 @@ def pack_details(predictions: PredictionBatch, rows: Rows) -> list[bytes]:
 
 
 def unpack_details(packed: bytes) -> RowDetails | None:
-    return RowDetails(*orjson.loads(packed)) if packed else None
+    """None if there are none. Restoring does not parse a million of these, so damage shows only here."""
+    try:
+        match orjson.loads(packed):
+            case [str(row_id), dict(features), dict() | None as context, str(model_id), int(version)]:
+                return RowDetails(row_id, features, context, model_id, version)
+    except orjson.JSONDecodeError:
+        pass
+    return None

@@ -3,17 +3,22 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftline.models.base.steps import PREDICT
-from driftline.models.numeric.arrays import Floats, Ints, Records
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Records
 from driftline.models.numeric.jit import kernel
-from driftline.pipeline.core.join.pending import LAST_LABEL, MAJORITY, SENT, Guesses
-from driftline.pipeline.core.status import LABEL_DELAY_BUCKETS, RECENT_LABELS, Score
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored, columns_of
+from driftline.pipeline.core.status import LABEL_DELAY_BUCKETS, MAX_COUNT, RECENT_LABELS, Score
 
-# A class that was given no chance costs as much as this probability would.
+Guesses = NDArray[np.int16]  # per row, the classes that SENT, MAJORITY and LAST_LABEL gave it, or -1
+SENT, MAJORITY, LAST_LABEL = range(3)
+
+# A true class that was given less is scored as if it had been given this.
 _LEAST_PROBABILITY = 1e-7
 
-_MARK = np.dtype([("label", "<i2"), ("guesses", "<i2", 3), ("loss", "<f8")])
+_SCORED_ROW = np.dtype([("label", "<i2"), ("guesses", "<i2", 3), ("loss", "<f8")])
 _TOTALS = np.dtype(
     [
         ("scored", "<i8"),
@@ -27,6 +32,15 @@ _TOTALS = np.dtype(
 )
 
 
+def log_losses(probabilities: Floats32, labels: Ints) -> Floats:
+    """Each row's log loss, or NaN for a line of zeros. A label of -1 is of a class that the lines lack."""
+    listed = np.flatnonzero((labels >= 0) & (labels < probabilities.shape[1]))
+    true_class_probability = np.zeros(len(labels))
+    true_class_probability[listed] = probabilities[listed, labels[listed]]
+    losses = -np.log(np.maximum(true_class_probability, _LEAST_PROBABILITY))
+    return np.where(probabilities.any(axis=1), losses, np.nan)
+
+
 def _new_totals() -> Records:
     totals = np.zeros(1, _TOTALS)
     totals["majority"] = totals["last_label"] = -1
@@ -36,22 +50,54 @@ def _new_totals() -> Records:
 @dataclass
 class Scores:
     totals: Records = field(default_factory=_new_totals)
-    marks: Records = field(default_factory=lambda: np.zeros(RECENT_LABELS, _MARK))  # a ring
+    latest: Records = field(
+        default_factory=lambda: np.zeros(RECENT_LABELS, _SCORED_ROW)
+    )  # a ring, filled by totals.scored
     learned: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # per class
     confusion: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
     delay_counts: Ints = field(default_factory=lambda: np.zeros(len(LABEL_DELAY_BUCKETS) + 1, np.int64))
+
+    def state(self) -> Tree:
+        return {
+            "totals": columns_of(self.totals.copy()),
+            "latest": columns_of(self.latest.copy()),
+            "learned": self.learned.copy(),
+            "confusion": self.confusion.copy(),
+            "delay_counts": self.delay_counts.copy(),
+        }
+
+    @classmethod
+    def from_state(cls, stored: Stored, classes: int) -> "Scores":
+        count, a_class = (0, MAX_COUNT), (-1, classes - 1)
+        totals = stored["totals"].columns(
+            _TOTALS, 1, scored=count, correct=count, losses=count, majority=a_class, last_label=a_class
+        )
+        latest, last_class = np.zeros(RECENT_LABELS, _SCORED_ROW), max(classes - 1, 0)
+        for name, least in (("label", 0), ("guesses", -1)):
+            shape = latest[name].shape
+            latest[name] = stored["latest"][name].array(np.int16, *shape, least=least, most=last_class)
+        latest["loss"] = stored["latest"]["loss"].array(np.float64, RECENT_LABELS, finite=False)
+        stored.require(classes > 0 or not totals[0]["scored"], "cannot have scores without classes")
+
+        def counts(name: str, *shape: int) -> Ints:
+            return stored[name].array(np.int64, *shape, least=0, most=MAX_COUNT)
+
+        delay_counts = counts("delay_counts", len(LABEL_DELAY_BUCKETS) + 1)
+        return cls(
+            totals, latest, counts("learned", classes), counts("confusion", classes, classes), delay_counts
+        )
 
     def widen(self, classes: int) -> None:
         if extra := classes - len(self.learned):
             self.learned = np.pad(self.learned, (0, extra))
             self.confusion = np.pad(self.confusion, (0, extra))
 
-    def record(self, rows: Ints, labels: Ints, guesses: Guesses, chances: Floats) -> None:
+    def record(self, rows: Ints, labels: Ints, guesses: Guesses, losses: Floats) -> None:
         """Take a batch's steps. The baselines' guesses for its new rows are written into `guesses`.
 
-        `chances` has, per learn step, the probability sent for the true class, or NaN if that is not known.
+        `losses` has the log loss of each learn step, or NaN if what was sent is not known.
         """
-        _record(self.totals, self.marks, self.learned, self.confusion, rows, labels, guesses, chances)
+        _record(self.totals, self.latest, self.learned, self.confusion, rows, labels, guesses, losses)
 
     def record_delays(self, milliseconds: Ints) -> None:
         buckets = np.searchsorted(LABEL_DELAY_BUCKETS, milliseconds / 1000)
@@ -65,12 +111,12 @@ class Scores:
         )
 
     def recent(self) -> Score:
-        marks = self.marks[: self.totals[0]["scored"]]
+        latest = self.latest[: self.totals[0]["scored"]]
         confusion = np.zeros_like(self.confusion)
-        np.add.at(confusion, (marks["label"], marks["guesses"][:, SENT]), 1)
-        correct = (marks["guesses"] == marks["label"][:, None]).sum(axis=0)
-        losses = marks["loss"][~np.isnan(marks["loss"])]
-        return _score(len(marks), correct, losses.sum(), len(losses), confusion)
+        np.add.at(confusion, (latest["label"], latest["guesses"][:, SENT]), 1)
+        correct = (latest["guesses"] == latest["label"][:, None]).sum(axis=0)
+        losses = latest["loss"][~np.isnan(latest["loss"])]
+        return _score(len(latest), correct, losses.sum(), len(losses), confusion)
 
 
 def _score(scored: int, correct: Ints, loss: float, losses: int, confusion: Ints) -> Score:
@@ -87,22 +133,22 @@ def _score(scored: int, correct: Ints, loss: float, losses: int, confusion: Ints
 @kernel
 def _record(
     all_totals: Records,
-    marks: Records,
+    latest: Records,
     learned: Ints,
     confusion: Ints,
     rows: Ints,
     labels: Ints,
     guesses: Guesses,
-    chances: Floats,
+    losses: Floats,
 ) -> None:
     totals = all_totals[0]
-    lesson = -1
+    learn_step = -1
     for step in range(len(rows)):
         row, label = rows[step], labels[step]
         if label == PREDICT:
             guesses[row, MAJORITY], guesses[row, LAST_LABEL] = totals["majority"], totals["last_label"]
             continue
-        lesson += 1
+        learn_step += 1
         learned[label] += 1
         totals["last_label"] = label
         if totals["majority"] < 0 or learned[label] > learned[totals["majority"]]:
@@ -110,14 +156,14 @@ def _record(
         if guesses[row, SENT] < 0:
             continue
 
-        mark = marks[totals["scored"] % len(marks)]
-        mark["label"], mark["loss"] = label, np.nan
+        scored = latest[totals["scored"] % len(latest)]
+        scored["label"], scored["loss"] = label, np.nan
         totals["scored"] += 1
         confusion[label, guesses[row, SENT]] += 1
         for guesser in range(3):
-            mark["guesses"][guesser] = guesses[row, guesser]
+            scored["guesses"][guesser] = guesses[row, guesser]
             totals["correct"][guesser] += guesses[row, guesser] == label
-        if not np.isnan(chances[lesson]):
-            mark["loss"] = -np.log(max(chances[lesson], _LEAST_PROBABILITY))
-            totals["loss"] += mark["loss"]
+        if not np.isnan(losses[learn_step]):
+            scored["loss"] = losses[learn_step]
+            totals["loss"] += scored["loss"]
             totals["losses"] += 1

@@ -22,6 +22,7 @@ class TaskSettings:
     ignore_labels: tuple[TimeRange, ...] = ()
     pause_learning: bool = False
     promote: str = "manual"
+    shared_model: bool = False  # whether the models are trained elsewhere, and given to `Task.follow`
     keep_outcomes: bool = False  # whether `Processed.outcomes` is wanted
 
     positive_label: str | None = None

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 from driftline.models.base.steps import Structure
 from driftline.models.numeric.arrays import Floats, Ints
+from driftline.pipeline.core.monitors.status import MonitorStatus
 from driftline.schemas.messages import Event
 
 # Every label read has one outcome or is pending. So has every row predicted.
 LABEL_OUTCOMES = ("joined", "duplicate", "conflict", "unmatched", "unsampled", "corrected", "ignored")
 ROW_OUTCOMES = ("joined", "defaulted", "expired", "evicted", "repeated", "unsampled", "ignored")
 
+MAX_COUNT = 1 << 53  # a stored count above this is damage
 RECENT_LABELS = 1_000
 LABEL_DELAY_BUCKETS = (0.1, 1.0, 10.0, 60.0, 600.0, 3_600.0, 21_600.0, 86_400.0, 604_800.0, 2_592_000.0)
 
@@ -46,8 +48,8 @@ class Score:
     def kappa(self) -> float:
         """Cohen's kappa; NaN while only one class has been both true and predicted."""
         by_chance = float(self.confusion.sum(0, dtype=float) @ self.confusion.sum(1, dtype=float))
-        room = self.scored**2 - by_chance
-        return (self.correct * self.scored - by_chance) / room if room > 0 else float("nan")
+        possible_gain = self.scored**2 - by_chance
+        return (self.correct * self.scored - by_chance) / possible_gain if possible_gain > 0 else float("nan")
 
     def _share(self, count: int) -> float:
         return count / self.scored if self.scored else float("nan")
@@ -87,6 +89,7 @@ class TaskStatus:
     recent: Score  # the last RECENT_LABELS scored
     label_delay_counts: tuple[int, ...]  # per LABEL_DELAY_BUCKETS and one more; not cumulative
     label_delay_seconds: float  # the sum, in event time
+    monitors: MonitorStatus
 
     stream_time: int | None = None  # None before the first message
     wrong_times: int = 0  # messages that were dated far ahead of those that followed
@@ -102,6 +105,13 @@ class TaskStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class SharedModelStatus:
+    age_seconds: float
+    trainer_lag: int | None  # offsets of the outcomes still to learn; None where the trainer is not
+    is_waiting: bool  # whether the partition holds back for a newer model
+
+
+@dataclass(frozen=True, slots=True)
 class PartitionReport:
     """One partition just after a commit or a restore."""
 
@@ -112,6 +122,7 @@ class PartitionReport:
     skipped_offsets: int  # input that retention deleted before it was read, in all
     state_bytes: int
     skipped: Mapping[str, int] = field(default_factory=dict)  # per SKIP_REASONS, in all
+    shared_model: SharedModelStatus | None = None
 
 
 class Observer:

@@ -1,110 +1,378 @@
-"""One partition's task: predict on arrival, hold the row, join its label, score what was sent, learn."""
+"""One partition's task: predict on arrival, hold the row, join its label, score what was sent, learn.
 
-import secrets
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+A batch passes three stages, each with state of its own: the join, the models, and the scores and monitors.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from driftline.models.base.learner import Learner
-from driftline.models.base.steps import DRIFT_LEVELS, PREDICT, STRUCTURE_CHANGES, Signal, Steps
+from driftline.models.base.protocol import Learner
+from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Signal, Steps
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints, Keys, Records
+from driftline.models.numeric.arrays import Floats32, Ints, Keys
+from driftline.models.storage.container import ArchiveError
+from driftline.pipeline.core.activity import Activity, SettledRows
+from driftline.pipeline.core.batch import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, Batch, Processed, Recorded
+from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.classes import Classes
+from driftline.pipeline.core.decision import FlagRate, decide
 from driftline.pipeline.core.join import order
-from driftline.pipeline.core.join.index import (
-    EARLY,
-    NONE,
-    WAITING,
-    JoinIndex,
-    new_ledger,
-    slots_in,
-    with_room,
-)
-from driftline.pipeline.core.join.kernel import MESSAGE, TALLY, TICK, Rules, join
-from driftline.pipeline.core.join.pending import BYTES_PER_CELL, BYTES_PER_ROW, SENT, PendingRows, WaitingRows
-from driftline.pipeline.core.scores import Scores
-from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.join.index import EARLY, NONE, WAITING
+from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
+from driftline.pipeline.core.join.kernel import Limits
+from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
+from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
+from driftline.pipeline.core.monitors.monitors import Monitors
+from driftline.pipeline.core.monitors.status import InputEvent
+from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch, pack_details, stacked, unpack_details
+from driftline.pipeline.core.pending import PendingRows, PendingStore
+from driftline.pipeline.core.scores import SENT, Scores, log_losses
+from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
+from driftline.pipeline.core.steps import interleave
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
-# Bounds the memory of one batch's probabilities and memos.
-MAX_BATCH_MESSAGES = 32_768
+__all__ = ["Batch", "Processed", "Task"]
+
+# `--promote auto` looks after fixed rows, so that a promotion does not depend on the batches.
+_ROWS_BETWEEN_LOOKS = 1_000
 
 
-@dataclass(frozen=True, slots=True)
-class Batch:
-    """Messages in the order in which they are to be taken."""
-
-    features: FeatureBatch
-    labels: LabelBatch
-    is_label: Flags
-
-    def __len__(self) -> int:
-        return len(self.is_label)
-
-
-@dataclass(frozen=True, slots=True)
-class Processed:
-    predictions: PredictionBatch
-    events: list[Event]
-    sent: Ints  # the predictions, as the task's class numbers
-
-
-def new_model_id() -> str:
-    return secrets.token_hex(8)
-
-
-@dataclass
 class Task:
-    learner: Learner
-    settings: TaskSettings
-    partition: int = 0
-    model_id: str = field(default_factory=new_model_id)
-    # Every label seen has a number here. They outlive a change of model; the learner has numbers of its own.
-    classes: dict[str, int] = field(default_factory=dict)
-    clock: Ints = field(default_factory=order.new_clock)
-    ledger: JoinIndex = field(default_factory=new_ledger)
-    waiting: WaitingRows = field(default_factory=WaitingRows)
-    scores: Scores = field(default_factory=Scores)
-    tally: Records = field(default_factory=lambda: np.zeros(1, TALLY))
-    signals: dict[str, int] = field(
-        default_factory=lambda: dict.fromkeys(DRIFT_LEVELS + STRUCTURE_CHANGES, 0)
-    )
+    def __init__(self, learner: Learner, settings: TaskSettings, partition: int = 0) -> None:
+        self.settings, self.partition = settings, partition
+        self.classes = Classes(learner.classes)
+        self.join = Join()
+        self.pending = PendingStore()
+        self.models = ModelGroup(learner)
+        self.flag_rate = FlagRate()
+        self.scores = Scores()
+        self.monitors = Monitors()
 
-    def __post_init__(self) -> None:
-        self._number(self.learner.classes)
+    @classmethod
+    def start(
+        cls, choice: LearnerChoice, settings: TaskSettings, partition: int = 0, partitions: int = 1
+    ) -> "Task":
+        """A task without state, with the chosen learner and challengers."""
+        task = cls(choice.fresh(partition, partitions), settings, partition)
+        task.configure(choice)
+        return task
 
     @property
-    def memo_shape(self) -> tuple[int, int]:
-        return 1 + len(self.learner.classes), self.learner.lanes
+    def learner(self) -> Learner:
+        return self.models.live.learner
 
-    def next_batch(self, features: FeatureBatch, labels: LabelBatch, supplies: tuple[int, int]) -> Batch:
+    @property
+    def model_id(self) -> str:
+        return self.models.live.model_id
+
+    @property
+    def predictions(self) -> int:
+        return int(self.join.counts[0]["predictions"])
+
+    @property
+    def threshold(self) -> float | None:
+        return self.flag_rate.threshold if self.settings.flag_rate else self.settings.threshold
+
+    @property
+    def has_overdue(self) -> bool:
+        """Whether `process` has rows to settle even without a message."""
+        self._apply_settings()
+        return self.join.has_overdue(MIN_STREAM_TIME)
+
+    # Taking messages
+
+    def next_batch(
+        self,
+        features: FeatureBatch,
+        labels: LabelBatch,
+        supplies: tuple[int, int],
+        max_bytes: int = MAX_BATCH_BYTES,
+        limit: int = MAX_BATCH_MESSAGES,
+    ) -> Batch:
         """The first of these buffered messages whose order is certain. Nothing changes until `process`."""
-        is_label = order.merge(
-            features.times, labels.times, supplies, self.clock, self.settings.window, MAX_BATCH_MESSAGES
-        )
+        is_label = order.merge(features.times, labels.times, supplies, self.settings.window, limit)
         label_count = int(np.count_nonzero(is_label))
-        return Batch(features[: len(is_label) - label_count], labels[:label_count], is_label)
+        return Batch(
+            features[: len(is_label) - label_count], labels[:label_count], is_label, max_bytes=max_bytes
+        )
 
-    def process(self, batch: Batch, sent: Ints | None = None) -> Processed:
-        """Take a batch. A redo passes what was `sent` the first time, which is what must be scored."""
-        rules = self._rules()
-        return self._run(batch.features, self._messages(batch), rules, sent)
+    def process(
+        self, batch: Batch, recorded: Recorded | None = None, until: int = MIN_STREAM_TIME
+    ) -> Processed:
+        """Take as much of a batch as its limit allows. Windows that end before `until` are ended too."""
+        events = [self._promote(batch.promote)] if batch.promote else []
+        first_number = self.predictions
+        batch, joined = self._join(batch, until)
+        features, settled = batch.features, joined.settled
+        recorded = recorded and recorded[: len(features)]
 
-    def end_windows(self) -> Processed:
-        """Let every window end, because no message will follow."""
-        tick = np.array([(TICK, 0, order.MAX_STREAM_TIME, order.MAX_STREAM_TIME, 0)], MESSAGE)
-        return self._run(FeatureBatch.empty(), tick, self._rules(), None)
+        # 1. The steps. The rows from earlier batches that have now settled come before the new ones.
+        is_earlier = settled["row"] < 0
+        earlier_slots = ~settled["row"][is_earlier]
+        earlier = self.pending.get(earlier_slots, self.models.models, self.settings.keep_outcomes)
+        first_new = len(earlier_slots)
+        positions = np.where(is_earlier, np.cumsum(is_earlier) - 1, settled["row"] + first_new)
+        rows = Rows.concatenate([earlier.rows, features.rows]) if first_new else features.rows
+        labelled = np.flatnonzero(settled["label"] != NONE)
+        learned, labels = positions[labelled], settled["label"][labelled]
+        order_of_steps = interleave(
+            np.arange(first_new, len(rows)), learned, labels, settled["after"][labelled] - first_number
+        )
+        steps = Steps(rows, NOTHING_SAVED, *order_of_steps, list(self.classes))
 
-    def replace_learner(self, learner: Learner) -> None:
-        """Go on with another model. The waiting rows, and the counts, stay."""
-        self.learner, self.model_id = learner, new_model_id()
-        self._number(learner.classes)
-        self.waiting.blank_memos(slots_in(self.ledger, WAITING))
+        # 2. Predict and learn.
+        answers, outputs = self._answer(steps, earlier, recorded)
+        predictions = self._predictions(features, answers)
+        numbers = self.classes.number(answers.classes)
+        probabilities = np.zeros((len(features), len(self.classes)), np.float32)
+        probabilities[:, numbers] = answers.probabilities
+        if recorded is None:
+            recorded = self._record(predictions, features.rows, numbers, answers, first_new)
+        sent = recorded.sent
+        if sent.max(initial=-1) >= len(self.classes):
+            raise ArchiveError("is damaged: its changelog has a prediction of an unknown class")
+
+        # 3. Keep the rows that still wait.
+        guesses = np.concatenate([earlier.guesses, np.empty((len(features), 3), np.int16)])
+        guesses[first_new:, SENT] = sent
+        details = None if earlier.details is None else [*earlier.details, *(recorded.details or ())]
+        every = PendingRows(rows, guesses, stacked(earlier.probabilities, probabilities), outputs, details)
+        self.scores.widen(len(self.classes))
+        self.scores.record(steps.row, steps.label, guesses, log_losses(every.probabilities[learned], labels))
+        self.scores.record_delays(joined.delays)
+        self.pending.drop(earlier_slots)
+        waiting = np.flatnonzero(joined.slots != NONE)
+        self.pending.put(joined.slots[waiting], every, waiting + first_new)
+
+        # 4. Report.
+        settled_rows = SettledRows(
+            numbers=settled["number"].copy(),
+            after=settled["after"].copy(),
+            times=settled["time"].copy(),
+            outcomes=settled["outcome"].copy(),
+            labels=settled["label"].copy(),
+            label_times=settled["label_time"].copy(),
+            sent=guesses[positions, SENT].astype(np.int64),
+            probabilities=every.probabilities[positions],
+        )
+        activity = Activity(
+            features=features,
+            labels=batch.labels,
+            is_label=batch.is_label,
+            label_outcomes=joined.label_outcomes,
+            classes=tuple(self.classes),
+            positive=self.classes.find(self.settings.positive_label),
+            window=self.settings.window,
+            first_number=first_number,
+            sent=sent,
+            probabilities=probabilities,
+            settled=settled_rows,
+        )
+        events += self._events(activity, answers, steps, settled["at"][labelled])
+        outcomes = self._outcomes(settled_rows, settled["id"], every, positions)
+        if not self.settings.shared_model:
+            self.models.compare(outputs, learned, labels, steps.names)
+            is_time_to_look = bool(features) and self.predictions % _ROWS_BETWEEN_LOOKS == 0
+            if self._promotes_itself and is_time_to_look and (winner := self.models.winner()):
+                events.append(self._promote(winner))
+        return Processed(batch, predictions, events, outcomes, recorded, self.has_overdue)
+
+    def end_windows(self, until: int | None = None) -> Iterator[Processed]:
+        """End the waits that end before `until`, or all of them, because no message will follow."""
+        until = MAX_STREAM_TIME if until is None else until
+        self._apply_settings()
+        while self.join.has_overdue(until):
+            yield self.process(Batch(), until=until)
+
+    def _apply_settings(self) -> None:
+        settings = self.settings
+        self.classes.number(
+            [name for name in (settings.default_label, settings.positive_label) if name is not None]
+        )
+        self.join.use(settings, self.classes.find(settings.default_label))
+
+    def _join(self, batch: Batch, until: int) -> tuple[Batch, Joined]:
+        self._apply_settings()
+        before = len(self.classes)
+        classes = np.zeros(len(batch), np.int64)
+        classes[batch.is_label] = self.classes.number(batch.labels.labels)
+        known = np.maximum(np.maximum.accumulate(classes + batch.is_label), before)
+        # All of a batch's rows are as wide as its last, so the classes may not grow much within one.
+        count = int(np.searchsorted(known, 2 * before + 8, side="right"))
+        batch, classes = batch[:count], classes[:count]
+
+        cells = np.diff(batch.features.rows.starts)
+        output_bytes = self._output_bytes(known[:count][~batch.is_label], cells)
+        classes[~batch.is_label] = BYTES_PER_ROW + BYTES_PER_CELL * cells + output_bytes
+        growth = int(np.diff(self._output_bytes(np.array([0, before]), np.zeros(2, np.int64)))[0])
+        max_rows = (
+            _ROWS_BETWEEN_LOOKS - self.predictions % _ROWS_BETWEEN_LOOKS if self._promotes_itself else -1
+        )
+        messages = join_messages(batch.features, batch.labels, batch.is_label, classes, batch.wall_time)
+        joined = self.join.take(messages, Limits(batch.max_bytes, growth, max_rows, until))
+
+        count = len(joined.slots) + len(joined.label_outcomes)
+        self.classes.truncate(int(known[count - 1]) if count else before)
+        return batch[:count], joined
+
+    def _output_bytes(self, classes: Ints, cells: Ints) -> Ints:
+        """For each row, about how many bytes are kept of what was said of it."""
+        learners = self.models.learners.values()
+        floats = classes * (1 if len(learners) == 1 else 1 + len(learners))
+        for learner in learners:
+            floats = floats + learner.saved_size(classes, cells)
+        details = 64 + 32 * cells if self.settings.keep_outcomes else 0
+        return 4 * floats + details
+
+    def _answer(
+        self, steps: Steps, earlier: PendingRows, recorded: Recorded | None
+    ) -> tuple[Answers, dict[str, ModelOutputs]]:
+        """The live model's answers, and what every model has said of every row of the steps."""
+        if recorded is not None and (answers := recorded.answers) is not None:
+            nothing = ModelOutputs(*np.zeros((2, len(earlier.rows), 0), np.float32))
+            return answers, {
+                name: ModelOutputs.concatenate([earlier.outputs.get(name, nothing), outputs])
+                for name, outputs in answers.outputs.items()
+            }
+        settings = self.settings
+        learn = not (settings.pause_learning or settings.shared_model)
+        reasons = settings.reasons if recorded is None else 0
+        answers = self.models.run(steps, earlier.outputs, learn, reasons, settings.positive_label)
+        return answers, dict(answers.outputs)
+
+    def _predictions(self, features: FeatureBatch, answers: Answers) -> PredictionBatch:
+        settings, flagged = self.settings, None
+        positive = (
+            answers.classes.index(label) if (label := settings.positive_label) in answers.classes else -1
+        )
+        if positive >= 0 and settings.threshold is not None:
+            flagged = answers.probabilities[:, positive] >= settings.threshold
+        elif positive >= 0 and settings.flag_rate:
+            flagged = answers.known > positive
+            flagged[flagged] = self.flag_rate.flag(
+                answers.probabilities[flagged, positive], settings.flag_rate
+            )
+        predicted = decide(answers.probabilities, answers.known, positive, flagged)
+        reasons = answers.reasons
+        if reasons is not None and settings.positive_label is not None:
+            is_positive = ((predicted == positive) & (predicted >= 0)).tolist()
+            reasons = [one if wanted else None for one, wanted in zip(reasons, is_positive, strict=True)]
+        return PredictionBatch(
+            ids=features.ids,
+            times=features.times,
+            classes=answers.classes,
+            predicted=predicted,
+            probabilities=answers.probabilities,
+            known=answers.known,
+            versions=answers.versions,
+            partition=self.partition,
+            model_id=self.model_id,
+            context=features.context,
+            headers=features.headers,
+            reasons=reasons,
+        )
+
+    def _record(
+        self, predictions: PredictionBatch, rows: Rows, numbers: Ints, answers: Answers, first_new: int
+    ) -> Recorded:
+        sent = np.append(numbers, -1)[predictions.predicted]
+        details = pack_details(predictions, rows) if self.settings.keep_outcomes else None
+        if not self.settings.shared_model:
+            return Recorded(sent, details)
+        outputs = {name: outputs.take(slice(first_new, None)) for name, outputs in answers.outputs.items()}
+        return Recorded(sent, details, answers._replace(outputs=outputs))
+
+    def _events(self, activity: Activity, answers: Answers, steps: Steps, learn_times: Ints) -> list[Event]:
+        """The live model's signals and the monitors' findings, in the order of their steps."""
+        findings = self.monitors.observe(activity)
+        if not findings and not answers.signals:
+            return []
+        predicts = steps.label == PREDICT
+        predict_steps, times = np.flatnonzero(predicts), np.empty(len(predicts), np.int64)
+        times[predicts], times[~predicts] = activity.features.times, learn_times
+        by_step: list[tuple[int, Signal | InputEvent]] = [(signal.step, signal) for signal in answers.signals]
+        by_step += [(int(predict_steps[finding.row]), finding) for finding in findings]
+        events = []
+        for step, what in sorted(by_step, key=lambda pair: pair[0]):
+            time = int(times[step])
+            if isinstance(what, Signal):
+                events.append(self.models.event(what, time, self.partition))
+            else:
+                event = self.models.new_event("input", int(answers.versions[what.row]), time, self.partition)
+                events.append(replace(event, change=what.change, feature=what.feature, detail=what.detail))
+        return events
+
+    def _outcomes(
+        self, settled: SettledRows, ids: Keys, every: PendingRows, positions: Ints
+    ) -> OutcomeBatch | None:
+        if every.details is None:
+            return None
+        return OutcomeBatch(
+            settled=settled,
+            classes=tuple(self.classes),
+            is_learned=not self.settings.pause_learning,
+            id_hashes=np.ascontiguousarray(ids),
+            rows=every.rows.take(positions),
+            outputs={name: outputs.take(positions) for name, outputs in every.outputs.items()},
+            saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
+            details=[unpack_details(every.details[position]) for position in positions.tolist()],
+        )
+
+    @property
+    def _promotes_itself(self) -> bool:
+        return (
+            self.settings.promote == "auto" and len(self.models.models) > 1 and not self.settings.shared_model
+        )
+
+    def _promote(self, name: str) -> Event:
+        return self.models.promote(name, max(self.join.stream_time, 0), self.partition)
+
+    # Changes from outside. None of them is in the changelog, so a snapshot must follow.
+
+    def configure(self, choice: LearnerChoice) -> Configured:
+        """Apply `--set`, and add and drop challengers. BadInputError if the flags contradict the models."""
+        before = set(self.models.models)
+        configured = self.models.configure(choice)
+        for name in before - set(self.models.models):
+            self.pending.forget_model(name)
+        return configured
+
+    def replace_learner(self, learner: Learner, name: str | None = None) -> None:
+        """Go on with another learner as the live model, or as the named one. The waiting rows and counts stay."""
+        name = name or self.models.live_name
+        self.models.replace_learner(name, learner)
+        self.pending.forget_model(name)
+        self.classes.number(learner.classes)
+
+    def follow(self, models: ModelGroup) -> None:
+        """Predict with models that are trained elsewhere. What their earlier versions said stays."""
+        for name, learner in self.models.learners.items():
+            if name not in models.models or models.models[name].learner.name != learner.name:
+                self.pending.forget_model(name)
+        self.models = models
+
+    def ignore_waiting_labels(self, ranges: Sequence[TimeRange]) -> int:
+        """Disregard for good the labels in these ranges that already wait. Gives their number."""
+        self._apply_settings()
+        return self.join.ignore_labels(ranges)
+
+    def waiting_pages(self, rows: int = 8_192) -> Iterator[tuple[Ints, Ints, Rows]]:
+        """The waiting rows, oldest first, as their slots, their numbers and their cells."""
+        slots = self.join.pending_slots()
+        for start in range(0, len(slots), rows):
+            page = slots[start : start + rows]
+            yield page, self.join.index.entries["number"][page], self.pending.cells.get(page)
+
+    def set_saved(self, name: str, slots: Ints, saved: Floats32) -> None:
+        """Replace a model's saved outputs for these waiting rows. What was sent stays."""
+        self.pending.saved[name].put(slots, saved)
 
     def status(self) -> TaskStatus:
-        tally = self.tally[0]
+        counts, clock = self.join.counts[0], self.join.clock.reading[0]
+        self.scores.widen(len(self.classes))
         return TaskStatus(
             partition=self.partition,
             learner=self.learner.name,
@@ -112,121 +380,25 @@ class Task:
             model_version=self.learner.version,
             classes=tuple(self.classes),
             structure=self.learner.structure(),
-            predictions=int(tally["predictions"]),
-            rows={outcome: int(tally[f"rows_{outcome}"]) for outcome in ROW_OUTCOMES},
-            labels={outcome: int(tally[f"labels_{outcome}"]) for outcome in LABEL_OUTCOMES},
-            signals=dict(self.signals),
-            pending_rows=int(self.ledger.lengths[WAITING]),
-            pending_labels=int(self.ledger.lengths[EARLY]),
-            pending_bytes=int(tally["pending_bytes"]),
+            predictions=self.predictions,
+            rows=dict(zip(ROW_OUTCOMES, counts["rows"].tolist(), strict=True)),
+            labels=dict(zip(LABEL_OUTCOMES, counts["labels"].tolist(), strict=True)),
+            signals=dict(self.models.signals),
+            pending_rows=int(self.join.index.lengths[WAITING]),
+            pending_labels=int(self.join.index.lengths[EARLY]),
+            pending_bytes=int(counts["pending_bytes"]),
             overall=self.scores.overall(),
             recent=self.scores.recent(),
             label_delay_counts=tuple(self.scores.delay_counts.tolist()),
             label_delay_seconds=float(self.scores.totals[0]["delay"]) / 1000,
+            stream_time=self.join.stream_time if self.join.stream_time > MIN_STREAM_TIME else None,
+            wrong_times=int(clock["wrong"]),
+            last_wrong_time=int(clock["last_wrong"]) if clock["wrong"] else None,
+            positive_label=self.settings.positive_label,
+            threshold=self.threshold,
+            is_learning=not self.settings.pause_learning,
+            model_name=self.models.live_name,
+            challengers=self.models.challengers(),
+            promotions=self.models.promotions,
+            monitors=self.monitors.status(self.learner),
         )
-
-    def _rules(self) -> Rules:
-        settings = self.settings
-        default = NONE if settings.default_label is None else int(self._number([settings.default_label])[0])
-        caps = settings.max_pending_rows, settings.max_pending_bytes, settings.max_remembered_ids
-        return Rules(settings.window, *caps, float(settings.train_sample), default)
-
-    def _messages(self, batch: Batch) -> Records:
-        features, labels = batch.features, batch.labels
-        at_rows, at_labels = np.flatnonzero(~batch.is_label), np.flatnonzero(batch.is_label)
-        times, values = np.zeros((2, len(batch)), np.int64)
-        ids = np.empty(len(batch), np.uint64)
-        times[at_rows], times[at_labels] = features.times, labels.times
-        ids[at_rows], ids[at_labels] = _hash(features.ids), _hash(labels.ids)
-
-        classes_before = len(self.classes)
-        values[at_labels] = self._number(labels.labels) + 1
-        classes_then = np.maximum(np.maximum.accumulate(values)[at_rows], classes_before)
-        memo_bytes = 4 * self.learner.lanes * (1 + classes_then)
-        values[at_rows] = BYTES_PER_ROW + BYTES_PER_CELL * np.diff(features.rows.starts) + memo_bytes
-        values[at_labels] -= 1
-
-        messages = np.empty(len(batch), MESSAGE)
-        messages["kind"], messages["id"], messages["time"], messages["value"] = (
-            batch.is_label,
-            ids,
-            times,
-            values,
-        )
-        messages["now"] = order.advance(self.clock, batch.is_label, times, self.settings.window)
-        return messages
-
-    def _run(self, features: FeatureBatch, messages: Records, rules: Rules, sent: Ints | None) -> Processed:
-        # 1. Join: which steps there are, and which rows are left waiting.
-        self.ledger = with_room(self.ledger, len(messages))
-        joined = join(self.ledger, rules, self.tally, messages)
-
-        # 2. Put the rows from earlier batches whose turn has come before the new ones.
-        step_rows, step_labels = joined.steps["row"], joined.steps["label"].copy()
-        is_earlier = step_rows < 0
-        earlier = self.waiting.get(~step_rows[is_earlier], self.memo_shape)
-        first_new = len(earlier.rows)
-        step_rows = np.where(is_earlier, np.cumsum(is_earlier) - 1, step_rows + first_new)
-        rows = Rows.concatenate([earlier.rows, features.rows]) if first_new else features.rows
-
-        # 3. Predict and learn, step by step.
-        outcome = self.learner.run(Steps(rows, earlier.memos, step_rows, step_labels, list(self.classes)))
-        predicted = np.full(len(features), -1)
-        if self.learner.classes:
-            predicted = np.where(outcome.known > 0, outcome.probabilities.argmax(axis=1), -1)
-        numbers = self._number(self.learner.classes)
-        sent = np.append(numbers, -1)[predicted] if sent is None else sent
-
-        # 4. Score.
-        guesses = np.concatenate([earlier.guesses, np.empty((len(features), 3), np.int16)])
-        guesses[first_new:, SENT] = sent
-        learns = step_labels != PREDICT
-        chances = self._chances(outcome.memos, step_rows[learns], step_labels[learns], numbers)
-        self.scores.record(step_rows, step_labels, guesses, chances)
-        self.scores.record_delays(joined.delays)
-
-        # 5. Keep the rows that still wait.
-        self.waiting.drop(joined.released)
-        held = np.flatnonzero(joined.held != NONE)
-        self.waiting.put(joined.held[held], PendingRows(rows, outcome.memos, guesses), held + first_new)
-
-        predictions = PredictionBatch(
-            ids=features.ids,
-            times=features.times,
-            classes=tuple(self.learner.classes),
-            predicted=predicted,
-            probabilities=outcome.probabilities,
-            known=outcome.known,
-            versions=outcome.versions,
-            partition=self.partition,
-            model_id=self.model_id,
-        )
-        return Processed(predictions, self._announce(outcome.signals, joined.steps["time"]), sent)
-
-    def _chances(self, memos: Floats32, rows: Ints, labels: Ints, numbers: Ints) -> Floats:
-        """The probability that each row's prediction gave its true class."""
-        memo_lines = np.zeros(len(self.classes), np.int64)
-        memo_lines[numbers] = 1 + np.arange(len(numbers))
-        lines = memo_lines[labels]
-        chances = np.where(lines > 0, memos[rows, lines, 0], 0.0).astype(np.float64)
-        return np.where(memos[rows, 0, 0] > 0, chances, np.nan)
-
-    def _announce(self, signals: Iterable[Signal], times: Ints) -> list[Event]:
-        events = []
-        for signal in signals:
-            self.signals[signal.kind] += 1
-            kind, change = (signal.kind, None) if signal.kind in DRIFT_LEVELS else ("structure", signal.kind)
-            size = signal.version, signal.layers, signal.nodes
-            events.append(Event(kind, change, *size, self.partition, int(times[signal.step]), self.model_id))
-        return events
-
-    def _number(self, labels: Sequence[str]) -> Ints:
-        classes = self.classes
-        for label in dict.fromkeys(labels):
-            classes.setdefault(label, len(classes))
-        self.scores.widen(len(classes))
-        return np.fromiter(map(classes.__getitem__, labels), np.int64, len(labels))
-
-
-def _hash(ids: Sequence[str]) -> Keys:
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))

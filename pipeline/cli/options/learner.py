@@ -1,5 +1,6 @@
 """The flags that choose the learner."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import click
 
 from driftline.models.base.registry import DEFAULT_LEARNER, LEARNERS
-from driftline.pipeline.cli.options.common import Decorator, bundle
-from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.cli.options.common import Decorator, bundle, section
+from driftline.pipeline.core.choice import INITIAL, LearnerChoice
+
+_SEED = click.IntRange(0, 2**63 - 1)
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -18,15 +21,37 @@ def _pairs(context: click.Context, parameter: click.Parameter, texts: Sequence[s
     return dict(text.split("=", 1) for text in texts)
 
 
+def _challengers(
+    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
+) -> dict[str, LearnerChoice]:
+    challengers: dict[str, LearnerChoice] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"([A-Za-z0-9_.-]{1,64})=([^,=]+)(,.*)?", text)):
+            raise click.BadParameter(
+                f"{text!r} is not like wide=kalman-adl,max_nodes=64, with a name in ASCII."
+            )
+        if (name := match[1]) in (INITIAL, *challengers):
+            raise click.BadParameter(f"another model is called {name}. Give each a name of its own.")
+        settings = _pairs(context, parameter, (match[3] or "").split(",")[1:])
+        seed = _SEED(settings.pop("seed", "0"), parameter, context) or 0
+        challengers[name] = LearnerChoice(
+            _learner_names().convert(match[2], parameter, context), seed, settings
+        )
+    return challengers
+
+
+def _learner_names() -> click.Choice[str]:
+    return click.Choice(list(LEARNERS))
+
+
 def _learner_options(keyword: str, build: Callable[..., Any], **learner_flag: Any) -> Decorator:
     return bundle(
         keyword,
         build,
-        ("name", "seed", "settings", "model_file"),
-        click.option("--learner", "name", type=click.Choice(list(LEARNERS)), **learner_flag),
+        click.option("--learner", "name", type=_learner_names(), **learner_flag),
         click.option(
             "--seed",
-            type=click.IntRange(0, 2**63 - 1),
+            type=_SEED,
             default=0,
             metavar="N",
             help="Seeds all that is random.",
@@ -45,6 +70,18 @@ def _learner_options(keyword: str, build: Callable[..., Any], **learner_flag: An
             type=click.Path(dir_okay=False, path_type=Path),
             help="Start from this model file, where there is no state yet.",
         ),
+        section(
+            "Challengers",
+            click.option(
+                "--challenger",
+                "challengers",
+                multiple=True,
+                callback=_challengers,
+                metavar="NAME=LEARNER[,KEY=VALUE...]",
+                help="Run another model on the same rows and labels, and compare it. Repeatable.",
+            ),
+        ),
+        title="Learner",
     )
 
 

@@ -1,17 +1,17 @@
-"""The join: turns merged messages into the learner's steps, and gives every message one outcome.
+"""The join: gives every message one outcome, and says which rows have stopped waiting.
 
-Theory of operation. An id is in at most one of the ledger's queues, and a message moves it on:
+Theory of operation. An id is in at most one of the index's queues, and a message moves it on:
 
-    id is      | a row comes                          | a label comes
-    -----------+--------------------------------------+---------------------------------------------
-    unknown    | WAITING                              | EARLY
-    WAITING    | row: repeated                        | joined; learn; SETTLED
-    EARLY      | joined; learn; SETTLED               | label: duplicate or conflict
-    SETTLED    | row: repeated (WAITING if unlabelled)| label: duplicate or conflict (or unmatched)
+    id is      | a row comes                           | a label comes
+    -----------+---------------------------------------+---------------------------------------------
+    unknown    | WAITING                               | EARLY
+    WAITING    | row: repeated                         | joined; SETTLED
+    EARLY      | joined; SETTLED                       | label: duplicate, conflict or corrected
+    SETTLED    | row: repeated (WAITING if unlabelled) | label: duplicate or conflict (or unmatched)
 
-Every row is predicted, whatever else becomes of it. Before each message, entries whose window has ended
-leave their queues; after it, the oldest leave until the caps hold. With a default label a joined row stays
-WAITING, and is learned when it leaves by time.
+With a default label or a settling time, a joined row stays WAITING until its deadline. After each message, entries
+whose deadline stream time has passed leave their queues, and then the oldest leave until the caps hold. Stream time
+lags, so a message that meets an entry also compares its own time with the deadline.
 
 The join knows nothing of features or the learner, so it runs ahead of them over a whole batch.
 """
@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.base.steps import PREDICT
 from driftline.models.numeric.arrays import Ints, Records
 from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import (
     EARLY,
     NONE,
@@ -35,244 +35,287 @@ from driftline.pipeline.core.join.index import (
     move,
     oldest,
 )
-from driftline.pipeline.core.join.order import MIN_STREAM_TIME
+from driftline.pipeline.core.join.rules import (
+    Rules,
+    apply_rules,
+    is_ignored,
+    is_sampled,
+    set_deadline,
+    window_start,
+)
+from driftline.pipeline.core.join.stream_time import StreamClock, tick
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES
 
-ROW, LABEL, TICK = range(3)  # kinds of message; a tick only moves the clock
+_JOINED, _DEFAULTED, _EXPIRED, _EVICTED, _REPEATED, _UNSAMPLED, _IGNORED = range(len(ROW_OUTCOMES))
+(
+    _LABEL_JOINED,
+    _LABEL_DUPLICATE,
+    _LABEL_CONFLICT,
+    _LABEL_UNMATCHED,
+    _LABEL_UNSAMPLED,
+    _LABEL_CORRECTED,
+    _LABEL_IGNORED,
+) = range(len(LABEL_OUTCOMES))
 
+# When a message's time ends many windows, this many end before it is taken. The rest may need further calls.
+EXPIRIES_FIRST = 64
+
+# `value` is a row's size in bytes, or a label's class.
 MESSAGE = np.dtype(
+    [("is_label", "?"), ("id", "u8"), ("time", "i8"), ("value", "i8"), ("wall_time", "i8")], align=True
+)
+# `row` is a position among the batch's rows, or ~slot for a row from an earlier batch. `at` is when it settled.
+SETTLED_ROW = np.dtype(
     [
-        ("kind", "i8"),
         ("id", "u8"),
-        ("time", "i8"),
-        ("now", "i8"),
-        ("value", "i8"),  # a row's size in bytes, or a label's class
+        *(
+            (name, "i8")
+            for name in ("row", "number", "after", "time", "outcome", "label", "label_time", "at")
+        ),
     ]
 )
-# `row` indexes the batch's rows, or is ~slot for a row from an earlier batch.
-STEP = np.dtype([("row", "i8"), ("label", "i8"), ("time", "i8")])
-TALLY = np.dtype(
-    [(f"rows_{outcome}", "<i8") for outcome in ROW_OUTCOMES]
-    + [(f"labels_{outcome}", "<i8") for outcome in LABEL_OUTCOMES]
-    + [("predictions", "<i8"), ("pending_bytes", "<i8")]
+COUNTS = np.dtype(
+    [
+        ("rows", "i8", len(ROW_OUTCOMES)),
+        ("labels", "i8", len(LABEL_OUTCOMES)),
+        ("predictions", "i8"),
+        ("pending_bytes", "i8"),
+    ]
 )
-_FILLED = np.dtype([("steps", "i8"), ("delays", "i8"), ("released", "i8"), ("rows", "i8")])
+PROGRESS = np.dtype([(name, "i8") for name in ("rows", "labels", "settled", "delays", "bytes")])
 
 
-class Rules(NamedTuple):
-    window: int
-    max_rows: int
-    max_bytes: int
-    max_settled: int
-    sample: float
-    default_label: int  # or NONE
+class Limits(NamedTuple):
+    """Of one call."""
+
+    max_bytes: int  # for the rows that it predicts or settles
+    extra_row_bytes: (
+        int  # what a row from an earlier batch may have grown by, now that there are more classes
+    )
+    max_rows: int  # it stops right after predicting this many
+    until: int  # windows end as if stream time were at least this
 
 
-class Joined(NamedTuple):
-    steps: Records
-    delays: Ints  # per label joined, the milliseconds since its row
-    released: Ints  # slots whose rows, from earlier batches, no longer wait
-    held: Ints  # per row of the batch, the slot in which it still waits, or NONE
-
-
-class _Work(NamedTuple):
-    ledger: JoinIndex
+class Work(NamedTuple):
+    ids: JoinIndex
+    clock: StreamClock
     rules: Rules
-    tally: np.void
-    joined: Joined
-    filled: np.void  # how much of each array in `joined` is used
-    row_in_slot: Ints  # the batch's row plus 1, or 0
-
-
-def join(ledger: JoinIndex, rules: Rules, tally: Records, messages: Records) -> Joined:
-    """The ledger must have room for every message."""
-    count, waiting = len(messages), ledger.lengths[WAITING]
-    joined = Joined(
-        np.empty(2 * count + waiting, STEP), *(np.empty(size, np.int64) for size in (count, waiting, count))
-    )
-    filled = np.zeros(1, _FILLED)
-    _join(ledger, rules, tally, joined, filled, np.zeros(len(ledger.entries), np.int64), messages)
-    steps, delays, released, rows = filled[0].item()
-    return Joined(
-        joined.steps[:steps], joined.delays[:delays], joined.released[:released], joined.held[:rows]
-    )
+    limits: Limits
+    counts: Records  # one record, as is the next
+    progress: Records
+    settled: Records
+    delays: Ints  # per label joined, the milliseconds since its row
+    label_outcomes: Ints
+    slots: Ints  # per row of the batch, the slot in which it still waits, or NONE
 
 
 @kernel_without_refcounts
-def _join(
-    ledger: JoinIndex,
-    rules: Rules,
-    tally: Records,
-    joined: Joined,
-    filled: Records,
-    row_in_slot: Ints,
-    messages: Records,
-) -> None:
-    work = _Work(ledger, rules, tally[0], joined, filled[0], row_in_slot)
-    for message in messages:
-        _expire(work, message["now"])
-        if message["kind"] == ROW:
+def take_messages(work: Work, messages: Records) -> None:
+    """Take as many as the limits allow. The index must have capacity for all."""
+    reading, progress = work.clock.reading[0], work.progress[0]
+    for position in range(len(messages) + 1):
+        while progress["bytes"] < work.limits.max_bytes and _release_one(work):
+            pass
+        if position == len(messages) or progress["bytes"] >= work.limits.max_bytes:
+            return
+        message, before = messages[position], reading["now"]
+        tick(work.clock, message["time"], work.rules.window, message["wall_time"])
+        if before - reading["now"] > work.rules.window:
+            apply_rules(work.ids, work.rules, reading["now"])
+        for _ in range(EXPIRIES_FIRST):
+            if not is_due(work.ids, reading["now"]):
+                break
+            _expire(work, int(work.ids.heap[0]))
+        if message["is_label"]:
+            outcome = work.label_outcomes[progress["labels"]] = _take_label(work, message)
+            progress["labels"] += 1
+            if outcome != NONE:
+                work.counts[0]["labels"][outcome] += 1
+        else:
             _take_row(work, message)
-        elif message["kind"] == LABEL:
-            _take_label(work, message)
-        _enforce_caps(work, message["now"])
+            if progress["rows"] == work.limits.max_rows:
+                return
 
 
 @kernel_without_refcounts
-def _take_row(work: _Work, message: np.void) -> None:
-    ledger, tally = work.ledger, work.tally
-    row = work.filled["rows"]
-    work.filled["rows"] += 1
-    work.joined.held[row] = NONE
-    tally["predictions"] += 1
-    _emit(work, row, PREDICT, message["time"])
+def _take_row(work: Work, message: np.void) -> None:
+    index, counts, progress = work.ids, work.counts[0], work.progress[0]
+    slot = find(index, message["id"])
+    if slot != NONE and index.entries[slot]["deadline"] < message["time"]:
+        _expire(work, slot)
+        slot = find(index, message["id"])
+    row, number = progress["rows"], counts["predictions"]
+    progress["rows"] += 1
+    progress["bytes"] += message["value"]
+    counts["predictions"] += 1
+    work.slots[row] = NONE
 
-    slot = find(ledger, message["id"])
     if slot == NONE:
-        if not _is_sampled(work.rules, message):
-            tally["rows_unsampled"] += 1
+        if not is_sampled(work.rules, message["id"]):
+            _report(work, row, number, message, _UNSAMPLED, message["time"])
             return
-        slot = add(ledger, WAITING, message["id"])
+        slot = add(index, WAITING, message["id"])
     else:
-        known = ledger.entries[slot]
+        known = index.entries[slot]
         if known["queue"] == WAITING or (known["queue"] == SETTLED and known["label"] != NONE):
-            tally["rows_repeated"] += 1
+            _report(work, row, number, message, _REPEATED, message["time"])
             return
-        move(ledger, slot, WAITING)
+        if known["queue"] == EARLY:
+            unschedule(index, slot)
+        else:
+            known["is_ignored"] = False
+        move(index, slot, WAITING)
 
-    entry = ledger.entries[slot]
-    entry["time"], entry["stamp"] = message["time"], message["now"]
-    entry["size"] = message["value"]
-    tally["pending_bytes"] += entry["size"]
-    work.joined.held[row] = slot
-    work.row_in_slot[slot] = row + 1
+    entry = index.entries[slot]
+    entry["time"], entry["arrival"] = message["time"], work.clock.reading[0]["now"]
+    entry["number"], entry["size"] = number, message["value"]
+    counts["pending_bytes"] += entry["size"]
+    work.slots[row] = slot
     if entry["label"] != NONE:
-        _pair(work, slot, message)
+        counts["labels"][_LABEL_IGNORED if entry["is_ignored"] else _LABEL_JOINED] += 1
+        if entry["is_ignored"]:
+            entry["label"] = NONE
+    _wait_or_settle(work, slot, message["time"])
 
 
 @kernel_without_refcounts
-def _take_label(work: _Work, message: np.void) -> None:
-    ledger, tally, label = work.ledger, work.tally, message["value"]
-    slot = find(ledger, message["id"])
+def _take_label(work: Work, message: np.void) -> int:
+    """Gives the label's outcome, or NONE if it now waits for its row."""
+    index, rules, time = work.ids, work.rules, message["time"]
+    slot = find(index, message["id"])
+    if slot != NONE and index.entries[slot]["queue"] != WAITING and index.entries[slot]["deadline"] < time:
+        _expire(work, slot)
+        slot = NONE
     if slot == NONE:
-        if _is_sampled(work.rules, message):
-            entry = ledger.entries[add(ledger, EARLY, message["id"])]
-            entry["label"], entry["time"], entry["stamp"] = label, message["time"], message["now"]
-        else:
-            tally["labels_unsampled"] += 1
-        return
+        if not is_sampled(rules, message["id"]):
+            return _LABEL_UNSAMPLED
+        slot = add(index, EARLY, message["id"])
+        entry = index.entries[slot]
+        entry["time"], entry["arrival"], entry["number"] = time, work.clock.reading[0]["now"], NONE
+        entry["size"] = 0
+        _set_label(entry, message, is_ignored(rules, time))
+        set_deadline(entry, rules)
+        schedule(index, slot)
+        return NONE
 
-    entry = ledger.entries[slot]
-    if entry["label"] == label:
-        tally["labels_duplicate"] += 1
-    elif entry["label"] != NONE:
-        tally["labels_conflict"] += 1
-    elif entry["queue"] == SETTLED or message["time"] - _since(entry) > work.rules.window:
-        tally["labels_unmatched"] += 1
+    entry = index.entries[slot]
+    is_open = entry["queue"] != SETTLED and time <= entry["deadline"]
+    if is_ignored(rules, time):
+        if is_open and entry["label"] == NONE:
+            entry["is_ignored"] = True
+        return _LABEL_IGNORED
+    if entry["queue"] == EARLY and entry["is_ignored"]:  # this label takes the ignored one's place
+        _set_label(entry, message, False)
+        work.counts[0]["labels"][_LABEL_IGNORED] += 1
+        return NONE
+    if entry["label"] == message["value"]:
+        return _LABEL_DUPLICATE
+    if entry["label"] == NONE:
+        if not is_open:
+            return _LABEL_UNMATCHED
+        _set_label(entry, message, False)
+        unschedule(index, slot)
+        _wait_or_settle(work, slot, time)
+        return _LABEL_JOINED
+    if not (is_open and rules.label_settle):
+        return _LABEL_CONFLICT
+    _set_label(entry, message, False)
+    unschedule(index, slot)
+    set_deadline(entry, rules)
+    schedule(index, slot)
+    return _LABEL_CORRECTED
+
+
+@inlined
+def _set_label(entry: np.void, message: np.void, ignored: bool) -> None:
+    entry["label"], entry["label_time"], entry["is_ignored"] = message["value"], message["time"], ignored
+
+
+@kernel_without_refcounts
+def _wait_or_settle(work: Work, slot: int, time: int) -> None:
+    """For a row that has just come, or has just got its first label."""
+    entry, rules, progress = work.ids.entries[slot], work.rules, work.progress[0]
+    if entry["label"] != NONE:
+        work.delays[progress["delays"]] = max(0, time - window_start(entry))
+        progress["delays"] += 1
+        if rules.default_label == NONE and not rules.label_settle:
+            _settle(work, slot, _JOINED, time)
+            return
+    set_deadline(entry, rules)
+    schedule(work.ids, slot)
+
+
+@kernel_without_refcounts
+def _release_one(work: Work) -> bool:
+    """End one wait that is overdue or over a cap. Gives whether there was one."""
+    index, rules, now = work.ids, work.rules, max(work.clock.reading[0]["now"], work.limits.until)
+    if is_due(index, now):
+        _expire(work, int(index.heap[0]))
+    elif index.lengths[WAITING] > rules.max_rows or work.counts[0]["pending_bytes"] > rules.max_bytes:
+        unschedule(index, oldest(index, WAITING))
+        _settle(work, oldest(index, WAITING), _EVICTED, now)
+    elif index.lengths[EARLY] > rules.max_rows:
+        _expire(work, oldest(index, EARLY))
+    elif index.lengths[SETTLED] > rules.max_settled or (
+        index.lengths[SETTLED] > 0 and index.entries[oldest(index, SETTLED)]["deadline"] < now
+    ):
+        forget(index, oldest(index, SETTLED))
     else:
-        entry["label"] = label
-        _pair(work, slot, message)
-
-
-@kernel_without_refcounts
-def _pair(work: _Work, slot: int, message: np.void) -> None:
-    """A waiting row has its label."""
-    entry = work.ledger.entries[slot]
-    work.tally["labels_joined"] += 1
-    work.joined.delays[work.filled["delays"]] = max(0, message["time"] - _since(entry))
-    work.filled["delays"] += 1
-    if work.rules.default_label == NONE:
-        work.tally["rows_joined"] += 1
-        _emit(work, _settle(work, slot, message["now"]), entry["label"], message["time"])
-
-
-@kernel_without_refcounts
-def _expire(work: _Work, now: int) -> None:
-    ledger, rules, tally = work.ledger, work.rules, work.tally
-    while _is_overdue(ledger, WAITING, now, rules.window):
-        entry = ledger.entries[oldest(ledger, WAITING)]
-        window_end = min(now, _since(entry) + rules.window)
-        row = _settle(work, oldest(ledger, WAITING), now)
-        if entry["label"] != NONE:
-            tally["rows_joined"] += 1
-            _emit(work, row, entry["label"], window_end)
-        elif rules.default_label != NONE:
-            tally["rows_defaulted"] += 1
-            _emit(work, row, rules.default_label, window_end)
-        else:
-            tally["rows_expired"] += 1
-    while _is_overdue(ledger, EARLY, now, rules.window):
-        tally["labels_unmatched"] += 1
-        forget(ledger, oldest(ledger, EARLY))
-    while _is_overdue(ledger, SETTLED, now, rules.window):
-        forget(ledger, oldest(ledger, SETTLED))
-
-
-@kernel_without_refcounts
-def _enforce_caps(work: _Work, now: int) -> None:
-    ledger, rules, tally = work.ledger, work.rules, work.tally
-    while ledger.lengths[WAITING] > rules.max_rows or tally["pending_bytes"] > rules.max_bytes:
-        tally["rows_evicted"] += 1
-        _settle(work, oldest(ledger, WAITING), now)
-    while ledger.lengths[EARLY] > rules.max_rows:
-        tally["labels_unmatched"] += 1
-        forget(ledger, oldest(ledger, EARLY))
-    while ledger.lengths[SETTLED] > rules.max_settled:
-        forget(ledger, oldest(ledger, SETTLED))
-
-
-@kernel_without_refcounts
-def _settle(work: _Work, slot: int, now: int) -> int:
-    """End a row's wait, and give what a step calls that row."""
-    entry = work.ledger.entries[slot]
-    work.tally["pending_bytes"] -= entry["size"]
-    entry["stamp"] = now
-    move(work.ledger, slot, SETTLED)
-    row: int = work.row_in_slot[slot] - 1
-    if row >= 0:
-        work.joined.held[row] = NONE
-        return row
-    work.joined.released[work.filled["released"]] = slot
-    work.filled["released"] += 1
-    return ~slot
-
-
-@inlined
-def _is_overdue(ledger: JoinIndex, queue: int, now: int, window: int) -> bool:
-    if ledger.lengths[queue] == 0:
         return False
-    entry = ledger.entries[oldest(ledger, queue)]
-    if not MIN_STREAM_TIME < entry["stamp"] <= now:
-        _restamp(ledger, queue, now)
-    # A time from the far future that the clock never believed is no reason to wait.
-    return bool(now - (_since(entry) if entry["time"] - now <= window else entry["stamp"]) > window)
+    return True
 
 
 @kernel_without_refcounts
-def _restamp(ledger: JoinIndex, queue: int, now: int) -> None:
-    """For entries that came before the clock had a reading, or during a jump that was taken back."""
-    slot = oldest(ledger, queue)
-    while slot != queue:
-        entry = ledger.entries[slot]
-        if not MIN_STREAM_TIME < entry["stamp"] <= now:
-            entry["stamp"] = min(entry["time"], now)
-        slot = entry["newer"]
+def _expire(work: Work, slot: int) -> None:
+    entry = work.ids.entries[slot]
+    if entry["queue"] != SETTLED:
+        unschedule(work.ids, slot)
+    if entry["queue"] != WAITING:
+        work.counts[0]["labels"][_LABEL_UNMATCHED] += entry["queue"] == EARLY
+        forget(work.ids, slot)
+        return
+    if entry["label"] != NONE:
+        outcome = _JOINED
+    elif entry["is_ignored"]:
+        outcome = _IGNORED
+    else:
+        outcome = _EXPIRED if work.rules.default_label == NONE else _DEFAULTED
+    _settle(work, slot, outcome, entry["deadline"])
+
+
+@kernel_without_refcounts
+def _settle(work: Work, slot: int, outcome: int, time: int) -> None:
+    """End the wait of a row that has no deadline scheduled."""
+    entry, counts, progress = work.ids.entries[slot], work.counts[0], work.progress[0]
+    row = entry["number"] - (counts["predictions"] - progress["rows"])
+    if row >= 0:
+        work.slots[row] = NONE
+    else:
+        row = ~slot
+        progress["bytes"] += entry["size"] + work.limits.extra_row_bytes
+    settled = work.settled[progress["settled"]]
+    _report(work, row, entry["number"], entry, outcome, time)
+    if outcome == _JOINED:
+        settled["label"], settled["label_time"] = entry["label"], entry["label_time"]
+    elif outcome == _DEFAULTED:
+        settled["label"] = work.rules.default_label
+    counts["pending_bytes"] -= entry["size"]
+    move(work.ids, slot, SETTLED)
+    entry["time"], entry["arrival"] = time, work.clock.reading[0]["now"]
+    set_deadline(entry, work.rules)
 
 
 @inlined
-def _since(entry: np.void) -> int:
-    """When an entry's window began: a message from behind the clock still gets a whole one."""
-    return int(max(entry["time"], entry["stamp"]))
-
-
-@inlined
-def _is_sampled(rules: Rules, message: np.void) -> bool:
-    # The hash's high half: the ledger's buckets use the low one.
-    return bool(message["id"] >> np.uint64(32) < rules.sample * 2.0**32)
-
-
-@inlined
-def _emit(work: _Work, row: int, label: int, time: int) -> None:
-    step = work.joined.steps[work.filled["steps"]]
-    step["row"], step["label"], step["time"] = row, label, time
-    work.filled["steps"] += 1
+def _report(work: Work, row: int, number: int, source: np.void, outcome: int, time: int) -> None:
+    """Count a row's outcome, and list it as settled without a label. `source` is its message or its entry."""
+    settled = work.settled[work.progress[0]["settled"]]
+    work.progress[0]["settled"] += 1
+    work.counts[0]["rows"][outcome] += 1
+    settled["id"], settled["time"], settled["row"], settled["number"] = (
+        source["id"],
+        source["time"],
+        row,
+        number,
+    )
+    settled["after"], settled["outcome"], settled["label"] = work.counts[0]["predictions"], outcome, NONE
+    settled["label_time"] = settled["at"] = time

@@ -12,6 +12,8 @@ from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Batch, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
+WALL_TIME = 1_800_000_000_000
+
 
 class Row(NamedTuple):
     id: str
@@ -41,7 +43,17 @@ def columns(messages):
 def arrive(task, *messages):
     """Process messages in the order given, as when they come live."""
     is_label = np.array([isinstance(message, Label) for message in messages], bool)
-    return task.process(Batch(*columns(messages), is_label))
+    return task.process(Batch(*columns(messages), is_label, WALL_TIME, max_bytes=1 << 30))
+
+
+def drain(task, messages, max_bytes=16 << 20):
+    """Like `arrive`, in as many calls as the task needs. Gives their results."""
+    is_label = np.array([isinstance(message, Label) for message in messages], bool)
+    batch, results = Batch(*columns(messages), is_label, WALL_TIME, max_bytes), []
+    while batch or task.has_overdue:
+        results.append(task.process(batch))
+        batch = batch[len(results[-1].batch) :]
+    return results
 
 
 def restarted(task):

@@ -102,6 +102,37 @@ CASES = {
         JOINED | {"row defaulted": 1, "row pending": 1, "label unmatched": 1},
         2,
     ),
+    "with a settling time, the last label wins": (
+        {"label_settle": 30},
+        [Row("a", 0), Label("a", 90, "no"), Label("a", 110), Row("b", 141), Label("a", 142, "no")],
+        JOINED | {"label corrected": 1, "label conflict": 1, "row pending": 1},
+        1,
+    ),
+    "a row is not learned before its label has settled": (
+        {"label_settle": 30},
+        [Row("a", 0), Label("a", 90), Row("b", 120)],
+        {"label joined": 1, "row pending": 2},
+        0,
+    ),
+    "an ignored label leaves its row free for another": (
+        {"ignore_labels": ((5, 6),)},
+        [Row("a", 0), Label("a", 5, "no"), Label("a", 6, "no"), Label("a", 7)],
+        JOINED | {"label ignored": 2},
+        1,
+    ),
+    "also if both come before the row": (
+        {"ignore_labels": ((5, 6),)},
+        [Label("a", 5, "no"), Label("a", 7), Row("a", 8)],
+        JOINED | {"label ignored": 1},
+        1,
+    ),
+    "a row whose label is ignored is not learned as the default": (
+        {"ignore_labels": ((5, 6),), "default_label": "no"},
+        [Row("a", 0), Label("a", 5), Label("b", 6), Row("b", 7), Row("c", 100), Row("d", 150)],
+        {"label ignored": 2, "row ignored": 2, "row pending": 2},
+        0,
+    ),
+    "a pause joins and does not learn": ({"pause_learning": True}, [Row("a", 0), Label("a", 1)], JOINED, 0),
     "a confirmed jump expires the old and keeps the new": (
         {},
         [Row("a", 0), Row("b", 1), Row("c", 9_000), Row("d", 9_001), Label("c", 9_002)],
@@ -134,7 +165,8 @@ def test_one_bad_clock_expires_nothing_else(time, kind, position):
     assert task.status().labels["joined"] == 6
 
     arrive(task, Row("x", NOW + 90), Row("y", NOW + 180), Row("z", NOW + 270))
-    assert (task.status().pending_rows, task.status().pending_labels) == (2, 0)
+    # One that is dated ahead waits on, since its window has not ended.
+    assert task.status().pending_rows + task.status().pending_labels == 2 + (time > NOW)
 
 
 @pytest.mark.parametrize("kind", [Row, Label])
@@ -142,7 +174,8 @@ def test_a_burst_from_a_bad_clock_does_not_stop_the_windows_for_ever(kind):
     task = new_task(default_label="no")
     arrive(task, Row("a", NOW), Row("b", NOW), *(kind(f"odd{i}", YEAR_2100) for i in range(5)))
     arrive(task, *(Row(f"r{i}", NOW + i) for i in range(1_000)))
-    assert (task.status().pending_rows, task.status().pending_labels) == (101, 0)
+    # Stream time is 100 messages behind the last.
+    assert task.status().rows["defaulted"] == 2 + 1_000 - 101 - 100
 
 
 def test_a_burst_from_a_clock_at_zero_expires_nothing():
@@ -165,7 +198,7 @@ def test_an_early_label_does_not_leak_into_its_own_prediction():
 def test_a_default_label_is_learned_in_the_order_of_the_rows():
     task = new_task(default_label="no")
     arrive(task, Row("a", 0), Row("b", 1), Label("b", 2, "fraud"))
-    task.end_windows()
+    list(task.end_windows())
     assert task.learner.classes == ["no", "fraud"]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF, LOOKAHEAD
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task
 
 
@@ -18,12 +18,32 @@ def order(rows, labels, supplies=(CAUGHT_UP, CAUGHT_UP)):
         pytest.param([1], [1], (CAUGHT_UP, CAUGHT_UP), "FL", id="features win a tie"),
         pytest.param([5, 1], [3], (CAUGHT_UP, CAUGHT_UP), "LFF", id="each input keeps its own order"),
         pytest.param([1, 3], [], (CAUGHT_UP, BEHIND), "", id="an input that is behind is waited for"),
-        pytest.param([1, 3, 5], [2], (BEHIND, BEHIND), "FL", id="only as far as is certain"),
+        pytest.param(
+            [1, 3, 5, *[9] * LOOKAHEAD],
+            [2, *[9] * LOOKAHEAD],
+            (BEHIND, BEHIND),
+            "FL",
+            id="only as far as is certain",
+        ),
         pytest.param([1, 3], [], (BEHIND, CAUGHT_UP), "FF", id="one that is caught up is not"),
         pytest.param(
-            [1, 10**12, 3], [2, 4], (CAUGHT_UP, CAUGHT_UP), "FLFFL", id="an absurd time blocks nothing"
+            [1, 10**12, 3], [2, 4], (CAUGHT_UP, CAUGHT_UP), "FFLFL", id="an absurd time blocks nothing"
         ),
-        pytest.param([1, 10**12], [2, 4], (BEHIND, CAUGHT_UP), "F", id="a jump waits for its successor"),
+        pytest.param(
+            [1, *[10**12] * 100, *[3] * 101],
+            [2],
+            (CAUGHT_UP, CAUGHT_UP),
+            "F" * 101 + "L" + "F" * 101,
+            id="nor do 100",
+        ),
+        pytest.param(
+            [1, 500, 501, 502, 0, 503],
+            [2],
+            (CAUGHT_UP, CAUGHT_UP),
+            "FLFFFFF",
+            id="an old time hurries no other",
+        ),
+        pytest.param([1, 10**12], [2, 4], (BEHIND, CAUGHT_UP), "", id="a time waits for those behind it"),
         pytest.param(
             [1, 9_000, 9_001], [2, 4], (CAUGHT_UP, CAUGHT_UP), "FLLFF", id="a real jump keeps its place"
         ),

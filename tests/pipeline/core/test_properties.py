@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,7 +8,7 @@ from driftline.models.base.registry import LEARNERS
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP
 from driftline.pipeline.core.offline import run_offline
-from driftline.pipeline.core.stored import batch_record, redo
+from driftline.pipeline.core.stored import changelog_record, redo_all
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task, outcomes, outputs, restarted
 
 ids = st.integers(0, 12).map(str)
@@ -20,6 +22,8 @@ join_settings = st.fixed_dictionaries(
         "max_remembered_ids": st.sampled_from([0, 2, 1_000]),
         "train_sample": st.sampled_from([1.0, 1.0, 0.6]),
         "default_label": st.sampled_from([None, None, "no"]),
+        "label_settle": st.sampled_from([0, 0, 30]),
+        "ignore_labels": st.sampled_from([(), (), ((1_000_010, 1_000_300),)]),
     }
 )
 
@@ -43,28 +47,27 @@ def in_fits_and_starts(task, messages, choose):
     inputs, fetched, taken = columns(messages), [0, 0], [0, 0]
     stored, log = restarted(task), []
     predictions, events = [], []
-    while taken != [len(side) for side in inputs]:
+    while taken != [len(side) for side in inputs] or task.has_overdue:
         for side in (0, 1):
             fetched[side] = min(fetched[side] + choose([1, 0, 2, 9, 700]), len(inputs[side]))
         buffered = [inputs[side][taken[side] : fetched[side]] for side in (0, 1)]
         batch = task.next_batch(
             *buffered, tuple(CAUGHT_UP if fetched[side] == len(inputs[side]) else BEHIND for side in (0, 1))
         )
-        processed = task.process(batch)
-        taken = [taken[0] + len(batch.features), taken[1] + len(batch.labels)]
+        processed = task.process(replace(batch, max_bytes=choose([1 << 24, 1 << 24, 1 << 16, 1])))
+        taken = [taken[0] + len(processed.batch.features), taken[1] + len(processed.batch.labels)]
         predictions += outputs(processed)[0]
         events += outputs(processed)[1]
-        log.append(pack(batch_record(task.settings, batch, processed.sent)))
+        log.append(pack(changelog_record(task, processed)))
 
         mishap = choose([None, None, "snapshot", "crash"])
         if mishap == "snapshot":
             stored, log = restarted(task), []
         elif mishap == "crash":
             task = restarted(stored)
-            for record in log:
-                redo(task, unpack(record))
-    if task.settings.default_label is not None:
-        events += outputs(task.end_windows())[1]
+            redo_all(task, map(unpack, log))
+    if task.settings.default_label is not None or task.settings.label_settle:
+        events += [event for processed in task.end_windows() for event in outputs(processed)[1]]
     return task, predictions, events
 
 
@@ -115,7 +118,7 @@ def test_in_any_order_every_message_is_accounted_for(join, messages, size):
         assert status.model_version == status.rows["joined"] + status.rows["defaulted"]
         assert max(status.pending_rows, status.pending_labels) <= join["max_pending_rows"]
         assert status.pending_rows <= status.pending_bytes <= join["max_pending_bytes"]
-    task.end_windows()
+    list(task.end_windows())
     assert (task.status().pending_rows, task.status().pending_labels, task.status().pending_bytes) == (
         0,
         0,

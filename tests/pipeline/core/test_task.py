@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from driftline.models.base.registry import create_learner
-from driftline.pipeline.core.stored import batch_record, redo, snapshot
+from driftline.pipeline.core.stored import changelog_record, redo, snapshot
 from driftline.pipeline.core.task import Batch
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task, outcomes, outputs, restarted
 
@@ -57,9 +57,9 @@ def test_a_redo_scores_what_was_first_sent_even_if_the_learner_now_says_otherwis
     messages, _ = delayed_stream(300, delay=5)
     batch = Batch(*columns(messages), np.array([isinstance(message, Label) for message in messages]))
     first, changed = new_task("sgd"), new_task("adl")
-    sent = first.process(batch).sent
-    assert (new_task("adl").process(batch).sent != sent).any()
-    redo(changed, batch_record(first.settings, batch, sent))
+    processed = first.process(batch)
+    assert (new_task("adl").process(batch).sent != processed.sent).any()
+    redo(changed, changelog_record(first, processed))
     assert changed.status().overall.correct == first.status().overall.correct
 
 
@@ -78,7 +78,7 @@ def test_a_rollback_keeps_the_waiting_rows_and_scores_what_the_old_model_sent():
 def test_a_large_state_is_stored_in_pages_of_bounded_size():
     task = new_task()
     arrive(task, *(Row(f"r{i}", 0, [float(i)] * 500) for i in range(1_500)))
-    pages = [page for page in snapshot(task) if "rows" in page]
+    pages = [page for page in snapshot(task) if page.get("queue") == "rows"]
     assert len(pages) == 3
     assert [value for page in pages for value in page["rows"]["values"][::500]] == list(range(1_500))
     assert outcomes(restarted(task)) == {"row pending": 1_500}

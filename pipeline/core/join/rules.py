@@ -1,0 +1,70 @@
+"""The join's settings as a kernel takes them, and the deadlines that follow from them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftline.models.numeric.arrays import Ints
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.pipeline.core.join.deadlines import schedule
+from driftline.pipeline.core.join.index import NONE, QUEUES, SETTLED, WAITING, JoinIndex, oldest
+
+
+class Rules(NamedTuple):
+    window: int
+    label_settle: int
+    default_label: int  # or NONE
+    ignored: Ints  # a line for each range of label times: its first and last
+    sample: float
+    max_rows: int
+    max_bytes: int
+    max_settled: int
+
+
+@inlined
+def window_start(entry: np.void) -> int:
+    """A message from behind stream time still gets a whole window."""
+    return int(max(entry["time"], entry["arrival"]))
+
+
+@kernel_without_refcounts
+def set_deadline(entry: np.void, rules: Rules) -> None:
+    entry["deadline"] = window_start(entry) + rules.window
+    if entry["queue"] == WAITING and entry["label"] != NONE:
+        label_final = max(entry["label_time"], window_start(entry)) + rules.label_settle
+        entry["deadline"] = (
+            label_final if rules.default_label == NONE else max(entry["deadline"], label_final)
+        )
+
+
+@inlined
+def is_ignored(rules: Rules, label_time: int) -> bool:
+    covering = 0
+    for line in range(len(rules.ignored)):
+        covering += rules.ignored[line, 0] <= label_time <= rules.ignored[line, 1]
+    return covering > 0
+
+
+@inlined
+def is_sampled(rules: Rules, id_hash: np.uint64) -> bool:
+    # The hash's high half: the index's buckets use the low one.
+    return bool(id_hash >> np.uint64(32) < rules.sample * 2.0**32)
+
+
+@kernel_without_refcounts
+def apply_rules(index: JoinIndex, rules: Rules, latest_arrival: int) -> None:
+    """Bring every entry in line with changed rules, or with a stream time that fell to `latest_arrival`."""
+    index.heap_size[0] = 0
+    for queue in QUEUES:
+        slot = oldest(index, queue)
+        while slot != queue:
+            entry = index.entries[slot]
+            entry["arrival"] = min(entry["arrival"], max(entry["time"], latest_arrival))
+            if queue != SETTLED and entry["label"] != NONE and is_ignored(rules, entry["label_time"]):
+                entry["is_ignored"] = True
+                if queue == WAITING:
+                    entry["label"] = NONE
+            set_deadline(entry, rules)
+            if queue != SETTLED:
+                schedule(index, slot)
+            slot = entry["newer"]

@@ -1,0 +1,104 @@
+"""Stream time, on which the windows run: the median of the latest 201 event times.
+
+So 100 wrong times cannot move it. A time that is behind stream time is left out, so that a backfill does not turn it
+back, unless stream time is in doubt: it lies in the future, or rests on fewer than 201 times.
+
+A stream of a handful of messages has no majority to wait for, so its first 20 times count at once. Among those, a
+leap of over a window needs a second time to confirm it, and must not lead from the past into the future.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftline.models.numeric.arrays import Ints, Records
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+
+MIN_STREAM_TIME = -(1 << 61)  # before every event
+MAX_STREAM_TIME = 1 << 61  # after every event
+WRONG_RUN = 100
+RECENT_TIMES = 2 * WRONG_RUN + 1
+FIRST_TIMES = 20
+_WRONG_BY = 30 * 60_000  # milliseconds: a time that is ahead by more is wrong, and not just early
+
+_READING = np.dtype(
+    [
+        ("now", "i8"),
+        ("counted", "i8"),
+        ("wrong", "i8"),
+        ("last_wrong", "i8"),
+        ("in_order", "i8"),  # how many of the latest times came in order; only a shortcut to the median
+    ]
+)
+
+
+class StreamClock(NamedTuple):
+    recent: Ints  # a ring; the oldest is at `counted % RECENT_TIMES`
+    reading: Records  # one record
+
+
+def new_clock(
+    recent: Ints | None = None, counted: int = 0, wrong: int = 0, last_wrong: int = 0
+) -> StreamClock:
+    """`recent` has the oldest time first."""
+    times = np.full(RECENT_TIMES, MIN_STREAM_TIME) if recent is None else np.roll(recent, counted)
+    return StreamClock(
+        times, np.array([(np.sort(times)[WRONG_RUN], counted, wrong, last_wrong, 0)], _READING)
+    )
+
+
+def recent_times(clock: StreamClock) -> Ints:
+    return np.roll(clock.recent, -clock.reading[0]["counted"])
+
+
+@kernel_without_refcounts
+def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
+    recent, reading = clock.recent, clock.reading[0]
+    now, counted, future = reading["now"], reading["counted"], wall_time + _WRONG_BY
+    is_in_doubt = now > future or counted < RECENT_TIMES
+    if time < now and not (is_in_doubt and now - time > window):
+        return
+    reading["counted"] += 1
+    oldest = counted % RECENT_TIMES
+    previous = recent[(oldest + RECENT_TIMES - 1) % RECENT_TIMES]
+    if counted < FIRST_TIMES:
+        believed = time if counted == 0 or time - now <= window else min(time, previous)
+        if believed - now > window and MIN_STREAM_TIME < now <= future < believed:
+            believed = now
+        if previous > now and time < previous:
+            _note_if_wrong(reading, previous, believed)
+        for position in range(RECENT_TIMES):
+            recent[position] = believed
+        recent[oldest], reading["now"] = time, believed
+        return
+    _note_if_wrong(reading, recent[oldest], now)
+    is_in_order = time >= previous
+    reading["in_order"] = reading["in_order"] + 1 if is_in_order else 0
+    recent[oldest] = time
+    if reading["in_order"] >= RECENT_TIMES:
+        reading["now"] = recent[(oldest + 1 + WRONG_RUN) % RECENT_TIMES]
+    else:
+        reading["now"] = _median_beside(recent, now)
+
+
+@inlined
+def _note_if_wrong(reading: np.void, time: int, now: int) -> None:
+    if time - now > _WRONG_BY:
+        reading["wrong"] += 1
+        reading["last_wrong"] = time
+
+
+@inlined
+def _median_beside(times: Ints, previous: int) -> int:
+    """The median after one time was replaced: the previous median, or its neighbour in order."""
+    later = earlier = 0
+    above, below = MAX_STREAM_TIME, MIN_STREAM_TIME
+    for position in range(RECENT_TIMES):
+        time = times[position]
+        later += time > previous
+        earlier += time < previous
+        above = min(above, time if time > previous else MAX_STREAM_TIME)
+        below = max(below, time if time < previous else MIN_STREAM_TIME)
+    if later > WRONG_RUN:
+        return above
+    return below if earlier > WRONG_RUN else previous
