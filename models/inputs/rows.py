@@ -24,6 +24,7 @@ Texts = NDArray[np.object_]
 CATEGORY_MASK = (1 << 24) - 1
 MAX_FEATURES = 10_000
 MAX_CLASSES = 1_000
+BLANKS = frozenset({"", "?"})  # text that stands for a missing value, wherever it is read
 
 
 @lru_cache(maxsize=2 * MAX_FEATURES)
@@ -35,6 +36,12 @@ def feature_key(name: str | int) -> int:
 def category_key(name: str | int, category: str) -> int:
     """The key of one text value of a feature."""
     return feature_key(name) | (1 + xxh3_64_intdigest(category.encode()) % CATEGORY_MASK)
+
+
+def category_keys(name: str | int, categories: Sequence[str]) -> Keys:
+    """`category_key` of each."""
+    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, categories)), np.uint64, len(categories))
+    return np.uint64(feature_key(name)) | (hashes % np.uint64(CATEGORY_MASK) + np.uint64(1))
 
 
 def starts_of(lengths: ArrayLike) -> Ints:
@@ -65,6 +72,8 @@ class Rows:
             for name, value in record.items() if isinstance(record, Mapping) else enumerate(record):
                 names[name] = None
                 if isinstance(value, str):
+                    if value in BLANKS:
+                        continue
                     texts[len(keys)] = value
                     keys.append(category_key(name, value))
                     values.append(1.0)

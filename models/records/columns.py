@@ -1,0 +1,115 @@
+"""Reads a batch of similar records a field at a time, which is several times faster than a record at a time.
+
+It takes only what is usual and plainly valid. Any other batch is left to `RowReader`'s general path, which
+defines what a record means and alone rejects.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, repeat, zip_longest
+from typing import Any
+
+import numpy as np
+
+from driftline.models.inputs.rows import MAX_FEATURES, Rows, starts_of
+from driftline.models.records.categories import NO_KEY, Categories
+from driftline.models.records.fields import Field, FieldTree
+from driftline.models.records.limits import MAX_DEPTH, BadRecordError
+from driftline.models.records.times import Milliseconds
+from driftline.models.records.values import as_text
+
+Column = Sequence[Any]
+
+_NULL = type(None)
+_NUMBERS = frozenset({float, int, bool, Milliseconds, _NULL})
+_SPARSEST = 4  # a table with more places than this for each value is slower than the general path
+
+
+class _UnusualError(Exception):
+    pass
+
+
+def read_columns(
+    nodes: Column, parent: Field, depth: int, tree: FieldTree, categories: Categories, keep_texts: bool
+) -> Rows | None:
+    """A row from each node, which is a value of `parent`. None if the batch is not usual."""
+    try:
+        leaves = list(_leaves(nodes, parent, depth, tree))
+        if len(leaves) > MAX_FEATURES:
+            return None
+        shape = len(leaves), len(nodes)
+        keys, values = np.empty(shape, np.uint64), np.ones(shape)
+        texts = np.empty(shape, object) if keep_texts else None
+        for at, (feature, column, kinds) in enumerate(leaves):
+            if (category_texts := _texts(feature, column, kinds)) is None:
+                keys[at], values[at] = feature.key, _numbers(column, kinds)
+            else:
+                keys[at] = np.fromiter(categories.keys(feature, category_texts), np.uint64, len(nodes))
+                if texts is not None:
+                    texts[at] = np.array(category_texts, object)
+    except (_UnusualError, BadRecordError, OverflowError, ValueError):
+        return None
+    present = (np.isfinite(values) & (keys != NO_KEY)).T
+    names = {feature.key: feature.name for feature, _, _ in leaves}
+    kept = None if texts is None else texts.T[present]
+    return Rows(starts_of(present.sum(axis=1)), keys.T[present], values.T[present], names, kept)
+
+
+def _leaves(
+    column: Column, field: Field, depth: int, tree: FieldTree
+) -> Iterator[tuple[Field, Column, set[type]]]:
+    kinds = set(map(type, column))
+    if dict not in kinds and list not in kinds:
+        if not kinds <= _NUMBERS | {str}:
+            raise _UnusualError
+        if field.is_feature:
+            yield field, column, kinds
+        return
+    if len(kinds - {_NULL}) > 1 or depth > MAX_DEPTH:
+        raise _UnusualError
+    if _NULL in kinds:
+        empty: Any = {} if dict in kinds else []
+        column = [node or empty for node in column]
+    for step, inner in (_by_name if dict in kinds else _by_position)(column).items():
+        if not (child := tree.child(field, step)).is_skipped:
+            yield from _leaves(inner, child, depth + 1, tree)
+
+
+def _by_name(records: Column) -> Mapping[Any, Column]:
+    names, every_name = list(records[0]), list(chain.from_iterable(records))
+    if set(map(len, records)) == {len(names)} and every_name == names * len(records):
+        values = list(chain.from_iterable(map(dict.values, records)))
+        return {name: values[at :: len(names)] for at, name in enumerate(names)}
+    names = list(dict.fromkeys(every_name))
+    _require_dense(len(names), len(records), len(every_name))
+    return {name: list(map(dict.get, records, repeat(name))) for name in names}
+
+
+def _by_position(lists: Column) -> Mapping[Any, Column]:
+    lengths = list(map(len, lists))
+    _require_dense(max(lengths), len(lists), sum(lengths))
+    return dict(enumerate(zip_longest(*lists)))
+
+
+def _require_dense(width: int, count: int, values: int) -> None:
+    if width > MAX_FEATURES or width * count > _SPARSEST * (values + count):
+        raise _UnusualError
+
+
+def _texts(feature: Field, column: Column, kinds: set[type]) -> Column | None:
+    """The column as categories, or None if it holds numbers."""
+    if "categorical" not in feature.flags and (str not in kinds or "numeric" in feature.flags):
+        return None
+    if "numeric" in feature.flags:
+        raise _UnusualError
+    if kinds <= {str, _NULL}:
+        return column
+    if "categorical" in feature.flags and (kinds <= {int, _NULL} or kinds <= {bool, _NULL}):
+        texts = {value: as_text(value) for value in set(column) - {None}}
+        return list(map(texts.get, column))
+    raise _UnusualError
+
+
+def _numbers(column: Column, kinds: set[type]) -> Any:
+    if str in kinds:
+        return [np.nan if value is None or value == "" else float(value) for value in column]
+    return np.array(column, np.float64) if _NULL in kinds else np.fromiter(column, np.float64, len(column))

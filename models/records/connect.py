@@ -1,0 +1,133 @@
+"""Kafka Connect's and Debezium's records: the types that they name, and the JSON envelope that has a schema."""
+
+from base64 import b64decode
+from collections import deque
+from collections.abc import Callable
+from datetime import time
+from typing import Any
+
+from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
+from driftline.models.records.times import USUAL_TEXT, Milliseconds, parse_time
+from driftline.models.records.values import DAY, decimal, plain
+
+Convert = Callable[[Any], Any]
+
+PAYLOAD = object()  # the one key of an opened envelope. No record's own field can be mistaken for it.
+DECIMAL = "org.apache.kafka.connect.data.Decimal"
+VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+
+
+def scaled(times: int, per: int = 1) -> Convert:
+    """Converts a count of units, each of `times / per` milliseconds."""
+    return lambda count: Milliseconds(int(count) * times // per)
+
+
+def _instant(text: str) -> Milliseconds | None:
+    try:
+        return Milliseconds(parse_time(text, USUAL_TEXT))
+    except ValueError:  # PostgreSQL's "infinity", and years past 9999
+        return None
+
+
+def _variable_decimal(parts: dict[str, Any]) -> float:
+    return decimal(_bytes(parts["value"]), parts["scale"])
+
+
+def _bytes(value: str | bytes) -> bytes:
+    return value if isinstance(value, bytes) else b64decode(value, validate=True)
+
+
+# By the name that a Connect schema has in JSON, and that is `connect.name` in Avro.
+NAMED_TYPES: dict[str, Convert] = {
+    VARIABLE_DECIMAL: _variable_decimal,
+    "org.apache.kafka.connect.data.Date": scaled(DAY),
+    "org.apache.kafka.connect.data.Time": scaled(1),
+    "org.apache.kafka.connect.data.Timestamp": scaled(1),
+    "io.debezium.time.Date": scaled(DAY),
+    "io.debezium.time.IsoDate": lambda text: _instant(text.removesuffix("Z")),
+    **{
+        f"io.debezium.time.{unit}{kind}": scaled(1, per)
+        for unit, per in (("", 1), ("Micro", 1_000), ("Nano", 1_000_000))
+        for kind in ("Time", "Timestamp", "Duration")
+    },
+    **{f"io.debezium.time.{form}Timestamp": _instant for form in ("Zoned", "Iso")},
+    **{
+        f"io.debezium.time.{form}Time": lambda text: plain(time.fromisoformat(text))
+        for form in ("Zoned", "Iso")
+    },
+}
+
+
+class Envelopes:
+    """Opens `{"schema": ..., "payload": ...}`, as Connect's JsonConverter writes it by default."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[Any, Convert]] = deque(maxlen=16)
+
+    def open(self, record: dict[Any, Any]) -> dict[Any, Any]:
+        """An envelope as `{PAYLOAD: its converted payload}`, and any other record as it is."""
+        if len(record) != 2 or "payload" not in record or not _is_schema(record.get("schema", "")):
+            return record
+        return {PAYLOAD: self.convert(record["schema"], record["payload"])}
+
+    def convert(self, schema: Any, value: Any) -> Any:
+        try:
+            convert = next((convert for known, convert in self._recent if known == schema), None)
+            if convert is None:
+                convert = _converter(schema or {}, 1) or (lambda value: value)
+                self._recent.appendleft((schema, convert))
+            return None if value is None else convert(value)
+        except RecursionError:
+            raise too_deep() from None
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+            raise BadRecordError("invalid", "the payload does not fit its Kafka Connect schema") from None
+
+
+def _is_schema(schema: Any) -> bool:
+    return schema is None or (type(schema) is dict and "type" in schema)
+
+
+def _converter(schema: dict[str, Any], depth: int) -> Convert | None:
+    """For values of this schema that are not null. None if they need no change."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    name, kind = schema.get("name"), schema.get("type")
+    if name == DECIMAL:
+        scale = int(schema["parameters"]["scale"])
+        # With decimal.format=NUMERIC it is a number already.
+        return lambda value: decimal(_bytes(value), scale) if type(value) is str else value
+    if name in NAMED_TYPES:
+        return NAMED_TYPES[name]
+    if kind == "bytes":
+        return _bytes
+    if kind == "struct":
+        converters = ((field["field"], _converter(field, depth + 1)) for field in schema.get("fields", ()))
+        changed = [(field, convert) for field, convert in converters if convert]
+        return (lambda record: _with_converted(record, changed)) if changed else None
+    if kind == "array" and (item := _converter(schema["items"], depth + 1)):
+        return lambda items: [None if one is None else item(one) for one in items]
+    if kind == "map":  # which is a list of pairs, unless its keys are text
+        entry = _converter(schema["values"], depth + 1) or (lambda value: value)
+        return lambda pairs: {
+            str(key): None if one is None else entry(one) for key, one in dict(pairs).items()
+        }
+    return None
+
+
+def _with_converted(record: dict[str, Any], converters: list[tuple[str, Convert]]) -> dict[str, Any]:
+    changed = {name: convert(record[name]) for name, convert in converters if record.get(name) is not None}
+    return record | changed
+
+
+def is_change_event(record: dict[Any, Any]) -> bool:
+    """Whether this is Debezium's account of a change to a table."""
+    event = record.get(PAYLOAD, record)
+    return "op" in event and ("after" in event or "before" in event or "source" in event)
+
+
+def is_delete(record: dict[Any, Any]) -> bool:
+    """Whether this is Debezium's event for a deleted row or a truncated table, whole or flattened."""
+    event = record.get(PAYLOAD, record)
+    if event.get("op") in ("d", "t"):
+        return is_change_event(event) and event.get("after") is None
+    return event.get("__deleted") in ("true", True)

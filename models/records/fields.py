@@ -1,0 +1,101 @@
+"""Flattens nested records. What the selection says of each path is worked out once, and kept in a tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from driftline.models.inputs.rows import MAX_FEATURES, feature_key
+from driftline.models.records.connect import PAYLOAD
+from driftline.models.records.limits import MAX_DEPTH, MAX_TEXT, BadRecordError, too_deep
+from driftline.models.records.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
+from driftline.models.records.values import plain
+
+_MAX_REMEMBERED_FIELDS = 5 * MAX_FEATURES
+_SCALARS = frozenset({float, int, str, bool, bytes, type(None)})
+
+
+@dataclass(slots=True, eq=False)
+class Field:
+    path: str
+    name: (
+        str  # the feature's: the path without a leading `features.`, so that mapping a stream renames nothing
+    )
+    key: int
+    flags: frozenset[str] = frozenset()  # those that match it or a field that holds it
+    is_feature: bool = False
+    is_skipped: bool = False  # with all that it holds
+    in_envelope: bool = False
+    children: dict[Any, "Field"] = field(default_factory=dict)
+
+
+class FieldTree:
+    def __init__(self, selection: FeatureSelection) -> None:
+        self._selection, self._names_payload = selection, selection.names_payload
+        self._patterns = [(flag, text) for flag in PATTERN_FLAGS for text in getattr(selection, flag)]
+        self.unmatched = dict.fromkeys(self._patterns)  # the patterns that have matched no field yet
+        self.root = Field("", "", 0)
+        self._remembered = 0
+
+    def flatten(self, record: dict[Any, Any] | list[Any]) -> dict[str, Any]:
+        """Each selected value by its dotted path, nulls included. Raises BadRecordError."""
+        return {leaf.path: value for leaf, value in self.leaves(record, self.root, 1)}
+
+    def leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
+        """The selected values in a dict or a list, which is the value of `parent`."""
+        if depth > MAX_DEPTH:
+            raise too_deep()
+        known = parent.children
+        for step, value in node.items() if type(node) is dict else enumerate(node):
+            child = known.get(step) or self.child(parent, step)
+            if child.is_skipped:
+                continue
+            if type(value) not in _SCALARS:
+                if type(value) is not dict and type(value) is not list:
+                    value = plain(value)
+                if type(value) is dict or type(value) is list:
+                    yield from self.leaves(value, child, depth + 1)
+                    continue
+            if child.is_feature:
+                yield child, value
+
+    def child(self, parent: Field, step: Any) -> Field:
+        if known := parent.children.get(step):
+            return known
+        self._remembered += 1
+        if self._remembered > _MAX_REMEMBERED_FIELDS:  # names that never repeat must not fill the memory
+            self._forget(self.root)
+            self._remembered = 0
+        child = parent.children[step] = self._describe(parent, step)
+        return child
+
+    def _forget(self, parent: Field) -> None:
+        for child in parent.children.values():
+            self._forget(child)
+        parent.children.clear()
+
+    def _describe(self, parent: Field, step: Any) -> Field:
+        selection, in_envelope = self._selection, parent.in_envelope or step is PAYLOAD
+        path = "payload" if step is PAYLOAD else str(step) if parent is self.root else f"{parent.path}.{step}"
+        inner = path.removeprefix("payload.") if in_envelope else path
+        short = inner.removeprefix(f"{OWN_FIELD}.")
+        name = path if in_envelope and self._names_payload else short
+        if len(name) > MAX_TEXT:
+            raise BadRecordError("over_limit", f"a field's name has more than {MAX_TEXT} characters")
+        spellings, flags = {path, inner, short}, parent.flags
+        for flag, text in self._patterns:
+            if any(map(compiled(text).fullmatch, spellings)):
+                flags |= {flag}
+                self.unmatched.pop((flag, text), None)
+        is_reserved = selection.label in spellings or not {path, inner}.isdisjoint(selection.reserved)
+        is_skipped = "exclude" in flags or is_reserved
+        is_feature = not is_skipped and (not selection.include or "include" in flags)
+        is_skipped = is_skipped or not (is_feature or step is PAYLOAD or self._leads_to_included(spellings))
+        return Field(path, name, feature_key(name), flags, is_feature, is_skipped, in_envelope)
+
+    def _leads_to_included(self, spellings: set[str]) -> bool:
+        """Whether a field inside this one could be included. What cannot is never looked at."""
+        return OWN_FIELD in spellings or any(
+            start.startswith(inside) or (star and inside.startswith(start))
+            for start, star, _ in (pattern.partition("*") for pattern in self._selection.include)
+            for inside in (f"{spelling}." for spelling in spellings)
+        )

@@ -1,0 +1,122 @@
+"""Reads the selected fields of nested records as rows of cells."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from driftline.models.errors import BadInputError
+from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, text_array
+from driftline.models.records.categories import NO_KEY, Categories
+from driftline.models.records.columns import read_columns
+from driftline.models.records.connect import Envelopes
+from driftline.models.records.fields import Field, FieldTree
+from driftline.models.records.limits import BadRecordError, shown
+from driftline.models.records.selection import OWN_FIELD, FeatureSelection
+from driftline.models.records.values import as_text
+
+log = logging.getLogger(__name__)
+
+_ROWS_BEFORE_WARNING = 1_000
+_WORTH_COLUMNS = 32
+_NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
+
+_Cell = tuple[Field, int, float, str | None]  # the feature, the key, the value, and a category's text
+
+
+class RowReader:
+    """For one thread at a time. With `keep_texts`, rows have the text of each category."""
+
+    def __init__(self, selection: FeatureSelection, keep_texts: bool = False) -> None:
+        self.keep_texts = keep_texts
+        self._own_messages = selection.own_messages
+        self._tree, self._categories, self._envelopes = FieldTree(selection), Categories(), Envelopes()
+        self._rows_seen = 0
+
+    def rows(self, records: Iterable[Mapping[str, Any]]) -> Rows:
+        """A row from each of a Python caller's records, which need no id or time. Raises BadInputError."""
+        try:
+            rows, errors = self.read([self._envelopes.open(dict(record)) for record in records])
+            if errors:
+                raise next(iter(errors.values()))
+        except BadRecordError as error:
+            raise BadInputError(f"A record cannot be used: {error.detail}.") from None
+        return rows
+
+    def read(self, records: Sequence[dict[Any, Any]]) -> tuple[Rows, dict[int, BadRecordError]]:
+        """A row from each usable record, and the fault of each other one by its position."""
+        tree, rows, errors = self._tree, None, dict[int, BadRecordError]()
+        nodes: Sequence[Any] = records
+        parent, depth = tree.root, 1
+        if self._own_messages:
+            nodes = [record.get(OWN_FIELD) for record in records]
+            parent, depth = tree.child(tree.root, OWN_FIELD), 2
+        if len(nodes) >= _WORTH_COLUMNS and set(map(type, nodes)) <= {dict, list}:
+            rows = read_columns(nodes, parent, depth, tree, self._categories, self.keep_texts)
+        if rows is None:
+            rows = self._one_by_one(nodes, parent, depth, errors)
+        self._warn_of_unmatched_patterns(len(rows))
+        return rows, errors
+
+    def own_cell(self, name: str, text: str | None) -> int:
+        """The key of a number or a category in the `features` of an own message. NO_KEY if it gives no cell."""
+        feature = self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
+        if not feature.is_feature:
+            return NO_KEY
+        return feature.key if text is None else self._categories.key(feature, text)
+
+    def _one_by_one(
+        self, nodes: Sequence[Any], parent: Field, depth: int, errors: dict[int, BadRecordError]
+    ) -> Rows:
+        starts, cells = [0], list[_Cell]()
+        for index, node in enumerate(nodes):
+            try:
+                cells += self._cells(node, parent, depth)
+                starts.append(len(cells))
+            except BadRecordError as error:
+                errors[index] = error
+        features, keys, values, texts = zip(*cells, strict=True) if cells else ((), (), (), ())
+        return Rows(
+            np.array(starts, np.int64),
+            np.array(keys, np.uint64),
+            np.array(values, np.float64),
+            {feature.key: feature.name for feature in set(features)},
+            text_array(len(texts), dict(enumerate(texts))) if self.keep_texts else None,
+        )
+
+    def _cells(self, node: Any, parent: Field, depth: int) -> list[_Cell]:
+        if type(node) is not dict and type(node) is not list:
+            detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
+            raise BadRecordError("invalid", detail)
+        cells: list[_Cell] = []
+        for feature, value in self._tree.leaves(node, parent, depth):
+            if type(value) in (str, bytes) and "numeric" in feature.flags:
+                value = _number(feature, as_text(value))
+            if value is None or (type(value) is float and not math.isfinite(value)):
+                continue
+            if type(value) in (str, bytes) or "categorical" in feature.flags:
+                text = value if type(value) is str else as_text(value)
+                if (key := self._categories.key(feature, text)) != NO_KEY:
+                    cells.append((feature, key, 1.0, text))
+            else:
+                cells.append((feature, feature.key, value, None))
+            if len(cells) > MAX_FEATURES:
+                detail = f"more than {MAX_FEATURES} features: use --include or --exclude"
+                raise BadRecordError("over_limit", detail)
+        return cells
+
+    def _warn_of_unmatched_patterns(self, rows: int) -> None:
+        self._rows_seen += rows
+        if self._rows_seen >= _ROWS_BEFORE_WARNING:
+            for flag, pattern in self._tree.unmatched:
+                log.warning("--%s %s matched no field in %d messages", flag, pattern, self._rows_seen)
+            self._tree.unmatched.clear()
+
+
+def _number(feature: Field, text: str) -> float | None:
+    try:
+        return None if text.strip().lower() in _NO_NUMBER else float(text)
+    except ValueError:
+        raise BadRecordError("invalid", f"{feature.path!a} is --numeric, but holds {shown(text)}") from None

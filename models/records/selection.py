@@ -1,0 +1,60 @@
+"""Which fields of a record are features, and how they are read. A model file stores this."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Schema, Stored
+
+LABEL = "label"
+OWN_FIELD = "features"  # where Driftline's own messages keep theirs
+PATTERN_FLAGS = ("include", "exclude", "categorical", "numeric")
+
+_SCHEMA = Schema("the field mapping")
+
+
+@dataclass(frozen=True, slots=True)
+class FeatureSelection:
+    """The first four hold the patterns of the flags of the same names."""
+
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    label: str | None = None  # the path or the name of the label, which is never a feature
+    reserved: tuple[str, ...] = ()  # the paths of the id and the times, which are not either
+    own_messages: bool = False  # whether only the field `features` is read
+
+    @property
+    def names_payload(self) -> bool:
+        """Whether the paths spell out a Connect envelope's `payload`. The features' names then do too."""
+        paths = (*self.include, *self.exclude, *self.categorical, *self.numeric, *self.reserved)
+        return any(path.removeprefix("@key.").partition(".")[0] == "payload" for path in paths)
+
+    def matches(self, flag: str, name: str) -> bool:
+        """Whether a pattern of this flag matches a flat column's dotted name, or a field that would hold it."""
+        name = name.removeprefix(f"{OWN_FIELD}.")
+        steps = f"{OWN_FIELD}.{name}".split(".")
+        paths = {".".join(steps[start:stop]) for start in (0, 1) for stop in range(start + 1, len(steps) + 1)}
+        return any(compiled(pattern).fullmatch(path) for pattern in getattr(self, flag) for path in paths)
+
+    def state(self) -> Tree:
+        lists = {name: list(getattr(self, name)) for name in (*PATTERN_FLAGS, "reserved")}
+        return _SCHEMA.write({**lists, "label": self.label, "own_messages": self.own_messages})
+
+    @classmethod
+    def from_state(cls, stored: Stored) -> Self:
+        stored = _SCHEMA.read(stored)
+        include, exclude, categorical, numeric, reserved = (
+            tuple(stored[name].texts()) for name in (*PATTERN_FLAGS, "reserved")
+        )
+        label = None if stored.get("label") is None else stored["label"].text()
+        return cls(include, exclude, categorical, numeric, label, reserved, stored["own_messages"].flag())
+
+
+@lru_cache(maxsize=1_024)
+def compiled(pattern: str) -> re.Pattern[str]:
+    """`*` matches any text, and every other character matches itself."""
+    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
