@@ -10,39 +10,57 @@ from typing import Any
 import numpy as np
 
 from driftline.models.numeric.arrays import Ints
-from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, MAX_STREAM_TIME, MIN_STREAM_TIME
+from driftline.pipeline.core.join.order import CAUGHT_UP, due_times
+from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
+from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.transactions import BY_KEY, Send
 from driftline.pipeline.kafka.input.copies import encode_copies
 from driftline.pipeline.kafka.input.inbox import Inbox
-from driftline.schemas.messages import FeatureBatch, LabelBatch, Outgoing
+from driftline.schemas.messages import FeatureBatch, LabelBatch
+
+_BYTES_PER_COPY, _BYTES_PER_CELL = 64, 32  # roughly
 
 
-def copy(inboxes: Sequence[Inbox[Any]], targets: tuple[str, str], window: int) -> list[Send]:
-    """Take from the inboxes all that no message still to be fetched can precede."""
-    turns = [_turns(inbox, window) for inbox in inboxes]
-    horizon = min(
-        MAX_STREAM_TIME if inbox.supply == CAUGHT_UP else int(times.max(initial=MIN_STREAM_TIME))
-        for inbox, times in zip(inboxes, turns, strict=True)
-    )
-    sends = []
-    for target, kind in zip(targets, (FeatureBatch, LabelBatch), strict=True):
-        records: list[Outgoing] = []
-        due: list[Ints] = []
-        for inbox, times in zip(inboxes, turns, strict=True):
-            count = int(np.searchsorted(times, horizon, side="right")) if isinstance(inbox.batch, kind) else 0
-            if count:
-                records += encode_copies(inbox.batch[:count])
-                due.append(times[:count])
-                inbox.take(count)
-        if records:
-            in_order = np.argsort(np.concatenate(due), kind="stable").tolist()
-            sends.append(Send(target, BY_KEY, [records[index] for index in in_order]))
-    return sends
+class Copier:
+    def __init__(self, inboxes: Sequence[Inbox[Any]], targets: tuple[str, str], window: int) -> None:
+        self._inboxes, self._targets, self._window = inboxes, targets, window
+
+    def copy(self, budget: Budget) -> list[Send]:
+        """Take from the inboxes, in order of event time, what no message still to be fetched can precede."""
+        inboxes = self._inboxes
+        due = [np.maximum.accumulate(due_times(one.batch.times, one.supply, self._window)) for one in inboxes]
+        horizon = min(
+            MAX_STREAM_TIME
+            if inbox.supply == CAUGHT_UP
+            else int(times[-1])
+            if len(times)
+            else MIN_STREAM_TIME - 1
+            for inbox, times in zip(inboxes, due, strict=True)
+        )
+        due = [times[: np.searchsorted(times, horizon, side="right")] for times in due]
+        order = np.argsort(np.concatenate(due), kind="stable")[: budget.messages]
+        sizes = np.concatenate([_sizes(inbox, len(times)) for inbox, times in zip(inboxes, due, strict=True)])
+        order = order[: 1 + np.searchsorted(sizes[order].cumsum(), budget.bytes)]
+        sources = np.repeat(np.arange(len(inboxes)), list(map(len, due)))[order]
+        return self._take(sources)
+
+    def _take(self, sources: Ints) -> list[Send]:
+        """Copy the next message of each of these inboxes in turn."""
+        counts, sends = np.bincount(sources, minlength=len(self._inboxes)).tolist(), []
+        for target, kind in zip(self._targets, (FeatureBatch, LabelBatch), strict=True):
+            copies = {}
+            for number, (inbox, count) in enumerate(zip(self._inboxes, counts, strict=True)):
+                if count and isinstance(inbox.batch, kind):
+                    copies[number] = iter(encode_copies(inbox.batch[:count]))
+                    inbox.take(count)
+            if copies:
+                records = [next(copies[number]) for number in sources.tolist() if number in copies]
+                sends.append(Send(target, BY_KEY, records))
+        return sends
 
 
-def _turns(inbox: Inbox[Any], window: int) -> Ints:
-    """When each message is due. They never fall, and a lone time from the far future takes its successor's."""
-    times: Ints = inbox.batch.times
-    following = np.append(times[1:], times[-1:])
-    turns = np.maximum.accumulate(np.where(times - following > window, following, times))
-    return turns[:-1] if inbox.supply == BEHIND else turns
+def _sizes(inbox: Inbox[Any], count: int) -> Ints:
+    if isinstance(inbox.batch, LabelBatch):
+        return np.full(count, _BYTES_PER_COPY)
+    sizes: Ints = _BYTES_PER_COPY + _BYTES_PER_CELL * np.diff(inbox.batch.rows.starts[: count + 1])
+    return sizes

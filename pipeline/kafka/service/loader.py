@@ -9,6 +9,7 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.offline import compile_kernels
+from driftline.pipeline.core.status import Observer
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import (
@@ -57,11 +58,15 @@ class PartitionLoader:
         settings: ServiceSettings,
         group: str,
         reader: StateReader,
+        observer: Observer | None = None,
     ) -> None:
         self._cluster, self._layout, self._codec, self._settings = cluster, layout, codec, settings
         self._group, self._reader = group, reader
 
     def close(self) -> None:
+        pass
+
+    def periodic(self, partitions: Sequence[Partition]) -> None:
         pass
 
     def is_current(self, partition: Partition) -> bool:
@@ -99,13 +104,12 @@ class PartitionLoader:
 
     def _open(self, state: PartitionState, inputs: Sequence[Input], known: _Inputs) -> Partition:
         task, progress = state.task, state.progress
-        where = f"The state in {self._layout.topics.state}"
-        if difference := self._settings.learner.difference_from(task.learner):
-            raise BadInputError(f"{where} holds {difference}. Leave that flag out to go on with it.")
+        configured = task.configure(self._settings.learner)
         self._check_inputs(progress, inputs, known)
         self._claim(progress)
         task.settings = self._settings.join
-        compile_kernels(task.learner)
+        for learner in task.models.learners.values():
+            compile_kernels(learner)
 
         inboxes: dict[str, Inbox[Any]] = {}
         for one in inputs:
@@ -114,6 +118,8 @@ class PartitionLoader:
             inboxes[one.name] = Inbox(one.place, position, decode, one.empty, self._settings.max_bad_run)
         partition = Partition(state, self._layout, inboxes)
         partition.token = known.committed[inputs[0].place].metadata or None
+        if configured.changed:
+            partition.save_whole()
         return partition
 
     def _committed(self, places: list[TopicPartitionKey]) -> dict[TopicPartitionKey, TopicPartition]:
@@ -136,7 +142,7 @@ class PartitionLoader:
         if settings.start_at is not None and (theirs := [one for one in inputs if not one.is_copy]):
             offsets = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
             progress.positions = {name: [offset, offset] for name, offset in offsets.items()}
-        task = Task(settings.learner.fresh(number, layout.partitions), settings.join, number)
+        task = Task.start(settings.learner, settings.join, number, layout.partitions)
         return PartitionState(task, StateLog(), progress)
 
     def _check_inputs(self, progress: Progress, inputs: Sequence[Input], known: _Inputs) -> None:

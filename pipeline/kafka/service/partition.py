@@ -11,13 +11,14 @@ from confluent_kafka import TopicPartition
 from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import Tree, pack
 from driftline.pipeline.core.status import PartitionReport
-from driftline.pipeline.core.stored import batch_record, snapshot
+from driftline.pipeline.core.stored import changelog_record, snapshot
+from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, new_state_token
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.input.diagnostics import InputDiagnostics
 from driftline.pipeline.kafka.input.inbox import Inbox
-from driftline.pipeline.kafka.input.repartition import copy
+from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.state.manifest import STATUS
 from driftline.pipeline.kafka.state.restore import PartitionState
 from driftline.pipeline.kafka.tools.summary import summarise
@@ -56,6 +57,9 @@ class Partition:
         self.sources = self.inboxes[2:]
         self.token: str | None = None  # on the group's offsets, as far as this instance knows
         self._layout, self._diagnostics = layout, InputDiagnostics(self.task)
+        self._copier = (
+            Copier(self.sources, layout.inputs, self.task.settings.window) if self.sources else None
+        )
         self._has_more_input, self._is_stopping = True, False
         self._is_unsaved = False
         self._is_status_stale, self._next_status = False, 0.0
@@ -78,6 +82,18 @@ class Partition:
             return self._is_status_stale and not self.log.has_more
         return self._is_status_stale and time.monotonic() >= self._next_status
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has done all that `--stop-at-end` asks."""
+        return all(inbox.is_finished for inbox in self.inboxes) and not self.task.has_overdue
+
+    @property
+    def is_outdated(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
     def save_whole(self) -> None:
         """The task has changed in a way that the changelog does not hold. Input waits for a new snapshot."""
         self.log.begin_snapshot(snapshot(self.task))
@@ -95,7 +111,7 @@ class Partition:
         if not (self._is_unsaved or self._is_stopping):
             self._take_input(codec, budget, work)
             if self.log.is_outgrown:
-                self.save_whole()
+                self.log.begin_snapshot(snapshot(self.task))
         if self.log.has_more:
             # A first snapshot goes in one transaction, so that records without a manifest always mean damage.
             limit = math.inf if self.is_new else budget.bytes / 2
@@ -141,9 +157,10 @@ class Partition:
         )
 
     def _take_input(self, codec: Codec, budget: Budget, work: Work) -> None:
-        if self.sources:
-            work.add(*copy(self.sources, self._layout.inputs, self.task.settings.window))
+        copies = self._copier.copy(budget) if self._copier else []
+        work.add(*copies)
         batch = self._process(codec, budget, work)
+        self._has_more_input |= bool(copies) and any(source.batch for source in self.sources)
         self._send_dead_letters(codec, work)
         positions = self._progress.positions | {name: inbox.position for name, inbox in self._inboxes.items()}
         if batch or work.sends or positions != self._progress.positions:
@@ -154,13 +171,15 @@ class Partition:
         """Gives what the changelog must hold of the batch, if there was one."""
         task, layout = self.task, self._layout
         supplies = self.features.supply, self.labels.supply
-        batch = task.next_batch(self.features.batch, self.labels.batch, supplies)
-        if not batch:
+        limit = max(1, min(budget.messages, budget.bytes // _prediction_bytes(task)))
+        batch = task.next_batch(self.features.batch, self.labels.batch, supplies, budget.bytes, limit)
+        if not (batch or task.has_overdue):
             self._has_more_input = False
             return None
         self._diagnostics.on_batch(batch)
         processed = task.process(batch)
         self._diagnostics.on_classes()
+        batch = processed.batch
         work.timestamps, work.events = self.features.take(len(batch.features)), processed.events
         self.labels.take(len(batch.labels))
         work.messages += len(batch)
@@ -171,8 +190,8 @@ class Partition:
                 *layout.output(layout.topics.events, self.number), list(map(codec.event_record, work.events))
             ),
         )
-        self._has_more_input = bool(self.features.batch or self.labels.batch)
-        return batch_record(task.settings, batch, processed.sent)
+        self._has_more_input = bool(self.features.batch or self.labels.batch) or processed.left_overdue
+        return changelog_record(task, processed)
 
     def _send_dead_letters(self, codec: Codec, work: Work) -> None:
         letters = []
@@ -189,3 +208,8 @@ class Partition:
             self._diagnostics.on_dead_letters(letters)
             target = self._layout.output(topics.dead_letters, self.number)
             work.add(Send(*target, list(map(codec.dead_letter_record, letters))))
+
+
+def _prediction_bytes(task: Task) -> int:
+    """About how large a prediction is, since it lists every class."""
+    return 100 + sum(map(len, task.classes)) + 24 * len(task.classes)

@@ -15,7 +15,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, unpack
-from driftline.pipeline.core.stored import from_snapshot, redo
+from driftline.pipeline.core.stored import from_snapshot, redo_all
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.state.changelog import Series, StateLog
@@ -121,8 +121,7 @@ def rebuild(partition: int, index: Index, read: ReadValues) -> PartitionState | 
 
     with closing(read(keys)) as values:
         task = from_snapshot(map(unpack, _blobs(snapshot, values)), partition)
-        for batch in batches(_blobs(changelog, values)):
-            redo(task, batch)
+        redo_all(task, batches(_blobs(changelog, values)))
     obsolete = index.offsets.keys() - {*keys, MANIFEST.encode(), STATUS.encode()}
     return PartitionState(task, StateLog(snapshot, changelog, map(bytes.decode, obsolete)), progress)
 

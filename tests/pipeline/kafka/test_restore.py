@@ -160,15 +160,14 @@ def test_a_reader_starts_again_when_the_cleaner_removes_the_snapshot_between_its
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"learner": LearnerChoice("adl")}, "the learner sgd, but --learner says adl"),
-        ({"learner": LearnerChoice(settings={"nodes": "3"})}, "--set says nodes=3"),
+        ({"learner": LearnerChoice("adl")}, "the learner sgd, but --learner says adl.*--challenger"),
+        ({"learner": LearnerChoice(settings={"nodes": "3"})}, "nodes.*challenger"),
         ({"repartition": 1}, "not this run's inputs"),
     ],
 )
 def test_state_from_another_learner_or_other_inputs_is_refused_and_kept(served, settings, cause):
-    with pytest.raises(BadInputError, match=cause) as refusal:
+    with pytest.raises(BadInputError, match=cause):
         served.serve(**settings)
-    assert "reset" not in str(refusal.value)
     assert_goes_on(served)
 
 
