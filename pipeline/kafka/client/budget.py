@@ -2,10 +2,39 @@
 
 from dataclasses import dataclass
 
+_LEAST_BYTES = 16 << 10
+_FIRST_BYTES = 1 << 20
+_MOST_BYTES = 16 << 20
+_LONGEST_COMMIT_SECONDS = 2.0
+
 
 @dataclass(frozen=True, slots=True)
 class Budget:
     """Whoever is given one takes at least one message or state record, so that any budget makes progress."""
 
-    bytes: int = 8 << 20  # of the records to write: outputs, copies and state
+    bytes: int = _MOST_BYTES  # of the records to write: outputs, copies and state
     messages: int = 32_768  # to take from the inputs
+
+
+class AdaptiveBudget:
+    """Sizes transactions to what the brokers take, as TCP sizes its window: it starts small, doubles while
+    commits are quick, and falls when one is slow or times out, as under a quota."""
+
+    def __init__(self, transaction_timeout: float) -> None:
+        self._target_seconds = min(transaction_timeout / 4, _LONGEST_COMMIT_SECONDS)
+        self.current = Budget(_FIRST_BYTES)
+
+    def committed(self, size: int, seconds: float) -> None:
+        if size < self.current.bytes / 2:  # it says nothing about a full one
+            return
+        if seconds > self._target_seconds:
+            self._resize(self.current.bytes // 2)
+        elif seconds < self._target_seconds / 2:
+            self._resize(self.current.bytes * 2)
+
+    def failed(self, size: int, seconds: float) -> None:
+        if seconds > self._target_seconds:  # a quick failure, such as a rebalance's, is not for its size
+            self._resize(min(size, self.current.bytes) // 8)
+
+    def _resize(self, size: int) -> None:
+        self.current = Budget(min(max(size, _LEAST_BYTES), _MOST_BYTES))

@@ -10,7 +10,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from driftline.models.errors import BadInputError, DriftlineError
+from driftline.pipeline.kafka.client.deadline import Worker
 from driftline.schemas.secrets import Redactor
+from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
 Client = TypeVar("Client")
@@ -19,6 +21,9 @@ _COMMON = {
     "client.id": "driftline",
     "allow.auto.create.topics": False,
     "reconnect.backoff.max.ms": 1000,
+    # A frozen broker accepts connections and never answers. The client's own limits are 60 and 30 seconds.
+    "socket.timeout.ms": 10_000,
+    "socket.connection.setup.timeout.ms": 5_000,
     "socket.keepalive.enable": True,
     "socket.nagle.disable": True,
 }
@@ -81,6 +86,10 @@ class Cluster:
         if self._properties:  # only the client knows its properties; with no servers, it connects to none
             self._client(Producer, {"bootstrap.servers": ""})
 
+    def setting(self, name: str, default: object) -> str:
+        """The user's value for a client property, or else `default`."""
+        return str(self._properties.get(name, default))
+
     def consumer(self, settings: Mapping[str, Any]) -> Consumer:
         return self._client(Consumer, {**_CONSUMER, **settings})
 
@@ -89,10 +98,16 @@ class Cluster:
 
     def admin(self) -> AdminClient:
         """The one admin client, which callers share."""
-        if self._admin is None:
-            self._admin = self._client(AdminClient, {})
-        self._admin.poll(0)  # its logs queue up until it is polled
-        return self._admin
+        admin = self._admin
+        if admin is None:
+            admin = self._admin = self._client(AdminClient, {})
+        admin.poll(0)  # its logs queue up until it is polled
+        return admin
+
+    def discard_admin(self) -> None:
+        """Have `admin` make a new client, which knows nothing outdated about the cluster."""
+        discarded, self._admin = [self._admin], None
+        Worker("kafka-admin").finish(discarded.clear)  # destroying a client waits for its threads
 
     def check_reachable(self) -> None:
         """Return once a broker answers. Otherwise raise, within seconds, with the cause and the remedy."""
@@ -159,20 +174,17 @@ def _diagnose(errors: list[KafkaError]) -> str:
 
 
 class _ClientLog:
-    """librdkafka's log lines, without secrets, and with each kind of complaint once in a while."""
+    """librdkafka's log lines, without secrets, and with repeats of each kind left out."""
 
     def __init__(self, redact: Redactor) -> None:
         self._redact = redact
-        self._quiet_until: dict[str, float] = {}
+        self._complaints = ThrottledLog(log, _QUIET_SECONDS)
 
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
-        now = time.monotonic()
-        if level > logging.DEBUG:
-            # No news: that consumers and producers get each other's properties, or a broker warms up.
-            routine = facility == "CONFWARN" or "Coordinator load in progress" in text
-            if routine or now < self._quiet_until.get(facility, 0):
-                return
-            self._quiet_until[facility] = now + _QUIET_SECONDS
-        # Debug lines come only when the `debug` property asks for them.
-        shown = logging.WARNING if level >= logging.WARNING else logging.INFO
-        log.log(shown, "Kafka client: %s", self._redact(re.sub(r"^\[thrd:.*?\]: ", "", text)))
+        line = "Kafka client: %s", self._redact(re.sub(r"^\[thrd:.*?\]: ", "", text))
+        # These only say that consumers and producers get each other's properties, or that a broker is starting.
+        is_routine = facility == "CONFWARN" or "Coordinator load in progress" in text
+        if level <= logging.DEBUG:  # only when the `debug` property asks for them
+            log.info(*line)
+        elif not is_routine:
+            self._complaints.log(min(level, logging.WARNING), *line, key=facility)

@@ -1,4 +1,4 @@
-"""Tells the errors that waiting will mend from those that need a person, and logs the first kind sparingly."""
+"""Sorts Kafka's errors into fatal ones, which get a remedy, and passing ones, which are logged and waited out."""
 
 import logging
 import time
@@ -7,10 +7,12 @@ from collections.abc import Callable
 from confluent_kafka import KafkaError, KafkaException
 
 from driftline.models.errors import DriftlineError
+from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
 
 KAFKA = "Kafka"
+REGISTRY = "the schema registry"
 
 _GRANT = "Grant the rights that docs/your-topics.md lists."
 _ENLARGE = "Let Driftline's topics take messages of 1 MB (max.message.bytes)."
@@ -24,37 +26,42 @@ _REMEDIES = {
     KafkaError.INVALID_RECORD: "Is an output topic compacted, or validated by the broker?",
     KafkaError.INVALID_TRANSACTION_TIMEOUT: "Lower transaction.timeout.ms.",
     KafkaError.INVALID_SESSION_TIMEOUT: "Set a session.timeout.ms that the broker allows.",
-    KafkaError.FENCED_INSTANCE_ID: "Another process has this --instance-id. Give each its own.",
     KafkaError.INCONSISTENT_GROUP_PROTOCOL: "Another program uses this group. Choose another --group-id.",
 }
 _REMINDER_SECONDS = 30
 
 
 class ErrorPolicy:
+    """For the service loop's thread."""
+
     def __init__(self, redact: Callable[[str], str]) -> None:
         self._redact = redact
-        self._absent: dict[str, tuple[float, float]] = {}  # since when, and when last said
+        self._down_since: dict[str, float] = {}
+        self._log = ThrottledLog(log, _REMINDER_SECONDS)
+
+    @property
+    def awaited(self) -> str | None:
+        """What has been unavailable the longest, if anything is."""
+        return next(iter(self._down_since), None)
 
     def raise_if_fatal(self, exception: KafkaException, doing: str) -> None:
-        """Raise if the error is here to stay. Otherwise note it."""
+        """Raise a DriftlineError if trying again cannot help. Otherwise log that the service waits for Kafka."""
         error = exception.args[0]
         cause = self._redact(f"{doing} failed: {error.str().rstrip('.')}")
-        remedy = _REMEDIES.get(error.code())
-        if error.code() == KafkaError._FATAL:  # a consumer's, which hides its code in the text
-            remedy = (
-                _REMEDIES[KafkaError.FENCED_INSTANCE_ID] if "fenced" in cause else "Start the service again."
-            )
-        if remedy:
+        if error.code() == KafkaError._FATAL and "fenced" in cause:
+            raise DriftlineError(f"{cause}. Another process has this --instance-id. Give each its own.")
+        if remedy := _REMEDIES.get(error.code()):
             raise DriftlineError(f"{cause}. {remedy}") from exception
         self.wait_for(KAFKA, cause)
 
     def wait_for(self, what: str, cause: str) -> None:
         now = time.monotonic()
-        since, said = self._absent.get(what, (now, -_REMINDER_SECONDS))
-        if now - said >= _REMINDER_SECONDS:
-            log.warning("Waiting for %s, %.0f s so far; nothing is lost. %s", what, now - since, cause)
-            self._absent[what] = since, now
+        seconds = now - self._down_since.setdefault(what, now)
+        self._log.warning(
+            "Waiting for %s, %.0f s so far; nothing is lost. %s", what, seconds, cause, key=what
+        )
 
     def is_back(self, what: str) -> None:
-        if absence := self._absent.pop(what, None):
-            log.info("Working with %s again, after %.0f s", what, time.monotonic() - absence[0])
+        if (since := self._down_since.pop(what, None)) is not None:
+            log.info("Working with %s again, after %.0f s", what, time.monotonic() - since)
+            self._log.reset(what)

@@ -1,27 +1,45 @@
 """Writes outputs, state and input offsets as one Kafka transaction."""
 
+import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, ThrottleEvent, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.deadline import GuardedClient
 from driftline.pipeline.kafka.state.changelog import Write
+from driftline.schemas.throttled_log import ThrottledLog
+
+log = logging.getLogger(__name__)
 
 BY_KEY = -1
 
-_TIMEOUT_SECONDS = 10  # also how long a dead instance's open transaction holds up readers
+# Longer than a cluster takes to replace a frozen leader: an abort before that would wait for the frozen one.
+# It is also how long a dead instance's open transaction holds up readers.
+_DEFAULT_TIMEOUT_MS = 15_000
+_REQUEST_SECONDS = 15  # for a step that carries no records, however long a transaction may take
+_OPEN_SECONDS = 2
+_OPEN_TRIES_A_PRODUCER = 5
+_MARGIN_SECONDS = 1  # lets the client report its own timeout, which names the cause
+_THROTTLE_MEMORY_SECONDS = 60
 _STATE_BYTES_A_TRANSACTION = 8 << 20
-
 
 Key = str | bytes | None
 Headers = Sequence[tuple[str, str | bytes | None]]
-Record = tuple[Key, bytes | None] | tuple[Key, bytes | None, Headers | None]
+Record = (
+    tuple[Key, bytes | None]
+    | tuple[Key, bytes | None, Headers | None]
+    | tuple[Key, bytes | None, Headers | None, int]
+)
 
 
 class Send(NamedTuple):
-    """(Key, value) or (key, value, headers) records for one partition, or for whichever their keys choose."""
+    """Records for one partition, or for whichever their keys choose.
+
+    A record is a key and a value, then perhaps headers, and then perhaps a timestamp in milliseconds.
+    """
 
     topic: str
     partition: int
@@ -33,52 +51,84 @@ class Transactions:
 
     def __init__(self, cluster: Cluster, transactional_id: str) -> None:
         self._cluster, self._id = cluster, transactional_id
-        self._producer: Producer | None = None
+        self.timeout = int(cluster.setting("transaction.timeout.ms", _DEFAULT_TIMEOUT_MS)) / 1000  # seconds
+        self._producer = GuardedClient(self._new_producer, _abort)
         self._is_open = False
+        self._failed_opens = 0
+        self._throttled_until = 0.0
+        self._log = ThrottledLog(log, 300)
 
-    def open(self, seconds: float) -> Producer:
+    @property
+    def was_throttled(self) -> bool:
+        """Whether a broker has lately held the producer back for exceeding a quota."""
+        return time.monotonic() < self._throttled_until
+
+    def open(self, seconds: float = _OPEN_SECONDS) -> None:
         """Fence any earlier producer of this id, and settle its transaction. May be tried again."""
-        if self._producer is None:
-            self._producer = self._cluster.producer(
-                {
-                    "transactional.id": self._id,
-                    "transaction.timeout.ms": _TIMEOUT_SECONDS * 1000,
-                    "delivery.report.only.error": True,
-                    "compression.type": "lz4",
-                    "batch.num.messages": 100_000,
-                    "linger.ms": 100,  # a commit does not wait for it
-                    "retry.backoff.ms": 5,  # the broker is often still closing the previous transaction
-                }
-            )
-        if not self._is_open:
-            self._producer.init_transactions(seconds)
-            self._is_open = True
-        return self._producer
+        if self._is_open:
+            return
+        try:
+            self._step("start a producer", seconds, lambda producer: producer.init_transactions(seconds))
+        except KafkaException as exception:
+            self._failed_opens += 1
+            if not exception.args[0].retriable() or self._failed_opens == _OPEN_TRIES_A_PRODUCER:
+                self.discard()
+            raise
+        self._is_open = True
 
     def commit(
         self, sends: Iterable[Send], offsets: Sequence[TopicPartition] = (), member: Any = None
     ) -> None:
-        producer = self.open(_TIMEOUT_SECONDS)
-        # 1. Begin, and write.
-        producer.begin_transaction()
-        for send in sends:
-            _produce(producer, send)
-        # 2. Have it all in the log before step 3, so that a new owner who looks for the state's end sees it.
-        if producer.flush(_TIMEOUT_SECONDS):
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker did not take the messages"))
-        # 3. Add the offsets. The group refuses a member that has lost its partitions.
+        self.open(_REQUEST_SECONDS)
+        short = min(self.timeout, _REQUEST_SECONDS)
+        # 1. Have it all in the log before step 2, so that a new owner who looks for the state's end sees it.
+        self._step(
+            "write a transaction", self.timeout, lambda producer: _write(producer, sends, self.timeout)
+        )
+        # 2. Add the offsets. The group refuses a member that has lost its partitions.
         if offsets:
-            producer.send_offsets_to_transaction(list(offsets), member, _TIMEOUT_SECONDS)
-        # 4. Commit.
-        producer.commit_transaction(_TIMEOUT_SECONDS)
+            self._step(
+                "add offsets to a transaction",
+                short,
+                lambda producer: producer.send_offsets_to_transaction(list(offsets), member, short),
+            )
+        # 3. Commit.
+        self._step("commit a transaction", short, lambda producer: producer.commit_transaction(short))
 
     def discard(self) -> None:
         """Drop the producer: a late answer to it must not end the next transaction."""
-        if self._producer is not None:
-            with suppress(KafkaException):  # it only spares readers the wait for the timeout
-                self._producer.purge()
-                self._producer.abort_transaction(1)
-        self._producer, self._is_open = None, False
+        self._producer.discard()
+        self._is_open, self._failed_opens = False, 0
+
+    def close(self) -> None:
+        self._producer.close()
+        self.discard()
+
+    def _step(self, what: str, seconds: float, call: Callable[[Producer], object]) -> None:
+        self._producer.call(what, seconds + _MARGIN_SECONDS, call)
+
+    def _new_producer(self) -> Producer:
+        return self._cluster.producer(
+            {
+                "transactional.id": self._id,
+                "transaction.timeout.ms": _DEFAULT_TIMEOUT_MS,
+                "socket.timeout.ms": min(int(1000 * self.timeout), 5_000),
+                "delivery.report.only.error": True,
+                "compression.type": "lz4",
+                "batch.num.messages": 100_000,
+                "linger.ms": 100,  # a commit does not wait for it
+                "retry.backoff.ms": 5,  # the broker is often still closing the previous transaction
+                "throttle_cb": self._on_throttle,
+            }
+        )
+
+    def _on_throttle(self, event: ThrottleEvent) -> None:
+        if event.throttle_time > 0:
+            self._throttled_until = time.monotonic() + event.throttle_time + _THROTTLE_MEMORY_SECONDS
+            self._log.warning(
+                "Broker %d is throttling this client, by %.1f s: its writes exceed a quota.",
+                *(event.broker_id, event.throttle_time),
+            )
 
 
 def in_portions(writes: Iterable[Write]) -> Iterator[list[Write]]:
@@ -94,17 +144,33 @@ def in_portions(writes: Iterable[Write]) -> Iterator[list[Write]]:
     yield portion
 
 
-def _produce(producer: Producer, send: Send) -> None:
-    topic, partition = send.topic, send.partition
+def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
+    """Begin a transaction, and wait until the brokers have its records."""
+
+    def flush() -> None:
+        if producer.flush(seconds):
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers did not take the messages"))
+
+    producer.begin_transaction()
     produce: Callable[..., None] = producer.produce
-    for record in send.records:
-        while True:
+    for topic, partition, records in sends:
+        for record in records:
             try:
-                if len(record) == 3 and record[2]:
-                    produce(topic, record[1], record[0], partition, headers=list(record[2]))
-                else:
+                if len(record) == 2 or (len(record) == 3 and not record[2]):  # keywords are slow
                     produce(topic, record[1], record[0], partition)
-                break
+                else:
+                    produce(topic, record[1], record[0], partition, **_extras(*record[2:]))
             except BufferError:
-                if not len(producer) or producer.flush(_TIMEOUT_SECONDS):
-                    raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
+                flush()
+                produce(topic, record[1], record[0], partition, **_extras(*record[2:]))
+    flush()
+
+
+def _extras(headers: Headers | None = None, timestamp: int = 0) -> dict[str, Any]:
+    return {"headers": list(headers or ()), "timestamp": timestamp}  # 0 stands for now
+
+
+def _abort(producer: Producer) -> None:
+    """Spares readers the wait for an open transaction's timeout."""
+    producer.purge()
+    producer.abort_transaction(1)

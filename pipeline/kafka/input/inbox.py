@@ -11,7 +11,7 @@ from confluent_kafka import Message
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.models.numeric.arrays import Ints
-from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF, LOOKAHEAD
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.schemas.messages import DeadLetter, FeatureBatch, KafkaMessage, LabelBatch, Rejection
 
@@ -51,8 +51,8 @@ class Inbox(Generic[Decoded]):
 
     @property
     def needs_more(self) -> bool:
-        """Whether the merge may need more. It looks one message ahead."""
-        return len(self.batch) < 2
+        """Whether the merge may be unable to take the next message until more are fetched."""
+        return len(self.batch) <= LOOKAHEAD
 
     @property
     def is_finished(self) -> bool:

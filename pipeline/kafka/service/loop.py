@@ -108,7 +108,7 @@ class _Loop:
 
         group = group_of(layout.topics.stream, settings.group_id)
         self._transactions = Transactions(cluster, f"{group}.{settings.instance_id or secrets.token_hex(8)}")
-        stack.callback(self._transactions.discard)
+        stack.callback(self._transactions.close)
 
         max_wait = math.inf if settings.stop_at_end else settings.max_input_wait
         keys = PartitionerCheck(layout.inputs, layout.partitions)
