@@ -2,11 +2,12 @@
 
 import click
 
+from driftline.pipeline.cli.options.common import Command
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
-from driftline.pipeline.kafka.service.settings import group_of
+from driftline.pipeline.cli.stored_stream import opened_stream
 
 
-@click.command()
+@click.command(cls=Command)
 @kafka_options
 @group_option
 @click.option(
@@ -15,15 +16,17 @@ from driftline.pipeline.kafka.service.settings import group_of
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bool) -> None:
     """Discard a stopped stream's models, waiting rows and scores."""
-    from driftline.pipeline.kafka.tools.maintenance import maintaining
+    from driftline.pipeline.kafka.client.group_offsets import group_offsets
+    from driftline.pipeline.kafka.tools import maintenance
 
     afterwards = (
         "goes on from where the inputs were left"
         if keep_offsets
         else "reads the inputs from their start, and predicts those rows again"
     )
-    with maintaining(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id)) as stream:
-        if not stream.has_group():  # else the state topic was deleted, which is a reason to be here
+    with opened_stream(kafka, group_id) as stream:
+        # A group without a state topic means that the topic was deleted, which is a reason to be here.
+        if not group_offsets(stream.cluster, stream.group):
             stream.require_state_topic()
         stream.require_stopped()
         if not yes:
@@ -32,5 +35,5 @@ def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bo
             )
             click.confirm(question, abort=True, err=True)
             stream.require_stopped()
-        stream.reset(keep_offsets)
+        maintenance.reset(stream, keep_offsets)
     click.echo(f"{kafka.stream} is reset. The next `serve` {afterwards}.")

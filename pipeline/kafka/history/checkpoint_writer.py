@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from driftline.models.base.protocol import Learner
 from driftline.models.storage.container import Tree
+from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import end_offsets
 from driftline.pipeline.kafka.client.transactions import Send
@@ -31,8 +31,7 @@ _LEAST_DOUBLING = 1_000
 class CurrentModels:
     """What a checkpoint is taken of. It costs nothing to make."""
 
-    learners: Mapping[str, Learner]  # by the model's name, the live model first
-    model_id: str
+    group: ModelGroup
     predictions: int = 0
     positive_label: str | None = None
     threshold: float | None = None
@@ -41,11 +40,11 @@ class CurrentModels:
 
     @property
     def version(self) -> int:
-        return next(iter(self.learners.values())).version
+        return self.group.live.learner.version
 
     @property
     def learner_names(self) -> dict[str, str]:
-        return {name: learner.name for name, learner in self.learners.items()}
+        return {name: learner.name for name, learner in self.group.learners.items()}
 
 
 class CheckpointWriter:
@@ -105,10 +104,7 @@ class CheckpointWriter:
         finds_offset = offsets is None and self._settings.writes_outcomes
         ends = end_offsets(self._cluster, [place, outcomes] if finds_offset else [place], committed=False)
         is_kept = keep or self._must_keep(models)
-        # A replica needs only the live model.
-        needs_all = is_kept or self._settings.shared
-        learners = models.learners if needs_all else dict([next(iter(models.learners.items()))])
-        data = pack_checkpoint(learners, models.mapping, models.extra)
+        data = pack_checkpoint(models.group, models.mapping, models.extra)
         chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
         header = CheckpointHeader(
             partition=self._partition,
@@ -119,7 +115,7 @@ class CheckpointWriter:
             size=len(data),
             is_kept=is_kept,
             is_shared=self._settings.shared,
-            model_id=models.model_id,
+            model_id=models.group.live.model_id,
             model_version=models.version,
             learners=models.learner_names,
             positive_label=models.positive_label,
@@ -173,4 +169,4 @@ class CheckpointWriter:
 
 
 def _is_same_model(header: CheckpointHeader, models: CurrentModels) -> bool:
-    return header.model_id == models.model_id and header.learners == models.learner_names
+    return header.model_id == models.group.live.model_id and header.learners == models.learner_names

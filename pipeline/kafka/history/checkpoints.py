@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from driftline.models.base.protocol import Learner
-from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import ArchiveError, Tree, pack, unpack
 from driftline.models.storage.stored import Schema, Stored
+from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.schemas.messages import MAX_TIME
@@ -61,13 +61,13 @@ class CheckpointHeader:
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
     header: CheckpointHeader
-    learners: Mapping[str, Learner]  # by the model's name, the live model first
+    models: ModelGroup
     mapping: Tree | None  # as model files carry it
     extra: Tree  # the trainer's own, for a shared model
 
     @property
     def learner(self) -> Learner:
-        return next(iter(self.learners.values()))
+        return self.models.live.learner
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,19 +76,16 @@ class CheckpointIndex:
     headers: list[CheckpointHeader] = field(default_factory=list)
 
 
-def pack_checkpoint(learners: Mapping[str, Learner], mapping: Tree | None, extra: Tree) -> bytes:
-    models = [{"name": name, "learner": learner.snapshot()} for name, learner in learners.items()]
-    return pack(_CHECKPOINT_SCHEMA.write({"models": models, "mapping": mapping, "extra": extra}))
+def pack_checkpoint(models: ModelGroup, mapping: Tree | None, extra: Tree) -> bytes:
+    return pack(_CHECKPOINT_SCHEMA.write({"models": models.state(), "mapping": mapping, "extra": extra}))
 
 
 def unpack_checkpoint(header: CheckpointHeader, chunks: Mapping[bytes | None, bytes | None]) -> Checkpoint:
     data = b"".join(chunks.get(key.encode()) or b"" for key in header.chunk_keys)
     stored = _CHECKPOINT_SCHEMA.read(Stored(unpack(data)))
-    learners = {
-        model["name"].text(): learner_from_snapshot(model["learner"].value)
-        for model in stored["models"].items(least=1)
-    }
-    return Checkpoint(header, learners, stored["mapping"].value, stored["extra"].value)
+    return Checkpoint(
+        header, ModelGroup.from_state(stored["models"]), stored["mapping"].value, stored["extra"].value
+    )
 
 
 def pack_index(index: CheckpointIndex) -> bytes:

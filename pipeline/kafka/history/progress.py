@@ -1,12 +1,12 @@
 """What a partition's state records of its history. It is committed with the outcomes that it describes."""
 
 from dataclasses import dataclass, field
-from typing import Self
 
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.settings import TimeRange
-from driftline.pipeline.kafka.history.checkpoints import CheckpointHeader
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
+from driftline.pipeline.kafka.history.checkpoints import CheckpointHeader, naming_damage
 
 _SCHEMA = Schema("the history's progress")
 _EARLIEST = -(2**62)
@@ -16,7 +16,7 @@ _EARLIEST = -(2**62)
 class Rewind:
     ranges: tuple[TimeRange, ...]
     offset: int  # the outcomes before this offset lost their labels in those ranges
-    until: int  # labels that are read later are ignored too, up to this event time
+    time: int  # when it was run, by the wall clock
     superseded: range  # the numbers of the checkpoints that had learned them
 
 
@@ -32,9 +32,15 @@ class HistoryProgress:
 
     @property
     def ignored_ranges(self) -> tuple[TimeRange, ...]:
-        """The event times at which labels stay ignored, so that a rewound model is not poisoned again."""
-        clipped = ((first, min(last, past.until)) for past in self.rewinds for first, last in past.ranges)
-        return tuple((first, last) for first, last in clipped if first <= last)
+        """The event times at which labels stay ignored, so that those still unread cannot poison the model.
+
+        A range that was open at the time of its rewind ends there, or a generous end would stop all learning.
+        """
+        return tuple(
+            (first, past.time if first <= past.time < last else last)
+            for past in self.rewinds
+            for first, last in past.ranges
+        )
 
     def is_superseded(self, header: CheckpointHeader) -> bool:
         return any(header.number in past.superseded for past in self.rewinds)
@@ -47,7 +53,7 @@ class HistoryProgress:
             {
                 "ranges": [list(ends) for ends in past.ranges],
                 "offset": past.offset,
-                "until": past.until,
+                "time": past.time,
                 "superseded": [past.superseded.start, past.superseded.stop],
             }
             for past in self.rewinds
@@ -69,13 +75,15 @@ class HistoryProgress:
         tree.clear()
         tree.update(self.tree())
 
-    @classmethod
-    def from_tree(cls, tree: Tree) -> Self:
-        if not tree:
-            return cls()
+
+def read_progress(tree: Tree, place: TopicPartitionKey) -> HistoryProgress:
+    """`place` is where in the state topic the tree was stored."""
+    if not tree:
+        return HistoryProgress()
+    with naming_damage(place):
         stored = _SCHEMA.read(Stored(tree, "history"))
         label_time = stored.get("label_time")
-        return cls(
+        return HistoryProgress(
             id=stored["id"].text(),
             topic_id=stored["topic_id"].text(),
             is_shared=stored["is_shared"].flag(),
@@ -86,7 +94,7 @@ class HistoryProgress:
                 Rewind(
                     tuple(map(_pair, past["ranges"])),
                     past["offset"].integer(),
-                    past["until"].integer(_EARLIEST),
+                    past["time"].integer(),
                     range(*_pair(past["superseded"])),
                 )
                 for past in stored["rewinds"]

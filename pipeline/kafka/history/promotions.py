@@ -14,6 +14,7 @@ from contextlib import suppress
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.group_offsets import set_group_offsets
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
 from driftline.schemas.throttled_log import ThrottledLog
 
@@ -71,12 +72,3 @@ class PromotionRequests:
             )
             return
         self._requests = {one.partition: one.metadata or "" for one in offsets if one.topic == self._topic}
-
-
-def set_group_offsets(cluster: Cluster, group: str, offsets: list[TopicPartition]) -> None:
-    """The group must have no members."""
-    request = [ConsumerGroupTopicPartitions(group, offsets)]
-    answers = cluster.admin().alter_consumer_group_offsets(request, request_timeout=REQUEST_SECONDS)
-    for answer in answers[group].result().topic_partitions:
-        if answer.error:
-            raise KafkaException(answer.error)

@@ -19,7 +19,7 @@ class Scanner:
         self, cluster: Cluster, group: str, is_cancelled: Callable[[], bool] = lambda: False
     ) -> None:
         self.cluster, self._is_cancelled = cluster, is_cancelled
-        self._consumer = cluster.consumer(
+        self.consumer = cluster.consumer(
             {
                 "group.id": group,
                 "enable.partition.eof": True,
@@ -29,7 +29,7 @@ class Scanner:
         )
 
     def close(self) -> None:
-        self._consumer.close()
+        self.consumer.close()
 
     def extent(self, place: TopicPartitionKey) -> tuple[int, int]:
         """The first offset, and the one after the last, open transactions included."""
@@ -40,15 +40,15 @@ class Scanner:
         """The records from `start` up to `end`. Waits for transactions below `end` to be decided."""
         if start >= end:
             return
-        self._consumer.assign([TopicPartition(*place, start)])
+        self.consumer.assign([TopicPartition(*place, start)])
         heard = time.monotonic()
         while not self._is_cancelled() and time.monotonic() - heard < _PATIENCE_SECONDS:
-            for message in self._consumer.consume(_BATCH, 0.01):
+            for message in self.consumer.consume(_BATCH, 0.01):
                 error = message.error()
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
                     raise KafkaException(error)
                 if (message.offset() or 0) >= end:
-                    self._consumer.unassign()
+                    self.consumer.unassign()
                     return
                 if error is None:
                     yield message

@@ -8,16 +8,27 @@ from driftline.pipeline.core.status import PartitionReport
 
 SUMMARY_SCHEMA = Schema("the status")
 
+_MAX_FINDINGS = 50  # ten thousand features can go missing at once
+
 
 def summarise(report: PartitionReport) -> Tree:
     """JSON values only, as `driftline status --json` prints them. What is undefined is None."""
-    status, recent = report.status, report.status.recent
+    status, recent, monitors = report.status, report.status.recent, report.status.monitors
+    ranking = monitors.recent_ranking.figures() if status.positive_label is not None else {}
     quality = {
         "scored": recent.scored,
         "accuracy": _figure(recent.accuracy),
         "log_loss": _figure(recent.log_loss),
         "majority_accuracy": _figure(recent.majority_accuracy),
+        **{name: _figure(value) for name, value in ranking.items()},
+        "time": _time(monitors.measured_time),
     }
+    estimate = monitors.estimate
+    estimated = {name: _figure(getattr(estimate, name)) for name in ("accuracy", "precision", "recall")}
+    findings = [
+        {"kind": finding.kind, "feature": finding.feature, "since": finding.since, "text": str(finding)}
+        for finding in monitors.findings[:_MAX_FINDINGS]
+    ]
     challengers = [
         {
             "name": challenger.name,
@@ -46,12 +57,18 @@ def summarise(report: PartitionReport) -> Tree:
             "positive_label": status.positive_label,
             "threshold": status.threshold,
             "quality": quality,
+            "estimated_quality": estimated | {"time": _time(estimate.time)},
             "challengers": challengers,
-            "findings": [],
+            "findings": findings,
+            "open_findings": len(monitors.findings),
             "dead_letters": sum(report.dead_letters.values()),
             "state_bytes": report.state_bytes,
         }
     )
+
+
+def _time(value: float) -> int | None:
+    return round(value) if math.isfinite(value) else None
 
 
 def _figure(value: float) -> float | None:

@@ -6,7 +6,7 @@ import pytest
 
 from driftline.models.errors import DriftlineError
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.kafka.tools import maintenance
+from driftline.pipeline.kafka.tools import maintenance, stored_stream
 from tests.pipeline.kafka.rig import label, row
 from tests.support import driftline
 
@@ -24,9 +24,9 @@ def test_reset_asks_and_then_starts_over_under_a_new_model_id(rig):
 
 
 def test_a_running_stream_can_be_exported_but_not_changed(rig, monkeypatch):
-    monkeypatch.setattr(maintenance, "_SESSION_SECONDS", 0)
-    with rig.serving(), maintenance.maintaining(rig.cluster, rig.topics, rig.group) as stream:
-        assert stream.learner(0).name == "sgd"
+    monkeypatch.setattr(stored_stream, "_SESSION_SECONDS", 0)
+    with rig.serving(), stored_stream.open_stream(rig.cluster, rig.topics, rig.group) as stream:
+        assert maintenance.live_learners(stream, [0])[0][0].name == "sgd"
         with pytest.raises(DriftlineError, match="The stream is running"):
             stream.require_stopped()
 

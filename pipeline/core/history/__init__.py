@@ -1,0 +1,1 @@
+"""Learning again from stored outcomes: what each one keeps for that, and replaying them in order."""

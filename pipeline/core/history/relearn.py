@@ -1,0 +1,148 @@
+"""Takes a learner through past rows as if it had been in service when they came.
+
+A learner learns from what it said of a row on arrival, so predictions are replayed as well as labels, in their
+original order. Outcomes are stored in the order of settling, and a row can settle a whole window after it
+arrived. The steps are therefore sorted on disk, and memory holds only the saved outputs of the rows that were
+waiting at one time.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from driftline.models.base.protocol import Learner
+from driftline.models.base.steps import Steps
+from driftline.models.errors import DriftlineError
+from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.pipeline.core.history.training import (
+    TrainingRow,
+    line_tag,
+    number_labels,
+    pack_cells,
+    pack_lines,
+    unpack_cells,
+    unpack_lines,
+)
+from driftline.pipeline.core.task import Task
+from driftline.schemas.messages import MAX_TIME
+
+_STEPS_AT_ONCE = 1_024
+
+_TABLES = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE row (number, after, slot, cells, saved, label);
+    CREATE TABLE step (position, is_prediction, row, PRIMARY KEY (position, is_prediction, row)) WITHOUT ROWID;
+"""
+_STEPS_IN_ORDER = """
+    SELECT row.rowid, row.slot, row.cells, row.saved, CASE WHEN NOT step.is_prediction THEN row.label END
+    FROM step CROSS JOIN row ON row.rowid = step.row ORDER BY step.position, step.is_prediction, step.row
+"""
+
+
+class _Step(NamedTuple):
+    row: int
+    slot: int | None  # of a row that still waits
+    cells: bytes
+    saved: bytes  # the stored line of a row that is not predicted again
+    label: str | None  # None for a prediction
+
+
+def relearn_in_task(
+    task: Task, name: str, learner: Learner, rows: Iterable[TrainingRow], first_number: int
+) -> None:
+    """`learner` goes on from the row `first_number`, and becomes the task's model `name`, under a new id.
+
+    The rows that wait get its saved outputs. What was sent for them stays, and is still what is scored.
+    """
+    _relearn(learner, name, rows, task.waiting_pages(), first_number, partial(task.set_saved, name))
+    task.models.replace_learner(name, learner)
+    task.pending.model_probabilities.pop(name, None)  # another model's, so no ground for a comparison
+
+
+def relearn_shared(learner: Learner, name: str, rows: Iterable[TrainingRow], since: int | None) -> None:
+    """`learner` goes on from the event time `since`, or from nothing.
+
+    The rows may be of many partitions, which have no order in common but that of event time.
+    """
+    by_time = (row._replace(number=row.time, after=max(row.time, row.label_time) + 1) for row in rows)
+    _relearn(learner, name, by_time, [], -MAX_TIME if since is None else since, lambda slots, saved: None)
+
+
+def _relearn(
+    learner: Learner,
+    name: str,
+    learned: Iterable[TrainingRow],
+    waiting: Iterable[tuple[Ints, Ints, Rows]],
+    first_number: int,
+    on_waiting_predicted: Callable[[Ints, Floats32], None],
+) -> None:
+    """Learn these rows, and give the new saved outputs of the waiting ones with their slots.
+
+    `learner` is the model called `name` as it was before it predicted the row `first_number`. Earlier rows keep
+    their stored saved outputs, and later ones are predicted again. `waiting` is as `Task.waiting_pages` gives it.
+    """
+    tag = line_tag(name, learner.saved_layout)
+    settled = (
+        (
+            row.number,
+            row.after,
+            None,
+            row.cells,
+            row.line(tag) if row.number < first_number else b"",
+            row.label,
+        )
+        for row in learned
+    )
+    unsettled = (
+        (number, None, slot, cells, b"", None)
+        for slots, numbers, rows in waiting
+        for slot, number, cells in zip(slots.tolist(), numbers.tolist(), pack_cells(rows), strict=True)
+    )
+    saved_by_row: dict[int, bytes] = {}
+    try:
+        with closing(sqlite3.connect("")) as database:  # a temporary file, deleted even after a kill
+            for steps in _sorted_steps(database, settled, unsettled, first_number=first_number):
+                slots, saved = _take_steps(learner, steps, saved_by_row)
+                on_waiting_predicted(slots, saved)
+    except sqlite3.OperationalError as error:
+        raise DriftlineError(
+            f"Cannot sort the outcomes in a temporary file: {error}. Set TMPDIR to a folder with more room."
+        ) from error
+
+
+def _sorted_steps(
+    database: sqlite3.Connection, *sources: Iterable[tuple[object, ...]], first_number: int
+) -> Iterator[list[_Step]]:
+    database.executescript(_TABLES)
+    for rows in sources:
+        database.executemany("INSERT INTO row VALUES (?, ?, ?, ?, ?, ?)", rows)
+    database.execute("INSERT INTO step SELECT after, FALSE, rowid FROM row WHERE after IS NOT NULL")
+    database.execute("INSERT INTO step SELECT number, TRUE, rowid FROM row WHERE number >= ?", [first_number])
+    cursor = database.execute(_STEPS_IN_ORDER)
+    while steps := cursor.fetchmany(_STEPS_AT_ONCE):
+        yield list(map(_Step._make, steps))
+
+
+def _take_steps(
+    learner: Learner, steps: list[_Step], saved_by_row: dict[int, bytes]
+) -> tuple[Ints, Floats32]:
+    """`saved_by_row` holds the rows that are predicted and not yet learned. Gives the waiting rows' lines."""
+    predicted = {step.row: step for step in steps if step.label is None}
+    earlier = [step for step in steps if step.row not in predicted]
+    rows = [*earlier, *predicted.values()]
+    places = {step.row: place for place, step in enumerate(rows)}
+    saved = unpack_lines([saved_by_row.pop(step.row, step.saved) for step in earlier])
+    order = np.array([places[step.row] for step in steps], np.int64)
+    cells, labels = unpack_cells([step.cells for step in rows]), number_labels([step.label for step in steps])
+    saved = learner.run(Steps(cells, saved, order, *labels)).saved
+
+    learned = {step.row for step in steps if step.label is not None}
+    later = [step.row for step in predicted.values() if step.slot is None and step.row not in learned]
+    saved_by_row.update(zip(later, pack_lines(saved[[places[row] for row in later]]), strict=True))
+    waiting = [step for step in predicted.values() if step.slot is not None]
+    return np.array([step.slot for step in waiting], np.int64), saved[[places[step.row] for step in waiting]]

@@ -1,0 +1,91 @@
+"""The outcomes topic: a record for each settled row, and reading the learned ones back.
+
+A record's value is for people and their programs. A learned row also has a binary header, from which Driftline
+learns it again with no need for the format, a registry or the features' names.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from confluent_kafka import Message
+
+from driftline.pipeline.core.history.training import TrainingRow, pack_training_rows, unpack_training_row
+from driftline.pipeline.core.outcomes import OutcomeBatch
+from driftline.pipeline.core.status import ROW_OUTCOMES
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
+from driftline.pipeline.kafka.history.checkpoints import naming_damage
+from driftline.pipeline.kafka.history.progress import HistoryProgress
+from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.schemas.messages import Outgoing
+
+TRAINING_HEADER = "driftline.training"
+
+_MAX_RECORD_BYTES = 950_000  # with its key, this fits a producer's default 1,000,000
+_NO_DETAILS = (None, None, None, None, None)
+
+
+def outcome_records(
+    outcomes: OutcomeBatch, partition: int, encode: Callable[[dict[str, Any]], bytes]
+) -> list[Outgoing]:
+    records: list[Outgoing] = []
+    for fields, training in zip(_fields(outcomes, partition), pack_training_rows(outcomes), strict=True):
+        value = encode(fields)
+        if len(value) + len(training or b"") > _MAX_RECORD_BYTES:
+            value = encode(fields | {"features": None, "context": None})
+        records.append((fields["id"], value, [(TRAINING_HEADER, training)] if training else None))
+    return records
+
+
+def training_row(message: Message) -> TrainingRow | None:
+    """None for an outcome that was not learned. Raises ArchiveError."""
+    for name, value in message.headers() or ():
+        if name == TRAINING_HEADER and isinstance(value, bytes):
+            return unpack_training_row(value)
+    return None
+
+
+def learned_rows(
+    scanner: Scanner, place: TopicPartitionKey, start: int, end: int, progress: HistoryProgress
+) -> Iterator[tuple[int, TrainingRow]]:
+    """The learned rows between two offsets, with their offsets, but for those that a rewind has taken back."""
+    with naming_damage(place):
+        for message in scanner.scan(place, start, end):
+            offset, row = message.offset() or 0, training_row(message)
+            if row and not any(
+                offset < past.offset and row.is_labelled_in(past.ranges) for past in progress.rewinds
+            ):
+                yield offset, row
+
+
+def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
+    settled, classes = outcomes.settled, outcomes.classes
+    columns = (
+        settled.times,
+        settled.sent,
+        settled.probabilities,
+        settled.outcomes,
+        settled.labels,
+        settled.label_times,
+    )
+    for details, time, sent, probabilities, outcome, label, label_time in zip(
+        outcomes.details, *(column.tolist() for column in columns), strict=True
+    ):
+        row_id, features, context, model_id, model_version = details or _NO_DETAILS
+        yield {
+            "id": row_id,
+            "event_time": time,
+            "features": features,
+            "context": context,
+            "prediction": classes[sent] if sent >= 0 else None,
+            # A class that the model had not met has 0, and was not in the prediction.
+            "probabilities": {
+                name: chance for name, chance in zip(classes, probabilities, strict=False) if chance
+            },
+            "model_id": model_id,
+            "model_version": model_version,
+            "outcome": ROW_OUTCOMES[outcome],
+            "label": classes[label] if label >= 0 else None,
+            "label_time": label_time if label >= 0 else None,
+            "learned": label >= 0 and outcomes.is_learned,
+            "partition": partition,
+        }

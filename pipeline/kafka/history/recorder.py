@@ -1,0 +1,174 @@
+"""The service's side of the history: what each partition adds to its transactions for it."""
+
+import logging
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from driftline.models.storage.container import Tree
+from driftline.pipeline.core.history.relearn import relearn_in_task
+from driftline.pipeline.core.task import Processed, Task
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import topic_ids
+from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
+from driftline.pipeline.kafka.history.checkpoints import read_index
+from driftline.pipeline.kafka.history.outcomes import learned_rows, outcome_records
+from driftline.pipeline.kafka.history.progress import HistoryProgress, read_progress
+from driftline.pipeline.kafka.history.promotions import PromotionRequests
+from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.topics.names import Topics
+from driftline.schemas.codec import Codec
+
+log = logging.getLogger(__name__)
+
+# Its partition makes no predictions while a challenger catches up, so that must not take long.
+MAX_CATCH_UP_OFFSETS = 1_000_000
+
+
+class History:
+    """One for an instance. Without flags or challengers it makes no request, so it needs no topic or right."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topics: Topics,
+        codec: Codec,
+        settings: HistorySettings,
+        group: str,
+        is_cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.cluster, self.topics, self.codec, self.settings = cluster, topics, codec, settings
+        self.promotions = PromotionRequests(cluster, topics.state, group)
+        self._group, self._is_cancelled = group, is_cancelled
+
+    def open(
+        self, task: Task, stored: Tree, new_challengers: Sequence[str] = (), mapping: Tree | None = None
+    ) -> "Recorder":
+        """May take long. `stored` is the partition's `Progress.history`, which is kept up to date in place."""
+        progress = read_progress(stored, (self.topics.state, task.partition))
+        task.settings = replace(
+            task.settings,
+            keep_outcomes=self.settings.writes_outcomes,
+            ignore_labels=tuple(dict.fromkeys(task.settings.ignore_labels + progress.ignored_ranges)),
+        )
+        if progress.id and not self.settings.writes_outcomes:
+            log.warning("Partition %d runs without --history, so its history ends here.", task.partition)
+            progress.id = ""
+        writer = None
+        if self.settings.writes_models:
+            with closing(Scanner(self.cluster, self._group, self._is_cancelled)) as scanner:
+                if self.settings.writes_outcomes:
+                    self._continue_or_begin(scanner, task, progress)
+                if not self.settings.shared:  # otherwise the trainer has the models
+                    writer = self._writer(scanner, task.partition, progress)
+                    for name in new_challengers if progress.id else ():
+                        self._catch_up(scanner, task, name, progress)
+        if len(task.models.models) > 1:
+            # A promotion that was asked for while the stream was stopped comes before its first batch.
+            self.promotions.fetch()
+        progress.store(stored)
+        return Recorder(self, task, progress, stored, mapping, writer)
+
+    def _continue_or_begin(self, scanner: Scanner, task: Task, progress: HistoryProgress) -> None:
+        topic = self.topics.outcomes
+        topic_id = topic_ids(self.cluster, [topic])[topic]
+        if progress.id and (progress.topic_id, progress.is_shared) == (topic_id, self.settings.shared):
+            return
+        progress.id, progress.topic_id, progress.is_shared = (
+            secrets.token_hex(8),
+            topic_id,
+            self.settings.shared,
+        )
+        progress.start, progress.labelled = scanner.extent((topic, task.partition))[1], 0
+        # The times of the labels that it has learned are not known. They end at about the stream's time.
+        progress.label_time = task.status().stream_time if task.learner.version else None
+        progress.rewinds = [replace(past, offset=0, superseded=range(0)) for past in progress.rewinds]
+
+    def _writer(self, scanner: Scanner, partition: int, progress: HistoryProgress) -> CheckpointWriter:
+        index = read_index(scanner, (self.topics.models, partition))
+        return CheckpointWriter(
+            self.cluster, self.topics, partition, self.settings, index, progress.id, progress.is_superseded
+        )
+
+    def _catch_up(self, scanner: Scanner, task: Task, name: str, progress: HistoryProgress) -> None:
+        place = self.topics.outcomes, task.partition
+        first, end = scanner.extent(place)
+        start, learner = max(first, progress.start, end - MAX_CATCH_UP_OFFSETS), task.models.learners[name]
+        if start < end:
+            log.info(
+                "Partition %d: the challenger %s catches up on %d offsets", task.partition, name, end - start
+            )
+            rows = (row for _, row in learned_rows(scanner, place, start, end, progress))
+            wanted = (row for row in rows if not row.is_labelled_in(task.settings.ignore_labels))
+            relearn_in_task(task, name, learner, wanted, first_number=0)
+
+
+class Recorder:
+    """One partition's. What it gives must be committed with the partition's progress."""
+
+    def __init__(
+        self,
+        history: History,
+        task: Task,
+        progress: HistoryProgress,
+        stored: Tree,
+        mapping: Tree | None,
+        writer: CheckpointWriter | None,
+    ) -> None:
+        self.progress, self._mapping = progress, mapping
+        self._history, self._task, self._stored, self._writer = history, task, stored, writer
+        # `progress.label_time` must cover a checkpoint that is under way too, in case that is never finished.
+        self._label_time_since_start: int | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether `checkpoint` has more to give."""
+        return self._writer is not None and self._writer.is_busy
+
+    def checkpoint(self, stopping: bool = False, max_bytes: int = 4 << 20) -> list[Send]:
+        """The next records of a checkpoint, if one is due. Call it before the turn's batch."""
+        if (writer := self._writer) is None:
+            return []
+        if writer.is_due(models := current_models(self._task, self._mapping), at_once=stopping):
+            writer.start(models, self.progress.label_time)
+            self._label_time_since_start = None
+        if not writer.is_busy:
+            return []
+        send = writer.next_send(max_bytes)
+        if not writer.is_busy:
+            self.progress.label_time = self._label_time_since_start
+            self.progress.store(self._stored)
+        return [send]
+
+    def promotion(self) -> str | None:
+        """The challenger that `driftline model promote` has asked for. It does not wait for Kafka."""
+        models, requests = self._task.models, self._history.promotions
+        if len(models.models) == 1 or self._history.settings.shared:
+            return None
+        requests.poll()
+        name = requests.challenger(self._task.partition, models.live.model_id)
+        return name if name in models.models and name != models.live_name else None
+
+    def outcomes(self, processed: Processed) -> list[Send]:
+        if not (outcomes := processed.outcomes):
+            return []
+        progress, partition = self.progress, self._task.partition
+        label_times = outcomes.settled.label_times[(outcomes.settled.labels >= 0) & outcomes.is_learned]
+        if len(label_times):
+            progress.labelled += len(label_times)
+            progress.label_time = latest(progress.label_time, int(label_times.max()))
+            self._label_time_since_start = latest(self._label_time_since_start, int(label_times.max()))
+            progress.store(self._stored)
+        records = outcome_records(outcomes, partition, self._history.codec.encode_outcome)
+        return [Send(self._history.topics.outcomes, partition, records)]
+
+
+def current_models(task: Task, mapping: Tree | None) -> CurrentModels:
+    return CurrentModels(task.models, task.predictions, task.settings.positive_label, task.threshold, mapping)
+
+
+def latest(*times: int | None) -> int | None:
+    return max((time for time in times if time is not None), default=None)

@@ -1,0 +1,197 @@
+"""Rebuilds a stopped stream's models as if the labels of some event times had never been learned.
+
+A model starts again from the last checkpoint before the first of those labels, and relearns the outcomes since,
+but for them. A partition's new state records the rewind, and replaces the old one atomically. Later rewinds and
+new challengers read that record and leave the same labels out, so a second run finds only what the first left.
+"""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from itertools import takewhile
+
+from driftline.models.base.protocol import Learner
+from driftline.models.errors import BadInputError, DriftlineError
+from driftline.pipeline.core.history.relearn import relearn_in_task, relearn_shared
+from driftline.pipeline.core.history.training import TrainingRow
+from driftline.pipeline.core.monitors.labels import format_time
+from driftline.pipeline.core.settings import TimeRange
+from driftline.pipeline.core.task import Task
+from driftline.pipeline.kafka.history.checkpoints import CheckpointHeader, read_checkpoint
+from driftline.pipeline.kafka.history.outcomes import learned_rows
+from driftline.pipeline.kafka.history.progress import HistoryProgress, Rewind, read_progress
+from driftline.pipeline.kafka.history.recorder import current_models, latest
+from driftline.pipeline.kafka.tools.checkpoint_list import rewindable
+from driftline.pipeline.kafka.tools.stored_stream import StoredStream
+
+
+@dataclass(frozen=True, slots=True)
+class Rebuild:
+    """How one partition's models, or the shared ones, will be rebuilt."""
+
+    base: CheckpointHeader  # the last checkpoint without the bad labels
+    superseded: range  # the numbers of those after it
+    ends: Mapping[int, int]  # by partition of the outcomes topic
+    left_out: int
+    relearned: int
+    label_time: int | None  # the latest of the relearned
+    from_nothing: Sequence[str]  # the models that `base` lacks, which learn the whole history
+
+
+class Rewinder:
+    """Making one reads the stream and changes nothing. `run` then does what `rebuilds` says."""
+
+    def __init__(self, stream: StoredStream, ranges: Sequence[TimeRange]) -> None:
+        self._stream, self._ranges = stream, tuple(ranges)
+        self._progress: dict[int, HistoryProgress] = {}
+        self._extents: dict[int, tuple[int, int]] = {}
+        self.waiting_labels = 0  # that will be dropped
+        learners = {}
+        for partition in range(stream.partitions):
+            state = stream.state(partition)
+            self._progress[partition] = progress = read_progress(
+                state.progress.history, (stream.topics.state, partition)
+            )
+            if not progress.id:
+                raise BadInputError(
+                    f"Partition {partition} has no history, as `serve` last ran without --history. Roll back with "
+                    "`driftline model restore` instead, and start `serve` with --ignore-labels."
+                )
+            self._extents[partition] = stream.scanner.extent((stream.topics.outcomes, partition))
+            self.waiting_labels += state.task.ignore_waiting_labels(self._ranges)
+            learners[partition] = state.task.models.learners
+        self.is_shared = self._progress[0].is_shared
+        if self.is_shared:
+            learners = {0: stream.shared_checkpoint().models.learners}
+        planned = (self._plan(partition, current) for partition, current in learners.items())
+        self.rebuilds = {rebuild.base.partition: rebuild for rebuild in planned if rebuild}
+
+    def run(self) -> None:
+        stream = self._stream
+        stream.require_stopped()
+        if any(map(self._has_new_outcomes, self._extents)):
+            raise DriftlineError("The stream has run since this rewind was planned. Run the command again.")
+        if self.is_shared and self.rebuilds:
+            self._rebuild_shared(self.rebuilds[0])
+        for partition, progress in self._progress.items():
+            state, rebuild = stream.state(partition), None if self.is_shared else self.rebuilds.get(partition)
+            if rebuild:
+                self._rebuild_in(state.task, rebuild)
+                progress.label_time = rebuild.label_time
+            state.task.ignore_waiting_labels(self._ranges)
+            end, superseded = self._extents[partition][1], rebuild.superseded if rebuild else range(0)
+            if rebuild or not any(
+                (past.ranges, past.offset) == (self._ranges, end) for past in progress.rewinds
+            ):
+                progress.rewinds.append(Rewind(self._ranges, end, int(1000 * time.time()), superseded))
+                progress.store(state.progress.history)
+                stream.write_state(state)
+            # Also after a run that was cut short just here. Replicas must not go on with the old model.
+            if not self.is_shared and stream.index(partition).headers[-1].model_id != state.task.model_id:
+                models = current_models(state.task, state.progress.mapping)
+                stream.write_checkpoint(
+                    partition, models, {partition: end}, progress.label_time, progress.is_superseded
+                )
+
+    def _has_new_outcomes(self, partition: int) -> bool:
+        scanner, place = self._stream.scanner, (self._stream.topics.outcomes, partition)
+        return any(True for _ in scanner.scan(place, self._extents[partition][1], scanner.extent(place)[1]))
+
+    def _plan(self, partition: int, current: Mapping[str, Learner]) -> Rebuild | None:
+        """None if the model has learned no label in the ranges."""
+        index, progress = self._stream.index(partition), self._progress[partition]
+        headers = index.headers if index.history_id == progress.id else []
+        kept = [header for header in headers if header.is_kept and not progress.is_superseded(header)]
+        base = self._last_surely_clean(partition, kept)
+        ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
+        # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
+        first_bad: dict[int, int] = {}
+        for number, offset, row in self._learned(base.offsets, ends):
+            if row.is_labelled_in(self._ranges):
+                first_bad.setdefault(number, offset)
+                if len(first_bad) == len(ends):
+                    break
+        if not first_bad:
+            return None
+        *_, base = (h for h in kept if all(h.offsets[number] <= bad for number, bad in first_bad.items()))
+        left_out, relearned, label_time = 0, 0, None
+        for _, _, row in self._learned(base.offsets, ends):
+            if row.is_labelled_in(self._ranges):
+                left_out += 1
+            else:
+                relearned, label_time = relearned + 1, latest(label_time, row.label_time)
+        from_nothing = [
+            name for name, learner in self._starting_points(base, current).items() if learner is None
+        ]
+        superseded = range(base.number + 1, headers[-1].number + 1)
+        return Rebuild(base, superseded, ends, left_out, relearned, label_time, from_nothing)
+
+    def _last_surely_clean(self, partition: int, kept: list[CheckpointHeader]) -> CheckpointHeader:
+        earliest = min(first for first, _ in self._ranges)
+        clean = list(takewhile(lambda h: h.label_time is None or h.label_time < earliest, kept))
+        whole = rewindable(self._stream, kept)
+        if clean and clean[-1] in whole:
+            return clean[-1]
+        remedy = "Roll back with `driftline model restore` instead, and start `serve` with --ignore-labels."
+        if not whole:
+            raise BadInputError(
+                f"Partition {partition} has no checkpoint whose later outcomes are all still there. {remedy}"
+            )
+        reach = latest(*(header.label_time for header in kept if header.number <= whole[0].number)) or 0
+        raise BadInputError(
+            f"The history of partition {partition} does not reach back to {format_time(earliest)}: its oldest "
+            f"checkpoint has learned labels up to {format_time(reach)} ({reach}). Begin the range after that. "
+            f"Or: {remedy}"
+        )
+
+    def _starting_points(
+        self, base: CheckpointHeader, current: Mapping[str, Learner]
+    ) -> dict[str, Learner | None]:
+        """Each present model as `base` has it, with its present settings. None if `base` has no such model."""
+        stored = read_checkpoint(self._stream.scanner, self._stream.topics.models, base).models.learners
+        points: dict[str, Learner | None] = dict.fromkeys(current)
+        for name, learner in current.items():
+            if name in stored and stored[name].name == learner.name:
+                with suppress(BadInputError):  # it has another shape
+                    texts = {key: str(value) for key, value in asdict(learner.settings).items()}
+                    points[name] = stored[name].with_settings(texts)
+        return points
+
+    def _relearning(
+        self, rebuild: Rebuild, current: Mapping[str, Learner]
+    ) -> Iterator[tuple[str, Learner, Iterator[TrainingRow], bool]]:
+        """Per model: its name, the learner to start from, the rows to learn, and whether that is a checkpoint."""
+        beginning = {p: max(self._extents[p][0], self._progress[p].start) for p in rebuild.ends}
+        for name, learner in self._starting_points(rebuild.base, current).items():
+            learned = self._learned(beginning if learner is None else rebuild.base.offsets, rebuild.ends)
+            rows = (row for _, _, row in learned if not row.is_labelled_in(self._ranges))
+            present = current[name]
+            yield (
+                name,
+                learner or type(present)(present.seed, **asdict(present.settings)),
+                rows,
+                learner is not None,
+            )
+
+    def _rebuild_in(self, task: Task, rebuild: Rebuild) -> None:
+        for name, learner, rows, is_stored in self._relearning(rebuild, task.models.learners):
+            relearn_in_task(task, name, learner, rows, rebuild.base.predictions if is_stored else 0)
+
+    def _rebuild_shared(self, rebuild: Rebuild) -> None:
+        newest = self._stream.shared_checkpoint()
+        for name, learner, rows, is_stored in self._relearning(rebuild, newest.models.learners):
+            relearn_shared(learner, name, rows, rebuild.base.label_time if is_stored else None)
+            newest.models.replace_learner(name, learner)
+        self._stream.write_shared(
+            newest, rebuild.label_time, lambda header: header.number in rebuild.superseded
+        )
+
+    def _learned(
+        self, starts: Mapping[int, int], ends: Mapping[int, int]
+    ) -> Iterator[tuple[int, int, TrainingRow]]:
+        """Each learned row, with its partition and offset."""
+        for partition, end in ends.items():
+            place, progress = (self._stream.topics.outcomes, partition), self._progress[partition]
+            for offset, row in learned_rows(self._stream.scanner, place, starts[partition], end, progress):
+                yield partition, offset, row

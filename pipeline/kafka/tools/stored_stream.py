@@ -1,0 +1,175 @@
+"""What a stream has stored in Kafka, for the commands that read or change it from outside the service."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+
+import numpy as np
+from confluent_kafka import KafkaException, TopicPartition
+
+from driftline.models.errors import BadInputError, DriftlineError
+from driftline.models.storage.container import ArchiveError, Tree, pack
+from driftline.pipeline.core.status import PartitionReport
+from driftline.pipeline.core.stored import snapshot
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.group_offsets import group_offsets, set_group_offsets
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, member_count, new_state_token
+from driftline.pipeline.kafka.client.transactions import Send, Transactions
+from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
+from driftline.pipeline.kafka.history.checkpoints import (
+    Checkpoint,
+    CheckpointHeader,
+    CheckpointIndex,
+    HistoryError,
+    read_checkpoint,
+    read_index,
+)
+from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.state.manifest import MANIFEST, STATUS, read_manifest
+from driftline.pipeline.kafka.state.progress import Progress
+from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
+from driftline.pipeline.kafka.tools.summary import summarise
+from driftline.pipeline.kafka.topics.names import Topics, partition_count
+
+_SESSION_SECONDS = 12  # a member that was killed, or has an instance id, stays in its group about this long
+_CHECKPOINT_BYTES_A_TRANSACTION = 8 << 20
+
+Predicate = Callable[[CheckpointHeader], bool]
+
+
+class StoredStream:
+    """Reads see the latest commit, so the service may be running. Call `require_stopped` before a write."""
+
+    def __init__(self, cluster: Cluster, topics: Topics, group: str, stack: ExitStack) -> None:
+        """`stack` closes the clients."""
+        self.cluster, self.topics, self.group, self._stack = cluster, topics, group, stack
+        self.partitions = partition_count(cluster, topics.state) or 0
+        self.scanner = stack.enter_context(closing(Scanner(cluster, group)))
+        self.transactions = Transactions(cluster, f"{group}.{secrets.token_hex(8)}")
+        stack.callback(self.transactions.discard)
+
+    @cached_property
+    def reader(self) -> StateReader:
+        return self._stack.enter_context(closing(StateReader(self.cluster, self.topics.state, self.group)))
+
+    def require_state_topic(self) -> None:
+        if not self.partitions:
+            raise BadInputError(
+                f"There is no topic {self.topics.state}. Check --stream, or run `serve` first."
+            )
+
+    def require_own_group(self) -> None:
+        if (progress := self.first_progress()) and progress.group not in ("", self.group):
+            raise BadInputError(
+                f"This stream is served by the group {progress.group}. Give that as --group-id."
+            )
+
+    def require_stopped(self) -> None:
+        self.require_own_group()
+        deadline = time.monotonic() + _SESSION_SECONDS
+        while members := member_count(self.cluster, self.group):
+            if time.monotonic() > deadline:
+                raise DriftlineError(
+                    f"The stream is running: its group {self.group} has {members} member(s). Stop them first."
+                )
+            time.sleep(0.2)
+
+    def first_progress(self) -> Progress | None:
+        """From partition 0's manifest, so its offsets may be old. None if that is absent or unreadable."""
+        message = self.scanner.last((self.topics.state, 0), MANIFEST) if self.partitions else None
+        try:
+            return None if message is None else read_manifest(message.value() or b"").progress
+        except ArchiveError:
+            return None
+
+    def state(self, partition: int) -> PartitionState:
+        if (state := self.reader.restore(partition)) is None:
+            raise BadInputError(
+                f"{self.topics.state}, partition {partition}, holds no state. `serve --load-model` seeds a new stream."
+            )
+        return state
+
+    def write_state(self, state: PartitionState) -> None:
+        """If it is cut short, the partition has either its old state or this one."""
+        place = self.topics.state, state.task.partition
+        # A suspended instance must not take its copy in memory to be current.
+        self.set_offsets(group_offsets(self.cluster, self.group), new_state_token())
+        for writes in state.log.rewrite(snapshot(state.task), state.progress):
+            self.transactions.commit([Send(*place, writes)])
+        self.transactions.commit([Send(*place, [(STATUS, pack(summary_of(state)))])])
+
+    def set_offsets(self, offsets: Mapping[TopicPartitionKey, int], metadata: str) -> None:
+        wanted = [TopicPartition(*place, offset, metadata) for place, offset in offsets.items()]
+        set_group_offsets(self.cluster, self.group, wanted)
+
+    def index(self, partition: int) -> CheckpointIndex:
+        return read_index(self.scanner, (self.topics.models, partition))
+
+    def shared_checkpoint(self) -> Checkpoint:
+        headers = self.index(0).headers
+        if not headers or not headers[-1].is_shared:
+            raise HistoryError(
+                f"{self.topics.models} holds no shared model yet. Run `serve --shared-model` first."
+            )
+        return read_checkpoint(self.scanner, self.topics.models, headers[-1])
+
+    def write_checkpoint(
+        self,
+        partition: int,
+        models: CurrentModels,
+        offsets: Mapping[int, int],
+        label_time: int | None,
+        is_superseded: Predicate,
+    ) -> None:
+        """Add to the partition's checkpoints one that is kept, and delete those that are superseded."""
+        index = self.index(partition)
+        settings = HistorySettings(shared=index.headers[-1].is_shared)
+        writer = CheckpointWriter(
+            self.cluster, self.topics, partition, settings, index, index.history_id, is_superseded
+        )
+        writer.start(models, label_time, offsets, keep=any(header.is_kept for header in index.headers))
+        while writer.is_busy:
+            self.transactions.commit([writer.next_send(_CHECKPOINT_BYTES_A_TRANSACTION)])
+
+    def write_shared(
+        self,
+        changed: Checkpoint,
+        label_time: int | None = None,
+        is_superseded: Predicate = lambda header: False,
+    ) -> None:
+        """Store the newest shared checkpoint again, with the changes that were made to its models."""
+        header = changed.header
+        models = CurrentModels(
+            changed.models, 0, header.positive_label, header.threshold, changed.mapping, changed.extra
+        )
+        self.write_checkpoint(0, models, header.offsets, label_time, is_superseded)
+
+
+def summary_of(state: PartitionState) -> Tree:
+    progress = state.progress
+    report = PartitionReport(
+        state.task.status(), (), np.empty(0), progress.dead_letters, progress.skipped_offsets, state.log.size
+    )
+    return summarise(report)
+
+
+@contextmanager
+def open_stream(cluster: Cluster, topics: Topics, group: str) -> Iterator[StoredStream]:
+    with explaining_failures(cluster), ExitStack() as stack:
+        yield StoredStream(cluster, topics, group, stack)
+
+
+@contextmanager
+def explaining_failures(cluster: Cluster) -> Iterator[None]:
+    """For a command that can be run again if it is cut short."""
+    cluster.check_reachable()
+    try:
+        yield
+    except KafkaException as exception:
+        cause = cluster.redact(exception.args[0].str().rstrip("."))
+        raise DriftlineError(
+            f"Kafka refused or failed: {cause}. It is safe to run the command again."
+        ) from exception
