@@ -1,4 +1,4 @@
-"""Listens to the service's loop, and answers /metrics, /healthz and /readyz."""
+"""Observes the service's loop: answers /metrics, /healthz and /readyz, and logs what the monitors find."""
 
 import logging
 import socket
@@ -18,7 +18,8 @@ from prometheus_client.registry import Collector
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.status import Observer, PartitionReport
 from driftline.pipeline.observe import metrics
-from driftline.pipeline.observe.metrics import Histogram
+from driftline.pipeline.observe.families import Histogram
+from driftline.pipeline.observe.status_log import StatusLog
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ class Exporter(Observer, Collector):
         self._stream = stream
         self._clock = clock
         self._last_turn = clock()
+        self._waiting: tuple[str, float] | None = None  # for what, and since when
+        self._log = StatusLog(clock)
         self._instance = metrics.Instance()
         self._reports: dict[int, PartitionReport] = {}
         self._lags: dict[int, Mapping[str, float]] = {}
@@ -42,11 +45,18 @@ class Exporter(Observer, Collector):
     def turned(self, ready: bool) -> None:
         self._last_turn = self._clock()
         self._instance.ready = ready
+        self._log.check()
+
+    def waiting(self, what: str | None) -> None:
+        earlier = self._waiting
+        if earlier is None or earlier[0] != what:
+            self._waiting = None if what is None else (what, self._clock())
 
     def reported(self, report: PartitionReport) -> None:
         partition = report.status.partition
         self._latencies[partition] = self._latencies.get(partition, Histogram()).plus(report.latencies)
         self._reports[partition] = report
+        self._log.reported(report)
 
     def lagged(self, partition: int, features: int, labels: int) -> None:
         self._lags[partition] = {"features": features, "labels": labels}
@@ -54,6 +64,7 @@ class Exporter(Observer, Collector):
     def released(self, partition: int) -> None:
         for held in (self._reports, self._lags, self._latencies):
             held.pop(partition, None)
+        self._log.released(partition)
 
     def restored(self, partition: int, seconds: float) -> None:
         self._instance.restores = self._instance.restores.plus([seconds])
@@ -63,6 +74,10 @@ class Exporter(Observer, Collector):
 
     def aborted(self) -> None:
         self._instance.aborts += 1
+
+    def summary(self) -> str:
+        """What this process did. Findings that are still open are logged."""
+        return self._log.finish()
 
     def collect(self) -> Iterator[Family]:
         instance = replace(self._instance, ready=not self._why_unready())
@@ -110,10 +125,18 @@ class Exporter(Observer, Collector):
 
     def _why_unhealthy(self) -> str | None:
         idle = self._clock() - self._last_turn
-        return f"the loop has not turned for {idle:.0f} s" if idle > STALL_SECONDS else None
+        if idle <= STALL_SECONDS:
+            return None
+        return "; ".join(filter(None, [f"the loop has not turned for {idle:.0f} s", self._awaited()]))
 
     def _why_unready(self) -> str | None:
-        return self._why_unhealthy() if self._instance.ready else "joining the group or restoring partitions"
+        if self._instance.ready:
+            return self._why_unhealthy()
+        return self._awaited() or "joining the group or restoring partitions"
+
+    def _awaited(self) -> str | None:
+        waiting = self._waiting
+        return waiting and f"waiting for {waiting[0]}, {self._clock() - waiting[1]:.0f} s so far"
 
 
 class _Handler(MetricsHandler):

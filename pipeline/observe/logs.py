@@ -16,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def configure_logs(level: str, format: Literal["text", "json"]) -> None:
-    """Show Driftline's logs from `level` up. Libraries are heard from warnings up."""
+    """Show Driftline's logs from `level` up. Other libraries log only warnings and errors."""
     handler = _StandardError()
     handler.setFormatter(_Json() if format == "json" else _Text())
     threshold = logging.getLevelNamesMapping()[level.upper()]

@@ -4,16 +4,18 @@ A partition's counters come from its stored state, so they go on from their full
 takes it. Take `max by (stream, partition)` before summing.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Generic, Literal, TypeVar
 
 import numpy as np
-from prometheus_client.core import Metric as Family
+from xxhash import xxh32_hexdigest
 
 from driftline.models.base.steps import DRIFT_LEVELS, OVERFLOWS, STRUCTURE_CHANGES
 from driftline.models.numeric.arrays import Floats, Ints
+from driftline.pipeline.core.monitors.inputs.rules import CHANGES
+from driftline.pipeline.core.monitors.predictions import SCORE_BUCKETS
+from driftline.pipeline.core.monitors.status import STREAM_FINDINGS, MonitorStatus
 from driftline.pipeline.core.status import (
     LABEL_DELAY_BUCKETS,
     LABEL_OUTCOMES,
@@ -22,27 +24,12 @@ from driftline.pipeline.core.status import (
     Score,
     TaskStatus,
 )
-from driftline.schemas.messages import DEAD_LETTER_REASONS
+from driftline.pipeline.observe.families import Histogram, Metric
+from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS
 
 MAX_CLASSES = 50
-MAX_CLASS_NAME = 64
-SECONDS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)
-
-Source = TypeVar("Source")
-
-
-@dataclass(frozen=True, slots=True)
-class Histogram:
-    """Immutable, so that a scrape never sees half an update."""
-
-    bounds: Sequence[float] = SECONDS_BUCKETS
-    counts: Sequence[int] = (0,) * (len(SECONDS_BUCKETS) + 1)  # not cumulative; the last is unbounded
-    total: float = 0.0
-
-    def plus(self, values: Floats | Sequence[float]) -> "Histogram":
-        seconds = np.maximum(values, 0.0)  # a producer's clock may be ahead of ours
-        added = np.bincount(np.searchsorted(self.bounds, seconds), minlength=len(self.counts))
-        return Histogram(self.bounds, (added + self.counts).tolist(), self.total + float(seconds.sum()))
+MAX_FINDINGS = 20
+MAX_NAME = 64
 
 
 @dataclass(slots=True)
@@ -55,36 +42,6 @@ class Instance:
     restores: Histogram = field(default_factory=Histogram)
 
 
-@dataclass(frozen=True, slots=True)
-class Metric(Generic[Source]):
-    name: str  # after "driftline_"; a counter's ends in "_total"
-    help: str
-    read: Callable[[Source], float | Mapping[str, float] | Histogram]
-    by: str = ""  # the label that a mapping's keys go under
-
-    def family(self, sources: Sequence[tuple[dict[str, str], Source]]) -> Iterator[Family]:
-        """This metric over each source, under that source's labels."""
-        values = [(labels, self.read(source)) for labels, source in sources]
-        if not values:
-            return
-        name = f"driftline_{self.name}"
-        kind: Literal["counter", "gauge", "histogram"] = "counter" if name.endswith("_total") else "gauge"
-        kind = "histogram" if isinstance(values[0][1], Histogram) else kind
-        family = Family(name.removesuffix("_total"), self.help, kind)
-        for labels, value in values:
-            if isinstance(value, Histogram):
-                for bound, count in zip((*value.bounds, "+Inf"), accumulate(value.counts), strict=True):
-                    family.add_sample(f"{name}_bucket", {**labels, "le": str(bound)}, count)
-                family.add_sample(f"{name}_count", labels, sum(value.counts))
-                family.add_sample(f"{name}_sum", labels, value.total)
-            elif isinstance(value, Mapping):
-                for key, number in value.items():
-                    family.add_sample(name, {**labels, self.by: key}, number)
-            else:
-                family.add_sample(name, labels, value)
-        yield family
-
-
 def _each(keys: Sequence[str], counts: Mapping[str, int]) -> dict[str, float]:
     """Known counters start at zero, so that their first increase is seen."""
     return {key: counts.get(key, 0) for key in keys}
@@ -94,12 +51,48 @@ def _by_layer(values: Sequence[float]) -> dict[str, float]:
     return {str(layer): value for layer, value in enumerate(values, 1)}
 
 
+def _short(name: str, number: int | None = None) -> str:
+    """A user's name as a label's value. One that is cut gets its number or its hash, to stay distinct."""
+    if len(name) <= MAX_NAME:
+        return name
+    return f"{name[:MAX_NAME]}…{xxh32_hexdigest(name.encode()) if number is None else number}"
+
+
 def _by_class(status: TaskStatus, values: Ints | Floats) -> dict[str, float]:
-    """The first classes met. A name that is cut gets its number, to stay distinct."""
-    return {
-        name if len(name) <= MAX_CLASS_NAME else f"{name[:MAX_CLASS_NAME]}…{index}": float(value)
-        for index, (name, value) in enumerate(zip(status.classes[:MAX_CLASSES], values, strict=False))
-    }
+    """The first classes met. Those that `values` does not reach have 0."""
+    names = enumerate(status.classes[:MAX_CLASSES])
+    return {_short(name, index): float(values[index]) if index < len(values) else 0 for index, name in names}
+
+
+def _if_positive(read: Callable[[MonitorStatus], float]) -> Callable[[TaskStatus], float | None]:
+    """For a metric that exists only with --positive-label."""
+    return lambda status: None if status.positive_label is None else read(status.monitors)
+
+
+def _flagged(status: TaskStatus) -> int | None:
+    sent = dict(zip(status.classes, status.monitors.sent.tolist(), strict=False))
+    return None if status.positive_label is None else sent.get(status.positive_label, 0)
+
+
+def _ages(status: TaskStatus) -> dict[str, float] | None:
+    monitors, now = status.monitors, status.stream_time
+    times = {"accuracy": monitors.measured_time, "estimated_accuracy": monitors.estimate.time}
+    if status.positive_label is not None:
+        times |= {
+            "precision": monitors.recent_ranking.time,
+            "estimated_precision": monitors.estimate.ranking_time,
+        }
+    return None if now is None else {name: np.maximum(now - time, 0) / 1000 for name, time in times.items()}
+
+
+def _open_findings(status: TaskStatus) -> dict[str, float]:
+    return _each((*CHANGES, *STREAM_FINDINGS), Counter(finding.kind for finding in status.monitors.findings))
+
+
+def _broken_inputs(status: TaskStatus) -> dict[tuple[str, str], float]:
+    findings = status.monitors.findings
+    broken = [(_short(one.feature), one.kind) for one in findings if one.feature is not None]
+    return dict.fromkeys(broken[:MAX_FINDINGS], 1)
 
 
 def _hit_rate(score: Score, axis: int) -> Floats:
@@ -121,6 +114,34 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
     Metric("pending_bytes", "The size of what is waiting.", lambda s: s.pending_bytes),
     Metric("label_delay_seconds", "Event time from a row to its label.",
            lambda s: Histogram(LABEL_DELAY_BUCKETS, s.label_delay_counts, s.label_delay_seconds)),
+    Metric("wrong_times_total", "Messages dated far ahead of the rest.", lambda s: s.wrong_times),
+
+    # The inputs
+    Metric("findings", "What the monitors find wrong now.", _open_findings, by="kind"),
+    Metric("input_broken", "1 for a feature with an open finding.", _broken_inputs, by="feature change"),
+    Metric("input_events_total", "Input events.", lambda s: s.monitors.input_events, by="change"),
+    Metric("empty_rows_total", "Rows with no usable feature.", lambda s: s.monitors.empty_rows),
+    Metric("watched_features", "Features that the input monitors follow.", lambda s: s.monitors.watched_features),
+    Metric("input_shift", "The features' shifts, weighted by importance.", lambda s: s.monitors.weighted_shift),
+    Metric("feature_shift", "The distance from a feature's long-run distribution to its recent one.",
+           lambda s: {_short(one.feature): one.shift for one in s.monitors.shifts}, by="feature"),
+    Metric("feature_importance", "A feature's share of the model's reasons.",
+           lambda s: {_short(one.feature): one.importance for one in s.monitors.shifts}, by="feature"),
+
+    # What the model says now, and the quality that its scores imply
+    Metric("class_sent_total", "Predictions sent as the class.",
+           lambda s: _by_class(s, s.monitors.sent), by="class"),
+    Metric("flagged_total", "Predictions sent as the positive label.", _flagged),
+    Metric("threshold", "The score from which the positive label is predicted.", lambda s: s.threshold),
+    Metric("prediction_score", "The probability of the positive label, or else of the predicted class.",
+           lambda s: Histogram(SCORE_BUCKETS, (*s.monitors.score_counts, 0), s.monitors.score_sum)),
+    Metric("estimated_correct_total", "Predictions that should prove right.",
+           lambda s: s.monitors.estimate.total_correct),
+    Metric("estimated_accuracy", "Accuracy to expect of the latest predictions.",
+           lambda s: s.monitors.estimate.accuracy),
+    Metric("estimated_precision", "Precision to expect of them.", _if_positive(lambda m: m.estimate.precision)),
+    Metric("estimated_recall", "Recall to expect of them.", _if_positive(lambda m: m.estimate.recall)),
+    Metric("quality_age_seconds", "The mean age of the rows that a figure describes.", _ages, by="figure"),
 
     # Quality in all, of the predictions that were sent
     Metric("scored_total", "Predictions, other than null, that met their label.", lambda s: s.overall.scored),
@@ -147,9 +168,20 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
            lambda s: _by_class(s, _hit_rate(s.recent, 0)), by="class"),
     Metric("class_recall", "Recent recall.", lambda s: _by_class(s, _hit_rate(s.recent, 1)), by="class"),
 
+    # Quality for the positive label, over a window long enough to hold some hundreds of positives
+    Metric("auc", "Area under the ROC curve.", _if_positive(lambda m: m.recent_ranking.auc)),
+    Metric("average_precision", "Average precision.", _if_positive(lambda m: m.recent_ranking.average_precision)),
+    Metric("precision", "The share of flagged rows that were positive.",
+           _if_positive(lambda m: m.recent_ranking.precision)),
+    Metric("recall", "The share of positive rows that were flagged.", _if_positive(lambda m: m.recent_ranking.recall)),
+    Metric("calibration_error", "The mean gap between scores and shares of positives.",
+           _if_positive(lambda m: m.recent_ranking.calibration_error)),
+    Metric("ranking_positives", "Positive rows in that window.", _if_positive(lambda m: m.recent_ranking.positives)),
+
     # The model
     Metric("model_info", "1, under the learner's name.", lambda s: {s.learner: 1}, by="learner"),
     Metric("model_version", "Labels learned.", lambda s: s.model_version),
+    Metric("learning", "0 while learning is paused.", lambda s: s.is_learning),
     Metric("network_layers", "Layers that vote.", lambda s: s.structure.layers),
     Metric("network_nodes", "Hidden nodes.", lambda s: s.structure.nodes),
     Metric("network_parameters", "Weights and biases.", lambda s: s.structure.parameters),
@@ -162,11 +194,23 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
            lambda s: _each(STRUCTURE_CHANGES, s.signals), by="change"),
     Metric("overflow_total", "Values that a cap left unlearned.",
            lambda s: _each(OVERFLOWS, s.structure.overflow), by="kind"),
+
+    # Challengers
+    Metric("live_model_info", "1, under the live model's name.", lambda s: {_short(s.model_name): 1}, by="model"),
+    Metric("promotions_total", "Challengers that became the live model.", lambda s: s.promotions),
+    Metric("challenger_lead", "The live model's log loss less the challenger's, on the same rows.",
+           lambda s: {_short(one.name): one.lead for one in s.challengers}, by="challenger"),
+    Metric("challenger_lead_uncertainty", "The true lead is within this of the measured one.",
+           lambda s: {_short(one.name): one.uncertainty for one in s.challengers}, by="challenger"),
+    Metric("challenger_scored", "Rows on which the two have been compared.",
+           lambda s: {_short(one.name): one.scored for one in s.challengers}, by="challenger"),
 )
 
 REPORT_METRICS: Sequence[Metric[PartitionReport]] = (
     Metric("dead_letters_total", "Messages that could not be used.",
            lambda r: _each(DEAD_LETTER_REASONS, r.dead_letters), by="reason"),
+    Metric("skipped_messages_total", "Ordinary messages that hold nothing to learn from.",
+           lambda r: _each(SKIP_REASONS, r.skipped), by="reason"),
     Metric("skipped_offsets_total", "Input that retention deleted before it was read.",
            lambda r: r.skipped_offsets),
     Metric("state_bytes", "The size of the partition's state in Kafka.", lambda r: r.state_bytes),

@@ -1,11 +1,14 @@
 """Statuses and reports with known figures."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from driftline.models import SGDMLP
 from driftline.models.base.steps import DRIFT_LEVELS, STRUCTURE_CHANGES, Structure
 from driftline.pipeline.core import status as core
+from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.schemas.messages import Event
 
 
@@ -13,6 +16,15 @@ def score(confusion):
     confusion = np.array(confusion, np.int64)
     scored = int(confusion.sum())
     return core.Score(scored, int(confusion.trace()), scored // 2, scored // 4, 0.5, confusion)
+
+
+@cache
+def _new_monitors():
+    return Monitors().status(SGDMLP())
+
+
+def monitors(**changes):
+    return replace(_new_monitors(), **changes)
 
 
 def status(confusion=((60, 20), (5, 15)), **changes):
@@ -35,12 +47,17 @@ def status(confusion=((60, 20), (5, 15)), **changes):
         recent=overall,
         label_delay_counts=(0, 70, 30, *[0] * (len(core.LABEL_DELAY_BUCKETS) - 2)),
         label_delay_seconds=120.0,
+        monitors=monitors(),
     )
     return replace(example, **changes)
 
 
 def report(latencies=(), **changes):
     return core.PartitionReport(status(**changes), [], np.array(latencies, float), {"malformed": 3}, 0, 4096)
+
+
+def input_event(change, feature="amount"):
+    return Event("input", change, 100, 2, 7, 0, 0, "m", feature, "Details.")
 
 
 def event(kind, version):
