@@ -1,9 +1,11 @@
 """Prints the dashboard, which is committed as dashboards/driftline.json."""
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import table as tables
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 STREAM = 'stream="$stream"'
@@ -40,6 +42,15 @@ def recent(name: str, by: str = "") -> str:
     defined, weight = f"({series(name)} > -Inf)", series("recent_scored")
     weighted = f"{defined} * ignoring ({by}) group_left () {weight}" if by else f"{defined} * {weight}"
     return f"{across(weighted, by)} / scalar({across(f'{weight} and ignoring ({by}) {defined}')})"
+
+
+def challengers(expression: str) -> str:
+    return f"max by (partition, challenger) ({expression})"
+
+
+def mean(name: str, by: str = "") -> str:
+    """The plain mean over the partitions where it is defined."""
+    return f"avg by ({by}) (max by (partition, {by}) ({series(name)} > -Inf))"
 
 
 def quantiles(buckets: str) -> dict[str, str]:
@@ -94,6 +105,17 @@ def chart(title: str, unit: str, queries: dict[str, str], span: int = 8) -> time
     )
 
 
+def table(title: str, expression: str, description: str) -> tables.Panel:
+    target = query(expression).instant().format(PromQueryFormat.TABLE)
+    panel = tables.Panel().title(title).description(description).datasource(SOURCE).with_target(target)
+    return panel.no_value("None").span(8).height(8)
+
+
+def scores(title: str, buckets: str) -> heatmap.Panel:
+    target = query(buckets, "{{le}}").format(PromQueryFormat.HEATMAP)
+    return heatmap.Panel().title(title).datasource(SOURCE).with_target(target).span(8).height(8)
+
+
 def stacked(panel: timeseries.Panel) -> timeseries.Panel:
     return panel.stacking(common.StackingConfig().mode(options.StackingMode.NORMAL)).fill_opacity(40).min(0)
 
@@ -131,6 +153,9 @@ ACCURACY, BASELINES = recent("accuracy"), recent("baseline_accuracy", "baseline"
 DRIFTS = series("drift_signals_total", 'level="drift"')
 CLASS_HITS = rate("class_correct_total", "class")
 VOTES = f"{gauge('layer_vote', 'layer')} / scalar(count(max by (partition) ({series('network_layers')})))"
+SENT = rate("class_sent_total", "class")
+LEAD, UNCERTAINTY = series("challenger_lead"), f"({series('challenger_lead_uncertainty')} < +Inf)"
+WEIGHTED_SHIFTS = f"avg by (feature) ({series('feature_shift')} * {series('feature_importance')})"
 MEMORY = f"process_resident_memory_bytes and on (job, instance) driftline_ready{{{STREAM}}}"
 
 # fmt: off
@@ -150,6 +175,25 @@ ROWS = {
         tile("Ready instances", f"sum(driftline_ready{{{STREAM}}}) or vector(0)", "short",
              "In the group, with every partition restored.", {None: "red", 1: "green"}),
     ],
+    "Before the labels": [
+        stacked(stepped(chart("Open findings", "short", {"{{kind}}": gauge("findings", "kind")}))),
+        chart("Input events and empty rows a minute", "short",
+              {"{{change}}": f"60 * {rate('input_events_total', 'change')}",
+               "empty rows": f"60 * {rate('empty_rows_total')}"}),
+        chart("Shift of the inputs, weighted by use", "none",
+              {"all features": mean("input_shift"), "{{feature}}": f"topk(5, {WEIGHTED_SHIFTS})"}).min(0),
+        table("Broken inputs", gauge("input_broken", "feature, change"),
+              "Each feature with an open finding, and on how many partitions."),
+        stacked(chart("Predictions by class", "percentunit",
+                      {"{{class}}": f"{SENT} / scalar(sum({SENT}))"})).max(1),
+        scores("Scores", rate("prediction_score_bucket", "le")),
+        chart("Estimated and measured accuracy", "percentunit",
+              {"estimated": mean("estimated_accuracy"), "measured": ACCURACY}).max(1),
+        chart("Estimated and measured precision and recall", "percentunit",
+              {"estimated precision": mean("estimated_precision"), "measured precision": mean("precision"),
+               "estimated recall": mean("estimated_recall"), "measured recall": mean("recall")}).max(1),
+        chart("Age of the rows behind each figure", "s", {"{{figure}}": mean("quality_age_seconds", "figure")}),
+    ],
     "Quality": [
         chart("Accuracy against the baselines", "percentunit",
               {"model": ACCURACY, "{{baseline}}": BASELINES}, span=24).id(ACCURACY_ID).max(1),
@@ -158,6 +202,21 @@ ROWS = {
               {"{{class}}": f"{CLASS_HITS} / ({rate('class_predictions_total', 'class')} > 0)"}).max(1),
         chart("Recall", "percentunit",
               {"{{class}}": f"{CLASS_HITS} / ({rate('class_labels_total', 'class')} > 0)"}).max(1),
+        chart("AUC and average precision", "none",
+              {"AUC": mean("auc"), "average precision": mean("average_precision")}).max(1),
+        chart("Calibration error", "none", {"calibration error": mean("calibration_error")}).min(0),
+        chart("Flag rate and threshold", "percentunit",
+              {"flag rate": f"{rate('flagged_total')} / ({rate('predictions_total')} > 0)",
+               "threshold": mean("threshold")}).min(0),
+    ],
+    "Challengers": [
+        chart("Lead over the live model, in log loss", "none",
+              {"{{challenger}} {{partition}}": challengers(f"{LEAD} > -Inf"),
+               "{{challenger}} {{partition}}, at least": challengers(f"{LEAD} - {UNCERTAINTY}"),
+               "{{challenger}} {{partition}}, at most": challengers(f"{LEAD} + {UNCERTAINTY}")}, span=12),
+        stacked(stepped(chart("Partitions by live model", "short",
+                              {"{{model}}": gauge("live_model_info", "model")}, span=6))),
+        stepped(chart("Promotions", "short", {"promotions": gauge("promotions_total")}, span=6)),
     ],
     "Network": [
         stepped(chart("Layers", "short", each_partition("network_layers"))).id(LAYERS_ID),
@@ -182,8 +241,10 @@ ROWS = {
         chart("Restore time, mean since each start", "s",
               {"{{instance}}": f"driftline_restore_duration_seconds_sum{{{STREAM}}}"
                                f" / (driftline_restore_duration_seconds_count{{{STREAM}}} > 0)"}),
-        chart("Trouble", "ops",
+        chart("Unused input and failures", "ops",
               {"dead letters: {{reason}}": rate("dead_letters_total", "reason"),
+               "skipped: {{reason}}": rate("skipped_messages_total", "reason"),
+               "wrong times": rate("wrong_times_total"),
                "skipped offsets": rate("skipped_offsets_total"),
                "aborted transactions": of_instances("transaction_aborts_total")}),
         chart("State", "bytes",

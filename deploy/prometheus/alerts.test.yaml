@@ -153,3 +153,64 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, stream: bad}
             exp_annotations: {summary: Retention deleted input of bad before it was read.}
+
+  - name: messages are dated ahead
+    interval: 1m
+    input_series:
+      - {series: 'driftline_wrong_times_total{stream="bad", partition="0"}', values: 0x5 3x5}
+      - {series: 'driftline_wrong_times_total{stream="good", partition="0"}', values: 3x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: DriftlineWrongTimes
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: bad has messages dated far ahead of the rest.}
+
+  - name: findings that last alert, once for all partitions
+    interval: 1m
+    input_series:
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="no_joins"}', values: 1x20}
+      - {series: 'driftline_findings{stream="bad", partition="1", kind="no_joins"}', values: 1x20}
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="label_conflicts"}', values: 1x20}
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="features_lost"}', values: 1x20}
+      - {series: 'driftline_input_broken{stream="bad", partition="0", feature="amount", change="scale"}', values: 1x20}
+      - {series: 'driftline_input_broken{stream="bad", partition="1", feature="amount", change="scale"}', values: 1x20}
+      - {series: 'driftline_findings{stream="brief", partition="0", kind="no_joins"}', values: 0x17 1x2}
+      - {series: 'driftline_findings{stream="brief", partition="0", kind="label_conflicts"}', values: 0x17 1x2}
+      - {series: 'driftline_findings{stream="brief", partition="0", kind="features_lost"}', values: 0x17 1x2}
+      - {series: 'driftline_input_broken{stream="recovered", partition="0", feature="age", change="stuck"}', values: 1x15 stale}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: DriftlineNothingJoins
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: 'bad gets rows and labels, but none join, so it learns nothing.'}
+      - eval_time: 20m
+        alertname: DriftlineLabelConflicts
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: Many labels of bad contradict an earlier one.}
+      - eval_time: 20m
+        alertname: DriftlineFeaturesLost
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: bad}
+            exp_annotations: {summary: The rows of bad lack the features that its model was trained on.}
+      - eval_time: 20m
+        alertname: DriftlineInputBroken
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad, feature: amount, change: scale}
+            exp_annotations: {summary: 'The input amount of bad looks broken: scale.'}
+
+  - name: rows arrive empty
+    interval: 1m
+    input_series:
+      - {series: 'driftline_predictions_total{stream="bad", partition="0"}', values: 0+100x20}
+      - {series: 'driftline_empty_rows_total{stream="bad", partition="0"}', values: 0+25x20}
+      - {series: 'driftline_predictions_total{stream="good", partition="0"}', values: 0+100x20}
+      - {series: 'driftline_empty_rows_total{stream="good", partition="0"}', values: 0+1x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: DriftlineEmptyRows
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: 25% of the rows of bad have no usable feature.}

@@ -16,6 +16,35 @@ groups:
         expr: max by (stream, partition, reason) (driftline_dead_letters_total)
       - record: partition:driftline_skipped_offsets_total:max
         expr: max by (stream, partition) (driftline_skipped_offsets_total)
+      - record: partition:driftline_wrong_times_total:max
+        expr: max by (stream, partition) (driftline_wrong_times_total)
+      - record: partition:driftline_empty_rows_total:max
+        expr: max by (stream, partition) (driftline_empty_rows_total)
+      - record: partition:driftline_flagged_total:max
+        expr: max by (stream, partition) (driftline_flagged_total)
+      - record: stream:driftline_flagged:increase1h
+        expr: sum by (stream) (increase(partition:driftline_flagged_total:max[1h]))
+      - record: stream:driftline_predictions:increase1h
+        expr: sum by (stream) (increase(partition:driftline_predictions_total:max[1h]))
+      # Flags in the last hour and day, and how many the rate of the day and the week before would have given.
+      - record: stream:driftline_flags:observed
+        labels: {period: hour}
+        expr: stream:driftline_flagged:increase1h
+      - record: stream:driftline_flags:expected
+        labels: {period: hour}
+        expr: |
+          stream:driftline_predictions:increase1h
+            * sum_over_time(stream:driftline_flagged:increase1h[1d:1h] offset 1h)
+            / (sum_over_time(stream:driftline_predictions:increase1h[1d:1h] offset 1h) >= 1000)
+      - record: stream:driftline_flags:observed
+        labels: {period: day}
+        expr: sum_over_time(stream:driftline_flagged:increase1h[1d:1h])
+      - record: stream:driftline_flags:expected
+        labels: {period: day}
+        expr: |
+          sum_over_time(stream:driftline_predictions:increase1h[1d:1h])
+            * sum_over_time(stream:driftline_flagged:increase1h[7d:1h] offset 1d)
+            / (sum_over_time(stream:driftline_predictions:increase1h[7d:1h] offset 1d) >= 1000)
       - record: stream:driftline_consumer_lag:sum
         expr: sum by (stream) (max by (stream, partition, input) (driftline_consumer_lag))
 
@@ -78,20 +107,91 @@ groups:
         annotations:
           summary: 'Labels of {{ $labels.stream }} are not finding their rows.'
 
+      - alert: DriftlineNothingJoins
+        expr: max by (stream) (driftline_findings{kind="no_joins"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.stream }} gets rows and labels, but none join, so it learns nothing.'
+
+      - alert: DriftlineLabelConflicts
+        expr: max by (stream) (driftline_findings{kind="label_conflicts"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Many labels of {{ $labels.stream }} contradict an earlier one.'
+
+      - alert: DriftlineFeaturesLost
+        expr: max by (stream) (driftline_findings{kind="features_lost"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The rows of {{ $labels.stream }} lack the features that its model was trained on.'
+
+      - alert: DriftlineInputBroken
+        expr: max by (stream, feature, change) (driftline_input_broken) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The input {{ $labels.feature }} of {{ $labels.stream }} looks broken: {{ $labels.change }}.'
+
+      - alert: DriftlineEmptyRows
+        expr: |
+          sum by (stream) (increase(partition:driftline_empty_rows_total:max[15m]))
+            / sum by (stream) (increase(partition:driftline_predictions_total:max[15m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the rows of {{ $labels.stream }} have no usable feature.'
+
+      # The 10 keeps the chance variation of a few flags from alerting.
+      - alert: DriftlineFlagRateJumped
+        expr: |
+          stream:driftline_flags:observed > 3 * stream:driftline_flags:expected + 10
+          or stream:driftline_flags:observed < (stream:driftline_flags:expected - 10) / 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The flag rate of {{ $labels.stream }} in the last {{ $labels.period }} is over three times or under a third of the usual.'
+
+      # The next four count losses. After an outage, increase() has no earlier sample, and misses what the
+      # restart found before the first scrape. So they also compare with the last sample before their window.
+      - alert: DriftlineWrongTimes
+        expr: |
+          sum by (stream) (
+            increase(partition:driftline_wrong_times_total:max[1h]) > 0
+            or partition:driftline_wrong_times_total:max
+              - last_over_time(partition:driftline_wrong_times_total:max[3d:5m] offset 1h) > 0)
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.stream }} has messages dated far ahead of the rest.'
+
       - alert: DriftlineEvictions
-        expr: sum by (stream) (increase(partition:driftline_rows_total:max{outcome="evicted"}[15m])) > 0
+        expr: |
+          sum by (stream) (
+            increase(partition:driftline_rows_total:max{outcome="evicted"}[15m]) > 0
+            or partition:driftline_rows_total:max{outcome="evicted"}
+              - last_over_time(partition:driftline_rows_total:max{outcome="evicted"}[3d:5m] offset 15m) > 0)
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.stream }} is dropping rows before their labels can come.'
 
       - alert: DriftlineDeadLetters
-        expr: sum by (stream, reason) (increase(partition:driftline_dead_letters_total:max[15m])) > 0
+        expr: |
+          sum by (stream, reason) (
+            increase(partition:driftline_dead_letters_total:max[15m]) > 0
+            or partition:driftline_dead_letters_total:max
+              - last_over_time(partition:driftline_dead_letters_total:max[3d:5m] offset 15m) > 0)
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.stream }} has messages that it cannot use: {{ $labels.reason }}.'
 
       - alert: DriftlineInputLost
-        expr: sum by (stream) (increase(partition:driftline_skipped_offsets_total:max[1h])) > 0
+        expr: |
+          sum by (stream) (
+            increase(partition:driftline_skipped_offsets_total:max[1h]) > 0
+            or partition:driftline_skipped_offsets_total:max
+              - last_over_time(partition:driftline_skipped_offsets_total:max[15d:5m] offset 1h) > 0)
         labels: {severity: critical}
         annotations:
           summary: 'Retention deleted input of {{ $labels.stream }} before it was read.'

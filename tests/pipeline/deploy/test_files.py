@@ -23,7 +23,10 @@ def output(*command):
     return done.stdout
 
 
-@pytest.mark.parametrize("arguments", ["check config prometheus.yaml", "test rules alerts.test.yaml"])
+@pytest.mark.parametrize(
+    "arguments",
+    ["check config prometheus.yaml", "test rules alerts.test.yaml", "test rules alerts-long.test.yaml"],
+)
 def test_promtool(arguments):
     *verb, name = arguments.split()
     assert "SUCCESS" in output(tool("promtool"), *verb, DEPLOY / "prometheus" / name)
@@ -31,7 +34,8 @@ def test_promtool(arguments):
 
 def test_every_alert_is_tested_and_has_a_runbook_entry():
     alerts = set(re.findall(r"alert: (\w+)", (DEPLOY / "prometheus" / "alerts.yaml").read_text()))
-    tested = re.findall(r"alertname: (\w+)", (DEPLOY / "prometheus" / "alerts.test.yaml").read_text())
+    tests = "".join(path.read_text() for path in DEPLOY.glob("prometheus/*.test.yaml"))
+    tested = re.findall(r"alertname: (\w+)", tests)
     explained = re.findall(r"^### (Driftline\w+)", (ROOT / "docs" / "operations.md").read_text("utf-8"), re.M)
     assert alerts
     assert alerts == set(tested) == set(explained)
