@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 import click
 
-from driftline.models.base.learner import Learner
+from driftline.models.base.protocol import Learner
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer, PartitionReport
 from driftline.pipeline.datasets.arrivals import Arrival, Arrivals

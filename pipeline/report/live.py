@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,8 +14,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from driftline.pipeline.core.monitors.inputs.rules import CHANGES
 from driftline.pipeline.core.status import RECENT_LABELS, PartitionReport, Score, TaskStatus
 from driftline.pipeline.observe.logs import printable
+from driftline.pipeline.observe.status_log import format_counts
 from driftline.pipeline.report.page import percent
 from driftline.pipeline.report.timeline import Timeline
 from driftline.schemas.messages import Event
@@ -24,7 +26,14 @@ _LINE_SECONDS = 2
 _CHART_ROWS = 7
 _LIST_ROWS = 6
 _BLOCKS = " ▁▂▃▄▅▆▇█"
-_STYLES = {"drift": "bold red", "warning": "yellow", "concept_recalled": "green", "layer_added": "cyan"}
+_STYLES = {
+    "drift": "bold red",
+    "warning": "yellow",
+    "concept_recalled": "green",
+    "layer_added": "cyan",
+    "recovered": "green",
+    **dict.fromkeys(CHANGES, "bold magenta"),
+}
 
 Show = Callable[[TaskStatus, Sequence[Event]], None]
 
@@ -47,11 +56,12 @@ def summary(report: PartitionReport, broker: str) -> str:
     lines = {
         "Broker": broker,
         "Rows": f"{status.predictions:,} predicted",
-        "Labels": _counts({**status.labels, "waiting": status.pending_labels}),
-        **({"Unused": _counts(unused)} if any(unused.values()) else {}),
+        "Labels": format_counts({**status.labels, "waiting": status.pending_labels}),
+        **({"Unused": format_counts(unused)} if any(unused.values()) else {}),
         "Accuracy": f"{percent(score.accuracy)}; baselines: {_baselines(score)}",
         "Network": f"{status.learner}, {_size(status)}, {status.structure.parameters:,} parameters",
-        "Events": _counts(status.signals),
+        "Events": format_counts(status.signals),
+        "Findings": format_counts(status.monitors.input_events),
     }
     return "\n".join(f"{name:<10}{text}" for name, text in lines.items())
 
@@ -64,7 +74,8 @@ class _Lines:
     def show(self, status: TaskStatus, events: Sequence[Event]) -> None:
         for event in events:
             if _kind(event) not in ("node_added", "node_pruned", "warning"):
-                self._console.out(f"{_words(event)} at label {event.model_version:,}", highlight=False)
+                line = f"{_words(event)} at label {event.model_version:,}"
+                self._console.out(f"{line}. {event.detail}" if event.detail else line, highlight=False)
         if status.predictions and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
             self._console.out(
@@ -83,7 +94,7 @@ class _Screen:
 
     def draw(self, status: TaskStatus, events: Sequence[Event], width: int) -> RenderableType:
         for event in events:
-            repeats = self._latest and _kind(self._latest[0][0]) == _kind(event)
+            repeats = self._latest and _words(self._latest[0][0]) == _words(event)
             self._latest.appendleft((event, self._latest.popleft()[1] + 1 if repeats else 1))
         width = min(width, 120)
         top = Table.grid(padding=(0, 2))
@@ -161,7 +172,8 @@ def _kind(event: Event) -> str:
 
 
 def _words(event: Event) -> str:
-    return _kind(event).replace("_", " ")
+    kind = _kind(event).replace("_", " ")
+    return kind if event.feature is None else f"input {printable(event.feature[:40])}: {kind}"
 
 
 def _rows(status: TaskStatus, total_rows: int | None) -> str:
@@ -175,9 +187,3 @@ def _size(status: TaskStatus) -> str:
 
 def _baselines(score: Score) -> str:
     return f"majority {percent(score.majority_accuracy)}, last label {percent(score.last_label_accuracy)}"
-
-
-def _counts(counts: Mapping[str, int]) -> str:
-    return (
-        ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count) or "none"
-    )

@@ -9,25 +9,32 @@ from pathlib import Path
 import numpy as np
 
 from driftline.models.errors import BadInputError
+from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.status import TaskStatus
 from driftline.pipeline.report.timeline import Timeline
 
 __all__ = ["Timeline", "percent", "write_report"]
 
 MAX_CLASSES = 12
+_UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60}
 
 
 def write_report(path: Path, title: str, timelines: Sequence[Timeline]) -> None:
     """Several timelines are compared. They must be of the same stream, for they share the baselines."""
-    from jinja2 import Environment, StrictUndefined
+    from jinja2 import Environment, FunctionLoader, StrictUndefined
 
     from driftline.pipeline.report import charts
 
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FunctionLoader(lambda name: files(__package__).joinpath(name).read_text("utf-8")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters.update(percent=percent, decimal=_decimal, grouped="{:,}".format, confusion=_confusion)
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    environment.filters.update(time=format_time, age=_age, challenger_names=_challenger_names)
+    template = environment.get_template("report.html")
     recorded = [timeline for timeline in timelines if timeline.status]
     page = template.render(title=title, timelines=recorded, charts=charts)
     try:
@@ -40,8 +47,21 @@ def percent(share: float) -> str:
     return "–" if math.isnan(share) else f"{share:.1%}"
 
 
-def _decimal(value: float) -> str:
-    return "–" if math.isnan(value) else f"{value:.3f}"
+def _decimal(value: float, form: str = ".3f") -> str:
+    return format(value, form) if math.isfinite(value) else "–"
+
+
+def _age(time: float, now: int | None) -> str:
+    """How long before `now`, in the largest unit of which there are two."""
+    if now is None or math.isnan(time):
+        return "–"
+    seconds = max(now - time, 0) / 1000
+    unit, size = next((unit for unit in _UNITS.items() if seconds >= 2 * unit[1]), ("s", 1))
+    return f"{seconds / size:,.0f} {unit}"
+
+
+def _challenger_names(timeline: Timeline) -> list[str]:
+    return list(dict.fromkeys(one.name for point in timeline.points for one in point.challengers))
 
 
 @dataclass(frozen=True, slots=True)

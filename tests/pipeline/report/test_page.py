@@ -46,7 +46,7 @@ def test_learners_are_compared_on_a_page_that_loads_nothing(page):
     assert "sgd 50.0% 0.000" in text
     assert "down 15 5 75.0% 42.9% up 20 60 75.0% 92.3%" in text
     sources = [value for name, value in compared.attributes if name in ("src", "href")]
-    assert len(sources) == 5
+    assert len(sources) == 7
     assert all(source.startswith("data:") for source in sources)
 
 
