@@ -19,7 +19,7 @@ Client = TypeVar("Client")
 Result = TypeVar("Result")
 WaitListener = Callable[[str, float], None]  # hears what is awaited, and the seconds so far
 
-CLOSE_SECONDS = 2
+_CLOSE_SECONDS = 2
 _SLICE_SECONDS = 0.25
 
 _listener: ContextVar[WaitListener | None] = ContextVar("listener", default=None)
@@ -72,12 +72,17 @@ class Worker:
         self._calls.put(None)
         return future
 
+    def close(self, last_call: Callable[[], object]) -> None:
+        """Like `finish`, but wait a moment for the call to be done."""
+        wait([self.finish(last_call)], _CLOSE_SECONDS)
+
     def _run(self) -> None:
         for future, call in iter(self._calls.get, None):
             try:
                 future.set_result(call())
             except BaseException as error:
                 future.set_exception(error)
+            del future, call  # what they hold may be large
 
 
 class GuardedClient(Generic[Client]):
@@ -120,4 +125,4 @@ class GuardedClient(Generic[Client]):
     def close(self) -> None:
         """Like `discard`, but give the client a moment to take its leave of the brokers."""
         if closing := self.discard():
-            wait([closing], CLOSE_SECONDS)
+            wait([closing], _CLOSE_SECONDS)

@@ -48,8 +48,6 @@ class ErrorPolicy:
         """Raise a DriftlineError if trying again cannot help. Otherwise log that the service waits for Kafka."""
         error = exception.args[0]
         cause = self._redact(f"{doing} failed: {error.str().rstrip('.')}")
-        if error.code() == KafkaError._FATAL and "fenced" in cause:
-            raise DriftlineError(f"{cause}. Another process has this --instance-id. Give each its own.")
         if remedy := _REMEDIES.get(error.code()):
             raise DriftlineError(f"{cause}. {remedy}") from exception
         self.wait_for(KAFKA, cause)

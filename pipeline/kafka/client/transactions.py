@@ -9,7 +9,6 @@ from confluent_kafka import KafkaError, KafkaException, Producer, ThrottleEvent,
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
-from driftline.pipeline.kafka.state.changelog import Write
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,6 @@ _OPEN_SECONDS = 2
 _OPEN_TRIES_A_PRODUCER = 5
 _MARGIN_SECONDS = 1  # lets the client report its own timeout, which names the cause
 _THROTTLE_MEMORY_SECONDS = 60
-_STATE_BYTES_A_TRANSACTION = 8 << 20
 
 Key = str | bytes | None
 Headers = Sequence[tuple[str, str | bytes | None]]
@@ -129,19 +127,6 @@ class Transactions:
                 "Broker %d is throttling this client, by %.1f s: its writes exceed a quota.",
                 *(event.broker_id, event.throttle_time),
             )
-
-
-def in_portions(writes: Iterable[Write]) -> Iterator[list[Write]]:
-    """Cut a snapshot into transactions that are short enough never to time out."""
-    portion: list[Write] = []
-    size = 0
-    for key, value in writes:
-        if size > _STATE_BYTES_A_TRANSACTION:
-            yield portion
-            portion, size = [], 0
-        portion.append((key, value))
-        size += len(value or key)
-    yield portion
 
 
 def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:

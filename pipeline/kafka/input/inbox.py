@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from inspect import signature
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.schemas.messages import DeadLetter, FeatureBatch, KafkaMessage, LabelBatch, Rejection
 
 Decoded = TypeVar("Decoded", FeatureBatch, LabelBatch)
-Decode = Callable[..., tuple[Decoded, list[Rejection]]]
+Decode = Callable[[Sequence[KafkaMessage]], tuple[Decoded, list[Rejection]]]
 
 _MAX_LETTERS_LOAD = 8_192
 
@@ -96,12 +95,7 @@ class Inbox(Generic[Decoded]):
         if self.is_blocked:
             return
         timestamps = np.array([time for _, time in map(Message.timestamp, messages)], np.int64)
-        if signature(self._decode).parameters.keys() == {"values", "keys", "timestamps"}:
-            batch, rejections = self._decode(
-                list(map(Message.value, messages)), lambda i: messages[i].key(), timestamps
-            )
-        else:
-            batch, rejections = self._decode(messages)
+        batch, rejections = self._decode(messages)
         good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
         good = good[good < self._reject(messages, rejections)]
         self.batch = (
@@ -192,10 +186,7 @@ def limiting_classes(decode: Decode[LabelBatch], classes: Iterable[str]) -> Deco
     )
 
     def limited(messages: Sequence[KafkaMessage]) -> tuple[LabelBatch, list[Rejection]]:
-        if signature(decode).parameters.keys() == {"values", "keys", "timestamps"}:
-            batch, rejections = decode([one.value() for one in messages], lambda i: messages[i].key(), None)
-        else:
-            batch, rejections = decode(messages)
+        batch, rejections = decode(messages)
         new = [label for label in dict.fromkeys(batch.labels) if label not in known]
         known.update(new[: max(0, MAX_CLASSES - len(known))])
         if known.issuperset(new):

@@ -18,12 +18,12 @@ class PartitionerCheck:
         self._partitions = partitions
         self._samples = dict.fromkeys(topics, 0)
         self._misses = {topic: dict.fromkeys((*_PARTITIONERS, _NO_KEY), 0) for topic in topics}
-        self._is_done = partitions == 1
+        self._is_done = partitions == 1 or topics[0] == topics[1]
 
     def inspect(self, messages: list[Message]) -> None:
-        if self._is_done:
-            return
         topic = messages[0].topic() or ""
+        if self._is_done or topic not in self._samples:
+            return
         for message in messages[: _FIRST_SAMPLES if self._samples[topic] < _FIRST_SAMPLES else 1]:
             key, misses = message.key(), self._misses[topic]
             self._samples[topic] += 1

@@ -1,20 +1,20 @@
 """Fills the inboxes of one input topic, and knows when each is caught up.
 
-Each topic has a consumer of its own, outside the group's rebalances. So a topic that is fetched faster than
-the other is simply not read for a while, and pausing, which drops what was prefetched, stays rare.
+Each topic has a consumer of its own. So a topic that is fetched faster than the other is simply not read for a
+while, and pausing a partition, which drops what was prefetched, stays rare.
 """
 
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.errors import ErrorPolicy
+from driftline.pipeline.kafka.client.errors import REGISTRY, ErrorPolicy
+from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.schemas.codec import RegistryUnavailableError
 
@@ -25,6 +25,8 @@ _ENOUGH_LOAD = 8_192  # in all inboxes together
 _PAUSE_LOAD = 131_072  # in one
 _REGISTRY_RETRY_SECONDS = 1
 _LONGEST_COUNTED_TURN = 0.05
+_BEHIND_SECONDS = 0.25  # a partition that is behind for this long ends long polling
+_QUIET_SECONDS = 2, 64  # with none behind, it starts after the first; each relapse doubles that, to the second
 
 
 class PositionLostError(Exception):
@@ -32,12 +34,16 @@ class PositionLostError(Exception):
 
 
 @dataclass
-class _Line:
+class _PartitionInput:
     inbox: Inbox[Any]
+    fetch_offset: int
     undecoded: list[Message] = field(default_factory=list)
     end_seen: int = -1  # the offset of the latest end-of-partition notice
+    high_watermark: int = -1
+    has_answered: bool = False  # until then, the consumer's high watermark may be from an earlier assignment
     is_paused: bool = False
-    waited: float = 0.0
+    behind_since: float | None = None
+    waited: float = 0.0  # for a message that the merge needs
 
 
 class Reader:
@@ -48,122 +54,154 @@ class Reader:
         group: str,
         error_policy: ErrorPolicy,
         max_wait: float,
+        clock: Callable[[], float],
         awaits_transactions: bool = False,
         inspect: Callable[[list[Message]], None] = lambda messages: None,
     ) -> None:
         """With `awaits_transactions`, a partition with an open transaction is not caught up."""
-        self._topic, self._error_policy, self._max_wait = topic, error_policy, max_wait
+        self._topic, self._error_policy, self._max_wait, self._clock = topic, error_policy, max_wait, clock
         self._awaits_transactions, self._inspect = awaits_transactions, inspect
-        self._lines: dict[int, _Line] = {}
-        self._read_at = self._retry_at = time.monotonic()
-        self._consumer = cluster.consumer(
-            {
-                "group.id": group,
-                "enable.partition.eof": True,
-                "auto.offset.reset": "error",
-                "queued.min.messages": 2 * _MESSAGES_A_READ,
-                "queued.max.messages.kbytes": 16_384,
-                "error_cb": self._hear,
-            }
-        )
+        self._inputs: dict[int, _PartitionInput] = {}
+        self._read_at = self._retry_at = clock()
+        self._quiet_seconds = _QUIET_SECONDS[0]
+        self._long_poll_from = self._read_at + self._quiet_seconds
+        self._fetcher = Fetcher(cluster, topic, group, self._on_error)
 
     def attach(self, inbox: Inbox[Any]) -> None:
-        self._lines[inbox.place[1]] = _Line(inbox)
-        self._consumer.incremental_assign([TopicPartition(*inbox.place, inbox.next_offset)])
+        self._inputs[inbox.place[1]] = _PartitionInput(inbox, inbox.next_offset)
+        self._fetcher.restart(inbox.place[1])
+        self._long_poll_from = self._clock() + self._quiet_seconds
 
     def detach(self, inbox: Inbox[Any]) -> None:
-        self._set_paused(self._lines.pop(inbox.place[1]), False)
-        self._consumer.incremental_unassign([TopicPartition(*inbox.place)])
+        del self._inputs[inbox.place[1]]
 
     def close(self) -> None:
-        self._consumer.close()
+        self._fetcher.close()
 
     def lag(self, inbox: Inbox[Any]) -> int:
-        return max(0, self._high_watermark(inbox) - inbox.position[0])
+        return max(0, self._inputs[inbox.place[1]].high_watermark - inbox.position[0])
 
     def read(self) -> None:
         """Take what has been fetched, without waiting."""
-        now = time.monotonic()
-        # Waiting for the broker is not the time spent on other partitions, or being held up.
+        now = self._clock()
+        # Only time spent waiting for the broker counts, not time spent on other partitions or in a commit.
         elapsed, self._read_at = min(now - self._read_at, _LONGEST_COUNTED_TURN), now
-        lines = self._lines.values()
-        is_wanted = sum(line.inbox.load for line in lines) < _ENOUGH_LOAD or any(
-            line.inbox.needs_more and not line.inbox.is_fetched for line in lines
-        )
-        is_drained = False
-        if is_wanted and not any(line.undecoded for line in lines):
-            messages = self._consumer.consume(_MESSAGES_A_READ, 0)
-            self._sort(messages)
-            is_drained = len(messages) < _MESSAGES_A_READ
-        highs = [self._high_watermark(line.inbox) for line in lines]  # before more is fetched
-        for line, high in zip(lines, highs, strict=True):
-            if line.undecoded and now >= self._retry_at:
-                self._decode(line)
-            if not line.undecoded:
-                line.inbox.reach(line.end_seen)
-            line.inbox.is_caught_up = self._is_caught_up(line, high, elapsed if is_drained else 0.0)
-            limit = _PAUSE_LOAD // 2 if line.is_paused else _PAUSE_LOAD
-            is_full = line.inbox.load > limit and not line.inbox.needs_more
-            self._set_paused(line, is_full or line.inbox.is_fetched or line.inbox.is_blocked)
+        inputs, count = self._inputs, self._wanted_count()
+        offsets = {number: max(one.fetch_offset, one.end_seen) for number, one in inputs.items() if not one.is_paused}
+        fetched = self._fetcher.fetch(offsets, count, long_poll=now >= self._long_poll_from)
+        errors = self._distribute(fetched.messages)
+        for one in inputs.values():
+            if one.undecoded and now >= self._retry_at:
+                self._decode(one)
+        is_stalled = any(one.undecoded for one in inputs.values())
+        is_drained = len(fetched.messages) < count
+        for number, one in inputs.items():
+            inbox = one.inbox
+            if not one.undecoded:
+                inbox.reach(one.end_seen)
+            if one.has_answered:
+                one.high_watermark = max(one.high_watermark, fetched.high_watermarks.get(number, -1))
+            is_at_end = self._is_at_end(one, fetched.positions.get(number, -1))
+            self._track_backlog(one, is_at_end, now)
+            if inbox.end is not None or inbox.is_blocked or is_stalled:
+                inbox.is_caught_up = inbox.is_fetched
+            else:
+                inbox.is_caught_up = is_at_end or self._is_given_up(one, elapsed if is_drained else 0.0)
+            limit = _PAUSE_LOAD // 2 if one.is_paused else _PAUSE_LOAD
+            is_full = inbox.load > limit and not inbox.needs_more
+            one.is_paused = is_full or inbox.is_fetched or inbox.is_blocked
+        for error in errors:
+            self._error_policy.raise_if_fatal(KafkaException(error), f"Reading {self._topic}")
 
-    def _sort(self, messages: list[Message]) -> None:
+    def _wanted_count(self) -> int:
+        inputs = self._inputs.values()
+        is_wanted = any(one.inbox.needs_more and not one.inbox.is_fetched for one in inputs) or (
+            sum(one.inbox.load for one in inputs) < _ENOUGH_LOAD
+        )
+        return _MESSAGES_A_READ if is_wanted and not any(one.undecoded for one in inputs) else 0
+
+    def _distribute(self, messages: list[Message]) -> list[KafkaError]:
+        """Give each partition its messages, and return the errors among them."""
         by_partition: defaultdict[Any, list[Message]] = defaultdict(list)
+        errors = []
         for message in messages:
             if (error := message.error()) is None:
                 by_partition[message.partition()].append(message)
             elif error.code() == KafkaError._PARTITION_EOF:
-                self._lines[message.partition() or 0].end_seen = message.offset() or 0
+                one = self._inputs[message.partition() or 0]
+                one.end_seen, one.has_answered = message.offset() or 0, True
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise PositionLostError(f"{self._topic}, partition {message.partition()}")
             else:
-                self._error_policy.raise_if_fatal(KafkaException(error), f"Reading {self._topic}")
+                errors.append(error)
         for partition, fetched in by_partition.items():
-            self._lines[partition].undecoded, self._lines[partition].waited = fetched, 0.0
+            one = self._inputs[partition]
+            one.undecoded, one.fetch_offset = fetched, (fetched[-1].offset() or 0) + 1
+            one.waited, one.has_answered = 0.0, True
             self._inspect(fetched)
+        return errors
 
-    def _decode(self, line: _Line) -> None:
+    def _decode(self, one: _PartitionInput) -> None:
         try:
-            line.inbox.add(line.undecoded)
+            one.inbox.add(one.undecoded)
         except RegistryUnavailableError as error:
-            self._error_policy.wait_for("the schema registry", str(error))
-            self._retry_at = time.monotonic() + _REGISTRY_RETRY_SECONDS
+            self._error_policy.wait_for(REGISTRY, str(error))
+            self._retry_at = self._clock() + _REGISTRY_RETRY_SECONDS
         else:
-            self._error_policy.is_back("the schema registry")
-            line.undecoded = []
+            self._error_policy.is_back(REGISTRY)
+            one.undecoded = []
 
-    def _is_caught_up(self, line: _Line, high: int, elapsed: float) -> bool:
-        inbox = line.inbox
-        if (
-            inbox.end is not None
-            or inbox.is_blocked
-            or any(other.undecoded for other in self._lines.values())
-        ):
-            return inbox.is_fetched
-        is_at_end = line.end_seen == inbox.next_offset and not self._awaits_transactions
-        if is_at_end or 0 <= high <= inbox.next_offset:
-            line.waited = 0.0
-            return True
-        if inbox.needs_more and line.waited <= self._max_wait < (waited := line.waited + elapsed):
-            log.warning(
-                "%s, partition %d, has given nothing for %.0f s. The other input goes on without it.",
-                *inbox.place,
-                waited,
-            )
-        line.waited += elapsed if inbox.needs_more else 0.0
-        return line.waited > self._max_wait
+    def _is_at_end(self, one: _PartitionInput, position: int) -> bool:
+        next_offset = one.inbox.next_offset
+        return 0 <= one.high_watermark <= max(next_offset, position) or (
+            one.end_seen == next_offset and not self._awaits_transactions
+        )
 
-    def _high_watermark(self, inbox: Inbox[Any]) -> int:
-        """As of the latest fetch; negative before the first."""
-        return int(self._consumer.get_watermark_offsets(TopicPartition(*inbox.place), cached=True)[1])
+    def _track_backlog(self, one: _PartitionInput, is_at_end: bool, now: float) -> None:
+        """Put long polling off while a partition is behind."""
+        if is_at_end:
+            one.behind_since, one.waited = None, 0.0
+        elif one.behind_since is None:
+            one.behind_since = now
+        elif now - one.behind_since > _BEHIND_SECONDS:
+            if now >= self._long_poll_from:
+                self._quiet_seconds = min(2 * self._quiet_seconds, _QUIET_SECONDS[1])
+            self._long_poll_from = now + self._quiet_seconds
 
-    def _set_paused(self, line: _Line, is_paused: bool) -> None:
-        if is_paused != line.is_paused:
-            (self._consumer.pause if is_paused else self._consumer.resume)(
-                [TopicPartition(*line.inbox.place)]
-            )
-            line.is_paused = is_paused
+    def _is_given_up(self, one: _PartitionInput, elapsed: float) -> bool:
+        """Whether the merge has waited --max-input-wait for a partition that is behind."""
+        if one.inbox.needs_more:
+            if one.waited <= self._max_wait < one.waited + elapsed:
+                log.warning(
+                    "%s, partition %d, has given nothing for %.0f s. The other input goes on without it.",
+                    *(*one.inbox.place, one.waited + elapsed),
+                )
+            one.waited += elapsed
+        return one.waited > self._max_wait
 
-    def _hear(self, error: KafkaError) -> None:
-        if error.code() == KafkaError._ALL_BROKERS_DOWN:
-            for line in self._lines.values():  # an outage is no reason to let one input overtake the other
-                line.waited = 0.0
+    def _on_error(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:  # no reason to let one input overtake the other
+            for one in list(self._inputs.values()):
+                one.waited = 0.0
+
+
+class Readers:
+    """A reader for each topic, made when its first inbox comes. A topic that is both inputs gets two."""
+
+    def __init__(self, new_reader: Callable[[str], Reader]) -> None:
+        self._new_reader = new_reader
+        self._readers: dict[tuple[str, type], Reader] = {}
+
+    def of(self, inbox: Inbox[Any]) -> Reader:
+        key = inbox.place[0], type(inbox.batch)
+        if key not in self._readers:
+            self._readers[key] = self._new_reader(inbox.place[0])
+        return self._readers[key]
+
+    def read(self) -> None:
+        for reader in self._readers.values():
+            reader.read()
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()

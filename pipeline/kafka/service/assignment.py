@@ -1,21 +1,28 @@
 """The partitions that an instance holds, kept in step with its assignment."""
 
 import time
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 
 from driftline.pipeline.core.status import Observer
-from driftline.pipeline.kafka.input.reader import Reader
+from driftline.pipeline.kafka.client.deadline import Worker
+from driftline.pipeline.kafka.input.reader import Readers
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition
 
 
-class _Job(NamedTuple):
+@dataclass
+class _Load:
+    """Partitions that the background thread is checking or restoring, for the assignment of one epoch."""
+
     epoch: int
-    started: float
-    future: Future[Partition | None]
+    is_check: bool  # of tasks in memory; otherwise they are restored
+    started: float = field(default_factory=time.monotonic)
+    results: deque[tuple[int, Partition | None]] = field(default_factory=deque)  # None: no longer current
+    is_cancelled: bool = False
 
 
 class AssignedPartitions:
@@ -25,15 +32,15 @@ class AssignedPartitions:
         self,
         membership: Membership,
         loader: PartitionLoader,
-        background: Executor,
-        readers: Mapping[str, Reader],
+        background: Worker,
+        readers: Readers,
         observer: Observer,
     ) -> None:
         self._membership, self._loader, self._background = membership, loader, background
         self._readers, self._observer = readers, observer
         self._held: dict[int, Partition] = {}
         self._confirmed: dict[int, int] = {}  # the epoch in which each was last known to equal its state
-        self._jobs: dict[int, _Job] = {}
+        self._loading: tuple[_Load, Future[None]] | None = None
 
     @property
     def active(self) -> list[Partition]:
@@ -43,56 +50,75 @@ class AssignedPartitions:
         ]
 
     @property
+    def missing(self) -> list[int]:
+        """Those that are assigned, and not yet active."""
+        assigned, epoch = self._membership.partitions or (), self._membership.epoch
+        return sorted(number for number in assigned if self._confirmed.get(number) != epoch)
+
+    @property
     def is_complete(self) -> bool:
-        return frozenset(partition.number for partition in self.active) == self._membership.partitions
+        return self._membership.partitions is not None and not self.missing
 
     def update(self) -> Iterator[Partition]:
         """Follow the assignment, and yield each partition that has just been restored."""
-        assigned, epoch = self._membership.partitions, self._membership.epoch
-        if assigned is None:
+        if (assigned := self._membership.partitions) is None:
             return
-        for number in (self._held.keys() | self._jobs.keys()) - assigned:
+        for number in self._held.keys() - assigned:
             self._drop(number)
-        for number in sorted(assigned):
-            if self._confirmed.get(number) == epoch:
-                continue
-            if number not in self._jobs:
-                future = self._background.submit(self._prepare, number, self._held.get(number))
-                self._jobs[number] = _Job(epoch, time.monotonic(), future)
-            if self._jobs[number].future.done() and (partition := self._settle(number)):
-                yield partition
+        if self._loading:
+            load, future = self._loading
+            is_done = future.done()  # asked first, so that no result can come after the last is taken
+            while load.results:
+                number, partition = load.results.popleft()
+                if number in assigned and (restored := self._accept(load, number, partition)):
+                    yield restored
+            if is_done:
+                self._loading = None
+                future.result()
+        if not self._loading and (missing := self.missing):
+            held = [self._held[number] for number in missing if number in self._held]
+            load = _Load(self._membership.epoch, is_check=bool(held))
+            self._loading = load, self._background.submit(lambda: self._load(load, missing, held))
 
     def drop_all(self) -> None:
-        """What is in memory may differ from what Kafka holds."""
-        for number in self._held.keys() | self._jobs.keys():
+        """Forget every task, because what is in memory may differ from what Kafka holds."""
+        if self._loading:
+            self._loading[0].is_cancelled, self._loading = True, None
+        for number in list(self._held):
             self._drop(number)
 
-    def _prepare(self, number: int, held: Partition | None) -> Partition | None:
-        if held is None:
-            return self._loader.open(number)
-        return held if self._loader.is_current(held) else None
+    def _load(self, load: _Load, numbers: list[int], held: list[Partition]) -> None:
+        """Runs on the background thread. Partitions in memory come first: the rest are left to the next load."""
+        if held:
+            for partition, is_current in zip(held, self._loader.are_current(held), strict=True):
+                load.results.append((partition.number, partition if is_current else None))
+        elif not load.is_cancelled:
+            for partition in self._loader.open_all(numbers):
+                load.results.append((partition.number, partition))
+                if load.is_cancelled or load.epoch != self._membership.epoch:
+                    return
 
-    def _settle(self, number: int) -> Partition | None:
-        job = self._jobs.pop(number)
-        partition = job.future.result()
-        # A new task must be stored before it is held, and only a present owner can do that.
-        if partition is None or (job.epoch != self._membership.epoch and partition.is_new):
+    def _accept(self, load: _Load, number: int, partition: Partition | None) -> Partition | None:
+        """Gives the partition if it was not held before."""
+        # A new task has no state token by which to check it later, so it is of use only in its own epoch.
+        if partition is None or (load.epoch != self._membership.epoch and partition.is_new):
             self._drop(number)
             return None
-        self._confirmed[number] = job.epoch
-        if number in self._held:
+        is_held = self._held.get(number) is partition
+        if not is_held and load.is_check:  # it was given up meanwhile
+            return None
+        self._confirmed[number] = load.epoch
+        if is_held:
             return None
         self._held[number] = partition
         for inbox in partition.inboxes:
-            self._readers[inbox.place[0]].attach(inbox)
-        self._observer.restored(number, time.monotonic() - job.started)
+            self._readers.of(inbox).attach(inbox)
+        self._observer.restored(number, time.monotonic() - load.started)
         return partition
 
     def _drop(self, number: int) -> None:
         self._confirmed.pop(number, None)
-        if job := self._jobs.pop(number, None):
-            job.future.cancel()
         if partition := self._held.pop(number, None):
             for inbox in partition.inboxes:
-                self._readers[inbox.place[0]].detach(inbox)
+                self._readers.of(inbox).detach(inbox)
             self._observer.released(number)

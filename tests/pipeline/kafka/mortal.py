@@ -12,7 +12,7 @@ from confluent_kafka import Producer
 
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.core import task
-from driftline.pipeline.kafka.client import cluster, transactions
+from driftline.pipeline.kafka.client import budget, cluster
 from driftline.pipeline.kafka.state import changelog
 
 STEPS = ("begin_transaction", "produce", "flush", "send_offsets_to_transaction", "commit_transaction")
@@ -41,6 +41,7 @@ if __name__ == "__main__":
     step, calls = sys.argv.pop(1).split(":")
     cluster.Producer = dying_after(step, int(calls)) if step in STEPS else SlowProducer
     task.MAX_BATCH_MESSAGES = 101
-    changelog._LEAST_LOG_BYTES = 200_000
-    changelog.CHUNK_BYTES = transactions._STATE_BYTES_A_TRANSACTION = 60_000
+    budget._FIRST_BYTES = budget._MOST_BYTES = 120_000
+    changelog._LEAST_CHANGELOG_RECORDS, changelog._LEAST_RECORD_COST = 5, 1 << 30
+    changelog.CHUNK_BYTES = 60_000
     main(prog_name="driftline")

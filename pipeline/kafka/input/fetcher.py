@@ -1,0 +1,97 @@
+"""Fetches the partitions of one topic from given offsets, outside the consumer group's rebalances.
+
+A consumer has one fetch in flight to each broker, and the broker holds an empty one for `fetch.wait.max.ms`. A long
+wait saves requests and delays no new message. But until it ends, no other partition can be added to the fetch, and
+no partition is reported to be at its end. A consumer's wait is fixed, so changing it means a new consumer.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.deadline import GuardedClient
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
+
+_SHORT_POLL_MS = 10
+_LONG_POLL_MS = 1_000
+_PREFETCHED_MESSAGES = 16_384
+_PREFETCHED_KILOBYTES = 16_384
+
+
+class Fetched(NamedTuple):
+    messages: list[Message]
+    high_watermarks: dict[int, int]  # as of each partition's latest fetch; negative before the first
+    positions: dict[int, int]  # when long polling: these pass transaction markers, unlike the messages' offsets
+
+
+class _AssignedConsumer:
+    """A consumer and what is assigned to it, so that a replacement starts with nothing assigned."""
+
+    def __init__(self, consumer: Consumer, topic: str) -> None:
+        self.consumer, self._topic = consumer, topic
+        self.places: dict[int, TopicPartition] = {}
+
+    def assign(self, offsets: Mapping[int, int], restarted: set[int]) -> None:
+        if removed := (self.places.keys() - offsets.keys()) | (self.places.keys() & restarted):
+            self.consumer.incremental_unassign([self.places.pop(number) for number in removed])
+        if added := offsets.keys() - self.places.keys():
+            self.places |= {number: TopicPartition(self._topic, number, offsets[number]) for number in added}
+            self.consumer.incremental_assign([self.places[number] for number in added])
+
+    def close(self) -> None:
+        self.consumer.close()
+
+
+class Fetcher:
+    def __init__(
+        self, cluster: Cluster, topic: str, group: str, on_error: Callable[[KafkaError], None]
+    ) -> None:
+        def new_consumer() -> _AssignedConsumer:
+            settings = {
+                "group.id": group,
+                "enable.partition.eof": True,
+                "auto.offset.reset": "error",
+                "fetch.wait.max.ms": _LONG_POLL_MS if self._is_long_polling else _SHORT_POLL_MS,
+                "queued.min.messages": _PREFETCHED_MESSAGES,
+                "queued.max.messages.kbytes": _PREFETCHED_KILOBYTES,
+                "error_cb": on_error,
+            }
+            return _AssignedConsumer(cluster.consumer(settings), topic)
+
+        self._topic = topic
+        self._consumer = GuardedClient(new_consumer)
+        self._is_long_polling = False
+        self._restarted: set[int] = set()
+
+    def restart(self, partition: int) -> None:
+        """Drop what was prefetched of a partition, because it will next be wanted from another offset."""
+        self._restarted.add(partition)
+
+    def fetch(self, offsets: Mapping[int, int], count: int, long_poll: bool) -> Fetched:
+        """Take up to `count` messages that have arrived, without waiting.
+
+        `offsets` has the partitions to fetch, each with the offset after the last message that was given of it.
+        """
+        if long_poll != self._is_long_polling:
+            self._consumer.discard()
+            self._is_long_polling = long_poll
+        restarted, self._restarted = self._restarted, set()
+
+        def take(assigned: _AssignedConsumer) -> Fetched:
+            assigned.assign(offsets, restarted)
+            consumer, places = assigned.consumer, list(assigned.places.values())
+            messages = consumer.consume(count, 0) if count else []
+            highs = {one.partition: consumer.get_watermark_offsets(one, cached=True)[1] for one in places}
+            positions = consumer.position(places) if long_poll and places else []
+            return Fetched(messages, highs, {one.partition: one.offset for one in positions})
+
+        try:
+            return self._consumer.call(f"read {self._topic}", REQUEST_SECONDS, take)
+        except BaseException:
+            self._consumer.discard()  # it may have given messages that never reached the caller
+            raise
+
+    def close(self) -> None:
+        self._consumer.close()
