@@ -5,6 +5,7 @@ from dataclasses import dataclass
 _LEAST_BYTES = 16 << 10
 _FIRST_BYTES = 1 << 20
 _MOST_BYTES = 16 << 20
+_MOST_MESSAGES = 32_768
 _LONGEST_COMMIT_SECONDS = 2.0
 
 
@@ -13,7 +14,7 @@ class Budget:
     """Whoever is given one takes at least one message or state record, so that any budget makes progress."""
 
     bytes: int = _MOST_BYTES  # of the records to write: outputs, copies and state
-    messages: int = 32_768  # to take from the inputs
+    messages: int = _MOST_MESSAGES  # to take from the inputs
 
 
 class AdaptiveBudget:
@@ -22,7 +23,7 @@ class AdaptiveBudget:
 
     def __init__(self, transaction_timeout: float) -> None:
         self._target_seconds = min(transaction_timeout / 4, _LONGEST_COMMIT_SECONDS)
-        self.current = Budget(_FIRST_BYTES)
+        self.current = Budget(_FIRST_BYTES, _MOST_MESSAGES)
 
     def committed(self, size: int, seconds: float) -> None:
         if size < self.current.bytes / 2:  # it says nothing about a full one
@@ -37,4 +38,4 @@ class AdaptiveBudget:
             self._resize(min(size, self.current.bytes) // 8)
 
     def _resize(self, size: int) -> None:
-        self.current = Budget(min(max(size, _LEAST_BYTES), _MOST_BYTES))
+        self.current = Budget(min(max(size, _LEAST_BYTES), _MOST_BYTES), _MOST_MESSAGES)

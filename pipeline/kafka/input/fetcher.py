@@ -23,7 +23,9 @@ _PREFETCHED_KILOBYTES = 16_384
 class Fetched(NamedTuple):
     messages: list[Message]
     high_watermarks: dict[int, int]  # as of each partition's latest fetch; negative before the first
-    positions: dict[int, int]  # when long polling: these pass transaction markers, unlike the messages' offsets
+    positions: dict[
+        int, int
+    ]  # when long polling: these pass transaction markers, unlike the messages' offsets
 
 
 class _AssignedConsumer:

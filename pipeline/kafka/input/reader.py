@@ -26,7 +26,10 @@ _PAUSE_LOAD = 131_072  # in one
 _REGISTRY_RETRY_SECONDS = 1
 _LONGEST_COUNTED_TURN = 0.05
 _BEHIND_SECONDS = 0.25  # a partition that is behind for this long ends long polling
-_QUIET_SECONDS = 2, 64  # with none behind, it starts after the first; each relapse doubles that, to the second
+_QUIET_SECONDS = (
+    2,
+    64,
+)  # with none behind, it starts after the first; each relapse doubles that, to the second
 
 
 class PositionLostError(Exception):
@@ -87,7 +90,9 @@ class Reader:
         # Only time spent waiting for the broker counts, not time spent on other partitions or in a commit.
         elapsed, self._read_at = min(now - self._read_at, _LONGEST_COUNTED_TURN), now
         inputs, count = self._inputs, self._wanted_count()
-        offsets = {number: max(one.fetch_offset, one.end_seen) for number, one in inputs.items() if not one.is_paused}
+        offsets = {
+            number: max(one.fetch_offset, one.end_seen) for number, one in inputs.items() if not one.is_paused
+        }
         fetched = self._fetcher.fetch(offsets, count, long_poll=now >= self._long_poll_from)
         errors = self._distribute(fetched.messages)
         for one in inputs.values():

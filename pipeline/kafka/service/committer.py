@@ -36,7 +36,10 @@ class Committer:
 
     def run(self, partitions: Sequence[Partition], credentials: Any) -> bool:
         """Gives whether anything was committed. Raises CommitError."""
-        done = self._gather(partitions)
+        try:
+            done = self._gather(partitions)
+        except KafkaException as exception:  # some tasks may be ahead of Kafka already
+            raise CommitError(exception.args[0]) from exception
         if done:
             self._commit(done, credentials)
         for partition, work in done.items():
@@ -51,7 +54,8 @@ class Committer:
             if not self.has_work(partition):
                 continue
             work = partition.work(self._codec, left)
-            self._inputs_seen[partition] = _inputs_of(partition)
+            if not work or work.messages:  # otherwise it may not have looked at its inputs
+                self._inputs_seen[partition] = _inputs_of(partition)
             if work:
                 done[partition], self._last_number = work, partition.number
                 left = Budget(left.bytes - work.bytes, left.messages - work.messages)

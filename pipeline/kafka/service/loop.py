@@ -69,7 +69,10 @@ class Service:
     ) -> None:
         self.cluster, self.topics, self.codec, self.settings = cluster, topics, codec, settings
         self.observer, self.clock = observer or Observer(), clock or Clock()
-        self.error_policy, self.waits = ErrorPolicy(cluster.redact), WaitReporter(self.observer, self.clock.now)
+        self.error_policy, self.waits = (
+            ErrorPolicy(cluster.redact),
+            WaitReporter(self.observer, self.clock.now),
+        )
         self.stopping = threading.Event()
 
     def stop(self) -> None:
@@ -141,7 +144,9 @@ class _Loop:
         background_clients.callback(loader.close)
         stack.callback(background.close, background_clients.close)
         stack.callback(closed.set)
-        self._assigned = AssignedPartitions(self._membership, loader, background, self._readers, self._observer)
+        self._assigned = AssignedPartitions(
+            self._membership, loader, background, self._readers, self._observer
+        )
 
     def run(self) -> None:
         pause = 0.0  # until the next turn
@@ -189,11 +194,12 @@ class _Loop:
             self._errors.is_back(KAFKA)
         self._periodic_checks(partitions)
 
-        inboxes = [inbox for partition in partitions for inbox in partition.inboxes]
-        if any(map(self._committer.has_work, partitions)):
-            return 0.0
+        idle = [partition for partition in partitions if not self._committer.has_work(partition)]
+        inboxes = [inbox for partition in idle for inbox in partition.inboxes]
         for inbox in inboxes:
             inbox.check_bad_run()
+        if len(idle) < len(partitions):
+            return 0.0
         took = self._clock.now() - started
         if self._stop_at_end or not all(inbox.is_caught_up for inbox in inboxes):
             return _SHORT_PAUSE - took
@@ -243,7 +249,7 @@ class _Loop:
         if what is None and self._assigned.missing:
             what = "partitions to be restored"
         if what is None:
-            what = next(filter(None, (partition.waiting_for for partition in self._assigned.active)), None)
+            what = next(filter(None, (getattr(partition, 'waiting_for', None) for partition in self._assigned.active)), None)
         self._waits.report(what, is_logged=self._errors.awaited is not None)
         self._observer.turned(self._assigned.is_complete)
 

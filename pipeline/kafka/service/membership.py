@@ -28,7 +28,9 @@ class _Assignment(NamedTuple):
 class _Member:
     """A consumer that takes part in rebalances and reads nothing. Its callbacks only queue what they hear."""
 
-    def __init__(self, cluster: Cluster, topics: tuple[str, str], group: str, instance_id: str | None) -> None:
+    def __init__(
+        self, cluster: Cluster, topics: tuple[str, str], group: str, instance_id: str | None
+    ) -> None:
         self._news: list[_Assignment | KafkaError] = []
         self.consumer = cluster.consumer(
             {

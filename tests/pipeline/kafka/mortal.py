@@ -11,7 +11,6 @@ import time
 from confluent_kafka import Producer
 
 from driftline.pipeline.cli.main import main
-from driftline.pipeline.core import task
 from driftline.pipeline.kafka.client import budget, cluster
 from driftline.pipeline.kafka.state import changelog
 
@@ -40,7 +39,7 @@ def dying_after(step, calls):
 if __name__ == "__main__":
     step, calls = sys.argv.pop(1).split(":")
     cluster.Producer = dying_after(step, int(calls)) if step in STEPS else SlowProducer
-    task.MAX_BATCH_MESSAGES = 101
+    budget._MOST_MESSAGES = 404
     budget._FIRST_BYTES = budget._MOST_BYTES = 120_000
     changelog._LEAST_CHANGELOG_RECORDS, changelog._LEAST_RECORD_COST = 5, 1 << 30
     changelog.CHUNK_BYTES = 60_000
