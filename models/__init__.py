@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from driftline.models.base.registry import BUILT_IN as _BUILT_IN
 from driftline.models.base.registry import LEARNERS as _LEARNERS
 
 __all__ = ["ADL", "SGDMLP", "KalmanADL", "KalmanMLP"]
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        for learner, path in _LEARNERS.paths.items():
-            if path.endswith(f".{name}"):
+        for learner, path in _BUILT_IN.items():
+            if path.endswith(f":{name}"):
                 return _LEARNERS[learner]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,22 +1,40 @@
-"""Model files: one learner for each partition, in the container of archive.py."""
+"""Model files: one learner for each partition, and the field mapping of the stream that trained them."""
 
 import os
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from driftline.models.base.learner import Learner
+from driftline.models.base.learner import BaseLearner
+from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
-from driftline.models.storage.container import ArchiveError, NewerArchiveError, pack, unpack
+from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
+from driftline.models.storage.migrations import MODEL_FILE
+from driftline.models.storage.stored import Stored
 
 
-def save_models(path: str | os.PathLike[str], learners: Sequence[Learner]) -> None:
-    """Write the learners, in partition order. A reader sees the old file or the new one, never a part."""
+class ModelFile(NamedTuple):
+    learners: list[Learner]  # in partition order
+    mapping: Tree | None
+
+
+def save_models(
+    path: str | os.PathLike[str], learners: Sequence[Learner], mapping: Tree | None = None
+) -> None:
+    """Write the learners, in partition order. A reader sees the old file or the new one, never a part.
+
+    Without a `mapping`, the file gets the one that the learners were loaded with, if any.
+    """
     if not learners:
         raise BadInputError("There is no learner to save.")
     path = Path(path)
-    data = pack({"models": [learner.snapshot() for learner in learners]})
+    if mapping is None and isinstance(learners[0], BaseLearner):
+        mapping = learners[0].tables.mapping
+    data = pack(
+        MODEL_FILE.write({"models": [learner.snapshot() for learner in learners], "mapping": mapping})
+    )
     draft = path.parent / f".{uuid.uuid4().hex}.part"
     try:
         with draft.open("xb") as file:
@@ -34,9 +52,20 @@ def save_models(path: str | os.PathLike[str], learners: Sequence[Learner]) -> No
 
 
 def load_models(path: str | os.PathLike[str]) -> list[Learner]:
-    """The learners of a model file, in partition order."""
+    """The learners of a model file, in partition order. They read records through the file's mapping."""
+    return read_model_file(path).learners
+
+
+def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
     try:
-        tree = unpack(Path(path).read_bytes())
+        stored = MODEL_FILE.read(Stored(unpack(Path(path).read_bytes())))
+        if "models" not in stored:
+            raise ArchiveError("is not a model file: it lacks 'models'")
+        learners = [learner_from_snapshot(model.value) for model in stored["models"].items(least=1)]
+        mapping = stored.value.get("mapping")
+        for learner in learners:
+            if isinstance(learner, BaseLearner):
+                learner.tables.mapping = mapping
     except OSError as error:
         raise BadInputError(
             f"Cannot read the model file {path}: {error.strerror}. Check the path."
@@ -45,7 +74,4 @@ def load_models(path: str | os.PathLike[str]) -> list[Learner]:
         raise BadInputError(f"The model file {path} {error}. Upgrade Driftline.") from error
     except ArchiveError as error:
         raise BadInputError(f"The model file {path} {error}. Use another copy, or save it again.") from error
-    try:
-        return [learner_from_snapshot(snapshot) for snapshot in tree["models"]]
-    except KeyError as error:
-        raise BadInputError(f"{path} is not a model file: it lacks {error}. Check the path.") from error
+    return ModelFile(learners, mapping)

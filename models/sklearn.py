@@ -1,7 +1,7 @@
 """Any learner as a scikit-learn classifier. Needs the `sklearn` extra."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from driftline.models.base.learner import BaseLearner
 from driftline.models.base.registry import DEFAULT_LEARNER, learner_type
 from driftline.models.errors import BadInputError
 from driftline.models.numeric.arrays import Floats
@@ -27,6 +28,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     classes_: NDArray[Any]
+    model_: BaseLearner
 
     def __init__(
         self,
@@ -73,7 +75,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X, y = validate_data(self, _as_table(X), y, reset=afresh, **_AS_GIVEN)
         check_classification_targets(y)
         if afresh:
-            self.model_ = learner_type(self.learner)(self.seed, **(self.settings or {}))
+            self.model_ = cast(BaseLearner, learner_type(self.learner)(self.seed, **(self.settings or {})))
         self.classes_ = np.unique(y) if afresh else np.union1d(self.classes_, y)
         return X, y
 

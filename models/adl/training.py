@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.adl.network import (
-    Stack,
+    Network,
     add_node,
     fan_in,
-    feed_length,
-    pass_up,
+    forward,
+    input_length,
     remove_column,
     remove_node,
 )
@@ -27,15 +27,15 @@ UNCHANGED = -1
 
 
 class TrainingChunk(NamedTuple):
-    feeds: Floats32  # per row
+    layer_inputs: Floats32  # per row
     labels: Ints
     rates: Floats  # per place in the pass
-    typical: Floats32  # the feed that gives E[y]
-    typical_squared: Floats32  # the feed that gives E[y²]
+    typical: Floats32  # the layer input that gives E[y]
+    typical_squared: Floats32  # the layer input that gives E[y²]
 
 
 def train_layer(
-    stack: Stack,
+    network: Network,
     layer: int,
     inputs: Floats32,
     labels: Ints,
@@ -44,10 +44,12 @@ def train_layer(
     generator: Keys,
 ) -> list[int]:
     """Train one layer and its head. `typical` is the input of equation 4.4. Returns the changes of width."""
-    feeds = pass_up(stack, np.vstack([inputs, typical]), layer, False)[1]
-    lesson = TrainingChunk(feeds, labels, rates, feeds[-1], pass_up(stack, typical[None], layer, True)[1][0])
+    layer_inputs = forward(network, np.vstack([inputs, typical]), layer, False)[1]
+    chunk = TrainingChunk(
+        layer_inputs, labels, rates, layer_inputs[-1], forward(network, typical[None], layer, True)[1][0]
+    )
     changes = np.full(len(labels), UNCHANGED)
-    _train(stack, layer, lesson, generator, changes)
+    _train(network, layer, chunk, generator, changes)
     return list(changes[changes != UNCHANGED].tolist())
 
 
@@ -62,49 +64,59 @@ def shuffled(count: int, generator: Keys) -> Ints:
 
 
 @kernel
-def _train(stack: Stack, layer: int, lesson: TrainingChunk, generator: Keys, changes: Ints) -> None:
-    weights, heads, length = stack.weights, stack.heads, feed_length(stack, layer)
-    speed, head_speed = np.zeros(weights.shape[1:], np.float32), np.zeros(heads.shape[1:])
-    room = (weights.shape[1] + WIDTH - 1) // WIDTH * WIDTH
-    active, typical = np.zeros(room, np.float32), np.zeros(room, np.float32)
+def _train(network: Network, layer: int, chunk: TrainingChunk, generator: Keys, changes: Ints) -> None:
+    weights, heads, length = network.weights, network.heads, input_length(network, layer)
+    velocity, head_velocity = np.zeros(weights.shape[1:], np.float32), np.zeros(heads.shape[1:])
+    capacity = (weights.shape[1] + WIDTH - 1) // WIDTH * WIDTH
+    active, typical = np.zeros(capacity, np.float32), np.zeros(capacity, np.float32)
     output, squares = np.empty(heads.shape[1]), np.empty(heads.shape[1])
-    bias_trend, variance_trend = stack.trends[layer, 0], stack.trends[layer, 1]
-    for turn, row in enumerate(shuffled(len(lesson.labels), generator)):
-        label, nodes = lesson.labels[row], stack.nodes[layer]
-        _activate(weights, layer, nodes, lesson.typical, length, typical)
+    bias_trend, variance_trend = network.trends[layer, 0], network.trends[layer, 1]
+    for turn, row in enumerate(shuffled(len(chunk.labels), generator)):
+        label, nodes = chunk.labels[row], network.nodes[layer]
+        _activate(weights, layer, nodes, chunk.typical, length, typical)
         _classify(heads, layer, nodes, typical, output)
         if layer == 0:
             for node in range(nodes):
                 active[node] = typical[node] ** 2
         else:
-            _activate(weights, layer, nodes, lesson.typical_squared, length, active)
+            _activate(weights, layer, nodes, chunk.typical_squared, length, active)
         _classify(heads, layer, nodes, active, squares)
         bias, variance = _bias_and_variance(output, squares, label)
         underfits, overfits = bias_is_high(bias_trend, bias), variance_is_high(variance_trend, variance)
         if underfits and nodes < weights.shape[1]:
-            add_node(stack, layer, generator)
+            add_node(network, layer, generator)
             reset_minima(bias_trend)
             changes[turn] = NODE_ADDED
-        elif overfits and nodes > 1 and variance_trend.count > fan_in(stack, layer) + 2:
-            _prune_weakest(stack, layer, typical, speed, head_speed)
+        elif overfits and nodes > 1 and variance_trend.count > fan_in(network, layer) + 2:
+            _prune_weakest(network, layer, typical, velocity, head_velocity)
             reset_minima(variance_trend)
             changes[turn] = NODE_PRUNED
-        feed, nodes = lesson.feeds[row], stack.nodes[layer]
-        _activate(weights, layer, nodes, feed, length, active)
+        layer_input, nodes = chunk.layer_inputs[row], network.nodes[layer]
+        _activate(weights, layer, nodes, layer_input, length, active)
         _classify(heads, layer, nodes, active, output)
         output[label] -= 1.0
-        rate = lesson.rates[turn]
-        _descend(weights[layer], heads[layer], speed, head_speed, feed[:length], active[:nodes], output, rate)
+        rate = chunk.rates[turn]
+        _descend(
+            weights[layer],
+            heads[layer],
+            velocity,
+            head_velocity,
+            layer_input,
+            length,
+            active[:nodes],
+            output,
+            rate,
+        )
 
 
 @kernel_without_refcounts
 def _activate(
-    weights: Floats32, layer: int, nodes: int, feed: Floats32, length: int, active: Floats32
+    weights: Floats32, layer: int, nodes: int, layer_input: Floats32, length: int, active: Floats32
 ) -> None:
     for node in range(nodes):
         sums = broadcast(0.0)
         for place in range(0, length, WIDTH):
-            sums += load(weights, layer, node, place) * load(feed, place)
+            sums += load(weights, layer, node, place) * load(layer_input, place)
         active[node] = lane_sum(sums)
     for node in range(0, nodes, WIDTH):
         store(sigmoid(load(active, node)), active, node)
@@ -130,24 +142,27 @@ def _bias_and_variance(expected: Floats, squares: Floats, label: int) -> tuple[f
 
 
 @kernel
-def _prune_weakest(stack: Stack, layer: int, typical: Floats32, speed: Floats32, head_speed: Floats) -> None:
-    weakest, last = 0, stack.nodes[layer] - 1
+def _prune_weakest(
+    network: Network, layer: int, typical: Floats32, velocity: Floats32, head_velocity: Floats
+) -> None:
+    weakest, last = 0, network.nodes[layer] - 1
     for node in range(last + 1):
         weakest = node if typical[node] < typical[weakest] else weakest
-    remove_node(stack.weights[layer], stack.heads[layer], weakest, last)
-    remove_node(speed, head_speed, weakest, last)
-    if layer + 1 < len(stack.nodes):
-        remove_column(stack.weights[layer + 1], 1 + stack.inputs + weakest, 1 + stack.inputs + last)
-    stack.nodes[layer] = last
+    remove_node(network.weights[layer], network.heads[layer], weakest, last)
+    remove_node(velocity, head_velocity, weakest, last)
+    if layer + 1 < len(network.nodes):
+        remove_column(network.weights[layer + 1], 1 + network.inputs + weakest, 1 + network.inputs + last)
+    network.nodes[layer] = last
 
 
 @kernel_without_refcounts
 def _descend(
     weights: Floats32,
     head: Floats,
-    speed: Floats32,
-    head_speed: Floats,
-    feed: Floats32,
+    velocity: Floats32,
+    head_velocity: Floats,
+    layer_input: Floats32,
+    length: int,
     active: Floats32,
     errors: Floats,
     rate: float,
@@ -157,13 +172,13 @@ def _descend(
         error = 0.0
         for c in range(len(errors)):
             error += head[c, 1 + node] * errors[c]
-            head_speed[c, 1 + node] = MOMENTUM * head_speed[c, 1 + node] + errors[c] * active[node]
-            head[c, 1 + node] -= rate * head_speed[c, 1 + node]
+            head_velocity[c, 1 + node] = MOMENTUM * head_velocity[c, 1 + node] + errors[c] * active[node]
+            head[c, 1 + node] -= rate * head_velocity[c, 1 + node]
         error *= active[node] * (1.0 - active[node])
-        for place in range(0, len(feed), WIDTH):  # `feed` is the start of a padded row
-            moving = MOMENTUM * load(speed, node, place) + error * load(feed, place)
-            store(moving, speed, node, place)
+        for place in range(0, length, WIDTH):
+            moving = MOMENTUM * load(velocity, node, place) + error * load(layer_input, place)
+            store(moving, velocity, node, place)
             store(load(weights, node, place) - rate * moving, weights, node, place)
     for c in range(len(errors)):
-        head_speed[c, 0] = MOMENTUM * head_speed[c, 0] + errors[c]
-        head[c, 0] -= rate * head_speed[c, 0]
+        head_velocity[c, 0] = MOMENTUM * head_velocity[c, 0] + errors[c]
+        head[c, 0] -= rate * head_velocity[c, 0]

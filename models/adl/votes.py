@@ -9,13 +9,14 @@ from driftline.models.detectors.redundancy import mici_ratio
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.models.numeric.jit import kernel
 from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
 
 _ZETA = 0.001
 _LEAST_VOTE = 1e-100  # the paper's rule multiplies, so it could never leave 0
 
 
 class Votes:
-    """One entry a layer. A layer that was pruned but feeds the one above stays, and does not vote."""
+    """One entry a layer. A layer that was pruned but layer_inputs the one above stays, and does not vote."""
 
     def __init__(self, paper: bool) -> None:
         self._paper = paper
@@ -26,31 +27,32 @@ class Votes:
 
     @property
     def winner(self) -> int:
-        """Of equals, the newest."""
+        """The layer with the largest vote; of equals, the newest."""
         return len(self.shares) - 1 - int(self.shares[::-1].argmax())
 
     def add_layer(self) -> None:
-        """It starts level with the winner."""
+        """The new layer starts with the winner's loss."""
         self._losses = np.append(self._losses, self._losses[self.winner] if len(self.shares) else 0.0)
         self.voting = np.append(self.voting, True)
         self.shares, self._factors = np.append(self.shares, 1.0), np.append(self._factors, 1.0)
-        self._share_out()
+        self._update_shares()
 
-    def mute(self, layer: int) -> int:
+    def remove_vote(self, layer: int) -> int:
         """Take a layer's vote away. Returns how many layers are still needed."""
         self.voting[layer] = False
         depth = int(self.voting.nonzero()[0][-1]) + 1
-        self.restore({name: array[:depth] for name, array in self.state().items()})
-        self._share_out()
+        self.voting, self.shares = self.voting[:depth], self.shares[:depth]
+        self._losses, self._factors = self._losses[:depth], self._factors[:depth]
+        self._update_shares()
         return depth
 
     def score(self, outputs: Floats, labels: Ints) -> None:
-        """Take in what each layer makes of rows that it has not learned, as [layer, row, class]."""
+        """Update the votes by each layer's outputs for rows that it has not learned, as [layer, row, class]."""
         if self._paper:
             _reward_and_penalise(outputs.argmax(axis=2) == labels, self._factors, self.shares)
         else:
             _add_losses(outputs, labels, self._losses)
-        self._share_out()
+        self._update_shares()
 
     def redundant_layer(self, outputs: Floats, threshold: float) -> int | None:
         """Of the first two voters that say the same, the one with the smaller vote."""
@@ -69,11 +71,18 @@ class Votes:
             "factors": self._factors,
         }
 
-    def restore(self, state: Tree) -> None:
-        self.voting, self.shares = state["voting"], state["shares"]
-        self._losses, self._factors = state["losses"], state["factors"]
+    def restore(self, stored: Stored, layers: int) -> None:
+        self.voting = stored["voting"].array(np.bool_, layers)
+        self.shares = stored["shares"].array(np.float64, layers, least=0, most=1 + 1e-9)
+        self._losses = stored["losses"].array(np.float64, layers, least=0)
+        self._factors = stored["factors"].array(np.float64, layers, least=0, most=1)
+        if layers:
+            totals = self.shares.sum(), self.shares[self.voting].sum()
+            stored["shares"].require(
+                np.allclose(totals, 1, rtol=1e-9), "must sum to 1 over the voting layers"
+            )
 
-    def _share_out(self) -> None:
+    def _update_shares(self) -> None:
         if self._paper:
             self.shares *= self.voting / self.shares[self.voting].sum()
         else:

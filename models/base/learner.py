@@ -1,46 +1,51 @@
-"""What every learner is, and the part that they share: classes, encoding and snapshots.
+"""What the built-in learners and users' own share: classes, settings, snapshots, and the calls on tables."""
 
-`run` cuts its steps wherever a class or an input is first learned, lets the learner widen its arrays, and
-hands it each piece. So no array's shape, and no sum's order, depends on how the steps were batched.
-"""
-
-import math
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.base.segment import KINDS, Change, EncodedSegment
+from driftline.models.base.interrupts import ctrl_c_deferred
+from driftline.models.base.protocol import Learner as Learner
+from driftline.models.base.segment import KINDS, Change
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import PREDICT, Outcome, Signal, Steps, Structure
-from driftline.models.errors import BadInputError
-from driftline.models.inputs.encoder import Encoder
+from driftline.models.errors import BadInputError, UnknownFeaturesWarning
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import Tables, predict_only, predict_then_learn, share_no_feature
-from driftline.models.numeric.arrays import Floats, Floats32, Ints
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.randomness import new_generator
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
-from driftline.models.storage.stored import Schema, Stored
+from driftline.models.storage.migrations import FORMAT_1, LEARNER
+from driftline.models.storage.stored import Stored
 
-_CELLS_A_PIECE = 1 << 17  # so that a piece's inputs stay in the processor's cache
-_UNKNOWN = -2
+_BEYOND_CAP = -2
+_TRY_A_CHALLENGER = "To try it, run it as a challenger (--challenger), and promote that if it does better."
 
 
-class Learner(ABC):
-    """An online classifier. Public: the constructor, `partial_fit`, `predict`, `predict_proba`, `classes_`,
-    `name`, `seed`, `settings`, `version` and `structure`. The rest serves Driftline's own pipeline.
-    """
+@dataclass(slots=True)
+class Run:
+    """One call of `run`: its steps, with the labels as the learner's class numbers, and where results go."""
+
+    rows: Rows
+    row: Ints
+    label: Ints
+    probabilities: Floats  # [step, class], with room for the classes still to come
+    saved: Floats32  # [row, place]
+
+
+class BaseLearner(ABC):
+    """An online classifier. A subclass supplies the model; this class makes a `protocol.Learner` of it."""
 
     name: ClassVar[str]
-    settings_type: ClassVar[type[Settings]]
-    schema: ClassVar[Schema | None] = None
-    saved_layout: ClassVar[str] = "flat-memo"
+    settings_type: ClassVar[type[Settings]] = Settings
+    saved_layout: ClassVar[str] = "none"
 
     def __init__(self, seed: int = 0, **settings: Any) -> None:
         if not isinstance(seed, int | np.integer):
@@ -50,231 +55,168 @@ class Learner(ABC):
         self.settings = self.settings_type(**settings)
         self.classes: list[str] = []
         self.version = 0
-        self._generator = new_generator(self.seed)
-        self._encoder = Encoder(self.settings)
-        self._tables = Tables()
+        self.tables = Tables()
         self._lost_labels = 0
-        self._start()
 
-    @property
-    def lanes(self) -> int:
-        """Of a memo; constant for given settings."""
-        return 1
+    @abstractmethod
+    def _take(self, run: Run, first: int, last: int) -> Iterable[Change]:
+        """Take these steps, during which the classes stay the same, and count the labels in `version`."""
+
+    @abstractmethod
+    def _stored_parts(self) -> Tree:
+        """The model's own entries in a snapshot. The caller copies them."""
+
+    @abstractmethod
+    def _restore_parts(self, stored: Stored) -> None:
+        """Check and take over the model's own entries of a snapshot."""
+
+    @abstractmethod
+    def structure(self) -> Structure:
+        """The model's present size, and what its caps have left unlearned."""
+
+    def feature_keys(self) -> Keys:
+        """The `feature_key` of each feature that it has learned, in any order; none if it cannot tell."""
+        return np.zeros(0, np.uint64)
 
     def _saved_width(self, classes: int) -> int:
-        """The length of a line of saved outputs. It may grow with the classes, and after each `_widen`."""
-        return (1 + classes) * self.lanes
+        """The length of a line of saved outputs."""
+        return 0
 
     def saved_size(self, classes: Ints, cells: Ints) -> Ints:
-        return (1 + classes) * self.lanes
+        return np.full(np.broadcast(classes, cells).shape, self._saved_width(0))
 
     @classmethod
     def upgrade_saved(cls, layout: str, saved: Stored) -> Floats32:
-        if layout == "format-1":
-            memos = saved.array(np.float32, None, None, cls().lanes)
-            return memos.reshape(len(memos), memos.shape[1] * memos.shape[2])
-        if layout != cls.saved_layout:
-            raise NewerArchiveError(
-                f"was written by a newer Driftline (the saved outputs of {cls.name} have the layout {layout!r})"
-            )
-        return saved.array(np.float32, None, None)
-
-    def with_settings(self, texts: Mapping[str, str]) -> Self:
-        present, adjustable = asdict(self.settings), self.settings_type.adjustable()
-        wanted = asdict(self.settings_type(**present | self.settings_type.parse(texts)))
-        changed = [name for name in wanted if wanted[name] != present[name]]
-        remedy = (
-            "To try it, add a challenger with that setting (--challenger), and promote it if it does better."
+        if layout == cls.saved_layout:
+            return saved.array(np.float32, None, None)
+        if layout == FORMAT_1:
+            return np.zeros((len(saved.array(np.float32, None, None, None)), 0), np.float32)
+        raise NewerArchiveError(
+            f"was written by a newer Driftline (the saved outputs of {cls.name} have the layout {layout!r})"
         )
-        if fixed := [name for name in changed if name not in adjustable]:
-            raise BadInputError(
-                f"The model was trained with {fixed[0]}={present[fixed[0]]}, which cannot be changed to "
-                f"{wanted[fixed[0]]}. {remedy} A trained {self.name} can change: {', '.join(adjustable)}."
-            )
-        try:
-            return self.from_snapshot(self.snapshot() | {"settings": wanted})
-        except ArchiveError as error:
-            values = ", ".join(f"{name}={wanted[name]}" for name in changed)
-            raise BadInputError(f"The model has already grown beyond {values}. {remedy}") from error
-
-    @abstractmethod
-    def _start(self) -> None:
-        """Set up a network of no inputs and no classes."""
-
-    @abstractmethod
-    def _widen(self, inputs: int, classes: int) -> None:
-        """Grow to this many inputs and classes. The new ones come last."""
-
-    @abstractmethod
-    def _advance(self, piece: EncodedSegment) -> Iterable[Change]:
-        """Take the steps in order. For a predict step, write its probabilities and `send` them."""
-
-    @abstractmethod
-    def _shape(self) -> tuple[int, Iterable[int], Iterable[float], int]:
-        """The layers that vote, each layer's nodes, each layer's vote, and the number of parameters."""
-
-    @abstractmethod
-    def _state(self) -> Tree:
-        """All that `_restore` needs, in a form that stays readable for ever. The caller copies it."""
-
-    @abstractmethod
-    def _restore(self, state: Any) -> None:
-        """Become what `_state` described. The arrays are the learner's to keep."""
 
     def run(self, steps: Steps) -> Outcome:
         """Take the steps in order. A label of a class beyond `max_classes` is counted and not learned."""
-        label, newcomers = self._number_labels(steps)
-        taken = (label != _UNKNOWN).nonzero()[0]
+        label, new_classes = self._number_labels(steps)
+        taken = (label != _BEYOND_CAP).nonzero()[0]
         self._lost_labels += len(label) - len(taken)
-        row, label = np.asarray(steps.row, np.int64)[taken], label[taken]
-        classes = len(self.classes) + len(newcomers)
-        earlier = steps.saved.reshape(len(steps.saved), math.prod(steps.saved.shape[1:]))
-        if not len(earlier):
-            earlier = earlier[:, :0]
-        self._saved = grown(earlier, (len(steps.rows), max(earlier.shape[1], self._saved_width(classes))))
+        label, classes = label[taken], len(self.classes) + len(new_classes)
+        saved = grown(steps.saved, (len(steps.rows), max(steps.saved.shape[1], self._saved_width(classes))))
+        run = Run(
+            steps.rows, np.asarray(steps.row, np.int64)[taken], label, np.zeros((len(label), classes)), saved
+        )
         predicts = label == PREDICT
         versions = self.version + (~predicts).cumsum()
         known = np.maximum(np.maximum.accumulate(label) + 1, len(self.classes))
-        probabilities = np.zeros((len(row), classes))
-        signals = [
-            Signal(int(taken[step]), KINDS[kind], int(versions[step]), layers, nodes)
-            for step, kind, layers, nodes in self._take(steps.rows, row, label, newcomers, probabilities)
-        ]
-        saved = vars(self).pop("_saved")
-        return Outcome(probabilities[predicts], known[predicts], versions[predicts], saved, signals)
+
+        # A class exists from its first label on, wherever the call began, so batching changes no result.
+        first_steps = [int(np.argmax(label == number)) for number in range(len(self.classes), classes)]
+        signals = []
+        for span, added in zip(pairwise([0, *first_steps, len(label)]), [None, *new_classes], strict=True):
+            if added is not None:
+                self.classes.append(added)
+            for step, kind, layers, nodes in self._take(run, *span) if self.classes else ():
+                signals.append(Signal(int(taken[step]), KINDS[kind], int(versions[step]), layers, nodes))
+        return Outcome(run.probabilities[predicts], known[predicts], versions[predicts], run.saved, signals)
 
     def _number_labels(self, steps: Steps) -> tuple[Ints, list[str]]:
-        """Per step its class, PREDICT or _UNKNOWN; and the classes that these steps add, in order."""
+        """Per step its class, PREDICT or _BEYOND_CAP; and the classes that these steps add, in order."""
         numbers = {name: number for number, name in enumerate(self.classes)}
 
         def look_up() -> Ints:
-            table = [numbers.get(name, _UNKNOWN) for name in steps.names]
+            table = [numbers.get(name, _BEYOND_CAP) for name in steps.names]
             return np.array([*table, PREDICT], np.int64)[steps.label]
 
         label = look_up()
-        strangers = steps.label[label == _UNKNOWN]
-        if not len(strangers):
+        unknown = steps.label[label == _BEYOND_CAP]
+        if not len(unknown):
             return label, []
-        newcomers = list(dict.fromkeys(steps.names[index] for index in strangers.tolist()))
-        del newcomers[self.settings.max_classes - len(self.classes) :]
-        numbers |= {name: number for number, name in enumerate(newcomers, len(numbers))}
-        return look_up(), newcomers
-
-    def _take(
-        self, rows: Rows, row: Ints, label: Ints, newcomers: list[str], probabilities: Floats
-    ) -> Iterator[Change]:
-        debuts = [int(np.argmax(label == len(self.classes) + i)) for i in range(len(newcomers))]
-        for (first, last), newcomer in zip(pairwise([0, *debuts, len(row)]), [None, *newcomers], strict=True):
-            if newcomer is not None:
-                self.classes.append(newcomer)
-                self._widen(self._encoder.width, len(self.classes))
-            classes = len(self.classes)
-            while classes and first < last:
-                span = slice(first, min(last, first + 1 + _CELLS_A_PIECE // (classes + self._encoder.width)))
-                inputs = self._encoder.encode(rows, row[span], label[span])
-                span = slice(first, first + len(inputs))
-                if (width := self._saved_width(probabilities.shape[1])) > self._saved.shape[1]:
-                    self._saved = grown(self._saved, (len(rows), width))
-                lines = self._saved.shape[1] // self.lanes
-                memos = self._saved[:, : lines * self.lanes].reshape(len(rows), lines, self.lanes)
-                cells: Iterable[Any] = (
-                    np.require(part, requirements=("C", "W"))
-                    for part in (rows.starts, rows.keys, rows.values)
-                )
-                piece = EncodedSegment(
-                    inputs,
-                    label[span],
-                    row[span],
-                    np.ascontiguousarray(memos),
-                    probabilities[span],
-                    classes,
-                    self.version,
-                    self._saved,
-                    *cells,
-                )
-                yield from ((first + step, *rest) for step, *rest in self._advance(piece))  # type: ignore[misc]
-                self.version += int(np.count_nonzero(piece.label != PREDICT))
-                first = span.stop
-                if self._encoder.width > inputs.shape[1]:
-                    self._widen(self._encoder.width, classes)
-
-    def structure(self) -> Structure:
-        """The network's present shape, and what its caps have left unlearned."""
-        layers, nodes, votes, parameters = self._shape()
-        nodes, votes = tuple(map(int, nodes)), tuple(map(float, votes))
-        overflow = {**self._encoder.overflow, "classes": self._lost_labels}
-        return Structure(int(layers), sum(nodes), int(parameters), nodes, votes, overflow)
+        new_classes = list(dict.fromkeys(steps.names[index] for index in unknown.tolist()))
+        del new_classes[self.settings.max_classes - len(self.classes) :]
+        numbers |= {name: number for number, name in enumerate(new_classes, len(numbers))}
+        return look_up(), new_classes
 
     def knows_none_of(self, rows: Rows) -> bool:
         """Whether it has learned features, and these rows have only others."""
-        return share_no_feature(rows.keys, self._encoder.keys)
+        return share_no_feature(rows.keys, self.feature_keys())
+
+    def with_settings(self, texts: Mapping[str, str]) -> Self:
+        """A trained copy with these `--set` values."""
+        present, adjustable = asdict(self.settings), self.settings_type.adjustable()
+        wanted = asdict(self.settings_type(**present | self.settings_type.parse(texts)))
+        changed = [name for name in wanted if wanted[name] != present[name]]
+        if fixed := next((name for name in changed if name not in adjustable), None):
+            raise BadInputError(
+                f"The model was trained with {fixed}={present[fixed]}, which cannot change to {wanted[fixed]}. "
+                f"{_TRY_A_CHALLENGER} A trained {self.name} can change: {', '.join(adjustable)}."
+            )
+        try:
+            copy = self.from_snapshot(self.snapshot() | {"settings": wanted})
+        except ArchiveError as error:
+            values = ", ".join(f"{name}={wanted[name]}" for name in changed)
+            raise BadInputError(
+                f"The model has already grown beyond {values}. {_TRY_A_CHALLENGER}"
+            ) from error
+        copy.tables.mapping = self.tables.mapping
+        return copy
 
     def snapshot(self) -> Tree:
         """A copy of the whole state, from which `from_snapshot` continues bit for bit."""
-        return deepcopy(
-            {
-                "name": self.name,
-                "seed": self.seed,
-                "settings": asdict(self.settings),
-                "classes": self.classes,
-                "version": self.version,
-                "lost_labels": self._lost_labels,
-                "generator": self._generator,
-                "encoder": self._encoder.state(),
-                "tables": self._tables.state(),
-                "network": self.schema.write(self._state()) if self.schema else self._state(),
-            }
-        )
+        tree = {
+            "name": self.name,
+            "seed": self.seed,
+            "settings": asdict(self.settings),
+            "classes": self.classes,
+            "version": self.version,
+            "lost_labels": self._lost_labels,
+            "tables": self.tables.state(),
+        }
+        return deepcopy(LEARNER.write(tree | self._stored_parts()))
 
     @classmethod
     def from_snapshot(cls, tree: Tree) -> Self:
-        tree = deepcopy(tree)
-        try:
-            learner = cls(tree["seed"], **tree["settings"])
-        except BadInputError as error:
-            raise BadInputError(
-                f"The model is from a newer release, so upgrade Driftline. {error}"
-            ) from error
-        learner.classes, learner.version = tree["classes"], tree["version"]
-        learner._lost_labels, learner._generator = tree["lost_labels"], tree["generator"]
-        learner._encoder.restore(tree["encoder"])
-        learner._tables.restore(tree["tables"])
-        network = Stored(tree)["network"]
-        learner._restore(
-            cls.schema.read(network, learner.settings, learner._encoder.width, len(learner.classes))
-            if cls.schema
-            else network.value
+        stored = LEARNER.read(Stored(deepcopy(tree)))
+        stored["seed"].require(isinstance(stored["seed"].value, int), "must be a whole number")
+        learner = cls(stored["seed"].value, **_read_settings(cls.settings_type, stored["settings"]))
+        learner.classes = stored["classes"].texts(distinct=True)
+        stored["classes"].require(
+            len(learner.classes) <= learner.settings.max_classes, "must be no more than max_classes"
         )
+        learner.version = stored["version"].integer()
+        stored["classes"].require(bool(learner.classes) or not learner.version, "must not be empty")
+        learner._lost_labels = stored["lost_labels"].integer()
+        learner.tables.restore(stored["tables"])
+        learner._restore_parts(stored)
         return learner
 
-    def compile_kernels(self) -> None:
-        """Compile or load every kernel, by teaching a scratch learner a concept that goes and returns."""
-        features = np.random.default_rng(0).normal(size=(2_200, 2))
-        labels = (features[:, 0] > 0) ^ (np.arange(len(features)) // 1_000 == 1)
-        scratch = type(self)(self.seed, **asdict(self.settings)).partial_fit(features, labels)
-        scratch.from_snapshot(scratch.snapshot()).structure()
+    def compile_kernels(self) -> None:  # noqa: B027
+        """Do whatever makes a first call slow, without changing the learner."""
 
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels learned so far, sorted: the columns of `predict_proba`."""
-        return self._tables.sorted_labels(self.classes)[0]
+        return self.tables.sorted_labels(self.classes)[0]
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Predict each row and then learn its label, in order.
 
         X is a 2-D array, a data frame, or a list of lists or of dicts. Text is a category, and None or NaN is
-        a missing value. A label is text, a number or a boolean.
+        a missing value. A label is text, a number or a boolean. After Ctrl-C, `version` says how far it got.
         """
-        for rows, names in self._tables.labelled_batches(X, y, self._encoder.keys):
-            self.run(predict_then_learn(rows, names))
-            self._tables.keep_labels(self.classes)
+        for rows, names in self.tables.labelled_batches(X, y, self.feature_keys()):
+            with ctrl_c_deferred():
+                self.run(predict_then_learn(rows, names))
+                self.tables.keep_labels(self.classes)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """A row of probabilities for each row of X, in the order of `classes_`."""
-        batches = self._tables.batches(X, self._encoder.keys)
-        parts = [self.run(predict_only(rows)).probabilities for rows in batches]
-        return np.concatenate(parts)[:, self._tables.sorted_labels(self.classes)[1]]
+        parts = []
+        for rows in self.tables.batches(X, self.feature_keys()):
+            if self.knows_none_of(rows):
+                warnings.warn(UnknownFeaturesWarning(), stacklevel=2)
+            parts.append(self.run(predict_only(rows)).probabilities)
+        return np.concatenate(parts)[:, self.tables.sorted_labels(self.classes)[1]]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label of each row of X; None until a label has been learned."""
@@ -285,10 +227,12 @@ class Learner(ABC):
 
     def __getstate__(self) -> bytes:
         """A copy, or a caller's own pickle, holds the stored form and none of the private attributes."""
-        return pack(self.snapshot())
+        return pack(self.snapshot() | {"mapping": self.tables.mapping})
 
     def __setstate__(self, state: bytes) -> None:
-        vars(self).update(vars(self.from_snapshot(unpack(state))))
+        tree = unpack(state)
+        vars(self).update(vars(self.from_snapshot(tree)))
+        self.tables.mapping = tree.get("mapping")
 
     def __repr__(self) -> str:
         defaults = asdict(self.settings_type())
@@ -296,3 +240,17 @@ class Learner(ABC):
             f", {key}={value!r}" for key, value in asdict(self.settings).items() if value != defaults[key]
         )
         return f"{type(self).__name__}(seed={self.seed}{''.join(changed)})"
+
+
+def _read_settings(settings_type: type[Settings], stored: Stored) -> dict[str, Any]:
+    """A setting that the snapshot lacks takes its default."""
+    values = {name: value.value for name, value in stored.mapping().items()}
+    if unknown := values.keys() - asdict(settings_type()).keys():
+        raise NewerArchiveError(
+            f"was written by a newer Driftline (this one has no setting {min(unknown)!r})"
+        )
+    try:
+        settings_type(**values)
+    except BadInputError as error:
+        stored.refuse(f"holds a wrong value ({str(error).rstrip('.')})")
+    return values

@@ -1,12 +1,12 @@
 """What the pipeline needs of a learner. The base classes beside this module implement it."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import Outcome, Steps, Structure
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.models.numeric.arrays import Floats32, Ints, Keys
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
 
@@ -15,7 +15,7 @@ class Learner(Protocol):
     """An online classifier whose results depend only on its seed, its settings and the steps it has taken."""
 
     name: ClassVar[str]  # as in `--learner`
-    settings_type: ClassVar[type[Settings]]
+    settings_type: ClassVar[type[Any]]  # a subclass of Settings
     saved_layout: ClassVar[str]  # names the meaning of its saved outputs, and is stored with them
 
     seed: int
@@ -39,6 +39,9 @@ class Learner(Protocol):
 
     def structure(self) -> Structure:
         """The model's present size, and what its caps have left unlearned."""
+
+    def feature_keys(self) -> Keys:
+        """The `feature_key` of each feature that it has learned, in any order; none if it cannot tell."""
 
     def knows_none_of(self, rows: Rows) -> bool:
         """Whether it has learned features, and these rows have only others."""

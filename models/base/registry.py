@@ -1,46 +1,68 @@
-"""The learners by name. A learner's module, and with it numpy, is imported only when it is asked for."""
+"""The learners by name: the built-in ones, and those that other packages offer by entry point.
+
+A learner's module, and with it numpy, is imported only when it is asked for.
+"""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from importlib import import_module
+from functools import cached_property
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
-    from driftline.models.base.learner import Learner
+    from driftline.models.base.protocol import Learner
     from driftline.models.numeric.arrays import Floats32
     from driftline.models.storage.container import Tree
 
+DEFAULT_LEARNER = "kalman-adl"
+ENTRY_POINT_GROUP = "driftline.learners"
+BUILT_IN = {
+    "adl": "driftline.models.adl.learner:ADL",
+    "kalman": "driftline.models.mlp.kalman:KalmanMLP",
+    "kalman-adl": "driftline.models.kalman_adl.learner:KalmanADL",
+    "sgd": "driftline.models.mlp.sgd:SGDMLP",
+}
 
-@dataclass(frozen=True)
+
 class _Registry(Mapping[str, "type[Learner]"]):
-    paths: Mapping[str, str]
+    @cached_property
+    def _paths(self) -> dict[str, str]:
+        from importlib.metadata import entry_points
+
+        offered = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+        return BUILT_IN | {name: offered[name] for name in sorted(offered.keys() - BUILT_IN.keys())}
 
     def __getitem__(self, name: str) -> "type[Learner]":
-        module, _, class_name = self.paths[name].rpartition(".")
-        learner: type[Learner] = getattr(import_module(module), class_name)
+        learner: type[Learner] = (
+            resolve_name(BUILT_IN[name]) if name in BUILT_IN else _load_offered(name, self._paths[name])
+        )
         return learner
 
     def __contains__(self, name: object) -> bool:
-        return name in self.paths
+        return name in BUILT_IN or name in self._paths
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.paths)
+        return iter(self._paths)
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self._paths)
 
 
-DEFAULT_LEARNER = "kalman-adl"
-LEARNERS = _Registry(
-    {
-        "adl": "driftline.models.adl.learner.ADL",
-        "kalman": "driftline.models.mlp.kalman.KalmanMLP",
-        "kalman-adl": "driftline.models.kalman_adl.learner.KalmanADL",
-        "sgd": "driftline.models.mlp.sgd.SGDMLP",
-    }
-)
+LEARNERS = _Registry()
+
+
+def _load_offered(name: str, path: str) -> Any:
+    try:
+        learner = resolve_name(path)
+    except Exception as error:
+        raise BadInputError(
+            f"The learner {name!r} cannot be imported from {path}: {type(error).__name__}: {error}. "
+            "Check the package that offers it."
+        ) from error
+    if getattr(learner, "name", None) != name:
+        raise BadInputError(f"{path} is offered as the learner {name!r}, so give it `name = {name!r}`.")
+    return learner
 
 
 def learner_type(name: str) -> "type[Learner]":
@@ -57,10 +79,14 @@ def create_learner(name: str, seed: int = 0, settings: Mapping[str, str] | None 
 
 def learner_from_snapshot(tree: "Tree") -> "Learner":
     """The learner whose `snapshot()` this is. It shares no memory with the tree."""
-    name = tree["name"]
+    from driftline.models.storage.container import NewerArchiveError
+    from driftline.models.storage.stored import Stored
+
+    name = Stored(tree)["name"].text()
     if name not in LEARNERS:
-        raise BadInputError(
-            f"The model is of a learner that this release lacks, {name!r}. Upgrade Driftline."
+        raise NewerArchiveError(
+            f"holds the learner {name!r}, which is not installed (install the package that offers it, "
+            "unless it comes with a newer Driftline)"
         )
     return LEARNERS[name].from_snapshot(tree)
 

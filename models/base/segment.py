@@ -12,23 +12,23 @@ from driftline.models.numeric.jit import inlined
 KINDS = DRIFT_LEVELS + STRUCTURE_CHANGES
 WARNING, DRIFT, NODE_ADDED, NODE_PRUNED, LAYER_ADDED, LAYER_PRUNED, CONCEPT_RECALLED = range(len(KINDS))
 
-Change = tuple[int, int, int, int]  # the step in its piece, an index into KINDS, layers, nodes
+Change = tuple[int, int, int, int]  # a step, an index into KINDS, and the layers and nodes after it
 
 
 class EncodedSegment(NamedTuple):
-    """`memos` and `probabilities` may have room for classes still to come: loop over `classes` only."""
+    """`probabilities` and `saved` may have room for classes still to come: loop over `classes` only."""
 
     inputs: Floats32  # [step, input], with no NaN; there may be no input at all
     label: Ints  # per step, PREDICT or a class
-    row: Ints  # per step, an index into `memos`
-    memos: Floats32  # [row, 1 + class, lane]
+    row: Ints  # per step, an index into `saved` and `starts`
     probabilities: Floats  # [step, class]
+    saved: Floats32  # [row, place], the saved outputs; at least as wide as the learner asked for
     classes: int  # at least 1
     version: int  # labels learned before the first step
-    saved: Floats32  # [row, place], the saved outputs; at least as wide as the learner asked for
-    starts: Ints  # the raw cells, as in `Rows`, indexed by `row`
+    starts: Ints  # the raw cells, as in `Rows`
     keys: Keys
     values: Floats
+    memos: Floats32
 
 
 @inlined
@@ -37,16 +37,6 @@ def send(memos: Floats32, row: int, probabilities: Floats, step: int, classes: i
     memos[row, 0, 0] = classes
     for c in range(classes):
         memos[row, 1 + c, 0] = probabilities[step, c]
-
-
-@inlined
-def said(memos: Floats32, row: int, lane: int, classes: int) -> int:
-    """The class that a lane of a row's memo favoured, or -1 if it said nothing."""
-    best, most = -1, 0.0
-    for c in range(classes):
-        if memos[row, 1 + c, lane] > most:
-            best, most = c, memos[row, 1 + c, lane]
-    return best
 
 
 @inlined
@@ -63,9 +53,9 @@ def softmax(scores: Floats, classes: int) -> None:
         scores[c] /= total
 
 
-def new_log(room: int) -> Ints:
-    """Where a kernel notes up to `room` changes. Row 0 holds their count."""
-    log = np.empty((1 + room, 4), np.int64)
+def new_log(capacity: int) -> Ints:
+    """A table in which a kernel logs up to `capacity` changes. Row 0 holds their count."""
+    log = np.empty((1 + capacity, 4), np.int64)
     log[0, 0] = 0
     return log
 

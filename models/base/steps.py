@@ -53,11 +53,6 @@ class Outcome:
     saved: Floats32  # a line for each row of `Steps.rows`
     signals: list[Signal]
 
-    @property
-    def memos(self) -> Floats32:
-        lines = 1 + self.probabilities.shape[1]
-        return self.saved.reshape(len(self.saved), lines, self.saved.shape[1] // lines)
-
 
 @dataclass(frozen=True, slots=True)
 class Structure:

@@ -5,20 +5,11 @@ A voter's *loss* is its squared error, summed with a decay. Its vote goes as exp
 
 import math
 
-from driftline.models.numeric.arrays import Flags, Floats, Floats32
+from driftline.models.numeric.arrays import Flags, Floats
 from driftline.models.numeric.jit import inlined
 
 DECAY = 0.999
 SHARPNESS = 0.05
-
-
-@inlined
-def squared_error(memos: Floats32, row: int, lane: int, classes: int, label: int) -> float:
-    """Of the probabilities in one lane of a row's memo."""
-    total = 0.0
-    for c in range(classes):
-        total += (memos[row, 1 + c, lane] - (c == label)) ** 2
-    return total
 
 
 @inlined

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.numeric.arrays import Floats, Ints
+from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.storage.stored import Stored
 
 STABLE = -1
 WARNING, DRIFT = 0, 1  # as in steps.DRIFT_LEVELS
@@ -32,6 +33,18 @@ def new_drift_test(
     margins = np.sqrt(drift_log / (2.0 * np.arange(1, window + 1)))
     totals = np.zeros(window + 1, np.int64)
     return DriftTest(totals, np.zeros(1, np.int64), margins, -math.log(warning_alpha), drift_log)
+
+
+def recent_errors(test: DriftTest) -> Flags:
+    """The test's whole state: whether each label in its window was predicted wrongly, oldest first."""
+    slots = np.arange(max(test.seen[0] - len(test.margins), 0), test.seen[0] + 1) % len(test.totals)
+    return np.asarray(np.diff(test.totals[slots]) > 0)
+
+
+def restore_errors(test: DriftTest, stored: Stored) -> None:
+    """Fill a new test with what `recent_errors` gave."""
+    errors = stored.array(np.bool_, None)[-len(test.margins) :]
+    test.totals[1 : 1 + len(errors)], test.seen[0] = errors.cumsum(), len(errors)
 
 
 @inlined

@@ -10,13 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from driftline.models.numeric.arrays import Records
 from driftline.models.numeric.jit import inlined
+from driftline.models.storage.stored import Stored
 
 Trend = Any  # one record of TREND; all zeros is a fresh one
 TREND = np.dtype(
     [(name, "<f8") for name in ("count", "mean", "squares", "least_mean", "least_deviation")]
     + [("armed", "<i8")]
 )
+
+
+def read_trends(stored: Stored, *shape: int) -> Records:
+    """The checked trends that `columns_of` stored."""
+    return stored.columns(TREND, *shape, count=(0, math.inf), armed=(0, 1))
 
 
 @inlined

@@ -1,13 +1,14 @@
-"""Online z-scores that survive absurd readings.
+"""Online z-scores that survive absurd readings and changes of unit.
 
-A column keeps a running mean and variance, but a value beyond its *fence* counts as lying on the fence.
+A column keeps a running mean and variance. A value beyond the column's *clip bound* counts as lying on it.
 
-- Until the column has shown `_SAMPLE` distinct values, the fence is set around their median, and the moments
-  are worked out afresh at each new one. So even the very first reading can be disowned.
-- From then on the fence follows the deviation or the *stride*, the typical size of a change, whichever is the
-  larger. The stride ignores repeats, so a column that stands still for months can still move afterwards.
-  A value far beyond the fence is left out, or a frequent -999 would push the fence out to itself.
-- A column that keeps moving outside its fence has a new level or unit. It is followed, and then starts over.
+- Until the column has shown `SAMPLE` distinct values, the bound is set around their median, and the moments
+  are worked out afresh at each new one. So even an absurd first reading does no lasting harm.
+- From then on the bound follows the deviation or the *typical change* between readings, whichever is the
+  larger. The typical change ignores repeats, so a column that stands still for months can still move later.
+  A value far beyond the bound is left out, or a frequent -999 would push the bound out to itself.
+- A column that keeps moving outside its bound, or by far less than it used to, has a new level or unit. Its
+  statistics start over.
 
 Every rule is in the column's own unit, so rescaling or shifting a column changes nothing.
 """
@@ -17,21 +18,49 @@ from typing import Any
 
 import numpy as np
 
+from driftline.models.numeric.arrays import Records
 from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.storage.stored import Stored
 
 CLIP = 6.0  # of a z-score
-_FENCE = 8.0  # in deviations
-_ABSURD = 4.0  # in fences
-_SAMPLE = 16
+SAMPLE = 16
+_CLIP_BOUND = 8.0  # in deviations
+_ABSURD = 4.0  # in clip bounds
 _HORIZON = 100_000.0  # older readings fade
-_STRAYS_TO_BELIEVE, _STRAYS_TO_START_OVER = 3, 200  # changes in a row that end outside the fence
+_RUN_TO_BELIEVE, _RUN_TO_START_OVER = 3, 200  # in changes of the value
+_SMALL = 1 / 16  # a small change, as a share of the usual one
+_SETBACK = 10  # what one ordinary change takes off a run of small ones
 _LARGEST = 1e150  # its square is finite
 
 Scale = Any  # one record of SCALE
 SCALE = np.dtype(
-    [(name, "<f8") for name in ("mean", "gain", "variance", "count", "stride", "last", "median")]
-    + [("strays", "<i4"), ("distinct", "<i4"), ("sample", "<f8", _SAMPLE), ("repeats", "<f8", _SAMPLE)]
+    [
+        *(
+            (name, "<f8")
+            for name in ("mean", "gain", "variance", "count", "typical_change", "last", "median")
+        ),
+        ("usual_change", "<f8"),  # before the present run of small changes
+        ("outlier_run", "<i8"),
+        ("small_run", "<i8"),
+        ("distinct", "<i8"),
+        ("sample", "<f8", SAMPLE),  # the first distinct values, in order
+        ("repeats", "<f8", SAMPLE),  # how often each was seen
+    ]
 )
+
+
+def read_scales(stored: Stored, count: int) -> Records:
+    """The checked scales that `columns_of` stored."""
+    values, sizes, runs = (-2 * _LARGEST, 2 * _LARGEST), (0, 4 * _LARGEST), (0, _RUN_TO_START_OVER)
+    limits = (
+        dict.fromkeys(("mean", "last", "median", "sample"), values)
+        | dict.fromkeys(("gain", "count", "typical_change", "usual_change", "repeats"), sizes)
+        | {"variance": (0, math.inf), "outlier_run": runs, "small_run": runs, "distinct": (0, SAMPLE)}
+    )
+    scales = stored.columns(SCALE, count, **limits)
+    in_sample = np.arange(SAMPLE) < scales["distinct"][:, None]
+    stored["repeats"].require((scales["repeats"][in_sample] >= 1).all(), "must count each sampled value")
+    return scales
 
 
 @inlined
@@ -45,14 +74,34 @@ def standardise(scale: Scale, value: float, rows: int) -> float:
 @inlined
 def observe(scale: Scale, value: float) -> None:
     value = min(max(value, -_LARGEST), _LARGEST)
-    if scale.distinct < _SAMPLE:
+    change = abs(value - scale.last)
+    if change > 0.0:
+        _count_small_changes(scale, change)
+    if max(scale.outlier_run, scale.small_run) >= _RUN_TO_START_OVER:
+        start_over(scale)
+    if scale.distinct < SAMPLE:
         _observe_early(scale, value)
     else:
-        _observe_settled(scale, value)
+        _observe_settled(scale, value, change)
     scale.last = value
-    # In a column that is nearly always the same, the stride keeps the rare values from all being clipped.
-    spread = max(math.sqrt(scale.variance), 0.25 * scale.stride)
-    scale.gain = 1.0 / spread if spread > 1.0 / _LARGEST else 0.0
+    # In a column that is nearly always the same, the typical change keeps the rare values from being clipped.
+    deviation = max(math.sqrt(scale.variance), 0.25 * scale.typical_change)
+    scale.gain = 1.0 / deviation if deviation > 1.0 / _LARGEST else 0.0
+
+
+@inlined
+def start_over(scale: Scale) -> None:
+    """The next value is taken as the column's first."""
+    scale.outlier_run = scale.small_run = scale.distinct = 0
+    scale.typical_change = 0.0
+
+
+@inlined
+def _count_small_changes(scale: Scale, change: float) -> None:
+    if scale.small_run == 0:
+        scale.usual_change = scale.typical_change
+    is_small = change < _SMALL * scale.usual_change
+    scale.small_run = scale.small_run + 1 if is_small else max(scale.small_run - _SETBACK, 0)
 
 
 @inlined
@@ -65,16 +114,14 @@ def _add(scale: Scale, gap: float, times: float) -> None:
 
 
 @inlined
-def _observe_settled(scale: Scale, value: float) -> None:
-    gap, change = value - scale.mean, abs(value - scale.last)
-    fence = _FENCE * max(math.sqrt(scale.variance), scale.stride)
-    if abs(gap) < _ABSURD * fence or scale.strays >= _STRAYS_TO_BELIEVE:
-        _add(scale, min(max(gap, -fence), fence), 1.0)
+def _observe_settled(scale: Scale, value: float, change: float) -> None:
+    gap, typical = value - scale.mean, scale.typical_change
+    bound = _CLIP_BOUND * max(math.sqrt(scale.variance), typical)
+    if abs(gap) < _ABSURD * bound or scale.outlier_run >= _RUN_TO_BELIEVE:
+        _add(scale, min(max(gap, -bound), bound), 1.0)
     if change > 0.0:
-        scale.stride *= 1.0 + 0.02 * (change - scale.stride) / (change + scale.stride)
-        scale.strays = scale.strays + 1 if abs(gap) > fence else 0
-        if scale.strays == _STRAYS_TO_START_OVER:
-            scale.strays = scale.distinct = 0
+        scale.typical_change *= 1.0 + 0.02 * (change - typical) / (change + typical)
+        scale.outlier_run = scale.outlier_run + 1 if abs(gap) > bound else 0
 
 
 @kernel
@@ -82,20 +129,20 @@ def _observe_early(scale: Scale, value: float) -> None:
     for i in range(scale.distinct):
         if scale.sample[i] == value:
             scale.repeats[i] += 1.0
-            _add_fenced(scale, value, 1.0)
+            _add_clipped(scale, value, 1.0)
             return
     _insert_in_order(scale, value)
     scale.median = scale.sample[(scale.distinct - 1) // 2]
-    scale.stride = _median_distance(scale)
+    scale.typical_change = _median_distance(scale)
     scale.count = scale.mean = scale.variance = 0.0
     for i in range(scale.distinct):
-        _add_fenced(scale, scale.sample[i], scale.repeats[i])
+        _add_clipped(scale, scale.sample[i], scale.repeats[i])
 
 
 @inlined
-def _add_fenced(scale: Scale, value: float, times: float) -> None:
-    fence = _FENCE * scale.stride
-    _add(scale, min(max(value, scale.median - fence), scale.median + fence) - scale.mean, times)
+def _add_clipped(scale: Scale, value: float, times: float) -> None:
+    bound = _CLIP_BOUND * scale.typical_change
+    _add(scale, min(max(value, scale.median - bound), scale.median + bound) - scale.mean, times)
 
 
 @inlined

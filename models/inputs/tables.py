@@ -1,7 +1,8 @@
 """From a Python caller's arrays, lists and data frames to steps, and from classes back to their labels."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value
 from driftline.models.numeric.arrays import Ints, Keys
 from driftline.models.storage.container import Tree
+from driftline.models.storage.migrations import TABLES
+from driftline.models.storage.stored import Stored
 
 Label = str | bool | int | float
 
@@ -53,14 +56,31 @@ def cell_value(cell: Any) -> Value:
 
 
 class Tables:
-    """Reads a caller's tables, and remembers their width and the types of their labels."""
+    """Reads a caller's tables, and remembers their width and the types of their labels.
+
+    `mapping` is the field mapping that a model file carries. With one, named rows are read as a stream's are.
+    """
 
     def __init__(self) -> None:
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
+        self.mapping = None
+
+    @property
+    def mapping(self) -> Tree | None:
+        return self._mapping
+
+    @mapping.setter
+    def mapping(self, mapping: Tree | None) -> None:
+        self._read_records: Callable[[Sequence[Mapping[str, Any]]], Rows] = _read_flat_records
+        if mapping is not None:
+            # By name, because schemas/ lies above this package, and only a mapped model needs it.
+            rows_reader = resolve_name("driftline.schemas.model_mapping:rows_reader")
+            self._read_records = rows_reader(Stored(mapping, "mapping"))
+        self._mapping = mapping
 
     def batches(self, table: Any, known: Keys) -> Iterator[Rows]:
-        """At least one batch. `known` is the keys that the learner has inputs for."""
+        """At least one batch. `known` is the learner's feature keys."""
         rows, _ = self._read(table, known)
         return (rows[first : first + _ROWS_A_BATCH] for first in range(0, len(rows) or 1, _ROWS_A_BATCH))
 
@@ -92,17 +112,18 @@ class Tables:
         return np.array([labels[i] for i in order], object if mixed else None), np.array(order, np.int64)
 
     def state(self) -> Tree:
-        return {"columns": self._columns, "labels": list(self._labels.values())}
+        return TABLES.write({"columns": self._columns, "labels": list(self._labels.values())})
 
-    def restore(self, state: Tree) -> None:
-        self._columns = state["columns"]
-        self._labels = {class_name(label): label for label in state["labels"]}
+    def restore(self, stored: Stored) -> None:
+        stored = TABLES.read(stored)
+        self._columns = None if stored["columns"].value is None else stored["columns"].integer()
+        labels = [one.value if isinstance(one.value, str | int) else one.number() for one in stored["labels"]]
+        self._labels = {class_name(label): label for label in labels}
 
     def _read(self, table: Any, known: Keys) -> tuple[Rows, int | None]:
         """The rows, and the table's width if its columns have no names."""
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
-            records = ({name: cell_value(cell) for name, cell in record.items()} for record in table)
-            return Rows.from_records(records), None
+            return self._read_records(table), None
         matrix = _as_matrix(table)
         names = [str(name) for name in getattr(table, "columns", ())] or None
         if names and len(set(names)) < len(names):
@@ -112,13 +133,28 @@ class Tables:
                 f"X has {matrix.shape[1]} columns, but the learner was taught with {self._columns}. "
                 "Give NaN for a missing value, or give the rows as dicts."
             )
-        rows = _to_rows(matrix, names)
+        if names and self.mapping is not None:
+            cells = np.asarray(table, object).tolist()  # with each column's own type
+            rows = self._read_records(
+                [dict(zip(names, map(_typed_value, row), strict=True)) for row in cells]
+            )
+        else:
+            rows = _to_rows(matrix, names)
         if share_no_feature(rows.keys, known):
             raise BadInputError(
                 "The learner knows none of X's columns. Give them as it was taught them: by name, in a data "
                 "frame or dicts, or by position, in an array."
             )
         return rows, None if names else matrix.shape[1]
+
+
+def _read_flat_records(records: Sequence[Mapping[str, Any]]) -> Rows:
+    return Rows.from_records({name: cell_value(cell) for name, cell in record.items()} for record in records)
+
+
+def _typed_value(cell: Any) -> Any:
+    """A data frame's cell as a record would hold it."""
+    return cell if isinstance(cell, int | dict | list) else cell_value(cell)
 
 
 def _as_matrix(table: Any) -> NDArray[Any]:
@@ -141,8 +177,8 @@ def _to_rows(matrix: NDArray[Any], names: list[str] | None) -> Rows:
 
 
 def share_no_feature(keys: Keys, known: Keys) -> bool:
-    """Though both have some."""
+    """Whether there are cells and known features, and no cell is of a known feature."""
     if not len(keys) or not len(known):
         return False
-    mask = np.uint64(CATEGORY_MASK)
-    return not (keys[0] in known or np.isin(keys | mask, known | mask).any())
+    feature = ~np.uint64(CATEGORY_MASK)
+    return not (keys[0] & feature in known or np.isin(keys & feature, known).any())

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from driftline.models.base.learner import Learner
+from driftline.models.base.network_learner import NetworkLearner
 from driftline.models.base.segment import Change, EncodedSegment, new_log, read_log
 from driftline.models.base.settings import Settings, between
 from driftline.models.detectors.drift import new_drift_test
@@ -34,6 +34,7 @@ from driftline.models.kalman_adl.voters.live_layers import LIVE, Training
 from driftline.models.kalman_adl.voters.neighbours import Memory
 from driftline.models.numeric.simd import padded
 from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Schema, Stored
 
 _DRIFT_WINDOW = 2_000
 _MOST_CHANGES_A_STEP = LIVE + 5  # one for each live layer, and those of a review
@@ -51,16 +52,34 @@ class KalmanADLSettings(Settings):
     warning_alpha: float = between(1e-300, 1, default=1e-4)
 
 
-class KalmanADL(Learner):
+class KalmanADL(NetworkLearner):
     """Grows and prunes its nodes, keeps a layer for each concept, and learns by Kalman filters."""
 
     name = "kalman-adl"
     settings_type = KalmanADLSettings
     settings: KalmanADLSettings
+    schema = Schema("kalman-adl")
+    saved_layout = "flat-memo"
 
     @property
     def lanes(self) -> int:
         return LANES
+
+    def _saved_width(self, classes: int) -> int:
+        return (1 + classes) * LANES
+
+    def saved_size(self, classes: Any, cells: Any) -> Any:
+        return (1 + classes) * LANES
+
+    @classmethod
+    def upgrade_saved(cls, layout: str, saved: Stored) -> Any:
+        if layout != "format-1":
+            return super().upgrade_saved(layout, saved)
+        memos = saved.array(np.float32, None, None, LANES)
+        return memos.reshape(len(memos), memos.shape[1] * LANES)
+
+    def _reset_input(self, column: int) -> None:
+        """The old weights are the new feature's starting point."""
 
     def _start(self) -> None:
         settings, room = self.settings, padded(self.settings.max_nodes)
@@ -103,7 +122,8 @@ class KalmanADL(Learner):
         tree: Tree = _as_tree(self._parts)
         return tree
 
-    def _restore(self, state: Tree) -> None:
+    def _restore(self, stored: Stored) -> None:
+        state = {name: part for name, part in stored.value.items() if name != "schema"}
         self._parts = _from_tree(self._parts, state)
         self._widen(self._encoder.width, len(self.classes))  # which aligns the arrays again
 

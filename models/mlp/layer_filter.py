@@ -17,12 +17,14 @@ from driftline.models.mlp.network import add_outer
 from driftline.models.numeric.arrays import Floats32
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import kernel
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
 
 _FEWEST_INPUTS = 50  # a narrower layer has the noise of one this wide, or its steps overshoot
-_DUST = np.float32(1e-16)  # keeps entries that fade away from turning denormal, which is slow
+_DENORMAL_GUARD = np.float32(1e-16)  # keeps entries that fade away from turning denormal, which is slow
 
 
-class Tuning(NamedTuple):
+class FilterSettings(NamedTuple):
     step: float
     noise: float  # per input, since aᵀ·k grows with their number
     process_noise: float
@@ -42,6 +44,14 @@ class Covariance(NamedTuple):
         triangle[new * (new + 3) // 2] = 1.0
         return Covariance(triangle, grown(self.pending, (size,)))
 
+    def state(self) -> Tree:
+        return {"triangle": self.triangle, "pending": self.pending}
+
+    @classmethod
+    def read(cls, stored: Stored, size: int) -> Self:
+        triangle = stored["triangle"].array(np.float32, size * (size + 1) // 2)
+        return cls(triangle, stored["pending"].array(np.float32, size))
+
 
 @kernel
 def reset(covariance: Covariance) -> None:
@@ -59,20 +69,20 @@ def correct(
     inputs: Floats32,
     errors: Floats32,
     gain: Floats32,
-    tuning: Tuning,
+    settings: FilterSettings,
 ) -> None:
-    """Filter one label into `weights`. `gain` is room for k."""
-    _sweep(covariance, np.float32(tuning.process_noise), inputs, gain)
-    spread = 0.0
+    """Filter one label into `weights`. `gain` is a buffer for k."""
+    _sweep(covariance, np.float32(settings.process_noise), inputs, gain)
+    variance = 0.0
     for i in range(len(inputs)):
-        spread += float(inputs[i]) * gain[i]
-    if not 0.0 <= spread < np.inf:  # rounding, with huge unscaled inputs
+        variance += float(inputs[i]) * gain[i]
+    if not 0.0 <= variance < np.inf:  # rounding, with huge unscaled inputs
         reset(covariance)
         return
-    spread += tuning.noise * max(len(inputs), _FEWEST_INPUTS)
-    add_outer(weights, -tuning.step / spread, gain[: len(inputs)], errors)
+    variance += settings.noise * max(len(inputs), _FEWEST_INPUTS)
+    add_outer(weights, -settings.step / variance, gain[: len(inputs)], errors)
     for i in range(len(inputs)):
-        covariance.pending[i] = gain[i] / np.sqrt(spread)
+        covariance.pending[i] = gain[i] / np.sqrt(variance)
 
 
 @kernel
@@ -84,7 +94,7 @@ def _sweep(covariance: Covariance, process_noise: np.float32, inputs: Floats32, 
         row = triangle[i * (i + 1) // 2 :]
         share, value, total = kept * pending[i], inputs[i], np.float32(0.0)
         for j in range(i):
-            entry = kept * row[j] + _DUST - share * pending[j]
+            entry = kept * row[j] + _DENORMAL_GUARD - share * pending[j]
             row[j] = entry
             total += entry * inputs[j]
             product[j] += entry * value

@@ -8,12 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftline.models.base.segment import EncodedSegment, send, softmax
+from driftline.models.base.segment import EncodedSegment, softmax
 from driftline.models.base.steps import PREDICT
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inlined, kernel
 from driftline.models.numeric.randomness import normals
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
 
 
 class Network(NamedTuple):
@@ -40,12 +42,23 @@ class Network(NamedTuple):
             fresh[:] = normals(generator, *fresh.shape) / max(math.sqrt(fan_in), fan_in / 10, 1.0)
         return wider
 
+    def reset_input(self, column: int) -> None:
+        self.hidden[1 + column] = 0.0
+
+    def state(self) -> Tree:
+        return {"hidden": self.hidden, "head": self.head}
+
+    @classmethod
+    def read(cls, stored: Stored, inputs: int, nodes: int, classes: int) -> "Network":
+        hidden = stored["hidden"].array(np.float32, 1 + inputs, nodes)
+        return cls(hidden, stored["head"].array(np.float32, 1 + nodes, classes)).padded(inputs, classes)
+
     def shape(self) -> tuple[int, list[int], list[float], int]:
         return 1, [self.hidden.shape[1]], [1.0], self.hidden.size + self.head.size
 
 
-class Pass(NamedTuple):
-    """One row's way through the network and back."""
+class PassBuffers(NamedTuple):
+    """The values and derivatives of one row's forward and backward pass."""
 
     inputs: Floats32  # after a 1
     nodes: Floats32  # after a 1
@@ -54,17 +67,17 @@ class Pass(NamedTuple):
     output_errors: Floats32
 
     @classmethod
-    def through(cls, network: Network) -> Self:
+    def of(cls, network: Network) -> Self:
         (inputs, nodes), classes = network.hidden.shape, network.head.shape[1]
         vectors = (np.ones(size, np.float32) for size in (inputs, 1 + nodes, nodes, classes))
         return cls(next(vectors), next(vectors), np.empty(classes), *vectors)
 
 
 @kernel
-def forward(network: Network, inputs: Floats32, work: Pass) -> None:
-    """Leave the class probabilities in `work.output`."""
+def forward(network: Network, inputs: Floats32, buffers: PassBuffers) -> None:
+    """Leave the class probabilities in `buffers.output`."""
     hidden, head = network
-    x, nodes, output = work.inputs, work.nodes, work.output
+    x, nodes, output = buffers.inputs, buffers.nodes, buffers.output
     for i in range(len(inputs)):
         x[1 + i] = inputs[i]
     for j in range(hidden.shape[1]):
@@ -85,10 +98,10 @@ def forward(network: Network, inputs: Floats32, work: Pass) -> None:
 
 
 @inlined
-def favourite(work: Pass) -> int:
+def likeliest_class(buffers: PassBuffers) -> int:
     best = 0
-    for c in range(len(work.output)):
-        best = c if work.output[c] > work.output[best] else best
+    for c in range(len(buffers.output)):
+        best = c if buffers.output[c] > buffers.output[best] else best
     return best
 
 
@@ -101,11 +114,11 @@ def copy_weights(source: Network, target: Network) -> None:
 
 
 @kernel
-def _backward(network: Network, label: int, work: Pass) -> None:
+def _backward(network: Network, label: int, buffers: PassBuffers) -> None:
     """After `forward`, find the derivatives of the cross-entropy."""
-    head, nodes, node_errors, errors = network.head, work.nodes, work.node_errors, work.output_errors
+    head, nodes, node_errors, errors = network.head, buffers.nodes, buffers.node_errors, buffers.output_errors
     for c in range(len(errors)):
-        errors[c] = work.output[c] - (c == label)
+        errors[c] = buffers.output[c] - (c == label)
     for j in range(len(node_errors)):
         total = np.float32(0.0)
         for c in range(len(errors)):
@@ -114,15 +127,14 @@ def _backward(network: Network, label: int, work: Pass) -> None:
 
 
 @inlined
-def pass_through(piece: EncodedSegment, step: int, network: Network, work: Pass) -> bool:
-    """Answer a predict step, or leave a learn step's derivatives in `work`. Whether it was a learn step."""
-    forward(network, piece.inputs[step], work)
-    if piece.label[step] != PREDICT:
-        _backward(network, piece.label[step], work)
+def pass_through(segment: EncodedSegment, step: int, network: Network, buffers: PassBuffers) -> bool:
+    """Answer a predict step, or leave a learn step's derivatives in `buffers`. Returns whether it was a learn step."""
+    forward(network, segment.inputs[step], buffers)
+    if segment.label[step] != PREDICT:
+        _backward(network, segment.label[step], buffers)
         return True
-    for c in range(piece.classes):
-        piece.probabilities[step, c] = work.output[c]
-    send(piece.memos, piece.row[step], piece.probabilities, step, piece.classes)
+    for c in range(segment.classes):
+        segment.probabilities[step, c] = buffers.output[c]
     return False
 
 

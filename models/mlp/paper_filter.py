@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.base.segment import EncodedSegment
-from driftline.models.mlp.network import Network, Pass, pass_through
+from driftline.models.mlp.network import Network, PassBuffers, pass_through
 from driftline.models.mlp.sgd import add_gradient, descend
 from driftline.models.numeric.arrays import Floats32
 from driftline.models.numeric.jit import kernel
 from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
 
 
 class Phases(NamedTuple):
@@ -38,30 +39,40 @@ class PaperFilter:
         self._gradient = self._gradient.padded(inputs, classes)
         self._variance = self._variance.padded(inputs, classes)
 
-    def advance(self, network: Network, piece: EncodedSegment) -> Iterator[tuple[int, int]]:
-        _take_steps(piece, network, self._gradient, self._variance, Pass.through(network), self._phases)
+    def reset_input(self, column: int) -> None:
+        """Nothing to do: P is measured once, and the algorithm never raises it."""
+
+    def advance(self, network: Network, segment: EncodedSegment) -> Iterator[tuple[int, int]]:
+        _take_steps(segment, network, self._gradient, self._variance, PassBuffers.of(network), self._phases)
         return iter(())
 
     def state(self) -> Tree:
-        return {"gradient": self._gradient._asdict(), "variance": self._variance._asdict()}
+        return {"gradient": self._gradient.state(), "variance": self._variance.state()}
 
-    def restore(self, state: Tree) -> None:
-        self._gradient, self._variance = Network(**state["gradient"]), Network(**state["variance"])
+    def restore(self, stored: Stored, sizes: tuple[int, int, int]) -> None:
+        """`sizes` are the network's inputs, nodes and classes."""
+        self._gradient = Network.read(stored["gradient"], *sizes)
+        self._variance = Network.read(stored["variance"], *sizes)
 
 
 @kernel
 def _take_steps(
-    piece: EncodedSegment, network: Network, gradient: Network, variance: Network, work: Pass, phases: Phases
+    segment: EncodedSegment,
+    network: Network,
+    gradient: Network,
+    variance: Network,
+    buffers: PassBuffers,
+    phases: Phases,
 ) -> None:
-    learned = piece.version
-    for step in range(len(piece.label)):
-        if not pass_through(piece, step, network, work):
+    learned = segment.version
+    for step in range(len(segment.label)):
+        if not pass_through(segment, step, network, buffers):
             continue
         learned += 1
         if phases.measure_from < learned <= phases.filter_from:
-            add_gradient(variance, 1.0 / (phases.filter_from - phases.measure_from), work)
+            add_gradient(variance, 1.0 / (phases.filter_from - phases.measure_from), buffers)
             continue
-        add_gradient(gradient, 1.0 / phases.batch, work)
+        add_gradient(gradient, 1.0 / phases.batch, buffers)
         if learned <= phases.measure_from:
             if learned % phases.batch == 0 or learned == phases.measure_from:
                 descend(network, gradient, phases.rate)

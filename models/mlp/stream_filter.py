@@ -1,33 +1,47 @@
 """The streaming form of the Kalman modifier: filtered layers, a drift test, and recall of old concepts.
 
-Whenever the drift test's sum leaves 0, the network is copied. If that climb ends in a drift, the copy is the
-old concept, unspoilt, and is stored. The stored networks are then tried on the latest labels.
+Whenever the drift test's sum leaves 0, the network is copied. If that climb ends in a drift, the copy still
+holds the old concept, and is stored. The stored networks are then tried on the latest labels.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from driftline.models.base.segment import CONCEPT_RECALLED, EncodedSegment
-from driftline.models.detectors.cusum import CUSUM, EVIDENCE_ROWS, watch, weigh
+from driftline.models.detectors.cusum import (
+    CUSUM,
+    EVIDENCE_ROWS,
+    log_likelihood_ratio,
+    read_cusum,
+    update_cusum,
+)
 from driftline.models.detectors.drift import DRIFT, STABLE
-from driftline.models.mlp.layer_filter import Covariance, Tuning, correct, reset
-from driftline.models.mlp.network import Network, Pass, copy_weights, favourite, forward, pass_through
+from driftline.models.mlp.layer_filter import Covariance, FilterSettings, correct, reset
+from driftline.models.mlp.network import (
+    Network,
+    PassBuffers,
+    copy_weights,
+    forward,
+    likeliest_class,
+    pass_through,
+)
 from driftline.models.numeric.arrays import Floats32, Ints, Records
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import kernel
 from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored, columns_of
 
-_SECOND_LOOKS = (50, 100, 150, 200)  # labels after a drift that recalled nothing
+_RETRIES = (50, 100, 150, 200)  # labels after a drift that recalled nothing
 _NEVER = -1
 
 
-class Watch(NamedTuple):
+class DriftState(NamedTuple):
     cusum: Records  # one
-    calm: Network  # as it was when the sum left 0
-    calm_rate: Floats32  # one: the error rate then
+    before: Network  # as it was when the sum left 0
+    rate_before: Floats32  # one: the error rate then
     inputs: Floats32  # a ring of the latest rows
     labels: Ints
     errors: Ints  # the active network's, before it learned each
@@ -36,124 +50,152 @@ class Watch(NamedTuple):
 @dataclass(frozen=True)
 class Concept:
     network: Network
-    rate: float
+    rate: float  # of errors
+
+    def state(self) -> Tree:
+        return {"weights": self.network.state(), "rate": self.rate}
+
+    @classmethod
+    def read(cls, stored: Stored, sizes: tuple[int, int, int]) -> Self:
+        return cls(Network.read(stored["weights"], *sizes), stored["rate"].number(0, 1))
 
 
 class StreamFilter:
-    def __init__(self, nodes: int, tuning: Tuning, max_concepts: int) -> None:
-        self._tuning, self._max_concepts = tuning, max_concepts
+    def __init__(self, nodes: int, settings: FilterSettings, max_concepts: int) -> None:
+        self._settings, self._max_concepts = settings, max_concepts
         self._covariances = Covariance.empty(), Covariance.empty().widened(1 + nodes)
-        self._watch = Watch(
+        self._drift = DriftState(
             cusum=np.zeros(1, CUSUM),
-            calm=Network.empty(nodes),
-            calm_rate=np.zeros(1, np.float32),
+            before=Network.empty(nodes),
+            rate_before=np.zeros(1, np.float32),
             inputs=np.zeros((EVIDENCE_ROWS, 0), np.float32),
             labels=np.zeros(EVIDENCE_ROWS, np.int64),
             errors=np.zeros(EVIDENCE_ROWS, np.int64),
         )
         self._concepts: list[Concept] = []  # the one that was active longest ago comes first
-        self._looks: list[int] = []  # the versions at which to try them again
+        self._retries: list[int] = []  # the versions at which to try them again
 
     def widen(self, inputs: int, classes: int) -> None:
         self._covariances = self._covariances[0].widened(1 + inputs), self._covariances[1]
-        ring = grown(self._watch.inputs, (EVIDENCE_ROWS, inputs))
-        self._watch = self._watch._replace(calm=self._watch.calm.padded(inputs, classes), inputs=ring)
+        ring = grown(self._drift.inputs, (EVIDENCE_ROWS, inputs))
+        self._drift = self._drift._replace(before=self._drift.before.padded(inputs, classes), inputs=ring)
         self._concepts = [Concept(old.network.padded(inputs, classes), old.rate) for old in self._concepts]
 
-    def advance(self, network: Network, piece: EncodedSegment) -> Iterator[tuple[int, int]]:
+    def reset_input(self, column: int) -> None:
+        """Its variance needs no reset: process noise has been raising it while the input was idle."""
+        for network in (self._drift.before, *(concept.network for concept in self._concepts)):
+            network.reset_input(column)
+
+    def advance(self, network: Network, segment: EncodedSegment) -> Iterator[tuple[int, int]]:
         """Take the steps, and yield the step and the kind of each signal."""
-        work, step, version = Pass.through(network), 0, piece.version
-        while step < len(piece.label):
-            look = self._looks[0] if self._looks else _NEVER
-            state = network, work, self._covariances, self._watch, self._tuning
-            step, version, level = _take_steps(piece, step, version, look, *state)
+        buffers, step, version = PassBuffers.of(network), 0, segment.version
+        while step < len(segment.label):
+            retry_at = self._retries[0] if self._retries else _NEVER
+            state = network, buffers, self._covariances, self._drift, self._settings
+            step, version, level = _take_steps(segment, step, version, retry_at, *state)
             if level != STABLE:
                 yield step - 1, level
             drifted = level == DRIFT
-            if (drifted or version == look) and self._reconsider(network, work, version, drifted):
+            if (drifted or version == retry_at) and self._try_recall(network, buffers, version, drifted):
                 yield step - 1, CONCEPT_RECALLED
 
-    def _reconsider(self, network: Network, work: Pass, version: int, drifted: bool) -> bool:
-        """After a drift, or at a later look. Whether a concept was recalled."""
-        latest, recalled = self._watch, self._take_best_concept(work)
-        self._looks = [version + wait for wait in _SECOND_LOOKS] if drifted else self._looks[1:]
+    def _try_recall(self, network: Network, buffers: PassBuffers, version: int, drifted: bool) -> bool:
+        """Called at a drift and at each retry. Returns whether a stored concept replaced the network."""
+        drift, recalled = self._drift, self._take_best_concept(buffers)
+        self._retries = [version + wait for wait in _RETRIES] if drifted else self._retries[1:]
         if drifted:
-            calm = Network(latest.calm.hidden.copy(), latest.calm.head.copy())
-            self._concepts.append(Concept(calm, float(latest.calm_rate[0])))
+            ended = Network(drift.before.hidden.copy(), drift.before.head.copy())
+            self._concepts.append(Concept(ended, float(drift.rate_before[0])))
             del self._concepts[: max(len(self._concepts) - self._max_concepts, 0)]
-            latest.cusum.fill(0)
+            drift.cusum.fill(0)
         if recalled:
             network.hidden[:], network.head[:] = recalled.network
-            latest.cusum[0] = recalled.rate, EVIDENCE_ROWS, 0, 0, 0
-            self._looks = []
+            drift.cusum[0] = recalled.rate, EVIDENCE_ROWS, 0, 0, 0
+            self._retries = []
         elif drifted:
             for covariance in self._covariances:
                 reset(covariance)
         return recalled is not None
 
-    def _take_best_concept(self, work: Pass) -> Concept | None:
+    def _take_best_concept(self, buffers: PassBuffers) -> Concept | None:
         """The best on the latest labels, if it beats the active network and does as well as it used to."""
-        errors = [_count_errors(concept.network, self._watch, work) for concept in self._concepts]
-        if not errors or min(errors) >= self._watch.errors.sum():
+        errors = [_count_errors(concept.network, self._drift, buffers) for concept in self._concepts]
+        if not errors or min(errors) >= self._drift.errors.sum():
             return None
         best = errors.index(min(errors))
-        fits = weigh(self._concepts[best].rate, errors[best], EVIDENCE_ROWS) < 0
+        fits = log_likelihood_ratio(self._concepts[best].rate, errors[best], EVIDENCE_ROWS) < 0
         return self._concepts.pop(best) if fits else None
 
     def state(self) -> Tree:
+        drift = self._drift
         return {
-            "covariances": [covariance._asdict() for covariance in self._covariances],
-            "watch": {**self._watch._asdict(), "calm": self._watch.calm._asdict()},
-            "concepts": [{"weights": old.network._asdict(), "rate": old.rate} for old in self._concepts],
-            "looks": self._looks,
+            "covariances": [covariance.state() for covariance in self._covariances],
+            "concepts": [concept.state() for concept in self._concepts],
+            "retries": self._retries,
+            "cusum": columns_of(drift.cusum),
+            "before_drift": Concept(drift.before, float(drift.rate_before[0])).state(),
+            "recent": {"inputs": drift.inputs, "labels": drift.labels, "errors": drift.errors},
         }
 
-    def restore(self, state: Tree) -> None:
-        hidden, head = (Covariance(**covariance) for covariance in state["covariances"])
-        self._covariances = hidden, head
-        self._watch = Watch(**{**state["watch"], "calm": Network(**state["watch"]["calm"])})
-        self._concepts = [Concept(Network(**old["weights"]), old["rate"]) for old in state["concepts"]]
-        self._looks = state["looks"]
+    def restore(self, stored: Stored, sizes: tuple[int, int, int]) -> None:
+        """`sizes` are the network's inputs, nodes and classes."""
+        inputs, nodes, classes = sizes
+        hidden, head = stored["covariances"].items(2, 2)
+        self._covariances = (
+            Covariance.read(hidden, 1 + inputs if classes else 0),
+            Covariance.read(head, 1 + nodes),
+        )
+        self._concepts = [Concept.read(concept, sizes) for concept in stored["concepts"]]
+        self._retries = [version.integer() for version in stored["retries"]]
+        before, recent = Concept.read(stored["before_drift"], sizes), stored["recent"]
+        self._drift = DriftState(
+            cusum=read_cusum(stored["cusum"]),
+            before=before.network,
+            rate_before=np.array([before.rate], np.float32),
+            inputs=recent["inputs"].array(np.float32, EVIDENCE_ROWS, inputs),
+            labels=recent["labels"].array(np.int64, EVIDENCE_ROWS, least=0, most=max(classes - 1, 0)),
+            errors=recent["errors"].array(np.int64, EVIDENCE_ROWS, least=0, most=1),
+        )
 
 
 @kernel
-def _count_errors(network: Network, latest: Watch, work: Pass) -> int:
+def _count_errors(network: Network, drift: DriftState, buffers: PassBuffers) -> int:
     errors = 0
-    for row in range(len(latest.labels)):
-        forward(network, latest.inputs[row], work)
-        errors += favourite(work) != latest.labels[row]
+    for row in range(len(drift.labels)):
+        forward(network, drift.inputs[row], buffers)
+        errors += likeliest_class(buffers) != drift.labels[row]
     return errors
 
 
 @kernel
 def _take_steps(
-    piece: EncodedSegment,
+    segment: EncodedSegment,
     first: int,
     version: int,
-    look: int,
+    retry_at: int,
     network: Network,
-    work: Pass,
+    buffers: PassBuffers,
     covariances: tuple[Covariance, Covariance],
-    latest: Watch,
-    tuning: Tuning,
+    drift: DriftState,
+    settings: FilterSettings,
 ) -> tuple[int, int, int]:
-    """Go on until a signal, or until the version is `look`. Gives the next step, version and signal."""
-    cusum, gain = latest.cusum[0], np.empty(max(len(work.inputs), len(work.nodes)), np.float32)
-    for step in range(first, len(piece.label)):
-        label = piece.label[step]
-        if not pass_through(piece, step, network, work):
+    """Go on until a signal, or until the version is `retry_at`. Returns the next step, version and signal."""
+    cusum, gain = drift.cusum[0], np.empty(max(len(buffers.inputs), len(buffers.nodes)), np.float32)
+    for step in range(first, len(segment.label)):
+        label = segment.label[step]
+        if not pass_through(segment, step, network, buffers):
             continue
-        wrong, place = favourite(work) != label, version % EVIDENCE_ROWS
+        wrong, place = likeliest_class(buffers) != label, version % EVIDENCE_ROWS
         if wrong and cusum.total == 0.0:
-            copy_weights(network, latest.calm)
-            latest.calm_rate[0] = cusum.rate
-        latest.labels[place], latest.errors[place] = label, wrong
-        for i in range(piece.inputs.shape[1]):
-            latest.inputs[place, i] = piece.inputs[step, i]
-        correct(network.hidden, covariances[0], work.inputs, work.node_errors, gain, tuning)
-        correct(network.head, covariances[1], work.nodes, work.output_errors, gain, tuning)
+            copy_weights(network, drift.before)
+            drift.rate_before[0] = cusum.rate
+        drift.labels[place], drift.errors[place] = label, wrong
+        for i in range(segment.inputs.shape[1]):
+            drift.inputs[place, i] = segment.inputs[step, i]
+        correct(network.hidden, covariances[0], buffers.inputs, buffers.node_errors, gain, settings)
+        correct(network.head, covariances[1], buffers.nodes, buffers.output_errors, gain, settings)
         version += 1
-        level = watch(cusum, wrong)
-        if level != STABLE or version == look:
+        level = update_cusum(cusum, wrong)
+        if level != STABLE or version == retry_at:
             return step + 1, version, level
-    return len(piece.label), version, STABLE
+    return len(segment.label), version, STABLE

@@ -17,7 +17,7 @@ from driftline.models.errors import BadInputError
 
 Tree = dict[str, Any]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # laid out as 1, whose readers ignore schema numbers and so must refuse these trees
 _MAGIC = b"DRFT"
 _HEADER = struct.Struct("<4sHQ")
 _LENGTH = struct.Struct("<I")

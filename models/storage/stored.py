@@ -100,7 +100,8 @@ class Stored:
         finite: bool = True,
     ) -> NDArray[Any]:
         """The array itself, not a copy. None in `shape` allows any length. Limits include their ends."""
-        array, dtype = self.value, np.dtype(dtype)
+        array: NDArray[Any] = self.value
+        dtype = np.dtype(dtype)
         self.require(isinstance(array, np.ndarray) and array.dtype == dtype, f"must be an array of {dtype}")
         fits = array.ndim == len(shape) and all(
             n in (None, m) for n, m in zip(shape, array.shape, strict=True)
@@ -114,7 +115,7 @@ class Stored:
             least, most = -np.inf if least is None else least, np.inf if most is None else most
             within = least <= array.min().item() and array.max().item() <= most
             self.require(within, f"must hold numbers from {least:g} to {most:g}")
-        return np.require(array, requirements=("C", "W"))
+        return array if array.flags.carray else array.copy()
 
     def columns(self, dtype: np.dtype[np.void], *shape: int, **limits: tuple[float, float]) -> Records:
         """The record array that `columns_of` stored. `limits` gives fields their least and most."""

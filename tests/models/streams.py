@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 
 from driftline.models.base.steps import PREDICT, Steps
 from driftline.models.inputs.rows import Rows
+
+# Files that releases wrote. Never make one anew: add another, with the answers that its models gave.
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @dataclass
@@ -72,3 +76,14 @@ def flipping(count, every, seed=0):
     """`plane`, with its labels turned round every so many rows."""
     features, labels = plane(count, seed=seed)
     return features, labels ^ (np.arange(count) // every % 2)
+
+
+def mixed(count):
+    """Numbers, text and missing values, with three classes and two drifts. The fixtures learned these rows."""
+    numbers, shops = np.random.default_rng(7).normal(size=(count, 3)), np.arange(count) * 7 % 9
+    records = [
+        {"a": a, "b": 50 + 10 * b, "shop": f"s{shop}", "rare": c if c > 1 else None}
+        for (a, b, c), shop in zip(numbers.tolist(), shops, strict=True)
+    ]
+    sides = (numbers[:, 0] + numbers[:, 1] + shops % 2 > 0.5) ^ (np.arange(count) // 1_500 == 1)
+    return records, np.where(numbers[:, 2] > 1, 2, sides)

@@ -1,6 +1,7 @@
 import json
 import os
-from pathlib import Path
+import gzip
+import pickle
 
 import numpy as np
 import pytest
@@ -8,11 +9,8 @@ import pytest
 from driftline.models import ADL, SGDMLP
 from driftline.models.errors import BadInputError
 from driftline.models.files import load_models, save_models
-from driftline.models.storage.container import FORMAT_VERSION, pack
-from tests.models.streams import plane
-
-# Files that releases wrote. Never make one anew: add another, with the answers that its models gave.
-FIXTURES = Path(__file__).parent / "fixtures"
+from driftline.models.storage.container import pack, unpack
+from tests.models.streams import FIXTURES, mixed, plane
 
 
 @pytest.fixture
@@ -29,15 +27,52 @@ def test_a_file_keeps_its_learners_in_order(saved):
     ]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_file_of_every_format_answers_as_it_did_and_learns_on(version):
-    recorded = json.loads((FIXTURES / f"format-{version}.json").read_text())
+def test_a_file_of_format_1_answers_as_it_did_and_learns_on():
+    recorded = json.loads((FIXTURES / "format-1.json").read_text())
     features, labels = plane(1_000, seed=9)
-    learners = load_models(FIXTURES / f"format-{version}.model")
+    learners = load_models(FIXTURES / "format-1.model")
     for learner, probabilities in zip(learners, recorded["probabilities"], strict=True):
         np.testing.assert_allclose(learner.predict_proba(recorded["rows"]), probabilities, atol=1e-4)
         assert (learner.partial_fit(features, labels).predict(features) == labels).mean() > 0.8
         assert learner.version == 3_250
+
+
+@pytest.mark.parametrize("place", range(6))
+def test_a_released_model_of_each_learner_goes_on_as_well_as_it_would_have(place):
+    recorded = json.loads((FIXTURES / "released-mixed.json").read_text())[place]
+    learner = load_models(FIXTURES / "released-mixed.model")[place]
+    records, labels = mixed(5_000)
+    assert learner.version == 3_730
+    np.testing.assert_allclose(learner.predict_proba(records[3_730:3_735]), recorded["probabilities"], atol=0.01)
+    parts = []
+    for first in range(3_730, 5_000, 10):
+        parts.append(learner.predict_proba(records[first : first + 10]))
+        learner.partial_fit(records[first : first + 10], labels[first : first + 10])
+    probabilities, labels = np.vstack(parts), labels[3_730:]
+    assert -np.log(probabilities[np.arange(len(labels)), labels]).mean() < 1.03 * recorded["log_loss"]
+    assert (probabilities.argmax(axis=1) == labels).mean() > recorded["accuracy"] - 0.01
+
+
+def test_pickles_made_with_the_first_release_still_load():
+    models, answers = pickle.loads(gzip.decompress((FIXTURES / "released.pickle.gz").read_bytes()))
+    records = mixed(2)[0]
+    found = {
+        "river": [list(models.pop("river").predict_proba_one(records[0]).values())],
+        "sklearn": models.pop("sklearn").predict_proba([[row["a"], row["b"]] for row in records]),
+        **{name: learner.predict_proba(records) for name, learner in models.items()},
+    }
+    assert len(answers) == 6
+    for name, answer in answers.items():
+        np.testing.assert_allclose(found[name], answer, atol=0.01)
+
+
+@pytest.mark.parametrize(("part", "name"), [("network", "sgd"), ("encoder", "the encoder")])
+def test_a_part_from_a_later_release_is_refused_by_name(saved, part, name):
+    tree = unpack(saved.read_bytes())
+    tree["models"][0][part]["schema"] = 99
+    saved.write_bytes(pack(tree))
+    with pytest.raises(BadInputError, match=f"newer Driftline \\({name} has schema 99.*Upgrade"):
+        load_models(saved)
 
 
 @pytest.mark.parametrize(

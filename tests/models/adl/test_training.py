@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from driftline.models.adl.network import Stack, add_node, pass_up
+from driftline.models.adl.network import Network, add_node, forward
 from driftline.models.adl.training import shuffled, train_layer
 from driftline.models.base.segment import NODE_ADDED
 from driftline.models.numeric.randomness import new_generator
@@ -14,21 +14,21 @@ TYPICAL = np.float32([0.4, 0.5, 0.3])
 
 
 def built(layers, inputs_to_all, generator):
-    stack = Stack.empty(64, inputs_to_all).widened(inputs=3, classes=3, class_bias=0.0)
+    network = Network.empty(64, inputs_to_all).widened(inputs=3, classes=3, class_bias=0.0)
     for layer in range(layers):
-        stack = stack.deepened(generator)
-        add_node(stack, layer, generator)
-    return stack
+        network = network.deepened(generator)
+        add_node(network, layer, generator)
+    return network
 
 
-def plain_layers(stack):
+def plain_layers(network):
     layers = []
-    for layer, nodes in enumerate(stack.nodes):
-        inputs = range(1, 4) if layer == 0 or stack.inputs_to_all else []
-        places = [0, *inputs, *range(4, 4 + (stack.nodes[layer - 1] if layer else 0))]
+    for layer, nodes in enumerate(network.nodes):
+        inputs = range(1, 4) if layer == 0 or network.inputs_to_all else []
+        places = [0, *inputs, *range(4, 4 + (network.nodes[layer - 1] if layer else 0))]
         layers.append(
             reference.Layer(
-                stack.weights[layer, :nodes][:, places], stack.heads[layer, :, : 1 + nodes].copy()
+                network.weights[layer, :nodes][:, places], network.heads[layer, :, : 1 + nodes].copy()
             )
         )
     return layers
@@ -40,39 +40,39 @@ def test_the_kernels_agree_with_plain_numpy(depth, inputs_to_all):
     seen = set()
     for seed in range(3):
         generator = new_generator(seed)
-        stack = built(depth, inputs_to_all, generator)
-        layers = plain_layers(stack)
+        network = built(depth, inputs_to_all, generator)
+        layers = plain_layers(network)
         expected = reference.train(layers, INPUTS, LABELS, RATES, TYPICAL, inputs_to_all, generator.copy())
-        changes = train_layer(stack, depth - 1, INPUTS, LABELS, RATES, TYPICAL, generator)
+        changes = train_layer(network, depth - 1, INPUTS, LABELS, RATES, TYPICAL, generator)
         assert [1 if change == NODE_ADDED else -1 for change in changes] == expected
-        for actual, wanted in zip(plain_layers(stack), layers, strict=True):
+        for actual, wanted in zip(plain_layers(network), layers, strict=True):
             np.testing.assert_allclose(actual.weights, wanted.weights, atol=1e-3)
             np.testing.assert_allclose(actual.head, wanted.head, atol=1e-3)
         outputs = [
             [layer.output(layer.nodes(reference.feed_of(layers[:i], x, inputs_to_all))) for x in INPUTS]
             for i, layer in enumerate(layers)
         ]
-        np.testing.assert_allclose(pass_up(stack, INPUTS, depth, False)[0], outputs, atol=1e-3)
+        np.testing.assert_allclose(forward(network, INPUTS, depth, False)[0], outputs, atol=1e-3)
         seen.update(expected)
     assert seen == {1, -1}
 
 
 def test_a_new_node_leaves_the_layer_above_unchanged():
     generator = new_generator(0)
-    stack = built(2, True, generator)
-    before = pass_up(stack, INPUTS, 2, False)[0]
-    add_node(stack, 0, generator)
-    after = pass_up(stack, INPUTS, 2, False)[0]
+    network = built(2, True, generator)
+    before = forward(network, INPUTS, 2, False)[0]
+    add_node(network, 0, generator)
+    after = forward(network, INPUTS, 2, False)[0]
     assert (after[1] == before[1]).all() and (after[0] != before[0]).all()
 
 
 def test_the_layer_above_loses_the_column_of_a_pruned_node():
     generator = new_generator(1)
-    stack = built(2, True, generator)
-    columns = stack.weights[1, 0, 4:6].tolist()
-    changes = train_layer(stack, 0, INPUTS, LABELS, RATES, TYPICAL, generator)
-    left = stack.weights[1, 0, 4:]
-    assert set(changes) != {NODE_ADDED} and not left[stack.nodes[0] :].any()
+    network = built(2, True, generator)
+    columns = network.weights[1, 0, 4:6].tolist()
+    changes = train_layer(network, 0, INPUTS, LABELS, RATES, TYPICAL, generator)
+    left = network.weights[1, 0, 4:]
+    assert set(changes) != {NODE_ADDED} and not left[network.nodes[0] :].any()
     assert set(left[left != 0]) < set(columns)
 
 

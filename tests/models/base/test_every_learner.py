@@ -9,16 +9,20 @@ import numpy as np
 import pytest
 
 import driftline.models
-from driftline.models.base.registry import LEARNERS, learner_from_snapshot
-from driftline.models.base.steps import DRIFT_LEVELS, PREDICT, STRUCTURE_CHANGES, Steps
+from driftline.models.base.registry import BUILT_IN, LEARNERS, learner_from_snapshot
+from driftline.models.base.steps import DRIFT_LEVELS, NOTHING_SAVED, PREDICT, STRUCTURE_CHANGES, Steps
+from driftline.models.custom import check_learner
+from driftline.models.errors import BadInputError, UnknownFeaturesWarning
 from driftline.models.files import save_models
 from driftline.models.inputs.rows import Rows
 from driftline.models.storage.container import pack, unpack
 from tests.models.streams import flipping, plane, play
 from tests.support import ROOT
 
+pytestmark = pytest.mark.checked
 
-@pytest.fixture(params=list(LEARNERS))
+
+@pytest.fixture(params=BUILT_IN)
 def kind(request):
     return LEARNERS[request.param]
 
@@ -38,6 +42,10 @@ def stored(learner):
     return pack(learner.snapshot())
 
 
+def restore(learner):
+    return learner_from_snapshot(unpack(stored(learner)))
+
+
 def assert_sound(played):
     answered = played.probabilities[played.known > 0]
     assert len(answered) and (answered >= 0).all()
@@ -53,6 +61,10 @@ def test_is_exported_with_an_example_that_runs(kind):
     assert getattr(driftline.models, kind.__name__) is kind
     results = doctest.testmod(sys.modules[kind.__module__])
     assert results.attempted and not results.failed
+
+
+def test_passes_the_public_checks(kind):
+    check_learner(kind)
 
 
 def test_the_seed_decides_the_result(kind):
@@ -82,9 +94,6 @@ def test_predicting_changes_nothing(kind):
 
 
 def test_a_restored_learner_continues_bit_for_bit(kind):
-    def restore(learner):
-        return learner_from_snapshot(unpack(stored(learner)))
-
     assert_same(
         play(kind(3), *eventful(), delay=50, sizes=[1, 50, 3, 211], between=restore),
         play(kind(3), *eventful(), delay=50),
@@ -112,7 +121,9 @@ def test_a_saved_learner_continues_in_a_new_process(kind, tmp_path):
     np.savez(tmp_path / "rest", features=features[2_000:], labels=labels[2_000:])
     program = """if True:
         import numpy as np
-        from driftline.models.files import load_models
+        from driftline.models.custom import check_learner
+from driftline.models.errors import BadInputError, UnknownFeaturesWarning
+from driftline.models.files import load_models
         [learner], rest = load_models("model"), np.load("rest.npz")
         np.save("outputs", learner.partial_fit(*rest.values()).predict_proba(rest["features"]))
     """
@@ -124,7 +135,7 @@ def test_a_saved_learner_continues_in_a_new_process(kind, tmp_path):
 def test_compiling_ahead_covers_every_kernel_and_changes_nothing(kind):
     program = f"""if True:
         from numba.core.event import install_recorder
-        from tests.models.test_every_learner import LEARNERS, eventful, learner_from_snapshot, play, stored
+        from tests.models.base.test_every_learner import BUILT_IN, LEARNERS, eventful, learner_from_snapshot, play, stored
         learner = LEARNERS["{kind.name}"]()
         before = stored(learner)
         learner.compile_kernels()
@@ -152,22 +163,19 @@ def test_the_first_few_hundred_labels_already_teach(kind):
     assert play(kind(), *plane(500)).accuracy(150) > 85
 
 
-def test_lane_0_of_a_memo_is_what_was_sent(kind):
+def test_a_prediction_knows_the_classes_and_labels_before_it(kind):
     rows = Rows.from_matrix(plane(4)[0])
     label = np.array([PREDICT, 0, PREDICT, 1, PREDICT, 2, PREDICT])
     learner = kind()
-    outcome = learner.run(Steps(rows, np.zeros((0, 1, learner.lanes), "f4"), np.arange(7) // 2, label, "bac"))
+    outcome = learner.run(Steps(rows, NOTHING_SAVED, np.arange(7) // 2, label, "bac"))
     assert (learner.classes, learner.version) == (["b", "a", "c"], 3)
-    assert (
-        outcome.known.tolist() == outcome.versions.tolist() == outcome.memos[:, 0, 0].tolist() == [0, 1, 2, 3]
-    )
-    np.testing.assert_array_equal(outcome.memos[:, 1:, 0], outcome.probabilities.astype(np.float32))
+    assert outcome.known.tolist() == outcome.versions.tolist() == [0, 1, 2, 3]
 
 
-def test_rows_whose_memos_say_nothing_are_learned(kind):
+def test_rows_of_which_nothing_was_saved_are_learned(kind):
     features, labels = plane(3_000)
     learner = kind()
-    blank = np.zeros((2_000, 1, learner.lanes), np.float32)
+    blank = np.zeros((2_000, 0), np.float32)
     learner.run(Steps(Rows.from_matrix(features[:2_000]), blank, np.arange(2_000), labels[:2_000], "01"))
     assert play(learner, features[2_000:], labels[2_000:], delay=1_000).accuracy() > 92
 
@@ -208,6 +216,46 @@ def test_a_columns_unit_does_not_matter(kind, factor, offset):
     plain = play(kind(), features, labels)
     features[:, 0] = factor * features[:, 0] + offset
     assert play(kind(), features, labels).accuracy() == pytest.approx(plain.accuracy(), abs=0.3)
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+def test_a_feature_that_shrinks_a_thousandfold_is_followed_as_quickly_as_one_that_grows(kind, offset):
+    accuracies = []
+    for factor in (1e3, 1e-3):
+        features, labels = plane(9_000)
+        features[:, 0] = (features[:, 0] + offset) * np.where(np.arange(9_000) < 6_000, 1, factor)
+        accuracies.append(play(kind(), features, labels).accuracy(7_000))
+    assert accuracies[1] > max(accuracies[0] - 1, 94)
+
+
+def test_stale_feature_names_give_their_inputs_to_a_useful_feature(kind):
+    features, _ = plane(5_000)
+    records = [{"kept": b, f"name {row}": 1.0} for row, b in enumerate(features[:, 1].tolist())]
+    for row in range(2_000, 5_000):
+        records[row]["useful"] = features[row, 0]
+    whole, pieces = kind(max_inputs=40), kind(max_inputs=40)
+    played = play(whole, records, features[:, 0] > features[:, 1])
+    assert played.accuracy(4_000) > 92
+    assert_same(played, play(pieces, records, features[:, 0] > features[:, 1], sizes=[1, 500], between=restore))
+
+
+def test_settings_that_keep_the_shape_can_change_after_training(kind):
+    records, labels = eventful(600)
+    learner = kind(max_inputs=4).partial_fit(records, labels)
+    changed = learner.with_settings({"max_inputs": "500", "scaling": "standard"})
+    np.testing.assert_allclose(changed.predict_proba(records), learner.predict_proba(records), atol=1e-6)
+    assert (changed.version, changed.settings.max_inputs) == (600, 500)
+    assert changed.partial_fit(records, labels).structure().parameters > learner.structure().parameters
+    with pytest.raises(BadInputError, match=r"scaling=standard, which cannot change to none.*--challenger"):
+        learner.with_settings({"scaling": "none"})
+    with pytest.raises(BadInputError, match=r"already grown beyond max_inputs=2.*--challenger"):
+        learner.with_settings({"max_inputs": "2"})
+
+
+def test_rows_that_share_no_feature_with_the_model_give_a_warning(kind):
+    learner = kind().partial_fit(*eventful(50))
+    with pytest.warns(UnknownFeaturesWarning, match="share no feature"):
+        learner.predict([{"payment.a": 1.0}])
 
 
 def test_a_column_that_stood_still_is_learned_when_it_moves(kind):

@@ -6,6 +6,7 @@ import pytest
 from driftline.models import ADL
 from driftline.models.base.registry import create_learner, learner_from_snapshot
 from driftline.models.errors import BadInputError
+from driftline.models.storage.container import NewerArchiveError
 
 
 def test_settings_are_parsed_from_text():
@@ -37,8 +38,8 @@ def test_the_constructor_checks_its_arguments_too(arguments):
 
 
 @pytest.mark.parametrize("change", [{"name": "future"}, {"settings": {"future": 1}}])
-def test_a_snapshot_from_a_later_release_asks_for_an_upgrade(change):
-    with pytest.raises(BadInputError, match=r"(?i)upgrade Driftline"):
+def test_a_snapshot_from_a_later_release_is_refused_as_newer(change):
+    with pytest.raises(NewerArchiveError, match="future"):
         learner_from_snapshot(ADL().snapshot() | change)
 
 

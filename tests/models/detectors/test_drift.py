@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from driftline.models.detectors.cusum import CUSUM, EVIDENCE_ROWS, watch
+from driftline.models.detectors.cusum import CUSUM, EVIDENCE_ROWS, update_cusum
 from driftline.models.detectors.drift import DRIFT, STABLE, WARNING, check_drift, new_drift_test, record_error
 
 
@@ -52,7 +52,7 @@ def test_a_falling_error_rate_is_no_drift():
 
 def watched(wrongs):
     cusum = np.zeros(1, CUSUM).view(np.recarray)[0]
-    return [watch(cusum, wrong) for wrong in wrongs.tolist()]
+    return [update_cusum(cusum, wrong) for wrong in wrongs.tolist()]
 
 
 def test_the_cusum_warns_once_and_then_signals_soon_after_a_jump():

@@ -14,6 +14,7 @@ def learn(encoder, features):
     rows, parts, done = as_rows(features), [], 0
     while done < len(rows):
         parts.append(encoder.encode(rows, np.arange(done, len(rows)), np.zeros(len(rows) - done, np.int64)))
+        encoder.take_reassigned()
         done += len(parts[-1])
     return np.vstack([np.pad(part, ((0, 0), (0, encoder.width - part.shape[1]))) for part in parts])
 

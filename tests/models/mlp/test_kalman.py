@@ -4,7 +4,7 @@ import pytest
 from driftline.models import ADL, SGDMLP, KalmanMLP
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
-from driftline.models.mlp.layer_filter import Covariance, Tuning, correct
+from driftline.models.mlp.layer_filter import Covariance, FilterSettings, correct
 from tests.models.named import named
 from tests.models.streams import flipping, plane, play
 
@@ -98,7 +98,7 @@ def test_only_a_fixed_network_of_the_same_shape_can_be_continued(trained):
 
 
 def test_the_layer_filter_agrees_with_plain_numpy():
-    random, tuning = np.random.default_rng(0), Tuning(step=10.0, noise=0.5, process_noise=0.01)
+    random, tuning = np.random.default_rng(0), FilterSettings(step=10.0, noise=0.5, process_noise=0.01)
     weights, covariance = np.zeros((70, 3), np.float32), Covariance.empty().widened(70)
     expected, variance = np.zeros((70, 3)), np.eye(70)
     for _ in range(200):
