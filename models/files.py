@@ -10,18 +10,19 @@ from driftline.models.base.learner import BaseLearner
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
-from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
+from driftline.models.records.selection import FeatureSelection
+from driftline.models.storage.container import ArchiveError, NewerArchiveError, pack, unpack
 from driftline.models.storage.migrations import MODEL_FILE
 from driftline.models.storage.stored import Stored
 
 
 class ModelFile(NamedTuple):
     learners: list[Learner]  # in partition order
-    mapping: Tree | None
+    mapping: FeatureSelection | None
 
 
 def save_models(
-    path: str | os.PathLike[str], learners: Sequence[Learner], mapping: Tree | None = None
+    path: str | os.PathLike[str], learners: Sequence[Learner], mapping: FeatureSelection | None = None
 ) -> None:
     """Write the learners, in partition order. A reader sees the old file or the new one, never a part.
 
@@ -32,9 +33,8 @@ def save_models(
     path = Path(path)
     if mapping is None and isinstance(learners[0], BaseLearner):
         mapping = learners[0].tables.mapping
-    data = pack(
-        MODEL_FILE.write({"models": [learner.snapshot() for learner in learners], "mapping": mapping})
-    )
+    models = [learner.snapshot() for learner in learners]
+    data = pack(MODEL_FILE.write({"models": models, "mapping": mapping and mapping.state()}))
     draft = path.parent / f".{uuid.uuid4().hex}.part"
     try:
         with draft.open("xb") as file:
@@ -62,7 +62,7 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
         if "models" not in stored:
             raise ArchiveError("is not a model file: it lacks 'models'")
         learners = [learner_from_snapshot(model.value) for model in stored["models"].items(least=1)]
-        mapping = stored.value.get("mapping")
+        mapping = FeatureSelection.from_state(stored["mapping"]) if stored.get("mapping") else None
         for learner in learners:
             if isinstance(learner, BaseLearner):
                 learner.tables.mapping = mapping

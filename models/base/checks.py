@@ -34,13 +34,18 @@ def check_learner(learner_type: type[Learner], **settings: Any) -> None:
         (answered >= 0).all() and np.allclose(answered.sum(axis=1), 1.0, atol=1e-6),
         "From its first label on, a learner must give probabilities that sum to 1",
     )
-    for result, rule in (
-        (lambda: play([2 * _ROWS]), "The same seed and rows must give the same results: seed all that is random"),
-        (lambda: play([1, 2, 7, 64]), "Results must not depend on how the steps are cut into batches"),
-        (lambda: play([401], _ask), "Predicting must change nothing in a learner"),
-        (lambda: play([0, 1, 30, 401], _restore), "A learner that is stored and restored must go on exactly as it would have"),
-    ):
-        _require(np.array_equal(whole, result()), rule)
+
+    def require_same(result: Floats, rule: str) -> None:
+        _require(np.array_equal(whole, result), rule)
+
+    require_same(
+        play([2 * _ROWS]), "The same seed and rows must give the same results: seed all that is random"
+    )
+    require_same(play([1, 2, 7, 64]), "Results must not depend on how the steps are cut into batches")
+    require_same(play([401], _ask), "Predicting must change nothing in a learner")
+    require_same(
+        play([0, 1, 30, 401], _restore), "A restored learner must go on exactly as the stored one would"
+    )
 
 
 def _require(holds: bool | np.bool_, rule: str) -> None:
@@ -88,6 +93,8 @@ def _play(learner: Learner, sizes: Sequence[int], between: Callable[[Learner], L
         span = slice(first, first + next(turns))
         outcome = learner.run(Steps(rows, saved, row[span], label[span], _LABELS))
         saved = outcome.saved
-        probabilities[row[span][label[span] == PREDICT]] = grown(outcome.probabilities, (len(outcome.known), len(_LABELS)))
+        probabilities[row[span][label[span] == PREDICT]] = grown(
+            outcome.probabilities, (len(outcome.known), len(_LABELS))
+        )
         learner, first = between(learner), span.stop
     return probabilities

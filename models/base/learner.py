@@ -21,6 +21,7 @@ from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import Tables, predict_only, predict_then_learn, share_no_feature
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.models.numeric.growing import grown
+from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
 from driftline.models.storage.migrations import FORMAT_1, LEARNER
 from driftline.models.storage.stored import Stored
@@ -227,12 +228,13 @@ class BaseLearner(ABC):
 
     def __getstate__(self) -> bytes:
         """A copy, or a caller's own pickle, holds the stored form and none of the private attributes."""
-        return pack(self.snapshot() | {"mapping": self.tables.mapping})
+        return pack(self.snapshot() | {"mapping": self.tables.mapping and self.tables.mapping.state()})
 
     def __setstate__(self, state: bytes) -> None:
         tree = unpack(state)
         vars(self).update(vars(self.from_snapshot(tree)))
-        self.tables.mapping = tree.get("mapping")
+        if mapping := Stored(tree).get("mapping"):
+            self.tables.mapping = FeatureSelection.from_state(mapping)
 
     def __repr__(self) -> str:
         defaults = asdict(self.settings_type())

@@ -1,8 +1,7 @@
 """From a Python caller's arrays, lists and data frames to steps, and from classes back to their labels."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pkgutil import resolve_name
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,9 @@ from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value
 from driftline.models.numeric.arrays import Ints, Keys
+from driftline.models.records.reader import RowReader
+from driftline.models.records.selection import OWN_FIELD, FeatureSelection
+from driftline.models.records.values import as_text
 from driftline.models.storage.container import Tree
 from driftline.models.storage.migrations import TABLES
 from driftline.models.storage.stored import Stored
@@ -19,6 +21,7 @@ from driftline.models.storage.stored import Stored
 Label = str | bool | int | float
 
 _ROWS_A_BATCH = 4_096
+_PANDAS_MISSING = ("<NA>", "NaT")
 NO_MEMOS = NOTHING_SAVED
 
 
@@ -35,12 +38,8 @@ def predict_then_learn(rows: Rows, names: Sequence[str]) -> Steps:
 
 def class_name(label: Label) -> str:
     """A label's text, the same as on the topics: 1 and 1.0 are "1", and True is "true"."""
-    if isinstance(label, bool):
-        return str(label).lower()
-    if isinstance(label, str | int):
-        return str(label)
-    if isinstance(label, float) and math.isfinite(label):
-        return str(int(label) if label.is_integer() else label)
+    if isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label)):
+        return as_text(label)
     raise BadInputError(f"A label must be text, a number or a boolean, not {label!r}. Leave that row out.")
 
 
@@ -50,7 +49,7 @@ def cell_value(cell: Any) -> Value:
     try:
         return float(cell)
     except (TypeError, OverflowError):
-        if str(cell) in ("<NA>", "NaT"):  # pandas's missing values
+        if str(cell) in _PANDAS_MISSING:
             return None
         raise BadInputError(f"X holds {cell!r}. Turn it into a number, text or None.") from None
 
@@ -64,20 +63,16 @@ class Tables:
     def __init__(self) -> None:
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
-        self.mapping = None
+        self._mapping: FeatureSelection | None = None
+        self._reader: RowReader | None = None
 
     @property
-    def mapping(self) -> Tree | None:
+    def mapping(self) -> FeatureSelection | None:
         return self._mapping
 
     @mapping.setter
-    def mapping(self, mapping: Tree | None) -> None:
-        self._read_records: Callable[[Sequence[Mapping[str, Any]]], Rows] = _read_flat_records
-        if mapping is not None:
-            # By name, because schemas/ lies above this package, and only a mapped model needs it.
-            rows_reader = resolve_name("driftline.schemas.model_mapping:rows_reader")
-            self._read_records = rows_reader(Stored(mapping, "mapping"))
-        self._mapping = mapping
+    def mapping(self, mapping: FeatureSelection | None) -> None:
+        self._mapping, self._reader = mapping, None if mapping is None else RowReader(mapping)
 
     def batches(self, table: Any, known: Keys) -> Iterator[Rows]:
         """At least one batch. `known` is the learner's feature keys."""
@@ -133,11 +128,9 @@ class Tables:
                 f"X has {matrix.shape[1]} columns, but the learner was taught with {self._columns}. "
                 "Give NaN for a missing value, or give the rows as dicts."
             )
-        if names and self.mapping is not None:
+        if names and self.mapping and not self.mapping.own_messages:
             cells = np.asarray(table, object).tolist()  # with each column's own type
-            rows = self._read_records(
-                [dict(zip(names, map(_typed_value, row), strict=True)) for row in cells]
-            )
+            rows = self._read_records([dict(zip(names, map(_as_field, row), strict=True)) for row in cells])
         else:
             rows = _to_rows(matrix, names)
         if share_no_feature(rows.keys, known):
@@ -147,14 +140,19 @@ class Tables:
             )
         return rows, None if names else matrix.shape[1]
 
+    def _read_records(self, records: Sequence[Mapping[str, Any]]) -> Rows:
+        if self._mapping and self._reader:
+            are_messages = all(isinstance(record.get(OWN_FIELD), dict | list) for record in records)
+            if are_messages or not self._mapping.own_messages:
+                return self._reader.rows(records)
+        return Rows.from_records(
+            {name: cell_value(cell) for name, cell in record.items()} for record in records
+        )
 
-def _read_flat_records(records: Sequence[Mapping[str, Any]]) -> Rows:
-    return Rows.from_records({name: cell_value(cell) for name, cell in record.items()} for record in records)
 
-
-def _typed_value(cell: Any) -> Any:
-    """A data frame's cell as a record would hold it."""
-    return cell if isinstance(cell, int | dict | list) else cell_value(cell)
+def _as_field(cell: Any) -> Any:
+    """A data frame's cell, with pandas's missing values as None."""
+    return None if str(cell) in _PANDAS_MISSING and not isinstance(cell, str) else cell
 
 
 def _as_matrix(table: Any) -> NDArray[Any]:

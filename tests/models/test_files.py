@@ -1,6 +1,6 @@
+import gzip
 import json
 import os
-import gzip
 import pickle
 
 import numpy as np
@@ -9,6 +9,7 @@ import pytest
 from driftline.models import ADL, SGDMLP
 from driftline.models.errors import BadInputError
 from driftline.models.files import load_models, save_models
+from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import pack, unpack
 from tests.models.streams import FIXTURES, mixed, plane
 
@@ -43,7 +44,9 @@ def test_a_released_model_of_each_learner_goes_on_as_well_as_it_would_have(place
     learner = load_models(FIXTURES / "released-mixed.model")[place]
     records, labels = mixed(5_000)
     assert learner.version == 3_730
-    np.testing.assert_allclose(learner.predict_proba(records[3_730:3_735]), recorded["probabilities"], atol=0.01)
+    np.testing.assert_allclose(
+        learner.predict_proba(records[3_730:3_735]), recorded["probabilities"], atol=0.01
+    )
     parts = []
     for first in range(3_730, 5_000, 10):
         parts.append(learner.predict_proba(records[first : first + 10]))
@@ -51,6 +54,26 @@ def test_a_released_model_of_each_learner_goes_on_as_well_as_it_would_have(place
     probabilities, labels = np.vstack(parts), labels[3_730:]
     assert -np.log(probabilities[np.arange(len(labels)), labels]).mean() < 1.03 * recorded["log_loss"]
     assert (probabilities.argmax(axis=1) == labels).mean() > recorded["accuracy"] - 0.01
+
+
+def test_a_loaded_model_reads_raw_records_through_the_mapping_in_its_file(tmp_path):
+    flat = [{"pay.amount": float(row % 10), "pay.zip": str(row % 3)} for row in range(300)]
+    raw = [{"ref": row, "pay": {"amount": str(row % 10), "zip": row % 3}} for row in range(300)]
+    trained, path = SGDMLP().partial_fit(flat, [row % 3 for row in range(300)]), tmp_path / "model"
+    save_models(
+        path, [trained], FeatureSelection(categorical=("pay.zip",), numeric=("*amount",), reserved=("ref",))
+    )
+    save_models(path, [pickle.loads(pickle.dumps(load_models(path)[0]))])
+    np.testing.assert_array_equal(load_models(path)[0].predict_proba(raw), trained.predict_proba(flat))
+
+
+def test_a_model_of_an_unmapped_stream_reads_its_messages_and_plain_rows(tmp_path):
+    records, labels = mixed(200)
+    save_models(
+        tmp_path / "model", [SGDMLP().partial_fit(records, labels)], FeatureSelection(own_messages=True)
+    )
+    [loaded], messages = load_models(tmp_path / "model"), [{"id": "r", "features": row} for row in records]
+    np.testing.assert_array_equal(loaded.predict_proba(messages), loaded.predict_proba(records))
 
 
 def test_pickles_made_with_the_first_release_still_load():

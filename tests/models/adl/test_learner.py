@@ -58,13 +58,11 @@ def test_at_the_caps_a_drift_is_still_signalled_and_learned():
 def test_only_the_winning_layer_is_trained():
     features, labels = flipping(8_000, every=5_000)
     learner = ADL().partial_fit(features[:6_000], labels[:6_000])
-    before = learner.snapshot()["network"]["network"]
-    after = learner.partial_fit(features[6_000:], labels[6_000:]).snapshot()["network"]["network"]
-    for part in ("weights", "heads"):
-        assert [np.array_equal(*pair) for pair in zip(before[part], after[part], strict=True)] == [
-            True,
-            False,
-        ]
+    before = learner.snapshot()["network"]["layers"]
+    after = learner.partial_fit(features[6_000:], labels[6_000:]).snapshot()["network"]["layers"]
+    for part in ("weights", "head"):
+        unchanged = [np.array_equal(old[part], new[part]) for old, new in zip(before, after, strict=True)]
+        assert unchanged == [True, False]
 
 
 def test_a_chunk_that_warned_also_trains_the_new_layer():
@@ -73,17 +71,16 @@ def test_a_chunk_that_warned_also_trains_the_new_layer():
     learner = ADL(warning_alpha=0.1, drift_alpha=1e-30)
     played = play(learner, features, labels)
     assert (played.versions("warning"), played.versions("drift")) == ([2_500], [3_000])
-    assert learner.snapshot()["network"]["network"]["trends"]["count"][1].tolist() == [1_000, 1_000]
+    assert learner.snapshot()["network"]["layers"][1]["trends"]["count"].tolist() == [1_000, 1_000]
 
 
 def test_parameters_count_the_weights_in_use():
     for wiring in ("inputs", "paper"):
         learner = ADL(wiring=wiring).partial_fit(*flipping(6_500, every=5_000))
-        network, structure = learner.snapshot()["network"]["network"], learner.structure()
+        layers, structure = learner.snapshot()["network"]["layers"], learner.structure()
         assert structure.layers == 2
-        assert structure.parameters == np.count_nonzero(network["weights"]) + np.count_nonzero(
-            network["heads"]
-        )
+        in_use = [np.count_nonzero(layer[part]) for layer in layers for part in ("weights", "head")]
+        assert structure.parameters == sum(in_use)
 
 
 @pytest.mark.parametrize("choice", ["wiring", "rate", "vote"])
@@ -103,7 +100,7 @@ def two_layers(paper):
 def outputs_right(*shares):
     """Of layers that are each right, and sure, on a share of 500 rows of class 0."""
     right = np.random.default_rng(0).random((len(shares), 500)) < np.array(shares)[:, None]
-    return np.network([right, ~right], axis=2).astype(float)
+    return np.stack([right, ~right], axis=2).astype(float)
 
 
 def test_the_better_layer_wins_and_an_old_one_can_win_again():
@@ -121,12 +118,12 @@ def test_the_papers_vote_follows_its_equations():
     np.testing.assert_allclose(votes.shares, expected / expected.sum())
 
 
-def test_of_two_layers_that_agree_the_weaker_is_muted_and_only_a_top_one_is_deleted():
+def test_of_two_layers_that_agree_the_weaker_loses_its_vote_and_only_a_top_one_is_deleted():
     votes = two_layers(paper=False)
     votes.add_layer()
     votes.score(outputs_right(0.7, 0.8, 0.9), np.zeros(500, np.int64))
     same, other = outputs_right(0.5, 0.5)
-    assert votes.redundant_layer(np.network([same, other, same]), 0.05) == 0
-    assert votes.redundant_layer(np.network([same, other, 1 - same]), 0.05) is None
-    assert (votes.mute(0), votes.shares[0]) == (3, 0)
-    assert (votes.mute(2), votes.shares.tolist()) == (2, [0, 1])
+    assert votes.redundant_layer(np.stack([same, other, same]), 0.05) == 0
+    assert votes.redundant_layer(np.stack([same, other, 1 - same]), 0.05) is None
+    assert (votes.remove_vote(0), votes.shares[0]) == (3, 0)
+    assert (votes.remove_vote(2), votes.shares.tolist()) == (2, [0, 1])

@@ -135,13 +135,13 @@ from driftline.models.files import load_models
 def test_compiling_ahead_covers_every_kernel_and_changes_nothing(kind):
     program = f"""if True:
         from numba.core.event import install_recorder
-        from tests.models.base.test_every_learner import BUILT_IN, LEARNERS, eventful, learner_from_snapshot, play, stored
+        from tests.models.base.test_every_learner import LEARNERS, eventful, play, restore, stored
         learner = LEARNERS["{kind.name}"]()
         before = stored(learner)
         learner.compile_kernels()
         assert stored(learner) == before
         with install_recorder("numba:compiler_lock") as loads:
-            play(learner, *eventful(), sizes=[1, 99], between=lambda it: learner_from_snapshot(it.snapshot()))
+            play(learner, *eventful(), sizes=[1, 99], between=restore)
         assert not loads.buffer
     """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
@@ -236,7 +236,9 @@ def test_stale_feature_names_give_their_inputs_to_a_useful_feature(kind):
     whole, pieces = kind(max_inputs=40), kind(max_inputs=40)
     played = play(whole, records, features[:, 0] > features[:, 1])
     assert played.accuracy(4_000) > 92
-    assert_same(played, play(pieces, records, features[:, 0] > features[:, 1], sizes=[1, 500], between=restore))
+    assert_same(
+        played, play(pieces, records, features[:, 0] > features[:, 1], sizes=[1, 500], between=restore)
+    )
 
 
 def test_settings_that_keep_the_shape_can_change_after_training(kind):

@@ -12,7 +12,9 @@ KERNELS = {
 
 def run(program, folder, **variables):
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", **variables}
-    return subprocess.check_output([sys.executable, "-c", program], cwd=folder, env=environment, text=True).split()
+    return subprocess.check_output(
+        [sys.executable, "-c", program], cwd=folder, env=environment, text=True
+    ).split()
 
 
 def test_the_cache_notices_a_constant_three_imports_away(tmp_path):

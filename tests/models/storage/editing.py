@@ -28,7 +28,9 @@ def edited(tree, count, seed=0):
 
 
 def _paths(node, path=()):
-    children = node.items() if isinstance(node, dict) else enumerate(node[:3]) if isinstance(node, list) else ()
+    children = (
+        node.items() if isinstance(node, dict) else enumerate(node[:3]) if isinstance(node, list) else ()
+    )
     for step, child in children:
         yield (*path, step)
         yield from _paths(child, (*path, step))
@@ -37,7 +39,11 @@ def _paths(node, path=()):
 def _changed(value, chance):
     if chance.random() < 0.8:
         if isinstance(value, np.ndarray) and value.ndim:
-            return _with_other_cells(value, chance) if value.size and chance.random() < 0.7 else _reshaped(value, chance)
+            return (
+                _with_other_cells(value, chance)
+                if value.size and chance.random() < 0.7
+                else _reshaped(value, chance)
+            )
         if isinstance(value, list) and value:
             return chance.choice([value[:-1], value + value[-1:], value[::-1]])
         if type(value) is int:
@@ -48,7 +54,9 @@ def _changed(value, chance):
 def _reshaped(array, chance):
     axis = chance.randrange(array.ndim)
     places = range(array.shape[axis])
-    options = [array.take(np.array(kept, int), axis) for kept in (places[:-1], places[:0], [*places, *places])]
+    options = [
+        array.take(np.array(kept, int), axis) for kept in (places[:-1], places[:0], [*places, *places])
+    ]
     options += [array.ravel(), array[None], array.T, np.zeros(array.shape, np.int8)]
     return chance.choice(options)
 
@@ -60,5 +68,7 @@ def _with_other_cells(array, chance):
         cells = cells[chance.choice(cells.dtype.names)]
     place = ... if chance.random() < 0.4 else tuple(map(chance.randrange, cells.shape))
     with np.errstate(over="ignore"):
-        cells[place] = np.array(chance.choice(_REALS if cells.dtype.kind == "f" else _NUMBERS)).astype(cells.dtype)
+        cells[place] = np.array(chance.choice(_REALS if cells.dtype.kind == "f" else _NUMBERS)).astype(
+            cells.dtype
+        )
     return array

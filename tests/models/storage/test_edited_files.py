@@ -15,7 +15,9 @@ pytestmark = pytest.mark.checked
 RELEASED = unpack((FIXTURES / "released-mixed.model").read_bytes())["models"]
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::driftline.models.errors.UnknownFeaturesWarning")
+@pytest.mark.filterwarnings(
+    "ignore::RuntimeWarning", "ignore::driftline.models.errors.UnknownFeaturesWarning"
+)
 @pytest.mark.parametrize("count", [150, pytest.param(3_000, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("upgraded", [False, True], ids=["released", "present"])
 @pytest.mark.parametrize("model", RELEASED, ids=lambda model: model["name"])
@@ -34,8 +36,9 @@ def test_an_edited_file_is_sound_or_refused(model, upgraded, count, tmp_path):
                 refused += 1
                 continue
             for learner in learners:
-                for probabilities in learner.predict_proba(records[:20]), learner.partial_fit(records, labels).predict_proba(records[:20]):
-                    np.testing.assert_allclose(probabilities.sum(axis=1), 1.0, atol=1e-5)
+                before = learner.predict_proba(records[:20])
+                after = learner.partial_fit(records, labels).predict_proba(records[:20])
+                np.testing.assert_allclose([before.sum(axis=1), after.sum(axis=1)], 1.0, atol=1e-5)
                 assert np.isfinite(learner.structure().layer_votes).all()
         except Exception as error:
             error.add_note(f"After the edit {edit}")

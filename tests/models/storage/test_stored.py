@@ -7,7 +7,9 @@ from driftline.models.storage import stored
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
 from driftline.models.storage.stored import Schema, Stored, columns_of
 
-POINTS = Schema("the points", [lambda old: {"points": [old["point"].value]}, lambda old: {"all": old.value["points"]}])
+POINTS = Schema(
+    "the points", [lambda old: {"points": [old["point"].value]}, lambda old: {"all": old.value["points"]}]
+)
 
 
 def test_the_example_runs():
@@ -23,9 +25,17 @@ def test_the_example_runs():
         (float("nan"), Stored.number, "a must be a number"),
         (["x", "x"], lambda it: it.texts(distinct=True), "a must not repeat"),
         (np.zeros(2), lambda it: it.array(np.float32, 2), "a must be an array of float32"),
-        (np.zeros((2, 3)), lambda it: it.array(float, None, 2), r"a must have the shape \(any, 2\), not \(2, 3\)"),
+        (
+            np.zeros((2, 3)),
+            lambda it: it.array(float, None, 2),
+            r"a must have the shape \(any, 2\), not \(2, 3\)",
+        ),
         (np.array([np.inf]), lambda it: it.array(float, 1), "a must hold finite numbers"),
-        (np.array([0, 5]), lambda it: it.array(np.int64, 2, least=0, most=4), "a must hold numbers from 0 to 4"),
+        (
+            np.array([0, 5]),
+            lambda it: it.array(np.int64, 2, least=0, most=4),
+            "a must hold numbers from 0 to 4",
+        ),
         (np.array([2], np.uint8).view(bool), lambda it: it.array(bool, 1), "a must hold true or false"),
     ],
 )
