@@ -1,11 +1,13 @@
 """Runs a task over a source, and sums up how it did."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from time import perf_counter
 from typing import Any, TypeVar
 
 from driftline.models.base.steps import STRUCTURE_CHANGES
+from driftline.pipeline.core.join.order import MIN_STREAM_TIME
 from driftline.pipeline.core.offline import compile_kernels, run_offline
 from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -18,13 +20,41 @@ class Evaluation:
         self.task = task
         self._answered = 0
         self._seconds = 0.0
+        self._last_row_time = self._last_label_time = MIN_STREAM_TIME
+        self._open_since: int | None = None  # rows from this time on were left waiting
 
     def run(self, pairs: Iterable[tuple[FeatureBatch, LabelBatch]]) -> Iterator[Processed]:
-        compile_kernels(self.task.learner)
+        """Process the source. Follow it with `finish`."""
+        for learner in self.task.models.learners.values():
+            compile_kernels(learner)
         # Reading happens inside the run, so its time is taken off again.
-        for processed in self._timed(run_offline(self.task, self._timed(pairs, sign=-1)), sign=1):
+        for processed in self._timed(run_offline(self.task, self._timed(pairs, sign=-1), end_windows=False)):
+            batch = processed.batch
             self._answered += int((processed.sent >= 0).sum())
+            self._last_row_time = int(batch.features.times.max(initial=self._last_row_time))
+            self._last_label_time = int(batch.labels.times.max(initial=self._last_label_time))
             yield processed
+
+    def finish(self, has_label_times: bool) -> Iterator[Processed]:
+        """Learn the rows that wait for a deadline.
+
+        Label times show that labels take time to come. Then a row whose window is still open when the data
+        ends may yet get one, and learning it as the default would teach the model, last of all, that the
+        reported class has vanished.
+        """
+        settings = self.task.settings
+        if settings.default_label is not None and has_label_times:
+            end = max(self._last_row_time, self._last_label_time)
+            self._open_since = end - settings.window
+            yield from self._timed(self.task.end_windows(until=end))
+        elif settings.default_label is not None or settings.label_settle:
+            yield from self._timed(self.task.end_windows())
+
+    @property
+    def continues_at(self) -> int:
+        """The event time from which a stream should read, to learn what this run did not."""
+        after_last_row = self._last_row_time + 1
+        return after_last_row if self._open_since is None else min(self._open_since, after_last_row)
 
     def summary(self) -> dict[str, Any]:
         """JSON values. A figure that has no meaning yet is None."""
@@ -37,12 +67,21 @@ class Evaluation:
             "kappa": score.kappa,
             "log_loss": score.log_loss,
         }
+        if status.positive_label is not None:
+            figures |= status.monitors.overall_ranking.figures()
+        if status.threshold is not None:
+            figures["threshold"] = status.threshold
+        challengers = {
+            "model": status.model_name,
+            "promotions": status.promotions,
+            "challengers": [_json_values(asdict(challenger)) for challenger in status.challengers],
+        }
         return {
             "learner": status.learner,
             "rows": status.predictions,
             "answered": self._answered,
             "scored": score.scored,
-            **{name: None if math.isnan(value) else value for name, value in figures.items()},
+            **_json_values(figures),
             "layers": structure.layers,
             "nodes": structure.nodes,
             "parameters": structure.parameters,
@@ -52,13 +91,22 @@ class Evaluation:
             "overflow": dict(structure.overflow),
             "row_outcomes": {**status.rows, "pending": status.pending_rows},
             "label_outcomes": {**status.labels, "pending": status.pending_labels},
+            "input_events": dict(status.monitors.input_events),
             "rows_per_second": status.predictions / self._seconds,
+            **(challengers if status.challengers else {}),
         }
 
-    def _timed(self, items: Iterable[Item], sign: int) -> Iterator[Item]:
+    def _timed(self, items: Iterable[Item], sign: int = 1) -> Iterator[Item]:
         started = perf_counter()
         for item in items:
             self._seconds += sign * (perf_counter() - started)
             yield item
             started = perf_counter()
         self._seconds += sign * (perf_counter() - started)
+
+
+def _json_values(figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in figures.items()
+    }

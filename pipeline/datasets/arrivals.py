@@ -19,11 +19,11 @@ class Arrival:
 
     features: FeatureBatch
     labels: LabelBatch
-    _examples: Examples
+    examples: Examples
 
     def records(self) -> list[dict[str, Value]] | list[list[Value]]:
         """The rows of `features` by name, or as lists where the columns have no names."""
-        return self._examples.records()
+        return self.examples.records()
 
 
 class Arrivals:
@@ -35,6 +35,7 @@ class Arrivals:
         self._unread: Dataset | None = dataset
         self.name = settings.source
         self.description = f"Reading {self.name}: {dataset.summary}"
+        self.has_times = self.has_label_times = False  # the source's own; known once it has been read
         self.total_rows = dataset.total_rows and min(dataset.total_rows, settings.limit or dataset.total_rows)
 
     def __iter__(self) -> Iterator[Arrival]:
@@ -42,6 +43,7 @@ class Arrivals:
         schedule = Schedule(self._settings.label_delay, self._settings.label_batch)
         for chunk, rows in _chunks(dataset.blocks, self._chunk_rows, self._settings):
             ids = self._ids(range(schedule.rows_sent, schedule.rows_sent + len(chunk)))
+            self.has_times, self.has_label_times = chunk.times is not None, chunk.label_times is not None
             times, labels = schedule.advance(chunk, ids)
             yield Arrival(
                 FeatureBatch(ids, times, rows),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows, Value, category_key, feature_key, names_by_key, starts_of
+from driftline.models.inputs.rows import Rows, Value, category_keys, feature_key, names_by_key, starts_of
 from driftline.models.numeric.arrays import Floats, Ints
 
 
@@ -46,8 +46,7 @@ class Examples:
         for column, categories in self.categories.items():
             known = present[:, column]
             indexes = values[known, column].astype(np.int64)
-            lookup = np.array([category_key(names[column], text) for text in categories], np.uint64)
-            keys[known, column] = lookup[indexes]
+            keys[known, column] = category_keys(names[column], categories)[indexes]
             values[:, column] = 1.0
             if texts is not None:
                 texts[known, column] = np.array(categories, object)[indexes]

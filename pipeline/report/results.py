@@ -1,14 +1,20 @@
-"""What `evaluate` prints and saves: a table of figures, and the predictions as CSV."""
+"""What `evaluate` prints and saves: a table of figures, the predictions as CSV, and the events as JSON lines."""
 
 import csv
+import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from driftline.schemas.messages import PredictionBatch
+import numpy as np
+
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.task import Processed
+from driftline.schemas.codec import Codec
+from driftline.schemas.messages import PredictionBatch, Reasons
 
 _LINES = (
     ("Learner", "learner", "{}"),
@@ -19,6 +25,12 @@ _LINES = (
     ("  of the last label", "last_label_accuracy", "{:.2%}"),
     ("Kappa", "kappa", "{:.3f}"),
     ("Log loss", "log_loss", "{:.4f}"),
+    ("AUC", "auc", "{:.4f}"),
+    ("Average precision", "average_precision", "{:.4f}"),
+    ("Precision", "precision", "{:.2%}"),
+    ("Recall", "recall", "{:.2%}"),
+    ("  at the threshold", "threshold", "{:.4g}"),
+    ("Calibration error", "calibration_error", "{:.4f}"),
     ("Layers", "layers", "{:,}"),
     ("Nodes", "nodes", "{:,}"),
     ("Parameters", "parameters", "{:,}"),
@@ -26,18 +38,47 @@ _LINES = (
     ("Warnings", "warnings", "{:,}"),
     ("Rows a second", "rows_per_second", "{:,.0f}"),
 )
+_CHALLENGER_COLUMNS = (
+    ("Learner", "learner", "{}"),
+    ("Scored", "scored", "{:,}"),
+    ("Log loss", "log_loss", "{:.4f}"),
+    ("Lead", "lead", "{:+.4f}"),
+    ("Uncertainty", "uncertainty", "{:.4f}"),
+)
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGN_OR_NUMBER = re.compile(r"[+-](\d*\.?\d+([eE][+-]?\d+)?)?")
 
 
 def summary_table(summaries: Sequence[Mapping[str, Any]]) -> str:
-    """One column for each learner."""
-    return "\n".join(
-        f"{title:<24}"
-        + "".join(f"{'-' if one[key] is None else form.format(one[key]):>13}" for one in summaries)
+    """One column for each learner, and then a table of each one's challengers."""
+    lines = [
+        _line(title, (_figure(summary[key], form) for summary in summaries))
         for title, key, form in _LINES
-    )
+        if key in summaries[0]
+    ]
+    for summary in summaries:
+        if "challengers" in summary:
+            lines += ["", *_challenger_lines(summary)]
+    return "\n".join(lines)
+
+
+def _challenger_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Challengers of {summary['model']} ({summary['learner']}), after {summary['promotions']:,} promotion(s)"
+    yield _line("", (title for title, _, _ in _CHALLENGER_COLUMNS))
+    for challenger in summary["challengers"]:
+        yield _line(
+            challenger["name"], (_figure(challenger[key], form) for _, key, form in _CHALLENGER_COLUMNS)
+        )
+    yield "A lead above its uncertainty means a lower log loss than the live model's."
+
+
+def _line(title: str, cells: Iterable[str]) -> str:
+    return f"{title:<24}" + "".join(f"{cell:>13}" for cell in cells)
+
+
+def _figure(value: object, form: str) -> str:
+    return "-" if value is None else form.format(value)
 
 
 def spreadsheet_text(text: str) -> str:
@@ -46,21 +87,60 @@ def spreadsheet_text(text: str) -> str:
 
 
 @contextmanager
-def predictions_file(path: Path) -> Iterator[Callable[[PredictionBatch], None]]:
+def predictions_file(
+    path: Path, settings: TaskSettings, with_ids: bool
+) -> Iterator[Callable[[Processed], None]]:
     """Yield a function that appends a batch."""
+    rows = count()
+    columns: dict[str, Callable[[PredictionBatch], Iterable[object]]] = {
+        "row": lambda batch: islice(rows, len(batch)),
+        "prediction": _predicted_names,
+        "probability": _predicted_probabilities,
+        "model_version": lambda batch: batch.versions.tolist(),
+    }
+    if (positive := settings.positive_label) is not None:
+        columns["score"] = lambda batch: _scores(batch, positive)
+    if settings.reasons:
+        columns["reasons"] = lambda batch: map(_reasons_as_json, batch.reasons or [None] * len(batch))
+    if with_ids:
+        columns["id"] = lambda batch: map(spreadsheet_text, batch.ids)
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer, rows = csv.writer(file), count()
-        writer.writerow(("row", "prediction", "probability", "model_version"))
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        yield lambda processed: writer.writerows(
+            zip(*(cells(processed.predictions) for cells in columns.values()), strict=True)
+        )
 
-        def append(batch: PredictionBatch) -> None:
-            names = [spreadsheet_text(name) for name in batch.classes]
-            probabilities = batch.probabilities.max(axis=1, initial=0).round(6)
-            columns = zip(
-                batch.predicted.tolist(), probabilities.tolist(), batch.versions.tolist(), strict=True
-            )
-            writer.writerows(
-                (next(rows), *((names[predicted], probability) if predicted >= 0 else ("", "")), version)
-                for predicted, probability, version in columns
-            )
 
-        yield append
+def _predicted_names(batch: PredictionBatch) -> Iterable[str]:
+    names = [*map(spreadsheet_text, batch.classes), ""]  # -1 is no prediction
+    return map(names.__getitem__, batch.predicted.tolist())
+
+
+def _predicted_probabilities(batch: PredictionBatch) -> Iterable[object]:
+    cells, answered = np.full(len(batch), "", object), np.flatnonzero(batch.predicted >= 0)
+    cells[answered] = batch.probabilities[answered, batch.predicted[answered]].round(6)
+    return cells
+
+
+def _scores(batch: PredictionBatch, positive: str) -> Iterable[str]:
+    """Not rounded to a number of places, since a rare class has most of its scores near 0."""
+    is_known = positive in batch.classes
+    scores = batch.probabilities[:, batch.classes.index(positive)] if is_known else np.zeros(len(batch))
+    pairs = zip(scores.tolist(), batch.predicted.tolist(), strict=True)
+    return (f"{score:.8g}" if predicted >= 0 else "" for score, predicted in pairs)
+
+
+def _reasons_as_json(reasons: Reasons | None) -> str:
+    listed = [{"feature": name, "contribution": float(f"{size:.6g}")} for name, size in reasons or ()]
+    return "" if reasons is None else json.dumps(listed, ensure_ascii=False)
+
+
+@contextmanager
+def events_file(path: Path) -> Iterator[Callable[[Processed], None]]:
+    """Yield a function that appends a batch's events, as a JSON stream would have them."""
+    codec = Codec("json")
+    with path.open("wb") as file:
+        yield lambda processed: file.writelines(
+            codec.event_record(event)[1] + b"\n" for event in processed.events
+        )

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from driftline.models.inputs.rows import BLANKS
 from driftline.models.inputs.tables import class_name
 from driftline.models.numeric.arrays import Flags, Floats, Ints
-from driftline.pipeline.datasets.columns.spelling import BLANK, MISSING
+from driftline.pipeline.datasets.columns.spelling import MISSING
 from driftline.pipeline.datasets.readers.table import Cells, Kind
 
 
@@ -28,7 +29,7 @@ class Column:
         """The cells as text. Where text is declared, NA is a category like any other, not a missing value."""
         texts = as_text(cells)
         encoded = (pc.utf8_trim_whitespace(texts) if self.padded else texts).dictionary_encode()
-        usual = BLANK if self.kind is Kind.TEXT else MISSING
+        usual = BLANKS if self.kind is Kind.TEXT else MISSING
         is_missing = pc.is_in(encoded.dictionary, pa.array(usual | self.missing, pa.string()))
         return Distinct(
             encoded.dictionary, encoded.indices.to_numpy(), is_missing.to_numpy(zero_copy_only=False)

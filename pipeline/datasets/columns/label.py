@@ -6,13 +6,13 @@ from math import isfinite
 
 import numpy as np
 
-from driftline.models.inputs.rows import MAX_CLASSES
+from driftline.models.inputs.rows import BLANKS, MAX_CLASSES
 from driftline.models.inputs.tables import class_name
+from driftline.models.records.limits import MAX_TEXT
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.datasets.columns.column import BadCellError, Column
-from driftline.pipeline.datasets.columns.spelling import BLANK, parse_number
+from driftline.pipeline.datasets.columns.spelling import parse_number
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
-from driftline.schemas.limits import MAX_TEXT
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class LabelColumn:
         return seldom_repeated or len(numbers) > _FEW_CLASSES
 
     def _note_missing(self, text: str) -> None:
-        if text not in BLANK and text not in self.column.missing:
+        if text not in BLANKS and text not in self.column.missing:
             log.warning(
                 "The label %s is read as missing. If it is a class, give the column to --text-column.",
                 shown(text),

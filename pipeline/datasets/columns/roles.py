@@ -9,6 +9,7 @@ import numpy as np
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
 from driftline.models.numeric.arrays import Flags, Ints
+from driftline.models.records.selection import LABEL
 from driftline.pipeline.datasets.columns.column import BadCellError, Column
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
 from driftline.pipeline.datasets.columns.label import LabelColumn
@@ -24,7 +25,6 @@ from driftline.pipeline.datasets.readers.table import (
     shown,
 )
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.schemas.mapping import LABEL
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

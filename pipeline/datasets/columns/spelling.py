@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.rows import BLANKS
 from driftline.pipeline.datasets.readers.table import shown
 
-BLANK = frozenset({"", "?"})
-MISSING = BLANK | {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+MISSING = BLANKS | {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 # Among numbers these mean "missing" too, in any case. Among words they could be categories.
 NO_NUMBER = frozenset({text.lower() for text in MISSING} | {"none", "nil", "-", "--", "–", "—", "."})
 BOOLEANS = {"true": 1.0, "false": 0.0}

@@ -1,28 +1,25 @@
 """Reads a column of times as milliseconds since the epoch. A time with no zone is in UTC."""
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.models.numeric.arrays import Floats, Ints
+from driftline.models.records.times import TIMES, UNITS, USUAL_TEXT, parse_time, unit_by_size
 from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text, plain_numbers
 from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, shown
-from driftline.schemas.limits import TIMES
+
+log = logging.getLogger(__name__)
 
 NO_TIME = np.iinfo(np.int64).min
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-# As seconds this is the year 5138, and as milliseconds 1973.
-_MOST_SECONDS = 1e11
-_TEXT = "dates"
+_SPREADSHEET_DAYS = (36_526, 51_136)  # the years 2000 to 2039
 _DIGITS = {"%Y": r"(19|20)\d\d", "%y": r"\d\d", "%m": "(0[1-9]|1[0-2])", "%d": r"(0[1-9]|[12]\d|3[01])",
     "%H": r"([01]\d|2[0-3])", "%M": r"[0-5]\d", "%S": r"[0-5]\d", "%f": r"\d{3}"}  # fmt: skip
 # Dates that are only digits. Those that start with the whole year are read. The others could mean several dates.
@@ -33,14 +30,15 @@ _COMPACT_DATES = ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d%H%
 class TimeColumn:
     """Without a format, the first block that has a time decides how all are read."""
 
-    def __init__(self, column: Column, time_format: str | None) -> None:
-        self.column, self.format = column, time_format
+    def __init__(self, column: Column, time_format: str | None, unit: str | None = None) -> None:
+        """`unit` applies only if there is no format, and the column turns out to hold numbers."""
+        self.column, self.format, self._unit = column, time_format, unit
         self._missing = pa.array(MISSING | column.missing | {"NaT"}, pa.string())
 
     def read(self, cells: Cells) -> Ints:
         """A missing time is NO_TIME."""
         if pa.types.is_timestamp(cells.type):
-            self.format = _TEXT
+            self.format = USUAL_TEXT
         else:
             cells = pc.utf8_trim_whitespace(as_text(cells))
             cells = pc.if_else(pc.is_in(cells, self._missing), None, cells)
@@ -53,9 +51,9 @@ class TimeColumn:
     def _all_at_once(self, cells: Cells) -> Ints | None:
         """The fast path, for plain numbers and ISO 8601. None if a cell needs a closer look."""
         times: Floats | Ints | None = None
-        if self.format in _PER_SECOND and (numbers := plain_numbers(cells, self.column.decimal)) is not None:
-            times = np.round(numbers * (1000 / _PER_SECOND[self.format]))
-        elif self.format == _TEXT:
+        if self.format in UNITS and (numbers := plain_numbers(cells, self.column.decimal)) is not None:
+            times = np.round(numbers * (UNITS[self.format] / 10**6))
+        elif self.format == USUAL_TEXT:
             times = _iso_times(cells)
         is_null = cells.is_null().to_numpy(zero_copy_only=False)
         if times is None or not (is_null | ((times >= TIMES.start) & (times < TIMES.stop))).all():
@@ -66,11 +64,13 @@ class TimeColumn:
         texts = cells.to_pylist()
         times: dict[str | None, int] = {None: NO_TIME}
         for text in filter(None, dict.fromkeys(texts)):
-            with suppress(ValueError, OverflowError, re.error):
+            with suppress(ValueError):
                 times[text] = self._parse(text, time_format)
-            if times.get(text, NO_TIME) not in TIMES:
+            if text not in times:
                 expected = (
-                    "that Driftline knows" if time_format == _TEXT else f"in the format {time_format!r}"
+                    "that can be read in only one way"
+                    if time_format == USUAL_TEXT
+                    else f"in the format {time_format!r}"
                 )
                 raise BadCellError(
                     texts.index(text),
@@ -83,12 +83,20 @@ class TimeColumn:
         texts = cells.drop_null().unique().to_pylist()
         number = parse_number(texts[0], self.column.decimal)
         if number is None:
-            return _TEXT
+            return USUAL_TEXT
+        if self._unit:
+            return self._unit
         pattern = next((pattern for pattern in _COMPACT_DATES if _are_dates(texts, pattern)), None)
         if pattern is None:
-            return next(
-                (unit for unit, count in _PER_SECOND.items() if abs(number) < _MOST_SECONDS * count), "ns"
-            )
+            if all(
+                _SPREADSHEET_DAYS[0] <= (parse_number(text, self.column.decimal) or 0) < _SPREADSHEET_DAYS[1]
+                for text in texts
+            ):
+                log.warning(
+                    "Column %s is read as seconds. If it holds a spreadsheet's day numbers, save them as dates.",
+                    shown(self.column.name),
+                )
+            return unit_by_size(number)
         if pattern.startswith("%Y%m%d"):
             return pattern
         raise BadCellError(
@@ -98,16 +106,8 @@ class TimeColumn:
         )
 
     def _parse(self, text: str, time_format: str) -> int:
-        if time_format in _PER_SECOND:
-            number = parse_number(text, self.column.decimal)
-            if number is None:
-                raise ValueError(text)
-            return round(number * (1000 / _PER_SECOND[time_format]))
-        if time_format == _TEXT:
-            moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
-        else:
-            moment = datetime.strptime(text, time_format)
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND
+        number = parse_number(text, self.column.decimal) if time_format in UNITS else None
+        return parse_time(text if number is None else number, time_format)
 
 
 def _are_dates(texts: Sequence[str], pattern: str) -> bool:

@@ -9,9 +9,11 @@ from typing import Any
 import orjson
 
 from driftline.models.errors import BadInputError
+from driftline.models.records.fields import FieldTree
+from driftline.models.records.limits import BadRecordError
+from driftline.models.records.selection import FeatureSelection
 from driftline.pipeline.datasets.readers.table import Kind, Table, blocks_of, check_width, positions
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.schemas.limits import MAX_DEPTH
 
 # Python's own json module writes these, although JSON has no such words.
 _NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*+")|NaN|-?Infinity')
@@ -56,31 +58,32 @@ def _cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _records(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, object]]]:
+def json_values(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    """Each line that is not blank, parsed, with its number."""
     for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
         if "NaN" in line or "Infinity" in line:
             line = _NOT_FINITE.sub(lambda match: match[1] or "null", line)
-        record: dict[str, object] = {}
         try:
-            value = orjson.loads(line)
-            if not isinstance(value, dict | list) or (isinstance(value, list) and dict in map(type, value)):
-                raise ValueError("not one row")
-            _flatten(value, "", record, MAX_DEPTH)
-        except ValueError as error:
-            raise BadInputError(
-                f"line {number} cannot be read as a row of JSON ({getattr(error, 'msg', error)}). "
-                "Each line must hold one whole object; jq -c '.[]' makes that of an array."
-            ) from error
-        yield number, record
+            yield number, orjson.loads(line)
+        except orjson.JSONDecodeError as error:
+            raise _no_row(number, error.msg) from error
 
 
-def _flatten(value: Any, prefix: str, record: dict[str, object], depth: int) -> None:
-    if depth == 0:
-        raise ValueError(f"nested more than {MAX_DEPTH} deep")
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(inner, dict | list):
-            _flatten(inner, f"{prefix}{key}.", record, depth - 1)
-        else:
-            record[f"{prefix}{key}"] = inner
+def _records(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, object]]]:
+    fields = FieldTree(FeatureSelection())
+    for number, value in json_values(lines):
+        if not isinstance(value, dict | list) or (isinstance(value, list) and dict in map(type, value)):
+            raise _no_row(number, "not one row")
+        try:
+            yield number, fields.flatten(value)
+        except BadRecordError as error:
+            raise _no_row(number, error.detail) from error
+
+
+def _no_row(number: int, cause: str) -> BadInputError:
+    return BadInputError(
+        f"line {number} cannot be read as a row of JSON ({cause}). "
+        "Each line must hold one whole object; jq -c '.[]' makes that of an array."
+    )

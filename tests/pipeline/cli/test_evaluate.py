@@ -4,7 +4,9 @@ import random
 
 import pytest
 from click.testing import CliRunner
+from sklearn import metrics
 
+from driftline.models.files import load_models
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.report.results import spreadsheet_text
 
@@ -142,3 +144,85 @@ def test_a_model_of_other_features_is_pointed_out(tmp_path):
     evaluate(named, "--learner", "sgd", "--save-model", model)
     assert "knows none" in evaluate("sea", "--limit", 20, "--load-model", model).stderr
     assert "knows none" not in evaluate(named, "--load-model", model).stderr
+
+
+def rare_class(path, points):
+    """A row a second, a tenth of them fraud. Reports take 100 to 900 s, and the file ends before the last have come."""
+    delays, end = random.Random(2), len(points)
+    with path.open("w") as file:
+        print("time,reported,x,y,label", file=file)
+        for time, (x, y) in enumerate(points):
+            reported = time + delays.randrange(100, 900)
+            known = f"{reported},{x},{y},fraud" if x > 0.9 and reported < end else f",{x},{y},ok"
+            print(f"{time},{known}", file=file)
+    return path, "--time-column", "time", "--label-time-column", "reported", "--default-label", "ok"
+
+
+def test_a_warm_start_leaves_open_windows_unlearned_and_says_where_to_go_on(tmp_path, points):
+    history, model = rare_class(tmp_path / "history.csv", points), tmp_path / "warm.model"
+    result = evaluate(*history, "--join-window", "1000s", "--save-model", model, "--json")
+    figures = json.loads(result.stdout)
+    rows = figures["row_outcomes"]
+    assert (rows["joined"] + rows["defaulted"], rows["pending"]) == (4_999, 1_001)
+    assert figures["start_at"] == "1970-01-01T01:23:19Z"  # 4,999 s
+    assert "--start-at 1970-01-01T01:23:19Z" in result.stderr and "1,001 rows were neither" in result.stderr
+    [learner] = load_models(model)
+    assert list(learner.predict([{"x": 0.97, "y": 0.5}, {"x": 0.5, "y": 0.5}])) == ["fraud", "ok"]
+
+
+def test_the_figures_of_a_positive_label_agree_with_the_scores(tmp_path, points):
+    coin = random.Random(1)
+    labels = ["hit" if coin.random() < x**3 else "miss" for x, _ in points]
+    source = write_csv(
+        tmp_path / "in.csv", [(*point, label) for point, label in zip(points, labels, strict=True)]
+    )
+    flags = source, "--learner", "sgd", "--positive-label", "hit", "--threshold", 0.3
+    result = summary(*flags, "--predictions", tmp_path / "out.csv")
+    lines, is_hit = read_csv(tmp_path / "out.csv")[1:], [label == "hit" for label in labels[1:]]
+    scores = [float(line["score"]) for line in lines]
+    flagged = [line["prediction"] == "hit" for line in lines]
+    assert flagged[50:] == [score >= 0.3 for score in scores[50:]]
+    assert float(lines[-1]["probability"]) == pytest.approx(
+        scores[-1] if flagged[-1] else 1 - scores[-1], abs=1e-5
+    )
+    assert result["auc"] == pytest.approx(metrics.roc_auc_score(is_hit, scores), abs=0.002)
+    assert result["average_precision"] == pytest.approx(
+        metrics.average_precision_score(is_hit, scores), abs=0.005
+    )
+    assert result["precision"] == pytest.approx(metrics.precision_score(is_hit, flagged))
+    assert result["recall"] == pytest.approx(metrics.recall_score(is_hit, flagged))
+    assert 0 < result["calibration_error"] < 0.1
+    assert f"{result['auc']:.4f}" in evaluate(*flags).stdout
+
+
+def test_a_positive_label_that_never_comes_is_pointed_out():
+    result = evaluate("sea", "--limit", 100, "--learner", "sgd", "--positive-label", "yes", "--json")
+    assert json.loads(result.stdout)["auc"] is None
+    assert "no scored row had the --positive-label 'yes'" in result.stderr
+
+
+def test_a_broken_input_is_in_the_events_and_the_notes(tmp_path, points):
+    rows = [
+        (x * (1000 if row >= 8_000 else 1), y, "ab"[y > 0.5])
+        for row, (x, y) in enumerate((points * 2)[:9_500])
+    ]
+    result = evaluate(
+        write_csv(tmp_path / "in.csv", rows), "--learner", "sgd", "--events", tmp_path / "events"
+    )
+    events = map(json.loads, (tmp_path / "events").read_text().splitlines())
+    assert [(one["change"], one["feature"]) for one in events if one["type"] == "input"] == [("scale", "x")]
+    assert "The input 'x' has changed scale" in result.stderr
+
+
+def test_a_challengers_lead_is_the_difference_in_log_loss():
+    flags = "recurring", "--limit", 3_000, "--learner", "sgd", "--challenger", "new=kalman-adl"
+    result = summary(*flags)
+    [challenger] = result["challengers"]
+    assert challenger["lead"] == pytest.approx(result["log_loss"] - challenger["log_loss"], abs=0.02)
+    assert f"{challenger['lead']:+.4f}" in evaluate(*flags).stdout
+
+
+@pytest.mark.parametrize("setting", ["max_inputs", "max_categories", "max_classes"])
+def test_a_note_about_a_cap_names_its_setting(tmp_path, setting):
+    source = write_csv(tmp_path / "in.csv", [(n, "abcd"[n % 4], "uvw"[n % 3]) for n in range(60)])
+    assert f"--set {setting}=N" in evaluate(source, "--learner", "sgd", "--set", f"{setting}=2").stderr

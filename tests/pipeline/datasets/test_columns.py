@@ -153,6 +153,8 @@ def test_a_files_text_cannot_drive_the_terminal(load):
         ("2026-01-01T01:00:00+01:00", None),
         ("2026-01-01 00:00:00.000000000Z", None),
         ("20260101", None),
+        ("1 Jan 2026 00:00:00", None),
+        ("2026-01-01 00:00:00 UTC", None),
         ("1767225600", None),
         ("1767225600000", None),
         ("1767225600000000", None),
@@ -263,3 +265,8 @@ def test_a_row_of_the_default_class_needs_no_label_time(load, refusal, caplog):
 def test_one_reported_class_and_a_default_are_two_classes(load, caplog):
     load(with_labels(["fraud", "", ""]), default_label="ok")
     assert not caplog.messages
+
+
+def test_times_that_may_be_a_spreadsheets_day_numbers_are_pointed_out(load, caplog):
+    load(with_times(["46082.375", "46083.5"]), time_column="t")
+    assert "day numbers" in caplog.text

@@ -1,0 +1,113 @@
+"""The work of `driftline evaluate`, apart from its flags so that --help need not import it."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from driftline.models.base.protocol import Learner
+from driftline.models.files import save_models
+from driftline.models.records.times import TIMES
+from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.evaluation import Evaluation
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.task import Processed, Task
+from driftline.pipeline.datasets.arrivals import Arrivals, open_arrivals
+from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.pipeline.observe.logs import printable
+from driftline.pipeline.report.notes import MOST_EVENT_NOTES, input_notes, learning_notes
+from driftline.pipeline.report.page import write_report
+from driftline.pipeline.report.progress import progress
+from driftline.pipeline.report.results import events_file, predictions_file, summary_table
+from driftline.pipeline.report.timeline import Timeline
+from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
+
+if TYPE_CHECKING:
+    from driftline.pipeline.cli.evaluate import Outputs
+
+_REPORT_POINTS = 400
+
+
+def run(
+    source: SourceSettings, learners: Sequence[LearnerChoice], settings: TaskSettings, outputs: "Outputs"
+) -> None:
+    evaluations = [Evaluation(Task.start(choice, settings)) for choice in learners]
+    arrivals = open_arrivals(source)
+    click.echo(printable(arrivals.description), err=True)
+    timelines = [Timeline(evaluation.task.learner.name) for evaluation in evaluations]
+    notes = []
+    for evaluation, timeline in zip(evaluations, timelines, strict=True):
+        notes += _run_one(evaluation, arrivals, timeline, outputs)
+
+    summaries = [evaluation.summary() for evaluation in evaluations]
+    start_at = _iso_time(evaluations[0].continues_at) if arrivals.has_times else None
+    if outputs.as_json:
+        click.echo("\n".join(json.dumps(summary | {"start_at": start_at}) for summary in summaries))
+    else:
+        click.echo(summary_table(summaries))
+    if outputs.save_model:
+        save_models(outputs.save_model, [evaluations[0].task.learner])
+        if start_at:
+            notes.append(
+                f"to continue this history, serve with --load-model {outputs.save_model} --start-at {start_at}"
+            )
+    for note in dict.fromkeys(notes):
+        click.echo(printable(f"Note: {note}"), err=True)
+    if outputs.report:
+        write_report(outputs.report, arrivals.name, timelines)
+
+
+def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, outputs: "Outputs") -> list[str]:
+    """Gives the notes on the run."""
+    task, input_events = evaluation.task, list[Event]()
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress(timeline.name, arrivals.total_rows))
+        writers: list[Callable[[Processed], None]] = []
+        if outputs.predictions:
+            writers.append(stack.enter_context(predictions_file(outputs.predictions, task.settings, False)))
+        if outputs.events:
+            writers.append(stack.enter_context(events_file(outputs.events)))
+        if outputs.report:
+            writers.append(lambda processed: timeline.record(task.status(), processed.events))
+        for processed in _batches(evaluation, arrivals, finely=outputs.report is not None):
+            advance(len(processed.predictions))
+            input_events += (event for event in processed.events if event.type == "input")
+            del input_events[MOST_EVENT_NOTES:]
+            for write in writers:
+                write(processed)
+    status = task.status()
+    return [
+        *input_notes(input_events, sum(status.monitors.input_events.values()), arrivals.has_times),
+        *learning_notes(status, task.settings),
+    ]
+
+
+def _batches(evaluation: Evaluation, arrivals: Arrivals, finely: bool) -> Iterator[Processed]:
+    yield from evaluation.run(_pairs(arrivals, evaluation.task.learner, finely))
+    yield from evaluation.finish(arrivals.has_label_times)
+
+
+def _pairs(arrivals: Arrivals, learner: Learner, finely: bool) -> Iterator[tuple[FeatureBatch, LabelBatch]]:
+    """The batches to process. `finely` makes them small, since a report plots one point for each."""
+    rows = 0
+    for arrival in arrivals:
+        features, labels = arrival.features, arrival.labels
+        if features and not rows and learner.knows_none_of(features.rows):
+            click.echo(
+                "Note: the model knows none of these features. Was it trained on other names?", err=True
+            )
+        size = max(len(features), len(labels), 1)
+        pieces = 1 + size // max(25, (arrivals.total_rows or rows) // _REPORT_POINTS) if finely else 1
+        step = -(-size // pieces)
+        for start in range(0, size, step):
+            yield features[start : start + step], labels[start : start + step]
+        rows += len(features)
+
+
+def _iso_time(time: int) -> str:
+    """To the millisecond, as --start-at takes it."""
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=min(max(time, 0), TIMES[-1]))
+    return moment.isoformat(timespec="milliseconds" if time % 1000 else "seconds").replace("+00:00", "Z")

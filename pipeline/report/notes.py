@@ -1,0 +1,61 @@
+"""What `evaluate` says on standard error: what was not learned or looks wrong, and the flag that would help."""
+
+from collections.abc import Iterator, Sequence
+
+from driftline.pipeline.core.monitors.labels import format_time
+from driftline.pipeline.core.monitors.status import Finding
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.status import TaskStatus
+from driftline.schemas.messages import Event
+
+MOST_EVENT_NOTES = 10
+
+_CAP_SETTINGS = {
+    "features": "--set max_inputs=N",
+    "categories": "--set max_categories=N (for each feature) or --set max_inputs=N (for all together)",
+    "classes": "--set max_classes=N",
+}
+
+
+def learning_notes(status: TaskStatus, settings: TaskSettings) -> Iterator[str]:
+    findings = {finding.kind: finding for finding in status.monitors.findings if finding.feature is None}
+    yield from map(str, findings.values())
+    if evicted := status.rows["evicted"]:
+        yield f"{evicted:,} rows were evicted unlearned. Raise --max-pending-rows or --max-pending-bytes."
+    if (unmatched := status.labels["unmatched"] + status.pending_labels) and "no_joins" not in findings:
+        yield f"{unmatched:,} labels came after their row had gone, or had none. Is --join-window long enough?"
+    if settings.default_label is not None and not status.overall.scored:
+        yield "too few rows' windows ended before the data did. Shorten --join-window, or give a --time-column."
+    elif settings.default_label is not None and status.pending_rows:
+        yield (
+            f"{status.pending_rows:,} rows were neither learned nor scored. Their windows were still open when the "
+            "data ended, so a label might yet come."
+        )
+    if (
+        status.positive_label is not None
+        and status.overall.scored
+        and not status.monitors.overall_ranking.positives
+    ):
+        others = ", ".join(repr(name[:40]) for name in status.classes[:8] if name != status.positive_label)
+        yield f"no scored row had the --positive-label {status.positive_label!r}. The labels include {others}."
+    if empty := status.monitors.empty_rows:
+        yield f"{empty:,} rows had no usable feature."
+    if status.wrong_times and status.last_wrong_time is not None:
+        last = format_time(status.last_wrong_time)
+        yield f"{status.wrong_times:,} rows or labels were dated far ahead of the rest, the last at {last}."
+    for kind, count in status.structure.overflow.items():
+        if count:
+            remedy = f" Raise it with {_CAP_SETTINGS[kind]}." if kind in _CAP_SETTINGS else ""
+            yield f"the learner's cap on {kind} left {count:,} values unlearned.{remedy}"
+
+
+def input_notes(events: Sequence[Event], total: int, has_times: bool) -> Iterator[str]:
+    """For the first `input` events of `total`."""
+    for event in events:
+        when = f"at {format_time(event.event_time)}" if has_times else f"after {event.model_version:,} labels"
+        if event.change == "recovered":
+            yield f"{when}: The input {event.feature!r} has recovered."
+        else:
+            yield f"{when}: {Finding(event.change or '', event.feature, event.event_time, event.detail or '')}"
+    if total > len(events):
+        yield f"{total - len(events):,} more input events are not shown. --events writes them all."
