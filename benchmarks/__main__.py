@@ -4,12 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import offline, online
+from benchmarks import offline, online, reading
 from benchmarks.harness import CORES, Workspace
 
 SUITES = {
     "startup": offline.startup,
     "learners": offline.learners,
+    "reading": reading.reading,
     "mnist": offline.mnist,
     "size": offline.size,
     "service": online.service,

@@ -4,12 +4,11 @@ A batch passes three stages, each with state of its own: the join, the models, a
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from driftline.models.base.protocol import Learner
-from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Signal, Steps
+from driftline.models.base.steps import NOTHING_SAVED, Steps
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats32, Ints, Keys
 from driftline.models.storage.container import ArchiveError
@@ -17,17 +16,18 @@ from driftline.pipeline.core.activity import Activity, SettledRows
 from driftline.pipeline.core.batch import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, Batch, Processed, Recorded
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.classes import Classes
-from driftline.pipeline.core.decision import FlagRate, decide
+from driftline.pipeline.core.decision import FlagRate
+from driftline.pipeline.core.events import batch_events
+from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, looks_for_winner, take_batch
 from driftline.pipeline.core.join import order
 from driftline.pipeline.core.join.index import EARLY, NONE, WAITING
-from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
-from driftline.pipeline.core.join.kernel import Limits
+from driftline.pipeline.core.join.joiner import Join
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
 from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
 from driftline.pipeline.core.monitors.monitors import Monitors
-from driftline.pipeline.core.monitors.status import InputEvent
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch, pack_details, stacked, unpack_details
 from driftline.pipeline.core.pending import PendingRows, PendingStore
+from driftline.pipeline.core.predictions import predictions_of
 from driftline.pipeline.core.scores import SENT, Scores, log_losses
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
@@ -35,9 +35,6 @@ from driftline.pipeline.core.steps import interleave
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
 __all__ = ["Batch", "Processed", "Task"]
-
-# `--promote auto` looks after fixed rows, so that a promotion does not depend on the batches.
-_ROWS_BETWEEN_LOOKS = 1_000
 
 
 class Task:
@@ -105,7 +102,8 @@ class Task:
         """Take as much of a batch as its limit allows. Windows that end before `until` are ended too."""
         events = [self._promote(batch.promote)] if batch.promote else []
         first_number = self.predictions
-        batch, joined = self._join(batch, until)
+        self._apply_settings()
+        batch, joined = take_batch(batch, self.join, self.classes, self.models, self.settings, until)
         features, settled = batch.features, joined.settled
         recorded = recorded and recorded[: len(features)]
 
@@ -125,7 +123,9 @@ class Task:
 
         # 2. Predict and learn.
         answers, outputs = self._answer(steps, earlier, recorded)
-        predictions = self._predictions(features, answers)
+        predictions = predictions_of(
+            features, answers, self.settings, self.flag_rate, self.partition, self.model_id
+        )
         numbers = self.classes.number(answers.classes)
         probabilities = np.zeros((len(features), len(self.classes)), np.float32)
         probabilities[:, numbers] = answers.probabilities
@@ -135,7 +135,7 @@ class Task:
         if sent.max(initial=-1) >= len(self.classes):
             raise ArchiveError("is damaged: its changelog has a prediction of an unknown class")
 
-        # 3. Keep the rows that still wait.
+        # 3. Score, and keep the rows that still wait.
         guesses = np.concatenate([earlier.guesses, np.empty((len(features), 3), np.int16)])
         guesses[first_new:, SENT] = sent
         details = None if earlier.details is None else [*earlier.details, *(recorded.details or ())]
@@ -171,12 +171,19 @@ class Task:
             probabilities=probabilities,
             settled=settled_rows,
         )
-        events += self._events(activity, answers, steps, settled["at"][labelled])
+        findings, learn_times = self.monitors.observe(activity), settled["at"][labelled]
+        events += batch_events(
+            self.models, answers, findings, steps, features.times, learn_times, self.partition
+        )
         outcomes = self._outcomes(settled_rows, settled["id"], every, positions)
         if not self.settings.shared_model:
             self.models.compare(outputs, learned, labels, steps.names)
-            is_time_to_look = bool(features) and self.predictions % _ROWS_BETWEEN_LOOKS == 0
-            if self._promotes_itself and is_time_to_look and (winner := self.models.winner()):
+            is_time_to_look = bool(features) and self.predictions % ROWS_BETWEEN_LOOKS == 0
+            if (
+                looks_for_winner(self.models, self.settings)
+                and is_time_to_look
+                and (winner := self.models.winner())
+            ):
                 events.append(self._promote(winner))
         return Processed(batch, predictions, events, outcomes, recorded, self.has_overdue)
 
@@ -194,39 +201,6 @@ class Task:
         )
         self.join.use(settings, self.classes.find(settings.default_label))
 
-    def _join(self, batch: Batch, until: int) -> tuple[Batch, Joined]:
-        self._apply_settings()
-        before = len(self.classes)
-        classes = np.zeros(len(batch), np.int64)
-        classes[batch.is_label] = self.classes.number(batch.labels.labels)
-        known = np.maximum(np.maximum.accumulate(classes + batch.is_label), before)
-        # All of a batch's rows are as wide as its last, so the classes may not grow much within one.
-        count = int(np.searchsorted(known, 2 * before + 8, side="right"))
-        batch, classes = batch[:count], classes[:count]
-
-        cells = np.diff(batch.features.rows.starts)
-        output_bytes = self._output_bytes(known[:count][~batch.is_label], cells)
-        classes[~batch.is_label] = BYTES_PER_ROW + BYTES_PER_CELL * cells + output_bytes
-        growth = int(np.diff(self._output_bytes(np.array([0, before]), np.zeros(2, np.int64)))[0])
-        max_rows = (
-            _ROWS_BETWEEN_LOOKS - self.predictions % _ROWS_BETWEEN_LOOKS if self._promotes_itself else -1
-        )
-        messages = join_messages(batch.features, batch.labels, batch.is_label, classes, batch.wall_time)
-        joined = self.join.take(messages, Limits(batch.max_bytes, growth, max_rows, until))
-
-        count = len(joined.slots) + len(joined.label_outcomes)
-        self.classes.truncate(int(known[count - 1]) if count else before)
-        return batch[:count], joined
-
-    def _output_bytes(self, classes: Ints, cells: Ints) -> Ints:
-        """For each row, about how many bytes are kept of what was said of it."""
-        learners = self.models.learners.values()
-        floats = classes * (1 if len(learners) == 1 else 1 + len(learners))
-        for learner in learners:
-            floats = floats + learner.saved_size(classes, cells)
-        details = 64 + 32 * cells if self.settings.keep_outcomes else 0
-        return 4 * floats + details
-
     def _answer(
         self, steps: Steps, earlier: PendingRows, recorded: Recorded | None
     ) -> tuple[Answers, dict[str, ModelOutputs]]:
@@ -243,38 +217,6 @@ class Task:
         answers = self.models.run(steps, earlier.outputs, learn, reasons, settings.positive_label)
         return answers, dict(answers.outputs)
 
-    def _predictions(self, features: FeatureBatch, answers: Answers) -> PredictionBatch:
-        settings, flagged = self.settings, None
-        positive = (
-            answers.classes.index(label) if (label := settings.positive_label) in answers.classes else -1
-        )
-        if positive >= 0 and settings.threshold is not None:
-            flagged = answers.probabilities[:, positive] >= settings.threshold
-        elif positive >= 0 and settings.flag_rate:
-            flagged = answers.known > positive
-            flagged[flagged] = self.flag_rate.flag(
-                answers.probabilities[flagged, positive], settings.flag_rate
-            )
-        predicted = decide(answers.probabilities, answers.known, positive, flagged)
-        reasons = answers.reasons
-        if reasons is not None and settings.positive_label is not None:
-            is_positive = ((predicted == positive) & (predicted >= 0)).tolist()
-            reasons = [one if wanted else None for one, wanted in zip(reasons, is_positive, strict=True)]
-        return PredictionBatch(
-            ids=features.ids,
-            times=features.times,
-            classes=answers.classes,
-            predicted=predicted,
-            probabilities=answers.probabilities,
-            known=answers.known,
-            versions=answers.versions,
-            partition=self.partition,
-            model_id=self.model_id,
-            context=features.context,
-            headers=features.headers,
-            reasons=reasons,
-        )
-
     def _record(
         self, predictions: PredictionBatch, rows: Rows, numbers: Ints, answers: Answers, first_new: int
     ) -> Recorded:
@@ -284,26 +226,6 @@ class Task:
             return Recorded(sent, details)
         outputs = {name: outputs.take(slice(first_new, None)) for name, outputs in answers.outputs.items()}
         return Recorded(sent, details, answers._replace(outputs=outputs))
-
-    def _events(self, activity: Activity, answers: Answers, steps: Steps, learn_times: Ints) -> list[Event]:
-        """The live model's signals and the monitors' findings, in the order of their steps."""
-        findings = self.monitors.observe(activity)
-        if not findings and not answers.signals:
-            return []
-        predicts = steps.label == PREDICT
-        predict_steps, times = np.flatnonzero(predicts), np.empty(len(predicts), np.int64)
-        times[predicts], times[~predicts] = activity.features.times, learn_times
-        by_step: list[tuple[int, Signal | InputEvent]] = [(signal.step, signal) for signal in answers.signals]
-        by_step += [(int(predict_steps[finding.row]), finding) for finding in findings]
-        events = []
-        for step, what in sorted(by_step, key=lambda pair: pair[0]):
-            time = int(times[step])
-            if isinstance(what, Signal):
-                events.append(self.models.event(what, time, self.partition))
-            else:
-                event = self.models.new_event("input", int(answers.versions[what.row]), time, self.partition)
-                events.append(replace(event, change=what.change, feature=what.feature, detail=what.detail))
-        return events
 
     def _outcomes(
         self, settled: SettledRows, ids: Keys, every: PendingRows, positions: Ints
@@ -319,12 +241,6 @@ class Task:
             outputs={name: outputs.take(positions) for name, outputs in every.outputs.items()},
             saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
             details=[unpack_details(every.details[position]) for position in positions.tolist()],
-        )
-
-    @property
-    def _promotes_itself(self) -> bool:
-        return (
-            self.settings.promote == "auto" and len(self.models.models) > 1 and not self.settings.shared_model
         )
 
     def _promote(self, name: str) -> Event:

@@ -87,3 +87,17 @@ def _ids(messages):
 
 def _times(messages):
     return np.array([message.time for message in messages], np.int64)
+
+
+def labelled_stream(rows, delay=0):
+    """Rows of two numbers, of which the first decides a noisy label that comes `delay` rows later."""
+    generator = np.random.default_rng(0)
+    features = generator.normal(size=(rows, 2))
+    labels = np.where(features[:, 0] + generator.normal(size=rows) > 0.5, "up", "down").tolist()
+    messages = []
+    for row in range(rows + delay):
+        if row < rows:
+            messages.append(Row(f"r{row}", row, features[row].tolist()))
+        if row >= delay:
+            messages.append(Label(f"r{row - delay}", row, labels[row - delay]))
+    return messages

@@ -6,20 +6,22 @@ import pytest
 from driftline.models.base.registry import create_learner
 from driftline.pipeline.core.stored import changelog_record, redo, snapshot
 from driftline.pipeline.core.task import Batch
-from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task, outcomes, outputs, restarted
+from tests.pipeline.core.driver import (
+    Label,
+    Row,
+    arrive,
+    columns,
+    labelled_stream,
+    new_task,
+    outcomes,
+    outputs,
+    restarted,
+)
 
 
 def delayed_stream(rows, delay):
-    generator = np.random.default_rng(0)
-    features = generator.normal(size=(rows, 2))
-    labels = np.where(features[:, 0] + generator.normal(size=rows) > 0.5, "up", "down").tolist()
-    messages = []
-    for row in range(rows + delay):
-        if row < rows:
-            messages.append(Row(f"r{row}", row, features[row].tolist()))
-        if row >= delay:
-            messages.append(Label(f"r{row - delay}", row, labels[row - delay]))
-    return messages, labels
+    messages = labelled_stream(rows, delay)
+    return messages, [message.label for message in messages if isinstance(message, Label)]
 
 
 def test_scores_are_of_what_was_sent_and_the_baselines_answer_on_arrival():

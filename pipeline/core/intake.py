@@ -1,0 +1,56 @@
+"""Takes a batch through the join, as far as its limit on bytes allows."""
+
+import numpy as np
+
+from driftline.models.numeric.arrays import Ints
+from driftline.pipeline.core.batch import Batch
+from driftline.pipeline.core.classes import Classes
+from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
+from driftline.pipeline.core.join.kernel import Limits
+from driftline.pipeline.core.model_group import ModelGroup
+from driftline.pipeline.core.settings import TaskSettings
+
+# `--promote auto` looks after fixed rows, so that a promotion does not depend on the batches.
+ROWS_BETWEEN_LOOKS = 1_000
+
+
+def take_batch(
+    batch: Batch, join: Join, classes: Classes, models: ModelGroup, settings: TaskSettings, until: int
+) -> tuple[Batch, Joined]:
+    """The part of the batch that was taken, and what became of it. That part's labels get class numbers."""
+    before = len(classes)
+    values = np.zeros(len(batch), np.int64)  # a label's class, or a row's size
+    values[batch.is_label] = classes.number(batch.labels.labels)
+    known = np.maximum(np.maximum.accumulate(values + batch.is_label), before)
+    # All of a batch's rows are as wide as its last, so the classes may not grow much within one.
+    count = int(np.searchsorted(known, 2 * before + 8, side="right"))
+    batch, values, known = batch[:count], values[:count], known[:count]
+
+    values[~batch.is_label] = _row_bytes(
+        models, settings, known[~batch.is_label], np.diff(batch.features.rows.starts)
+    )
+    narrowest, widest = _row_bytes(models, settings, np.array([0, before]), np.zeros(2, np.int64)).tolist()
+    predicted = int(join.counts[0]["predictions"])
+    max_rows = (
+        ROWS_BETWEEN_LOOKS - predicted % ROWS_BETWEEN_LOOKS if looks_for_winner(models, settings) else -1
+    )
+    messages = join_messages(batch.features, batch.labels, batch.is_label, values, batch.wall_time)
+    joined = join.take(messages, Limits(batch.max_bytes, widest - narrowest, max_rows, until))
+
+    count = len(joined.slots) + len(joined.label_outcomes)
+    classes.truncate(int(known[count - 1]) if count else before)
+    return batch[:count], joined
+
+
+def looks_for_winner(models: ModelGroup, settings: TaskSettings) -> bool:
+    return settings.promote == "auto" and len(models.models) > 1 and not settings.shared_model
+
+
+def _row_bytes(models: ModelGroup, settings: TaskSettings, classes: Ints, cells: Ints) -> Ints:
+    """About how much memory each row takes while it waits."""
+    learners = models.learners.values()
+    floats = classes * (1 if len(learners) == 1 else 1 + len(learners))
+    for learner in learners:
+        floats = floats + learner.saved_size(classes, cells)
+    details = 64 + 32 * cells if settings.keep_outcomes else 0
+    return BYTES_PER_ROW + BYTES_PER_CELL * cells + 4 * floats + details

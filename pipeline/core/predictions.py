@@ -1,0 +1,43 @@
+"""From the live model's answers to the predictions that are sent."""
+
+from driftline.pipeline.core.decision import FlagRate, decide
+from driftline.pipeline.core.model_group import Answers
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.schemas.messages import FeatureBatch, PredictionBatch
+
+
+def predictions_of(
+    features: FeatureBatch,
+    answers: Answers,
+    settings: TaskSettings,
+    flag_rate: FlagRate,
+    partition: int,
+    model_id: str,
+) -> PredictionBatch:
+    """`flag_rate` is used, and moved on, only with `--flag-rate`."""
+    label, flagged = settings.positive_label, None
+    positive = answers.classes.index(label) if label in answers.classes else -1
+    if positive >= 0 and settings.threshold is not None:
+        flagged = answers.probabilities[:, positive] >= settings.threshold
+    elif positive >= 0 and settings.flag_rate:
+        flagged = answers.known > positive
+        flagged[flagged] = flag_rate.flag(answers.probabilities[flagged, positive], settings.flag_rate)
+    predicted = decide(answers.probabilities, answers.known, positive, flagged)
+    reasons = answers.reasons
+    if reasons is not None and settings.positive_label is not None:
+        is_positive = ((predicted == positive) & (predicted >= 0)).tolist()
+        reasons = [one if wanted else None for one, wanted in zip(reasons, is_positive, strict=True)]
+    return PredictionBatch(
+        ids=features.ids,
+        times=features.times,
+        classes=answers.classes,
+        predicted=predicted,
+        probabilities=answers.probabilities,
+        known=answers.known,
+        versions=answers.versions,
+        partition=partition,
+        model_id=model_id,
+        context=features.context,
+        headers=features.headers,
+        reasons=reasons,
+    )

@@ -1,0 +1,143 @@
+"""Wrong times and backfills change no other row's outcome."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from driftline.pipeline.core.join.stream_time import RECENT_TIMES, new_clock, recent_times, tick
+from driftline.pipeline.core.offline import run_offline
+from driftline.pipeline.core.status import ROW_OUTCOMES
+from tests.pipeline.core.driver import WALL_TIME, Label, Row, arrive, columns, drain, new_task, restarted
+
+MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
+PAST, FUTURE = 1_700_000_000_000, 4_102_444_800_000
+TEN_YEARS = 3_650 * DAY
+
+
+def traffic(start, count, gap, seed=0, prefix="r", window=DAY):
+    """Rows at a steady rate, and in time order with them labels that are early, in time, late or absent."""
+    generator = np.random.default_rng(seed)
+    messages = [Row(f"{prefix}{row}", start + row * gap) for row in range(count)]
+    delays = generator.choice([-5, 1, window // 2, window, window + 1, None], count)
+    messages += [
+        Label(row.id, row.time + delay)
+        for row, delay in zip(messages, delays, strict=True)
+        if delay is not None
+    ]
+    return sorted(messages, key=lambda message: message.time)
+
+
+def fates(task, results):
+    """Each row's outcome and label, once every window has ended."""
+    return {
+        details.id: (ROW_OUTCOMES[outcome], batch.classes[label] if label >= 0 else None)
+        for batch in (processed.outcomes for processed in (*results, *task.end_windows()))
+        for details, outcome, label in zip(
+            batch.details, batch.settled.outcomes, batch.settled.labels, strict=True
+        )
+    }
+
+
+def run(messages, as_backlog, **join):
+    task = new_task(window=DAY, keep_outcomes=True, **join)
+    results = list(run_offline(task, [columns(messages)])) if as_backlog else drain(task, messages)
+    return fates(task, results)
+
+
+streams = st.builds(
+    traffic,
+    st.sampled_from([PAST, FUTURE]),
+    st.just(900),
+    st.sampled_from([1_000, 5 * MINUTE, HOUR]),
+    st.integers(0, 99),
+)
+defaults = st.sampled_from([None, "no"])
+
+
+@settings(max_examples=60)
+@given(
+    streams,
+    defaults,
+    st.booleans(),
+    st.sampled_from([Row, Label]),
+    st.sampled_from([HOUR, 20 * HOUR, 40 * DAY, TEN_YEARS, -TEN_YEARS]),
+    st.sampled_from([0, 13 * HOUR]),
+    st.lists(st.tuples(st.integers(25, 1_000), st.sampled_from([1, 2, 3, 25])), min_size=1, max_size=4)
+    | st.tuples(st.tuples(st.integers(25, 1_000), st.just(100))),
+)
+def test_up_to_100_wrong_times_change_no_other_row(messages, default, as_backlog, kind, error, spacing, runs):
+    spoiled = list(messages)
+    for position, length in sorted(runs, reverse=True):
+        time = messages[position].time + error
+        spoiled[position:position] = [
+            kind(f"odd{position}/{len(spoiled)}/{n}", time + n * spacing) for n in range(length)
+        ]
+    actual = run(spoiled, as_backlog, default_label=default)
+    expected = run(messages, as_backlog, default_label=default)
+    assert {id: actual[id] for id in expected} == expected
+
+
+@settings(max_examples=30)
+@given(streams, defaults, st.integers(1, 1_200), st.sampled_from([3, 150, 600]))
+def test_a_backfill_changes_no_live_row(messages, default, position, count):
+    backfill = traffic(messages[0].time - 30 * DAY, count, MINUTE, prefix="old")
+    actual = run([*messages[:position], *backfill, *messages[position:]], False, default_label=default)
+    expected = run(messages, False, default_label=default)
+    assert {id: actual[id] for id in expected} == expected
+
+
+def test_backfilled_rows_wait_a_whole_window_for_labels_that_are_loaded_afterwards():
+    task = new_task(window=DAY)
+    old = [Row(f"old{row}", PAST - 30 * DAY + row * HOUR) for row in range(500)]
+    live = [Row(f"r{row}", PAST + row) for row in range(300)]
+    arrive(task, *live, *old, *(Label(row.id, row.time + 1) for row in old))
+    assert task.status().labels["joined"] == 500
+
+
+def test_learning_goes_on_after_wrong_times_which_are_counted():
+    task = new_task(window=DAY, default_label="no")
+    rows = [Row(f"r{row}", PAST + row * 10 * MINUTE) for row in range(2_000)]
+    rows[300:300] = [Row(f"odd{n}", PAST + TEN_YEARS + n * 13 * HOUR) for n in range(3)]
+    arrive(task, *rows)
+    status = restarted(task).status()
+    assert (status.wrong_times, status.last_wrong_time) == (3, PAST + TEN_YEARS + 26 * HOUR)
+    assert (status.stream_time, status.model_version) == (rows[-101].time, 2_000 - 101 - 144)
+
+
+@pytest.mark.parametrize("start", [PAST, WALL_TIME - DAY])
+def test_a_stream_time_that_many_rows_moved_into_the_future_comes_back(start):
+    task = new_task(window=HOUR, default_label="no")
+    arrive(task, *(Row(f"a{row}", start + row) for row in range(300)))
+    arrive(task, *(Row(f"odd{row}", start + TEN_YEARS) for row in range(500)))
+    task, learned = restarted(task), task.learner.version
+    arrive(task, *(Row(f"b{row}", start + row * MINUTE) for row in range(1_000)))
+    assert task.learner.version - learned == 1_000 - 101 - 60
+
+
+@pytest.mark.parametrize("position", [0, 1, 19, 20])
+def test_a_row_dated_today_does_not_stop_a_young_stream_of_history(position):
+    rows = [Row(f"r{row}", PAST + row * MINUTE) for row in range(1_000)]
+    task = new_task(window=HOUR, default_label="no")
+    arrive(task, *rows[:position], Row("odd", WALL_TIME), *rows[position:])
+    assert task.learner.version == 1_000 - 101 - 60
+
+
+@given(
+    st.lists(st.sampled_from([0, 1, 5, -3, 40, -500]), min_size=1, max_size=9), st.sampled_from([0, 10**9])
+)
+def test_stream_time_is_the_median_of_the_times_that_counted(steps, wall_time):
+    clock = new_clock()
+    for time in 10**7 + np.cumsum(np.resize(steps, 3 * RECENT_TIMES)):
+        tick(clock, time, 100, wall_time)
+        assert clock.reading[0]["now"] == np.median(recent_times(clock))
+
+
+def test_many_windows_that_end_together_are_learned_in_bounded_portions():
+    task = new_task(window=DAY, default_label="no")
+    arrive(task, *(Row(f"r{row}", PAST) for row in range(5_000)))
+    versions = [task.learner.version]
+    batch = [Row(f"late{row}", PAST + 2 * DAY) for row in range(101)]
+    results = drain(task, batch, max_bytes=100_000)
+    assert [processed.left_overdue for processed in results][-2:] == [True, False]
+    assert (versions, task.learner.version, len(results)) == ([0], 5_000, 8)
