@@ -43,9 +43,7 @@ def export(file: Path, kafka: KafkaOptions, group_id: str | None, partition: int
             raise BadInputError(
                 f"{kafka.stream} has the partitions 0 to {stream.partitions - 1}. Choose one of them."
             )
-        learners, _ = live_learners(
-            stream, range(stream.partitions) if partition is None else [partition]
-        )
+        learners, _ = live_learners(stream, range(stream.partitions) if partition is None else [partition])
     save_models(file, learners)
     click.echo(f"Wrote {len(learners)} model(s) to {file}.")
 

@@ -37,7 +37,7 @@ def take_batch(
     messages = join_messages(batch.features, batch.labels, batch.is_label, values, batch.wall_time)
     joined = join.take(messages, Limits(batch.max_bytes, widest - narrowest, max_rows, until))
 
-    count = len(joined.slots) + len(joined.label_outcomes)
+    count = len(joined.is_used)
     classes.truncate(int(known[count - 1]) if count else before)
     return batch[:count], joined
 

@@ -17,6 +17,7 @@ class TaskSettings:
     max_remembered_ids: int = 250_000
     train_sample: float = 1.0
     default_label: str | None = None
+    skip_repeats: bool = False  # whether a known id's later records are updates, and not rows to predict
 
     label_settle: int = 0
     ignore_labels: tuple[TimeRange, ...] = ()

@@ -104,8 +104,14 @@ class Task:
         first_number = self.predictions
         self._apply_settings()
         batch, joined = take_batch(batch, self.join, self.classes, self.models, self.settings, until)
-        features, settled = batch.features, joined.settled
-        recorded = recorded and recorded[: len(features)]
+        features, is_label, settled = batch.features, batch.is_label, joined.settled
+        if not joined.is_used.all():
+            features, is_label = (
+                features.take(np.flatnonzero(joined.is_used[~is_label])),
+                is_label[joined.is_used],
+            )
+        if recorded is not None and len((recorded := recorded[: len(features)]).sent) < len(features):
+            raise ArchiveError("is damaged: its changelog lacks a prediction")
 
         # 1. The steps. The rows from earlier batches that have now settled come before the new ones.
         is_earlier = settled["row"] < 0
@@ -161,7 +167,7 @@ class Task:
         activity = Activity(
             features=features,
             labels=batch.labels,
-            is_label=batch.is_label,
+            is_label=is_label,
             label_outcomes=joined.label_outcomes,
             classes=tuple(self.classes),
             positive=self.classes.find(self.settings.positive_label),

@@ -22,8 +22,9 @@ BYTES_PER_CELL = 16
 
 
 class Joined(NamedTuple):
+    is_used: Flags  # per message taken; not for a repeat that was skipped
     settled: Records  # of kernel.SETTLED_ROW
-    slots: Ints  # per row taken, the slot in which it still waits, or NONE
+    slots: Ints  # per row predicted, the slot in which it still waits, or NONE
     label_outcomes: Ints  # per label taken
     delays: Ints  # per label joined, the milliseconds since its row
 
@@ -49,6 +50,7 @@ class Join:
         )
         progress, settled = np.zeros(1, kernel.PROGRESS), np.empty(count + earlier, kernel.SETTLED_ROW)
         delays, label_outcomes, slots = np.empty((3, count), np.int64)
+        is_used = np.ones(count, bool)
         work = kernel.Work(
             self.index,
             self.clock,
@@ -61,9 +63,10 @@ class Join:
             label_outcomes,
             slots,
         )
-        kernel.take_messages(work, messages)
+        taken = kernel.take_messages(work, messages, is_used)
         done = progress[0]
         return Joined(
+            is_used[:taken],
             settled[: done["settled"]],
             slots[: done["rows"]],
             label_outcomes[: done["labels"]],
@@ -118,6 +121,7 @@ def _rules(settings: TaskSettings, default_label: int) -> Rules:
         default_label=default_label,
         ignored=_lines(settings.ignore_labels),
         sample=float(settings.train_sample),
+        skip_repeats=settings.skip_repeats,
         max_rows=settings.max_pending_rows,
         max_bytes=settings.max_pending_bytes,
         max_settled=settings.max_remembered_ids,

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.numeric.arrays import Ints, Records
+from driftline.models.numeric.arrays import Flags, Ints, Records
 from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import (
@@ -110,15 +110,17 @@ class Work(NamedTuple):
 
 
 @kernel_without_refcounts
-def take_messages(work: Work, messages: Records) -> None:
-    """Take as many as the limits allow. The index must have capacity for all."""
+def take_messages(work: Work, messages: Records, is_used: Flags) -> int:
+    """Take as many as the limits allow, and give that number. The index must have capacity for all."""
     reading, progress = work.clock.reading[0], work.progress[0]
-    for position in range(len(messages) + 1):
+    position = 0
+    while True:
         while progress["bytes"] < work.limits.max_bytes and _release_one(work):
             pass
         if position == len(messages) or progress["bytes"] >= work.limits.max_bytes:
-            return
+            return position
         message, before = messages[position], reading["now"]
+        position += 1
         tick(work.clock, message["time"], work.rules.window, message["wall_time"])
         if before - reading["now"] > work.rules.window:
             apply_rules(work.ids, work.rules, reading["now"])
@@ -131,10 +133,18 @@ def take_messages(work: Work, messages: Records) -> None:
             progress["labels"] += 1
             if outcome != NONE:
                 work.counts[0]["labels"][outcome] += 1
+        elif work.rules.skip_repeats and _is_known_row(work, message):
+            is_used[position - 1] = False
         else:
             _take_row(work, message)
             if progress["rows"] == work.limits.max_rows:
-                return
+                return position
+
+
+@inlined
+def _is_known_row(work: Work, message: np.void) -> bool:
+    slot = find(work.ids, message["id"])
+    return bool(slot != NONE and work.ids.entries[slot]["queue"] != EARLY)
 
 
 @kernel_without_refcounts

@@ -16,6 +16,7 @@ class Rules(NamedTuple):
     default_label: int  # or NONE
     ignored: Ints  # a line for each range of label times: its first and last
     sample: float
+    skip_repeats: bool
     max_rows: int
     max_bytes: int
     max_settled: int

@@ -81,8 +81,8 @@ def redo_all(task: Task, records: Iterable[Tree]) -> None:
         if batch.promote and batch.promote not in list(task.models.models)[1:]:
             raise ArchiveError(f"is damaged: it promotes {batch.promote!r}, which is no challenger")
         while True:
-            taken = task.process(batch, recorded).batch
-            batch, recorded = replace(batch[len(taken) :], promote=None), recorded[len(taken.features) :]
+            done = task.process(batch, recorded)
+            batch, recorded = replace(batch[len(done.batch) :], promote=None), recorded[len(done.sent) :]
             if not batch and (entry.left_overdue or not task.has_overdue):
                 break
 
@@ -114,10 +114,11 @@ def _read(stored: Stored, task: Task) -> _Entry:
         batch = replace(batch, max_bytes=max_bytes.integer(1))
     if promote := stored.get("promote"):
         batch = replace(batch, promote=promote.text())
+    sent = stored["sent"].array(np.int16, None, least=-1).astype(np.int64)
     recorded = Recorded(
-        stored["sent"].array(np.int16, count, least=-1).astype(np.int64),
-        values.read_details(stored["details"], count) if settings.keep_outcomes else None,
-        _read_answers(stored["answers"], count, task) if settings.shared_model else None,
+        sent,
+        values.read_details(stored["details"], len(sent)) if settings.keep_outcomes else None,
+        _read_answers(stored["answers"], len(sent), task) if settings.shared_model else None,
     )
     return _Entry(settings, batch, recorded, "max_bytes" in stored)
 

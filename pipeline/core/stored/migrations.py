@@ -7,6 +7,7 @@ from driftline.models.storage.stored import Stored, columns_of
 from driftline.pipeline.core.task import Task
 
 _SETTINGS_SINCE_1 = {
+    "skip_repeats": False,
     "label_settle": 0,
     "ignore_labels": [],
     "pause_learning": False,
