@@ -10,13 +10,15 @@ from driftline.models.errors import DriftlineError
 
 COMMANDS = (
     "demo",
-    "serve",
     "evaluate",
-    "replay",
-    "tail",
-    "broker",
+    "serve",
+    "status",
     "model",
+    "redrive",
     "reset",
+    "tail",
+    "replay",
+    "broker",
     "datasets",
     "reproduce",
 )

@@ -59,11 +59,6 @@ class LearnerChoice:
             "`driftline reset`."
         )
 
-    def difference_from(self, learner: "Learner") -> str | None:
-        if self.name not in (None, learner.name):
-            return f"the learner {learner.name}, but --learner says {self.name}"
-        return "a learner with other settings than --set says" if self._changes(learner) else None
-
     def _changes(self, learner: "Learner") -> bool:
         wanted = learner.settings_type.parse(self.settings)
         return any(getattr(learner.settings, key) != value for key, value in wanted.items())

@@ -9,6 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from driftline.models.base.protocol import Learner
+from driftline.models.base.reasons import run_with_reasons
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.base.steps import DRIFT_LEVELS, NOTHING_SAVED, PREDICT, STRUCTURE_CHANGES, Signal, Steps
 from driftline.models.errors import BadInputError
@@ -119,7 +120,7 @@ class ModelGroup:
             before = earlier.get(name) or ModelOutputs(NOTHING_SAVED, np.zeros((first_new, 0), np.float32))
             own = replace(steps, saved=before.saved, row=steps.row[taken], label=steps.label[taken])
             if reasons and answers is None:
-                outcome, explained = model.learner.run(own), None
+                outcome, explained = run_with_reasons(model.learner, own, reasons, target)
             else:
                 outcome, explained = model.learner.run(own), None
             compared = outcome.probabilities if len(self.models) > 1 else outcome.probabilities[:, :0]

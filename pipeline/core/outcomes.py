@@ -42,7 +42,7 @@ class RowDetails(NamedTuple):
     """What a waiting row keeps only for the history."""
 
     id: str
-    features: dict[str, Any]  # by name, with categories as text
+    features: dict[str, Any] | None  # by name, with categories as text; None if they came without
     context: dict[str, Any] | None
     model_id: str  # of the model that predicted it
     model_version: int
@@ -65,7 +65,7 @@ class OutcomeBatch:
 
 def pack_details(predictions: PredictionBatch, rows: Rows) -> list[bytes]:
     contexts = predictions.context or [None] * len(rows)
-    columns = zip(predictions.ids, rows.records(), contexts, predictions.versions.tolist(), strict=True)
+    columns = zip(predictions.ids, _records(rows), contexts, predictions.versions.tolist(), strict=True)
     # Copied, because each of orjson's results keeps a buffer of kilobytes.
     return [
         memoryview(orjson.dumps((row_id, features, context, predictions.model_id, version))).tobytes()
@@ -73,11 +73,24 @@ def pack_details(predictions: PredictionBatch, rows: Rows) -> list[bytes]:
     ]
 
 
+def _records(rows: Rows) -> Sequence[dict[str, Any] | None]:
+    try:
+        return rows.records()
+    except (KeyError, ValueError):  # `--repartition` copied them before their names or texts were kept
+        return [None] * len(rows)
+
+
 def unpack_details(packed: bytes) -> RowDetails | None:
     """None if there are none. Restoring does not parse a million of these, so damage shows only here."""
     try:
         match orjson.loads(packed):
-            case [str(row_id), dict(features), dict() | None as context, str(model_id), int(version)]:
+            case [
+                str(row_id),
+                dict() | None as features,
+                dict() | None as context,
+                str(model_id),
+                int(version),
+            ]:
                 return RowDetails(row_id, features, context, model_id, version)
     except orjson.JSONDecodeError:
         pass

@@ -106,9 +106,13 @@ class TaskStatus:
 
 @dataclass(frozen=True, slots=True)
 class SharedModelStatus:
-    age_seconds: float
-    trainer_lag: int | None  # offsets of the outcomes still to learn; None where the trainer is not
-    is_waiting: bool  # whether the partition holds back for a newer model
+    """The shared model as one instance has it."""
+
+    model_version: int
+    age_seconds: float  # how long it has lacked labels that this instance has joined
+    unlearned_labels: int
+    trainer_lag: int | None  # offsets of the outcomes still to read; None unless this instance trains
+    waiting_partitions: int  # those that hold back for a newer model
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +126,6 @@ class PartitionReport:
     skipped_offsets: int  # input that retention deleted before it was read, in all
     state_bytes: int
     skipped: Mapping[str, int] = field(default_factory=dict)  # per SKIP_REASONS, in all
-    shared_model: SharedModelStatus | None = None
 
 
 class Observer:
@@ -139,6 +142,9 @@ class Observer:
 
     def lagged(self, partition: int, features: int, labels: int) -> None:
         """How many offsets of each input are still to process. Heard about once a second."""
+
+    def shared_model(self, status: SharedModelStatus) -> None:
+        """With `--shared-model`, heard about once a second."""
 
     def released(self, partition: int) -> None:
         """The partition went to another instance."""

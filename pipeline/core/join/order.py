@@ -12,17 +12,6 @@ from driftline.models.numeric.arrays import Flags, Ints
 from driftline.models.numeric.jit import kernel
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, WRONG_RUN
 
-__all__ = [
-    "BEHIND",
-    "CAUGHT_UP",
-    "CUT_OFF",
-    "LOOKAHEAD",
-    "MAX_STREAM_TIME",
-    "MIN_STREAM_TIME",
-    "due_times",
-    "merge",
-]
-
 # What follows an input's buffered messages: more to fetch, nothing, or messages that must not be overtaken.
 BEHIND, CAUGHT_UP, CUT_OFF = range(3)
 LOOKAHEAD = 2 * WRONG_RUN  # the messages that a time is compared with

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.inputs.rows import CATEGORY_MASK, MAX_CLASSES, Rows, names_by_key
-from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.batch import Batch, Processed, Recorded
@@ -57,21 +56,6 @@ def changelog_record(task: Task, processed: Processed) -> Tree:
             "outputs": values.outputs_tree(answers.outputs, values.output_formats(task.models)),
         }
     return _SCHEMA.write(record)
-
-
-def batch_record(settings: TaskSettings, batch: Batch, sent: Ints) -> Tree:
-    features, labels = batch.features, batch.labels
-    return {
-        "settings": values.settings_tree(settings),
-        "features": {"ids": features.ids, "times": features.times, "rows": values.rows_tree(features.rows)},
-        "labels": {"ids": labels.ids, "times": labels.times, "labels": labels.labels},
-        "is_label": batch.is_label,
-        "sent": sent.astype(np.int16),
-    }
-
-
-def redo(task: Task, record: Tree) -> None:
-    redo_all(task, [record])
 
 
 def redo_all(task: Task, records: Iterable[Tree]) -> None:

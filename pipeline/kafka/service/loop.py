@@ -249,7 +249,12 @@ class _Loop:
         if what is None and self._assigned.missing:
             what = "partitions to be restored"
         if what is None:
-            what = next(filter(None, (getattr(partition, 'waiting_for', None) for partition in self._assigned.active)), None)
+            what = next(
+                filter(
+                    None, (getattr(partition, "waiting_for", None) for partition in self._assigned.active)
+                ),
+                None,
+            )
         self._waits.report(what, is_logged=self._errors.awaited is not None)
         self._observer.turned(self._assigned.is_complete)
 

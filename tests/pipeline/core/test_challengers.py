@@ -79,7 +79,7 @@ def test_one_can_go_back_and_the_flags_go_on_describing_their_own_models():
     ("choice", "advice"),
     [
         (LearnerChoice("adl"), "--challenger NAME=adl"),
-        (LearnerChoice(settings={"hidden": "7"}), "challenger"),
+        (LearnerChoice(settings={"nodes": "7"}), "challenger"),
         (LearnerChoice(challengers={"quick": LearnerChoice("adl")}), "another name"),
     ],
 )

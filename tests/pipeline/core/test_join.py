@@ -132,6 +132,12 @@ CASES = {
         {"label ignored": 2, "row ignored": 2, "row pending": 2},
         0,
     ),
+    "one topic's updates are not rows": (
+        {"skip_repeats": True},
+        [Row("a", 0), Row("a", 1), Label("a", 1), Row("a", 2), Row("b", 3)],
+        JOINED | {"row pending": 1},
+        1,
+    ),
     "a pause joins and does not learn": ({"pause_learning": True}, [Row("a", 0), Label("a", 1)], JOINED, 0),
     "a confirmed jump expires the old and keeps the new": (
         {},

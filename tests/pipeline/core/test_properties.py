@@ -22,6 +22,7 @@ join_settings = st.fixed_dictionaries(
         "max_remembered_ids": st.sampled_from([0, 2, 1_000]),
         "train_sample": st.sampled_from([1.0, 1.0, 0.6]),
         "default_label": st.sampled_from([None, None, "no"]),
+        "skip_repeats": st.sampled_from([False, False, True]),
         "label_settle": st.sampled_from([0, 0, 30]),
         "ignore_labels": st.sampled_from([(), (), ((1_000_010, 1_000_300),)]),
     }
@@ -113,7 +114,8 @@ def test_in_any_order_every_message_is_accounted_for(join, messages, size):
         arrive(task, *messages[start : start + size])
         status, so_far = task.status(), messages[: start + size]
         rows = sum(isinstance(message, Row) for message in so_far)
-        assert status.predictions == rows == sum(status.rows.values()) + status.pending_rows
+        assert status.predictions == rows or (join["skip_repeats"] and status.predictions < rows)
+        assert status.predictions == sum(status.rows.values()) + status.pending_rows
         assert len(so_far) - rows == sum(status.labels.values()) + status.pending_labels
         assert status.model_version == status.rows["joined"] + status.rows["defaulted"]
         assert max(status.pending_rows, status.pending_labels) <= join["max_pending_rows"]

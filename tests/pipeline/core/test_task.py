@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from driftline.models.base.registry import create_learner
-from driftline.pipeline.core.stored import changelog_record, redo, snapshot
+from driftline.pipeline.core.stored import changelog_record, redo_all, snapshot
 from driftline.pipeline.core.task import Batch
 from tests.pipeline.core.driver import (
     Label,
@@ -61,7 +61,7 @@ def test_a_redo_scores_what_was_first_sent_even_if_the_learner_now_says_otherwis
     first, changed = new_task("sgd"), new_task("adl")
     processed = first.process(batch)
     assert (new_task("adl").process(batch).sent != processed.sent).any()
-    redo(changed, changelog_record(first, processed))
+    redo_all(changed, [changelog_record(first, processed)])
     assert changed.status().overall.correct == first.status().overall.correct
 
 
