@@ -121,9 +121,7 @@ def test_a_saved_learner_continues_in_a_new_process(kind, tmp_path):
     np.savez(tmp_path / "rest", features=features[2_000:], labels=labels[2_000:])
     program = """if True:
         import numpy as np
-        from driftline.models.custom import check_learner
-from driftline.models.errors import BadInputError, UnknownFeaturesWarning
-from driftline.models.files import load_models
+        from driftline.models.files import load_models
         [learner], rest = load_models("model"), np.load("rest.npz")
         np.save("outputs", learner.partial_fit(*rest.values()).predict_proba(rest["features"]))
     """
