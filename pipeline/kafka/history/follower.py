@@ -1,13 +1,15 @@
 """Follows the newest checkpoint of each partition of the models topic."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.deadline import DeadlineError, GuardedClient
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
 from driftline.pipeline.kafka.history.checkpoints import (
     INDEX,
     Checkpoint,
@@ -16,7 +18,7 @@ from driftline.pipeline.kafka.history.checkpoints import (
     unpack_checkpoint,
     unpack_index,
 )
-from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.pipeline.kafka.history.scanner import Result, Scanner
 from driftline.pipeline.kafka.topics.names import partition_count
 
 _BATCH = 64
@@ -36,9 +38,8 @@ class ModelFollower:
         self.partitions = count
         self._cluster, self._topic, self._group = cluster, topic, group
         self._followed = range(count) if only is None else only
-        self._consumer = cluster.consumer(
-            {"group.id": group, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
-        )
+        settings = {"group.id": group, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 1_000}
+        self._consumer = GuardedClient(lambda: cluster.consumer(settings))
         self._chunks: dict[int, Chunks] = {}  # per partition, since its last index; empty until assigned
         self._whole: dict[int, tuple[bytes, Chunks]] = {}  # an index and its chunks, not yet given out
         self._awaited: set[int] = set()  # the partitions whose checkpoint at the start is still unread
@@ -74,8 +75,12 @@ class ModelFollower:
     def _read(self, seconds: float) -> None:
         if not self._chunks:
             self._assign()
-        first = self._consumer.poll(seconds)
-        messages = [] if first is None else [first, *self._consumer.consume(_BATCH, 0)]
+
+        def fetch(consumer: Consumer) -> list[Message]:
+            first = consumer.poll(seconds)
+            return [] if first is None else [first, *consumer.consume(_BATCH, 0)]
+
+        messages = self._call(fetch, seconds)
         errors = [error for message in messages if (error := message.error())]
         for message in messages:
             partition, value = message.partition() or 0, message.value()
@@ -89,6 +94,13 @@ class ModelFollower:
         if errors:
             raise KafkaException(errors[0])
 
+    def _call(self, function: Callable[[Consumer], Result], seconds: float = 0) -> Result:
+        try:
+            return self._consumer.call(f"read {self._topic}", seconds + REQUEST_SECONDS, function)
+        except DeadlineError:
+            self._chunks = {}  # the next call has a new client
+            raise
+
     def _assign(self) -> None:
         """Start at each partition's newest checkpoint, so that the kept ones before it are not read."""
         starts = {}
@@ -98,5 +110,5 @@ class ModelFollower:
                 starts[partition] = headers[-1].offset if headers else OFFSET_BEGINNING
                 if headers:
                     self._awaited.add(partition)
-        self._consumer.assign([TopicPartition(self._topic, *start) for start in starts.items()])
+        self._call(lambda consumer: consumer.assign([TopicPartition(self._topic, *one) for one in starts.items()]))
         self._chunks = {partition: {} for partition in starts}

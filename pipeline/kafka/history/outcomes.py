@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from driftline.pipeline.core.history.training import TrainingRow, pack_training_rows, unpack_training_row
-from driftline.pipeline.core.outcomes import OutcomeBatch
+from driftline.pipeline.core.outcomes import OutcomeBatch, RowDetails
 from driftline.pipeline.core.status import ROW_OUTCOMES
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
@@ -21,7 +21,7 @@ from driftline.schemas.messages import Outgoing
 TRAINING_HEADER = "driftline.training"
 
 _MAX_RECORD_BYTES = 950_000  # with its key, this fits a producer's default 1,000,000
-_NO_DETAILS = (None, None, None, None, None)
+_NO_DETAILS: Any = (None,) * len(RowDetails._fields)
 
 
 def outcome_records(

@@ -2,14 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, end_offsets, start_offsets
+from driftline.pipeline.kafka.client.deadline import GuardedClient
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, TopicPartitionKey, end_offsets, start_offsets
 
 _PATIENCE_SECONDS = 30
 _BATCH = 1_000
+
+Result = TypeVar("Result")
 
 
 class Scanner:
@@ -19,17 +23,21 @@ class Scanner:
         self, cluster: Cluster, group: str, is_cancelled: Callable[[], bool] = lambda: False
     ) -> None:
         self.cluster, self._is_cancelled = cluster, is_cancelled
-        self.consumer = cluster.consumer(
-            {
-                "group.id": group,
-                "enable.partition.eof": True,
-                "auto.offset.reset": "error",  # rather than skip what retention has just deleted
-                "queued.max.messages.kbytes": 8_192,
-            }
-        )
+        settings = {
+            "group.id": group,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",  # rather than skip what retention has just deleted
+            "queued.max.messages.kbytes": 8_192,
+            "fetch.wait.max.ms": 10,
+        }
+        self._consumer = GuardedClient(lambda: cluster.consumer(settings))
 
     def close(self) -> None:
-        self.consumer.close()
+        self._consumer.close()
+
+    def call(self, function: Callable[[Consumer], Result]) -> Result:
+        """Use the client, under a deadline."""
+        return self._consumer.call("read a topic", REQUEST_SECONDS, function)
 
     def extent(self, place: TopicPartitionKey) -> tuple[int, int]:
         """The first offset, and the one after the last, open transactions included."""
@@ -40,15 +48,15 @@ class Scanner:
         """The records from `start` up to `end`. Waits for transactions below `end` to be decided."""
         if start >= end:
             return
-        self.consumer.assign([TopicPartition(*place, start)])
+        self.call(lambda consumer: consumer.assign([TopicPartition(*place, start)]))
         heard = time.monotonic()
         while not self._is_cancelled() and time.monotonic() - heard < _PATIENCE_SECONDS:
-            for message in self.consumer.consume(_BATCH, 0.01):
+            for message in self.call(lambda consumer: consumer.consume(_BATCH, 0.01)):
                 error = message.error()
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
                     raise KafkaException(error)
                 if (message.offset() or 0) >= end:
-                    self.consumer.unassign()
+                    self.call(lambda consumer: consumer.unassign())
                     return
                 if error is None:
                     yield message

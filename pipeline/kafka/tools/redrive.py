@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.kafka.client.cluster import Cluster
@@ -39,7 +39,7 @@ def redrive(cluster: Cluster, topics: Topics, codec: Codec, group: str, dry_run:
     with ExitStack() as stack:
         scanner = stack.enter_context(closing(Scanner(cluster, group)))
         transactions = Transactions(cluster, group)
-        stack.callback(transactions.discard)
+        stack.callback(transactions.close)
         if not dry_run:
             transactions.open(3 * REQUEST_SECONDS)  # fences another run, before its offsets are read
         places = [(topics.dead_letters, partition) for partition in range(count)]
@@ -53,7 +53,7 @@ def redrive(cluster: Cluster, topics: Topics, codec: Codec, group: str, dry_run:
                 sends = _sends(letters, seen, done)
                 if not dry_run:
                     reached = [TopicPartition(*place, (messages[-1].offset() or 0) + 1)]
-                    transactions.commit(sends, reached, scanner.consumer.consumer_group_metadata())
+                    transactions.commit(sends, reached, scanner.call(Consumer.consumer_group_metadata))
     return done
 
 
@@ -68,7 +68,7 @@ def _sends(letters: list[DeadLetter], seen: set[tuple[str, int, int]], done: Red
             done.truncated += 1
             continue
         done.sent[letter.topic, letter.reason] += 1
-        record = letter.key, letter.value, letter.headers, letter.timestamp
+        record = letter.key, letter.value, letter.headers, max(letter.timestamp or 0, 0)
         sends.append(Send(letter.topic, letter.partition, [record]))
     return sends
 

@@ -49,7 +49,7 @@ class StoredStream:
         self.partitions = partition_count(cluster, topics.state) or 0
         self.scanner = stack.enter_context(closing(Scanner(cluster, group)))
         self.transactions = Transactions(cluster, f"{group}.{secrets.token_hex(8)}")
-        stack.callback(self.transactions.discard)
+        stack.callback(self.transactions.close)
 
     @cached_property
     def reader(self) -> StateReader:
