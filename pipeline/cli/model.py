@@ -43,8 +43,10 @@ def export(file: Path, kafka: KafkaOptions, group_id: str | None, partition: int
             raise BadInputError(
                 f"{kafka.stream} has the partitions 0 to {stream.partitions - 1}. Choose one of them."
             )
-        learners, _ = live_learners(stream, range(stream.partitions) if partition is None else [partition])
-    save_models(file, learners)
+        learners, mapping = live_learners(
+            stream, range(stream.partitions) if partition is None else [partition]
+        )
+    save_models(file, learners, mapping)
     click.echo(f"Wrote {len(learners)} model(s) to {file}.")
 
 

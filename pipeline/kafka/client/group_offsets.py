@@ -12,14 +12,18 @@ def list_group_offsets(cluster: Cluster, group: str, *, stable: bool) -> list[To
 
     def request(admin: AdminClient) -> list[TopicPartition]:
         wanted = [ConsumerGroupTopicPartitions(group)]
-        answers = admin.list_consumer_group_offsets(wanted, require_stable=stable, request_timeout=REQUEST_SECONDS)
+        answers = admin.list_consumer_group_offsets(
+            wanted, require_stable=stable, request_timeout=REQUEST_SECONDS
+        )
         return [one for one in answers[group].result().topic_partitions or () if one.offset >= 0]
 
     return ask(cluster, f"read the offsets of the group {group}", request)
 
 
 def group_offsets(cluster: Cluster, group: str, *, stable: bool = True) -> dict[TopicPartitionKey, int]:
-    return {(one.topic, one.partition): one.offset for one in list_group_offsets(cluster, group, stable=stable)}
+    return {
+        (one.topic, one.partition): one.offset for one in list_group_offsets(cluster, group, stable=stable)
+    }
 
 
 def set_group_offsets(cluster: Cluster, group: str, offsets: list[TopicPartition]) -> None:

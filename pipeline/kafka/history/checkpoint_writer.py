@@ -35,7 +35,7 @@ class CurrentModels:
     predictions: int = 0
     positive_label: str | None = None
     threshold: float | None = None
-    mapping: Tree | None = None
+    mapping: Tree | None = None  # the state of a FeatureSelection
     extra: Tree = field(default_factory=dict)
 
     @property

@@ -15,6 +15,7 @@ import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
+from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, Tree, pack, unpack
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.model_group import ModelGroup
@@ -62,7 +63,7 @@ class CheckpointHeader:
 class Checkpoint:
     header: CheckpointHeader
     models: ModelGroup
-    mapping: Tree | None  # as model files carry it
+    mapping: FeatureSelection | None
     extra: Tree  # the trainer's own, for a shared model
 
     @property
@@ -83,9 +84,12 @@ def pack_checkpoint(models: ModelGroup, mapping: Tree | None, extra: Tree) -> by
 def unpack_checkpoint(header: CheckpointHeader, chunks: Mapping[bytes | None, bytes | None]) -> Checkpoint:
     data = b"".join(chunks.get(key.encode()) or b"" for key in header.chunk_keys)
     stored = _CHECKPOINT_SCHEMA.read(Stored(unpack(data)))
-    return Checkpoint(
-        header, ModelGroup.from_state(stored["models"]), stored["mapping"].value, stored["extra"].value
-    )
+    models, mapping = ModelGroup.from_state(stored["models"]), read_mapping(stored["mapping"].value)
+    return Checkpoint(header, models, mapping, stored["extra"].value)
+
+
+def read_mapping(tree: Tree | None) -> FeatureSelection | None:
+    return None if tree is None else FeatureSelection.from_state(Stored(tree, "mapping"))
 
 
 def pack_index(index: CheckpointIndex) -> bytes:

@@ -110,5 +110,7 @@ class ModelFollower:
                 starts[partition] = headers[-1].offset if headers else OFFSET_BEGINNING
                 if headers:
                     self._awaited.add(partition)
-        self._call(lambda consumer: consumer.assign([TopicPartition(self._topic, *one) for one in starts.items()]))
+        self._call(
+            lambda consumer: consumer.assign([TopicPartition(self._topic, *one) for one in starts.items()])
+        )
         self._chunks = {partition: {} for partition in starts}

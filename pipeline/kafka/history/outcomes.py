@@ -21,7 +21,7 @@ from driftline.schemas.messages import Outgoing
 TRAINING_HEADER = "driftline.training"
 
 _MAX_RECORD_BYTES = 950_000  # with its key, this fits a producer's default 1,000,000
-_NO_DETAILS: Any = (None,) * len(RowDetails._fields)
+_NO_DETAILS = dict.fromkeys(RowDetails._fields)
 
 
 def outcome_records(
@@ -70,19 +70,14 @@ def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
     for details, time, sent, probabilities, outcome, label, label_time in zip(
         outcomes.details, *(column.tolist() for column in columns), strict=True
     ):
-        row_id, features, context, model_id, model_version = details or _NO_DETAILS
         yield {
-            "id": row_id,
+            **(details._asdict() if details else _NO_DETAILS),
             "event_time": time,
-            "features": features,
-            "context": context,
             "prediction": classes[sent] if sent >= 0 else None,
             # A class that the model had not met has 0, and was not in the prediction.
             "probabilities": {
                 name: chance for name, chance in zip(classes, probabilities, strict=False) if chance
             },
-            "model_id": model_id,
-            "model_version": model_version,
             "outcome": ROW_OUTCOMES[outcome],
             "label": classes[label] if label >= 0 else None,
             "label_time": label_time if label >= 0 else None,

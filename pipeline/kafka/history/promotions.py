@@ -13,8 +13,8 @@ from concurrent.futures import Future
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.group_offsets import list_group_offsets, set_group_offsets
 from driftline.pipeline.kafka.client.deadline import Worker
+from driftline.pipeline.kafka.client.group_offsets import list_group_offsets, set_group_offsets
 from driftline.schemas.throttled_log import ThrottledLog
 
 _POLL_SECONDS = 1
@@ -44,7 +44,9 @@ class PromotionRequests:
         except KafkaException as exception:
             if exception.args[0].code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
                 raise
-            self._log.warning("`driftline model promote` cannot work: grant Describe on the group %s.", self._group)
+            self._log.warning(
+                "`driftline model promote` cannot work: grant Describe on the group %s.", self._group
+            )
             return
         self._requests = {one.partition: one.metadata or "" for one in offsets if one.topic == self._topic}
 

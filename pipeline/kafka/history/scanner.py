@@ -8,7 +8,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
-from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, TopicPartitionKey, end_offsets, start_offsets
+from driftline.pipeline.kafka.client.offsets import (
+    REQUEST_SECONDS,
+    TopicPartitionKey,
+    end_offsets,
+    start_offsets,
+)
 
 _PATIENCE_SECONDS = 30
 _BATCH = 1_000

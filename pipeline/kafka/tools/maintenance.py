@@ -6,11 +6,11 @@ from itertools import cycle, islice
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
-from driftline.models.storage.container import Tree
+from driftline.models.records.selection import FeatureSelection
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import end_offsets, start_offsets
 from driftline.pipeline.kafka.client.transactions import Send
-from driftline.pipeline.kafka.history.checkpoints import INDEX
+from driftline.pipeline.kafka.history.checkpoints import INDEX, read_mapping
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
 from driftline.pipeline.kafka.topics.layout import copies_of
 from driftline.pipeline.kafka.topics.names import partition_count
@@ -21,13 +21,15 @@ def is_shared(stream: StoredStream) -> bool:
     return progress is not None and progress.shared_model
 
 
-def live_learners(stream: StoredStream, partitions: Sequence[int]) -> tuple[list[Learner], Tree | None]:
+def live_learners(
+    stream: StoredStream, partitions: Sequence[int]
+) -> tuple[list[Learner], FeatureSelection | None]:
     """Those of these partitions, or the one that they share; and the stream's mapping."""
     if is_shared(stream):
         checkpoint = stream.shared_checkpoint()
         return [checkpoint.learner], checkpoint.mapping
     found = [(state.task.learner, state.progress.mapping) for state in map(stream.state, partitions)]
-    return [learner for learner, _ in found], found[0][1]
+    return [learner for learner, _ in found], read_mapping(found[0][1])
 
 
 def replace_learners(stream: StoredStream, learners: Sequence[Learner]) -> None:

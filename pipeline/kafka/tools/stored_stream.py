@@ -141,9 +141,9 @@ class StoredStream:
         is_superseded: Predicate = lambda header: False,
     ) -> None:
         """Store the newest shared checkpoint again, with the changes that were made to its models."""
-        header = changed.header
+        header, mapping = changed.header, changed.mapping.state() if changed.mapping else None
         models = CurrentModels(
-            changed.models, 0, header.positive_label, header.threshold, changed.mapping, changed.extra
+            changed.models, 0, header.positive_label, header.threshold, mapping, changed.extra
         )
         self.write_checkpoint(0, models, header.offsets, label_time, is_superseded)
 

@@ -44,11 +44,16 @@ def snapshot(learner):
 @pytest.mark.parametrize("steps_at_once", [37, 1_024])
 @pytest.mark.parametrize("default_label", [None, "a"])
 @pytest.mark.parametrize("learner", ["kalman-adl", "adl"])
-def test_relearning_without_some_labels_gives_the_model_that_ignored_them(learner, default_label, steps_at_once, monkeypatch):
+def test_relearning_without_some_labels_gives_the_model_that_ignored_them(
+    learner, default_label, steps_at_once, monkeypatch
+):
     monkeypatch.setattr(relearn, "_STEPS_AT_ONCE", steps_at_once)
     settings = {"window": 3_000, "default_label": default_label, "keep_outcomes": True}
     messages = stream(only="b" if default_label else None)
-    early, middle, late = ([one for one in messages if first <= one.time < last] for first, last in ((0, 5_000), (5_000, 11_000), (11_000, 15_000)))
+    early, middle, late = (
+        [one for one in messages if first <= one.time < last]
+        for first, last in ((0, 5_000), (5_000, 11_000), (11_000, 15_000))
+    )
     clean, poisoned = new_task(learner, ignore_labels=(BAD,), **settings), new_task(learner, **settings)
     drain(clean, early + middle)
     drain(poisoned, early)
@@ -78,16 +83,23 @@ def test_a_challenger_that_catches_up_equals_one_that_was_always_there():
         drain(task, messages[2_000:])
     assert snapshot(later.models.learners["new"]) == snapshot(always.models.learners["new"])
     new_ids = {one.id for one in messages[2_000:] if isinstance(one, Row)}
-    assert later.status().challengers[0].scored == sum(isinstance(one, Label) and one.id in new_ids for one in messages)
+    assert later.status().challengers[0].scored == sum(
+        isinstance(one, Label) and one.id in new_ids for one in messages
+    )
 
 
 def test_a_trainer_learns_from_the_stored_rows_what_the_task_learned():
     choice = LearnerChoice("kalman-adl", challengers={"other": LearnerChoice("adl")})
-    settings, trainer = TaskSettings(window=3_000, keep_outcomes=True), ModelGroup(create_learner("kalman-adl"))
+    settings, trainer = (
+        TaskSettings(window=3_000, keep_outcomes=True),
+        ModelGroup(create_learner("kalman-adl")),
+    )
     task = Task.start(choice, settings)
     trainer.configure(choice)
     trainer.learn(outcome_batch(learned(task, stream(600)), trainer.learners), settings, 0)
-    assert list(map(snapshot, trainer.learners.values())) == list(map(snapshot, task.models.learners.values()))
+    assert list(map(snapshot, trainer.learners.values())) == list(
+        map(snapshot, task.models.learners.values())
+    )
     assert trainer.challengers() == task.models.challengers()
 
 
