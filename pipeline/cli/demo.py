@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from driftline.pipeline.cli.options.common import OUTPUT_FILE
 from driftline.pipeline.cli.options.learner import learner_options
@@ -37,7 +38,7 @@ def demo(
     """Watch a network learn from Kafka, with nothing to set up.
 
     Starts a broker, the service and a replay of SOURCE, which is a path or a name from `driftline datasets`.
-    Without one it uses a generated stream whose concepts change and return.
+    Without one it uses a generated stream whose concepts change and return, and breaks one input for a while.
     """
     if report.resolve() in [Path(path).resolve() for path in (source.source, learner.model_file) if path]:
         raise click.UsageError("--report would overwrite an input. Give it a path of its own.")
@@ -54,9 +55,9 @@ def demo(
     arrivals = open_arrivals(replace(source, seed=learner.seed), CHUNK_ROWS)
     click.echo(printable(arrivals.description), err=True)
 
-    run = DemoRun(
-        arrivals, first_learner, ServiceSettings(learner, join), rate or _watchable_rate(arrivals.total_rows)
-    )
+    is_own_stream = click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT
+    rate = rate or _watchable_rate(arrivals.total_rows)
+    run = DemoRun(arrivals, first_learner, ServiceSettings(learner, join), rate, break_input=is_own_stream)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: run.interrupt())
     run.run()

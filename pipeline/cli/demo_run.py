@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from queue import SimpleQueue
 
 import click
@@ -25,10 +26,29 @@ from driftline.schemas.codec import Codec
 CHUNK_ROWS = 100
 _FRAME_SECONDS = 0.1
 _TOPICS = Topics.of("demo")
+_BROKEN_ROWS = range(14_000, 15_500)
+
+
+def with_broken_input(arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
+    """For a while the last feature is 100 times too large, as if its producer sent cents for euros."""
+    first = 0
+    for arrival in arrivals:
+        if first in _BROKEN_ROWS:
+            values = arrival.examples.values.copy()
+            values[:, -1] *= 100
+            examples = replace(arrival.examples, values=values)
+            arrival = replace(
+                arrival, features=replace(arrival.features, rows=examples.rows()), examples=examples
+            )
+        first += len(arrival.features)
+        yield arrival
 
 
 class DemoRun(Observer):
-    def __init__(self, arrivals: Arrivals, learner: Learner, settings: ServiceSettings, rate: float) -> None:
+    def __init__(
+        self, arrivals: Arrivals, learner: Learner, settings: ServiceSettings, rate: float, break_input: bool
+    ) -> None:
+        self._break_input = break_input
         self.timeline = Timeline(learner.name)
         self._arrivals, self._learner, self._settings, self._rate = arrivals, learner, settings, rate
         self._reports: SimpleQueue[PartitionReport] = SimpleQueue()
@@ -95,7 +115,7 @@ class DemoRun(Observer):
     def _held_back(self, max_backlog_values: float) -> Iterator[Arrival]:
         """The arrivals, but never further ahead of the service than the broker can hold."""
         rows = values = 0
-        for arrival in self._arrivals:
+        for arrival in with_broken_input(self._arrivals) if self._break_input else self._arrivals:
             rows += len(arrival.features)
             values += len(arrival.features.rows.values)
             yield arrival

@@ -25,15 +25,16 @@ def assert_nothing_is_left(place, stderr):
 
 
 def test_the_demo_runs_on_apache_kafka_and_ends_by_itself(broker, place):
-    done = driftline("demo", "--limit", 8_000, "--rate", 5_000, **place)
+    done = driftline("demo", "--limit", 17_000, "--rate", 10_000, **place)
 
     assert re.search(
-        r"Apache Kafka \S+ on the JVM\nRows +8,000 predicted\nLabels +8,000 joined\n", done.stdout
+        r"Apache Kafka \S+ on the JVM\nRows +17,000 predicted\nLabels +17,000 joined\n", done.stdout
     )
     assert float(re.search(r"Accuracy +([\d.]+)%", done.stdout)[1]) > 70  # guessing gives 50
     assert "drift at label" in done.stderr
+    assert re.findall(r"input (\w+): (\w+)", done.stderr) == [("x4", "scale"), ("x4", "recovered")]
     assert "\x1b" not in done.stderr
-    assert "8,000 rows" in (place["cwd"] / "driftline-report.html").read_text("utf-8")
+    assert "17,000 rows" in (place["cwd"] / "driftline-report.html").read_text("utf-8")
     assert_nothing_is_left(place, done.stderr)
 
 
