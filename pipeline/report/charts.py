@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from driftline.pipeline.core.monitors.ranking import Ranking
 from driftline.pipeline.report.timeline import Timeline
@@ -46,7 +46,8 @@ def accuracy_chart(timelines: Sequence[Timeline]) -> str:
     if len(timelines) == 1:
         for at in timelines[0].marks("drift"):
             axes.axvline(at, color=MARK_COLOURS["drift"], linewidth=0.8, alpha=0.25, zorder=1)
-    axes.set_ylim(max(axes.get_ylim()[0], -0.01), 1.01)
+    bottom = max(axes.get_ylim()[0], -0.01)
+    axes.set_ylim(bottom, 1 + 0.02 * (1 - min(bottom, 0.99)))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _data_url(axes)
@@ -144,6 +145,8 @@ def reliability_chart(timelines: Sequence[Timeline]) -> str:
         limits = max(values[values > 0].min() / 2, 1e-7), min(values.max() * 2, 1)
         axes.set(xscale="log", yscale="log")
         axes.minorticks_off()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if limits[1] < 200 * limits[0] else (1,)))
     axes.plot(limits, limits, color=BASELINE_COLOUR, linewidth=1, linestyle="--")
     for curve, colour in zip(curves, cycle(LEARNER_COLOURS)):
         axes.plot(*np.maximum(curve, limits[0]), "o-", color=colour, linewidth=1.5, ms=4, clip_on=False)

@@ -1,6 +1,8 @@
 """All of one task's monitors. They are deterministic, however the stream is cut into batches."""
 
-from typing import Self
+from collections.abc import Callable, Hashable
+from heapq import nlargest
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -9,15 +11,31 @@ from driftline.models.inputs.rows import Rows
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.activity import Activity
-from driftline.pipeline.core.monitors.inputs.features import WINDOW
+from driftline.pipeline.core.monitors.inputs.features import SAMPLE_EVERY, WINDOW
 from driftline.pipeline.core.monitors.inputs.monitor import InputMonitor
 from driftline.pipeline.core.monitors.labels import LabelMonitor
 from driftline.pipeline.core.monitors.predictions import PredictionMonitor
 from driftline.pipeline.core.monitors.ranking import RankingMonitor
 from driftline.pipeline.core.monitors.sample import RowSample
-from driftline.pipeline.core.monitors.status import InputEvent, MonitorStatus
+from driftline.pipeline.core.monitors.status import FeatureShift, Finding, InputEvent, MonitorStatus
 
 _SCHEMA = Schema("the monitors")
+_SHIFTS_SHOWN = 10
+_ROWS_PER_IMPORTANCE = 1 << 17
+
+Value = TypeVar("Value")
+
+
+class _Cached(Generic[Value]):
+    """A value that is worked out again when its key changes."""
+
+    def __init__(self) -> None:
+        self._entry: tuple[Hashable, Value] | None = None
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        if self._entry is None or self._entry[0] != key:
+            self._entry = key, compute()
+        return self._entry[1]
 
 
 class Monitors:
@@ -28,6 +46,10 @@ class Monitors:
         self._predictions = PredictionMonitor()
         self._ranking = RankingMonitor()
         self._labels = LabelMonitor()
+        # `status` is asked for after every commit, so its costly parts are renewed only now and then.
+        self._importances = _Cached[dict[str, float]]()
+        self._shifts = _Cached[tuple[tuple[FeatureShift, ...], float]]()
+        self._lost_features = _Cached[list[Finding]]()
 
     def observe(self, activity: Activity) -> list[InputEvent]:
         if activity.positive != self._positive:  # Scores now mean something else.
@@ -46,17 +68,24 @@ class Monitors:
     def status(self, learner: Learner) -> MonitorStatus:
         inputs, predictions = self._inputs, self._predictions
         recent, overall = self._ranking.rankings()
+        model = learner.name, learner.version.bit_length()
+        lost = self._lost_features.get(
+            (model, (inputs.rows - 1) // SAMPLE_EVERY), lambda: self._sample.lost_features(learner)
+        )
+        shifts, weighted_shift = self._shifts.get(
+            (model, inputs.rows // WINDOW), lambda: self._weigh_shifts(learner, model)
+        )
         return MonitorStatus(
             findings=(
                 *self._labels.findings(),
-                *self._sample.lost_features(learner),
+                *lost,
                 *inputs.open_findings(),
             ),
             input_events=dict(inputs.events),
             watched_features=len(inputs.names),
             empty_rows=inputs.empty_rows,
-            shifts=(),
-            weighted_shift=float("nan"),
+            shifts=shifts,
+            weighted_shift=weighted_shift,
             sent=predictions.sent.copy(),
             score_counts=tuple(predictions.score_counts.tolist()),
             score_sum=predictions.score_sum,
@@ -64,6 +93,23 @@ class Monitors:
             measured_time=self._ranking.measured_time,
             recent_ranking=recent,
             overall_ranking=overall,
+        )
+
+    def _weigh_shifts(self, learner: Learner, model: Hashable) -> tuple[tuple[FeatureShift, ...], float]:
+        """The largest weighted shifts, and the sum of all. Without reasons, the features count equally."""
+        rows = self._inputs.rows
+        if rows < WINDOW:
+            return (), 0.0
+        importances = self._importances.get(
+            (model, rows.bit_length(), rows // _ROWS_PER_IMPORTANCE),
+            lambda: self._sample.importances(learner, self._inputs.names_by_key()),
+        )
+        shifts = self._inputs.shifts()
+        importances = importances or {name: 1 / len(shifts) for name in shifts}
+        weighted = {name: shifts[name] * share for name, share in importances.items() if name in shifts}
+        largest = nlargest(_SHIFTS_SHOWN, weighted, key=lambda name: (weighted[name], importances[name]))
+        return tuple(FeatureShift(name, shifts[name], importances[name]) for name in largest), sum(
+            weighted.values()
         )
 
     @staticmethod

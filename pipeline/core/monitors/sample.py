@@ -1,13 +1,17 @@
 """A small sample of the latest rows, on which to ask the model which features it uses."""
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from driftline.models.base.protocol import Learner
-from driftline.models.inputs.rows import Rows, starts_of
+from driftline.models.base.reasons import run_with_reasons
+from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, starts_of
 from driftline.models.numeric.arrays import Floats, Keys
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
@@ -16,6 +20,12 @@ from driftline.pipeline.core.monitors.status import Finding
 
 _MAX_ROWS = 64
 _MAX_CELLS = 1_024  # Each costs a prediction. A single row may have more.
+_LATEST_ROWS = 4
+
+
+def feature_keys(rows: Rows) -> set[int]:
+    """Of the features that have a value in any of these rows."""
+    return set((rows.keys[np.isfinite(rows.values)] & ~np.uint64(CATEGORY_MASK)).tolist())
 
 
 class RowSample:
@@ -40,13 +50,32 @@ class RowSample:
         return Rows(starts_of([len(row) for row in keys]), np.concatenate(keys), np.concatenate(values))
 
     def lost_features(self, learner: Learner) -> list[Finding]:
-        if not self._rows or not learner.knows_none_of(self.rows(4)):
+        """A finding if most of the model's features have given way to others.
+
+        Absence alone is not enough, because features may be rare. The input monitors see a field that vanishes.
+        """
+        learned, present = set(learner.feature_keys().tolist()), feature_keys(self.rows(_LATEST_ROWS))
+        shared = len(learned & present)
+        if 2 * shared >= min(len(learned), len(present)):
             return []
         detail = (
-            "The latest rows have none of the features that the model was trained on, so it is guessing. "
+            f"The latest rows have only {shared} of the {len(learned)} features that the model was trained on. "
             "Do they have the same names? `driftline check` shows how they are read."
         )
         return [Finding("features_lost", None, None, detail)]
+
+    def importances(self, learner: Learner, names: Mapping[int, str]) -> dict[str, float]:
+        """Each feature's share of the contributions to the sample's predictions. Empty if there are none."""
+        rows = replace(self.rows(), names=names)
+        if not 0 < len(rows.keys) <= 2 * _MAX_CELLS:
+            return {}
+        steps = Steps(rows, NOTHING_SAVED, np.arange(len(rows)), np.full(len(rows), PREDICT), [])
+        sizes: defaultdict[str, float] = defaultdict(float)
+        for reasons in run_with_reasons(learner, steps, None)[1]:
+            for name, contribution in reasons or ():
+                sizes[name] += abs(contribution)
+        total = sum(sizes.values())
+        return {name: size / total for name, size in sizes.items()}
 
     def state(self) -> Tree:
         rows = self.rows()

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Sequence
 
+from driftline.pipeline.core.monitors.sample import feature_keys
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.core.task import Batch, Task
 from driftline.schemas.messages import DeadLetter
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
+
+_FIRST_ROWS = 1_000
 
 
 class InputDiagnostics:
@@ -20,14 +23,21 @@ class InputDiagnostics:
 
     def on_batch(self, batch: Batch) -> None:
         """Call before the task processes the batch, which may teach the model its features."""
-        if batch.features and not self._has_seen_rows:
-            self._has_seen_rows = True
-            if self._task.learner.knows_none_of(batch.features.rows):
-                log.warning(
-                    "The model of partition %d knows none of the features in the first rows. Do they have the "
-                    "names that it was trained on?",
-                    self._task.partition,
-                )
+        if not batch.features or self._has_seen_rows:
+            return
+        self._has_seen_rows = True
+        rows, learner = batch.features.rows[:_FIRST_ROWS], self._task.learner
+        learned, present = set(learner.feature_keys().tolist()), feature_keys(rows)
+        shared = len(learned & present)
+        is_dense = 2 * len(rows.keys) >= len(rows) * len(present)  # Sparse rows always lack most features.
+        if learned and present and (not shared or (is_dense and 2 * shared < len(learned))):
+            log.warning(
+                "The model of partition %d knows %s. Do they have the names that it was trained on?",
+                self._task.partition,
+                f"{len(learned)} features, of which the first rows have only {shared}"
+                if shared
+                else "none of the features in the first rows",
+            )
 
     def on_classes(self) -> None:
         """Call after the task has processed a batch."""

@@ -69,6 +69,9 @@ class InputMonitor:
     def open_findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: (finding.since, finding.feature))
 
+    def names_by_key(self) -> dict[int, str]:
+        return dict(zip(self._features["key"].tolist(), self.names, strict=True))
+
     def shifts(self) -> dict[str, float]:
         return dict(zip(self.names, shifts(self._features).tolist(), strict=True))
 

@@ -11,7 +11,7 @@ from driftline.models.numeric.arrays import Floats, Records
 from driftline.models.numeric.jit import kernel_without_refcounts
 
 PROBES = 8
-_RECENT_WINDOWS = 20
+_RECENT_WINDOWS = 10
 _LONG_RUN_WINDOWS = 400
 _REPLACE_EVERY = 200  # windows, so that the probes follow a trend
 _LARGEST = float(np.finfo(np.float32).max)

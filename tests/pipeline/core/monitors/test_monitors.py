@@ -99,6 +99,35 @@ def test_the_estimate_follows_a_shift_of_the_inputs_before_any_label_shows_it():
     )
 
 
+def test_a_shift_counts_as_much_as_the_model_uses_the_feature():
+    weighted = {}
+    for moved in ("a", "noise"):
+        task = task_for(learner="kalman-adl")
+        messages, _ = stream(12_000, delay=3_000)
+        for one in messages:
+            if isinstance(one, Row) and int(one.id) >= 9_000:
+                one.features[moved] += 1
+        drain(task, messages)
+        state = pack(task.learner.snapshot())
+        monitors = task.status().monitors
+        assert [one.feature for one in monitors.shifts if one.shift > 0.1] == [moved]
+        assert sum(one.importance for one in monitors.shifts) == pytest.approx(1)
+        assert pack(task.learner.snapshot()) == state
+        weighted[moved] = monitors.weighted_shift
+    assert weighted["a"] > 3 * weighted["noise"]
+
+
+def test_renamed_features_are_a_finding_until_the_model_has_learned_them():
+    task = task_for()
+    drain(task, stream(100, delay=0)[0])
+    assert findings(task) == {}
+    renamed = [Row(f"r{n}", 100 * SECOND, {"a": n, "B": n, "NOISE": n}) for n in range(200)]
+    drain(task, renamed)
+    assert "only 1 of the 3 features" in findings(task)["features_lost"]
+    drain(task, [Label(row.id, row.time) for row in renamed])
+    assert findings(task) == {}
+
+
 def test_an_input_event_has_the_time_of_its_row_whatever_the_batches():
     messages, _ = stream(7_000, delay=50)
     messages = [
