@@ -57,8 +57,12 @@ def quantiles(buckets: str) -> dict[str, str]:
     return {"median": f"histogram_quantile(0.5, {buckets})", "p99": f"histogram_quantile(0.99, {buckets})"}
 
 
+def of_stream(name: str) -> str:
+    return f"driftline_{name}{{{STREAM}}}"
+
+
 def of_instances(name: str, by: str = "") -> str:
-    return f"sum by ({by}) (rate(driftline_{name}{{{STREAM}}}[$__rate_interval]))"
+    return f"sum by ({by}) (rate({of_stream(name)}[$__rate_interval]))"
 
 
 def query(expression: str, legend: str = "", ref: str = "A") -> prometheus.Dataquery:
@@ -217,6 +221,17 @@ ROWS = {
         stacked(stepped(chart("Partitions by live model", "short",
                               {"{{model}}": gauge("live_model_info", "model")}, span=6))),
         stepped(chart("Promotions", "short", {"promotions": gauge("promotions_total")}, span=6)),
+    ],
+    "Shared model and replicas": [
+        chart("Age of the model in use", "s",
+              {"{{instance}}": of_stream("shared_model_age_seconds"),
+               "replica {{instance}}": of_stream("score_model_age_seconds")}, span=6).min(0),
+        chart("Trainer", "short",
+              {"lag, in offsets": f"max({of_stream('trainer_lag')})",
+               "labels not yet in the model": f"sum({of_stream('shared_model_unlearned_labels')})",
+               "partitions that wait": f"sum({of_stream('shared_model_waiting_partitions')})"}, span=6).min(0),
+        stacked(chart("Requests", "reqps", {"{{code}}": of_instances("score_requests_total", "code")}, span=6)),
+        chart("Request time", "s", quantiles(of_instances("score_request_duration_seconds_bucket", "le")), span=6),
     ],
     "Network": [
         stepped(chart("Layers", "short", each_partition("network_layers"))).id(LAYERS_ID),

@@ -214,3 +214,53 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, stream: bad}
             exp_annotations: {summary: 25% of the rows of bad have no usable feature.}
+
+  - name: the trainer is away or behind, and the shared model ages
+    interval: 1m
+    input_series:
+      - {series: 'driftline_trainer{stream="bad", instance="a"}', values: 0x25}
+      - {series: 'driftline_trainer{stream="moved", instance="a"}', values: 1x20 0x4}
+      - {series: 'driftline_trainer{stream="moved", instance="b"}', values: 0x22 1x2}
+      - {series: 'driftline_trainer_lag{stream="bad", instance="a"}', values: 10000+1000x25}
+      - {series: 'driftline_trainer_lag{stream="draining", instance="a"}', values: 90000-1000x25}
+      - {series: 'driftline_shared_model_age_seconds{stream="bad", instance="a"}', values: 0+60x25}
+      - {series: 'driftline_shared_model_age_seconds{stream="good", instance="a"}', values: 2x25}
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: DriftlineNoTrainer
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: No instance is training the shared model of bad.}
+      - eval_time: 25m
+        alertname: DriftlineTrainerLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: The trainer of bad is 35k offsets behind and is not catching up.}
+      - eval_time: 25m
+        alertname: DriftlineSharedModelStale
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: The shared model of bad lacks labels that were joined 25m 0s ago.}
+
+  - name: a replica stops answering or following, and a quiet stream's is not stale
+    interval: 1m
+    input_series:
+      - {series: 'up{job="driftline-score", instance="a"}', values: 1x60 0x19}
+      - {series: 'up{job="driftline-score", instance="b"}', values: 1x80}
+      - {series: 'driftline_score_model_age_seconds{stream="bad", instance="b"}', values: 0+60x80}
+      - {series: 'driftline_score_model_version{stream="bad", instance="b"}', values: 100x80}
+      - {series: 'driftline_model_version{stream="bad", partition="0"}', values: 100+10x80}
+      - {series: 'driftline_score_model_age_seconds{stream="quiet", instance="c"}', values: 0+60x80}
+      - {series: 'driftline_score_model_version{stream="quiet", instance="c"}', values: 100x80}
+      - {series: 'driftline_model_version{stream="quiet", partition="0"}', values: 100x70 101x9}
+    alert_rule_test:
+      - eval_time: 80m
+        alertname: DriftlineReplicaDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: driftline-score, instance: a}
+            exp_annotations: {summary: The scoring replica a does not answer.}
+      - eval_time: 80m
+        alertname: DriftlineReplicaStale
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad, instance: b}
+            exp_annotations: {summary: b scores with a model that lacks what bad had learned an hour ago.}

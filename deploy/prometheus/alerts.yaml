@@ -195,3 +195,44 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Retention deleted input of {{ $labels.stream }} before it was read.'
+
+      - alert: DriftlineNoTrainer
+        expr: max by (stream) (driftline_trainer) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'No instance is training the shared model of {{ $labels.stream }}.'
+
+      - alert: DriftlineTrainerLagging
+        expr: |
+          max by (stream) (driftline_trainer_lag) > 10000
+          and deriv(max by (stream) (driftline_trainer_lag)[10m:1m]) >= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The trainer of {{ $labels.stream }} is {{ $value | humanize }} offsets behind and is not catching up.'
+
+      - alert: DriftlineSharedModelStale
+        expr: max by (stream) (driftline_shared_model_age_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The shared model of {{ $labels.stream }} lacks labels that were joined {{ $value | humanizeDuration }} ago.'
+
+      - alert: DriftlineReplicaDown
+        expr: up{job="driftline-score"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The scoring replica {{ $labels.instance }} does not answer.'
+
+      # Age alone also grows on a stream that has nothing new to publish.
+      - alert: DriftlineReplicaStale
+        expr: |
+          driftline_score_model_age_seconds > 3600
+          and driftline_score_model_version
+            < on (stream) group_left () min by (stream) (driftline_model_version offset 1h)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} scores with a model that lacks what {{ $labels.stream }} had learned an hour ago.'

@@ -9,3 +9,6 @@ scrape_configs:
   - job_name: driftline
     static_configs:
       - targets: ["driftline:8000"]
+  - job_name: driftline-score
+    static_configs:
+      - targets: ["score:8080"]

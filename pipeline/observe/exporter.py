@@ -16,7 +16,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.core.status import Observer, PartitionReport
+from driftline.pipeline.core.status import Observer, PartitionReport, SharedModelStatus
 from driftline.pipeline.observe import metrics
 from driftline.pipeline.observe.families import Histogram
 from driftline.pipeline.observe.status_log import StatusLog
@@ -36,6 +36,7 @@ class Exporter(Observer, Collector):
         self._clock = clock
         self._last_turn = clock()
         self._waiting: tuple[str, float] | None = None  # for what, and since when
+        self._shared_model: SharedModelStatus | None = None
         self._log = StatusLog(clock)
         self._instance = metrics.Instance()
         self._reports: dict[int, PartitionReport] = {}
@@ -61,6 +62,9 @@ class Exporter(Observer, Collector):
     def lagged(self, partition: int, features: int, labels: int) -> None:
         self._lags[partition] = {"features": features, "labels": labels}
 
+    def shared_model(self, status: SharedModelStatus) -> None:
+        self._shared_model = status
+
     def released(self, partition: int) -> None:
         for held in (self._reports, self._lags, self._latencies):
             held.pop(partition, None)
@@ -85,6 +89,9 @@ class Exporter(Observer, Collector):
             yield from of_instance.family([({"stream": self._stream}, instance)])
         if self._why_unhealthy():
             return  # its partitions will have gone to others, whose series these would contradict
+        if shared_model := self._shared_model:
+            for of_model in metrics.SHARED_MODEL_METRICS:
+                yield from of_model.family([({"stream": self._stream}, shared_model)])
         reports = self._labelled(self._reports)
         statuses = [(labels, report.status) for labels, report in reports]
         for of_status in metrics.STATUS_METRICS:

@@ -22,6 +22,7 @@ from driftline.pipeline.core.status import (
     ROW_OUTCOMES,
     PartitionReport,
     Score,
+    SharedModelStatus,
     TaskStatus,
 )
 from driftline.pipeline.observe.families import Histogram, Metric
@@ -227,5 +228,14 @@ INSTANCE_METRICS: Sequence[Metric[Instance]] = (
     Metric("commit_duration_seconds", "Time to commit a transaction.", lambda i: i.commits),
     Metric("restore_duration_seconds", "Time to read a partition's state back.", lambda i: i.restores),
     Metric("transaction_aborts_total", "Transactions that failed and were done again.", lambda i: i.aborts),
+)
+
+SHARED_MODEL_METRICS: Sequence[Metric[SharedModelStatus]] = (
+    Metric("shared_model_version", "Labels that the model in use has learned.", lambda m: m.model_version),
+    Metric("shared_model_age_seconds", "How long it has lacked labels joined here.", lambda m: m.age_seconds),
+    Metric("shared_model_unlearned_labels", "How many of those there are.", lambda m: m.unlearned_labels),
+    Metric("shared_model_waiting_partitions", "Partitions that wait for a newer one.", lambda m: m.waiting_partitions),
+    Metric("trainer", "1 on the instance that trains.", lambda m: m.trainer_lag is not None),
+    Metric("trainer_lag", "Offsets of the outcomes still to learn.", lambda m: m.trainer_lag),
 )
 # fmt: on
