@@ -11,6 +11,7 @@ demo: .venv/run-$(SOURCES)
 
 test: .venv/dev-$(SOURCES)
 	$(BIN)/pytest --numprocesses 3
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 -m "checked and not soak"
 
 soak: .venv/dev-$(SOURCES)
 	$(BIN)/pytest -m soak

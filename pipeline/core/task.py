@@ -3,6 +3,7 @@
 A batch passes three stages, each with state of its own: the join, the models, and the scores and monitors.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -90,10 +91,11 @@ class Task:
         limit: int = MAX_BATCH_MESSAGES,
     ) -> Batch:
         """The first of these buffered messages whose order is certain. Nothing changes until `process`."""
-        is_label = order.merge(features.times, labels.times, supplies, self.settings.window, limit)
+        times, wall_time = (features.times, labels.times), time.time_ns() // 1_000_000
+        is_label = order.merge(times, supplies, self.join.clock, self.settings.window, wall_time, limit)
         label_count = int(np.count_nonzero(is_label))
         return Batch(
-            features[: len(is_label) - label_count], labels[:label_count], is_label, max_bytes=max_bytes
+            features[: len(is_label) - label_count], labels[:label_count], is_label, wall_time, max_bytes
         )
 
     def process(

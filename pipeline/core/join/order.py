@@ -3,62 +3,107 @@
 The earlier of the two next messages goes first, and features win a tie. While either input's next message
 is unknown, nothing goes. So over a complete backlog the order follows from the data alone.
 
-A message that is dated well after most of those behind it goes at once, or it would hold them up.
+A message that is dated ahead would hold up its input while the other ran on. So it goes at once if one of the 100
+behind it is due well before it. A time that has already passed, as in a backfill, is no such evidence.
 """
 
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.numeric.jit import kernel
-from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, WRONG_RUN
+from driftline.models.numeric.jit import inlined, kernel
+from driftline.pipeline.core.join.stream_time import (
+    MAX_STREAM_TIME,
+    MIN_STREAM_TIME,
+    WRONG_RUN,
+    StreamClock,
+    tick,
+)
 
 # What follows an input's buffered messages: more to fetch, nothing, or messages that must not be overtaken.
 BEHIND, CAUGHT_UP, CUT_OFF = range(3)
-LOOKAHEAD = 2 * WRONG_RUN  # the messages that a time is compared with
+LOOKAHEAD = WRONG_RUN
 _USUAL_DISORDER = 60_000  # milliseconds
+_UNKNOWN = MAX_STREAM_TIME + 1
 
 
 def merge(
-    feature_times: Ints, label_times: Ints, supplies: tuple[int, int], window: int, limit: int
+    times: tuple[Ints, Ints],
+    supplies: tuple[int, int],
+    clock: StreamClock,
+    window: int,
+    wall_time: int,
+    limit: int,
 ) -> Flags:
-    """For each message that can go now, up to `limit`, whether it is a label."""
-    is_over = [
-        supply == CAUGHT_UP and not len(times)
-        for times, supply in zip((feature_times, label_times), supplies, strict=True)
-    ]
+    """For each message that can go now, up to `limit`, whether it is a label. The clock is left as it is."""
+    is_over = [supply == CAUGHT_UP and not len(one) for one, supply in zip(times, supplies, strict=True)]
     if any(is_over):
-        return np.full(min(limit, len(feature_times) + len(label_times)), is_over[0])
-    features = due_times(feature_times[: limit + LOOKAHEAD], supplies[0], window)
-    labels = due_times(label_times[: limit + LOOKAHEAD], supplies[1], window)
-    return _merge(features, labels, supplies[0] == CAUGHT_UP, supplies[1] == CAUGHT_UP, limit)
+        return np.full(min(limit, sum(map(len, times))), is_over[0])
+    features, labels = (one[: limit + LOOKAHEAD] for one in times)
+    clock = StreamClock(clock.recent.copy(), clock.reading.copy())
+    return _merge(features, labels, supplies, clock, window, wall_time, limit)
 
 
-@kernel
 def due_times(times: Ints, supply: int, window: int) -> Ints:
-    """When each of an input's messages should go, for as many as that is certain."""
-    due, disorder = times.copy(), min(window, _USUAL_DISORDER)
-    earliest_behind = MAX_STREAM_TIME
-    for position in range(len(times) - 1, -1, -1):
-        bound = times[position] - disorder
-        if earliest_behind < bound:
-            behind, earlier = times[position + 1 : position + 1 + LOOKAHEAD], 0
-            for time in behind:
-                earlier += time < bound
-            if 2 * earlier > len(behind):
-                due[position] = MIN_STREAM_TIME
-        earliest_behind = min(earliest_behind, times[position])
+    """When each of one input's messages should go, for as many as that is certain, where there is no stream time."""
+    if not len(times):
+        return times
+    due = _due_times(times, int(min(times[0], np.median(times[: 2 * LOOKAHEAD + 1]))) - window, window)
     return due[: max(0, len(due) - LOOKAHEAD)] if supply == BEHIND else due
 
 
 @kernel
-def _merge(features: Ints, labels: Ints, features_end: bool, labels_end: bool, limit: int) -> Flags:
+def _due_times(times: Ints, passed: int, window: int) -> Ints:
+    earliest, due = _earliest_from(times), times.copy()
+    for position in range(len(times)):
+        due[position] = _due(times, earliest, position, CAUGHT_UP, passed, window)
+        passed = max(passed, due[position])
+    return due
+
+
+@kernel
+def _merge(
+    features: Ints,
+    labels: Ints,
+    supplies: tuple[int, int],
+    clock: StreamClock,
+    window: int,
+    wall_time: int,
+    limit: int,
+) -> Flags:
     is_label = np.empty(min(limit, len(features) + len(labels)), np.bool_)
+    earliest_feature, earliest_label = _earliest_from(features), _earliest_from(labels)
     feature = label = 0
     for position in range(len(is_label)):
-        has_feature, has_label = feature < len(features), label < len(labels)
-        if not (has_feature or features_end) or not (has_label or labels_end):
+        now = clock.reading[0]["now"]
+        if now == MIN_STREAM_TIME and len(features) and len(labels):
+            now = min(features[0], labels[0])
+        feature_due = _due(features, earliest_feature, feature, supplies[0], now, window)
+        label_due = _due(labels, earliest_label, label, supplies[1], now, window)
+        if feature_due == _UNKNOWN or label_due == _UNKNOWN:
             break
-        is_label[position] = has_label and (not has_feature or labels[label] < features[feature])
+        is_label[position] = label_due < feature_due
+        tick(clock, labels[label] if is_label[position] else features[feature], window, wall_time)
         label += is_label[position]
         feature += not is_label[position]
     return is_label[: feature + label]
+
+
+@kernel
+def _earliest_from(times: Ints) -> Ints:
+    earliest = times.copy()
+    for position in range(len(times) - 2, -1, -1):
+        earliest[position] = min(times[position], earliest[position + 1])
+    return earliest
+
+
+@inlined
+def _due(times: Ints, earliest: Ints, position: int, supply: int, passed: int, window: int) -> int:
+    if supply == BEHIND and position + LOOKAHEAD >= len(times):
+        return _UNKNOWN
+    if position == len(times):
+        return MAX_STREAM_TIME if supply == CAUGHT_UP else _UNKNOWN
+    well_before, held_up = times[position] - min(window, _USUAL_DISORDER), 0
+    if earliest[position] < well_before:
+        for behind in range(position + 1, min(position + 1 + LOOKAHEAD, len(times))):
+            held_up += (passed <= times[behind]) & (times[behind] < well_before)
+    return MIN_STREAM_TIME if held_up else int(times[position])

@@ -35,7 +35,9 @@ def columns(messages):
     rows = [message for message in messages if isinstance(message, Row)]
     labels = [message for message in messages if isinstance(message, Label)]
     return (
-        FeatureBatch(_ids(rows), _times(rows), Rows.from_records(row.features for row in rows)),
+        FeatureBatch(
+            _ids(rows), _times(rows), Rows.from_records([row.features for row in rows], keep_texts=True)
+        ),
         LabelBatch(_ids(labels), _times(labels), [label.label for label in labels]),
     )
 

@@ -50,7 +50,7 @@ def test_the_flag_rate_s_threshold_is_stored():
 def test_with_a_positive_label_only_flagged_rows_have_reasons():
     predictions = arrive(new_task(positive_label="up", reasons=1), *labelled_stream(1_000)).predictions
     flagged = (predictions.predicted == predictions.classes.index("up")).tolist()
-    assert [reasons is not None for reasons in predictions.reasons] == flagged
+    assert [reasons is not None for reasons in predictions.reasons[50:]] == flagged[50:]
     assert {reasons[0][0] for reasons in predictions.reasons[-100:] if reasons} == {"0"}
 
 

@@ -1,12 +1,13 @@
+import numpy as np
 import pytest
 
-from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF, LOOKAHEAD
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF, LOOKAHEAD, due_times
 from tests.pipeline.core.driver import Label, Row, arrive, columns, new_task
 
 
 def order(rows, labels, supplies=(CAUGHT_UP, CAUGHT_UP)):
     task = new_task()
-    arrive(task, Row("first", 0), Row("second", 0))
+    arrive(task, *(Row(f"r{row}", 0) for row in range(300)))
     messages = [Row("", time) for time in rows] + [Label("", time) for time in labels]
     return "".join("FL"[int(is_label)] for is_label in task.next_batch(*columns(messages), supplies).is_label)
 
@@ -37,10 +38,10 @@ def order(rows, labels, supplies=(CAUGHT_UP, CAUGHT_UP)):
             id="nor do 100",
         ),
         pytest.param(
-            [1, 500, 501, 502, 0, 503],
+            [1, 500, 501, -500, 503],
             [2],
             (CAUGHT_UP, CAUGHT_UP),
-            "FLFFFFF",
+            "FLFFFF",
             id="an old time hurries no other",
         ),
         pytest.param([1, 10**12], [2, 4], (BEHIND, CAUGHT_UP), "", id="a time waits for those behind it"),
@@ -55,3 +56,10 @@ def order(rows, labels, supplies=(CAUGHT_UP, CAUGHT_UP)):
 )
 def test_merge(rows, labels, supplies, expected):
     assert order(rows, labels, supplies) == expected
+
+
+def test_without_stream_time_a_time_ahead_goes_at_once_and_times_from_long_ago_hurry_nothing():
+    times = 10**12 + np.arange(1_000) * 1_000
+    times[::50], times[1:4], times[501] = 0, 10**13, 10**13
+    times = times[1:]
+    assert np.flatnonzero(due_times(times, CAUGHT_UP, 10**6) != times).tolist() == [0, 1, 2, 500]

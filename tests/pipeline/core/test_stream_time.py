@@ -87,6 +87,22 @@ def test_a_backfill_changes_no_live_row(messages, default, position, count):
     assert {id: actual[id] for id in expected} == expected
 
 
+def test_on_a_backlog_a_label_that_is_dated_ahead_holds_up_none_of_the_few_behind_it():
+    rows = [Row(f"r{row}", PAST + row * MINUTE) for row in range(5_000)]
+    labels = [Label(row.id, row.time + DAY - MINUTE) for row in rows[::200]]
+    labels.insert(3, Label("odd", labels[3].time + 20 * HOUR))
+    assert sum(label == "yes" for _, label in run(rows + labels, True, default_label="no").values()) == 25
+
+
+def test_on_a_backlog_live_rows_keep_their_place_among_many_more_of_a_backfill():
+    live = traffic(PAST, 1_500, 5 * MINUTE)
+    mixed = []
+    for number, message in enumerate(live):
+        mixed += [message, *(Row(f"old{number}/{n}", PAST - 30 * DAY) for n in range(2 * (number > 300)))]
+    actual, expected = run(mixed, True), run(live, True)
+    assert {id: actual[id] for id in expected} == expected
+
+
 def test_backfilled_rows_wait_a_whole_window_for_labels_that_are_loaded_afterwards():
     task = new_task(window=DAY)
     old = [Row(f"old{row}", PAST - 30 * DAY + row * HOUR) for row in range(500)]
