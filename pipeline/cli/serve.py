@@ -2,16 +2,16 @@
 
 import logging
 import platform
-import signal
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION, Command, section
+from driftline.pipeline.cli.options.common import DURATION, Command, bundle, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.mapping import mapping_options
 from driftline.pipeline.cli.options.task import TIME, task_options
+from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.service.settings import ServiceSettings, StartAt
 
 if TYPE_CHECKING:
@@ -68,6 +68,29 @@ _scaling_options = section(
     group_option,
     click.option("--instance-id", metavar="NAME", help="A name that this instance keeps across restarts."),
 )
+_history_options = bundle(
+    "history",
+    HistorySettings,
+    click.option(
+        "--history",
+        "keep",
+        type=DURATION,
+        help="Write STREAM.outcomes and STREAM.models, and keep them this long, for rewinds and challengers.",
+    ),
+    click.option(
+        "--publish-model",
+        "publish",
+        type=DURATION,
+        help="Write the model to STREAM.models this often, for `driftline score`.",
+    ),
+    section(
+        "Partitions and instances",
+        click.option(
+            "--shared-model", "shared", is_flag=True, help="One model for all partitions and instances."
+        ),
+    ),
+    title="History",
+)
 _monitoring_options = section(
     "Metrics and logs",
     click.option(
@@ -95,6 +118,7 @@ _monitoring_options = section(
 @_input_options
 @task_options
 @learner_options
+@_history_options
 @_scaling_options
 @_monitoring_options
 def serve(
@@ -113,6 +137,7 @@ def serve(
     Every flag can also come from a DRIFTLINE_* variable or from the --config file.
     """
     from driftline.pipeline.kafka.service.loop import Service
+    from driftline.pipeline.kafka.service.shutdown import stopping_on_signals
     from driftline.pipeline.observe.exporter import Exporter
     from driftline.pipeline.observe.logs import configure_logs
 
@@ -121,13 +146,13 @@ def serve(
     settings = ServiceSettings(
         commit_interval=commit_interval / 1000, max_input_wait=max_input_wait / 1000, **flags
     )
-    monitor = Exporter(kafka.stream)
-    service = Service(kafka.cluster(), kafka.topics(), kafka.codec(mapping), settings, monitor)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: service.stop())
-    with monitor.serving(metrics_host, metrics_port) as port:
+    exporter = Exporter(kafka.stream)
+    service = Service(kafka.cluster(), kafka.topics(), kafka.codec(mapping), settings, exporter)
+    with stopping_on_signals(service.stop), exporter.serving(metrics_host, metrics_port) as port:
         log.info("Metrics are at http://%s:%d/metrics", metrics_host, port)
         service.run()
+    if settings.stop_at_end:
+        click.echo(exporter.summary())
 
 
 def _keep_the_heap_compact() -> None:

@@ -1,10 +1,13 @@
 """Copies the user's two topics to internal ones that are keyed by id.
 
-Whoever has partition 0 copies all of them, in the same transactions as its other work. Having one copier lets
-the copies keep event-time order across the source partitions, on which the join's window depends.
+The join's window depends on the copies keeping event-time order across the source partitions. So whoever has
+partition 0 copies all of them, in the same transactions as its other work.
+
+Under `--shared-model`, a dense stream is then spread over all partitions for good. Their copiers keep order only
+to within a slack, at the cost of a request for each slack of event time, which a sparse stream could not afford.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,44 +16,91 @@ from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.join.order import CAUGHT_UP, due_times
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
 from driftline.pipeline.kafka.client.budget import Budget
+from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.client.transactions import BY_KEY, Send
 from driftline.pipeline.kafka.input.copies import encode_copies
 from driftline.pipeline.kafka.input.inbox import Inbox
-from driftline.schemas.messages import FeatureBatch, LabelBatch
+from driftline.pipeline.kafka.input.watermarks import Watermark, Watermarks, slack_of
+from driftline.schemas.messages import LabelBatch
 
 _BYTES_PER_COPY, _BYTES_PER_CELL = 64, 32  # roughly
+_DENSE_MESSAGES = 4_000  # within one slack of event time
 
 
 class Copier:
-    def __init__(self, inboxes: Sequence[Inbox[Any]], targets: tuple[str, str], window: int) -> None:
-        self._inboxes, self._targets, self._window = inboxes, targets, window
+    def __init__(
+        self, inboxes: Sequence[Inbox[Any]], targets: tuple[str, str], window: int, others: Watermarks | None
+    ) -> None:
+        """`others` is None for a stream's only copier."""
+        self.is_dense = False
+        self.own_watermarks: dict[TopicPartitionKey, Watermark] = {}  # to commit, if there are others
+        self._inboxes, self._targets, self._window, self._others = inboxes, targets, window, others
+        self._slack = slack_of(window)
+        self._times = [MIN_STREAM_TIME] * len(inboxes)  # of each inbox's next message, or else its last
+        self._next_due: int | None = None  # of a message that only the budget or the others held back
+        self._run = np.empty(0, np.int64)  # the due times of the latest copies
+
+    def has_work(self) -> bool:
+        if self._next_due is None:
+            return False
+        if self._others is None:
+            return True
+        self._others.refresh(is_held_up=self._next_due > self._others.lowest + self._slack)
+        return self._next_due <= self._others.lowest + self._slack
+
+    def has_copied(self, ends: Mapping[TopicPartitionKey, int]) -> bool:
+        """Whether every partition of the user's topics is copied up to these offsets."""
+        is_done = self._others is None or self._others.have_reached(ends)
+        return is_done and all(inbox.is_finished for inbox in self._inboxes)
 
     def copy(self, budget: Budget) -> list[Send]:
         """Take from the inboxes, in order of event time, what no message still to be fetched can precede."""
-        inboxes = self._inboxes
+        if not (inboxes := self._inboxes):
+            return []
         due = [np.maximum.accumulate(due_times(one.batch.times, one.supply, self._window)) for one in inboxes]
         horizon = min(
-            MAX_STREAM_TIME
-            if inbox.supply == CAUGHT_UP
-            else int(times[-1])
-            if len(times)
-            else MIN_STREAM_TIME - 1
+            MAX_STREAM_TIME if inbox.supply == CAUGHT_UP else int(times.max(initial=MIN_STREAM_TIME - 1))
             for inbox, times in zip(inboxes, due, strict=True)
         )
-        due = [times[: np.searchsorted(times, horizon, side="right")] for times in due]
-        order = np.argsort(np.concatenate(due), kind="stable")[: budget.messages]
-        sizes = np.concatenate([_sizes(inbox, len(times)) for inbox, times in zip(inboxes, due, strict=True)])
-        order = order[: 1 + np.searchsorted(sizes[order].cumsum(), budget.bytes)]
-        sources = np.repeat(np.arange(len(inboxes)), list(map(len, due)))[order]
-        return self._take(sources)
+        counts = [int(np.searchsorted(times, horizon, side="right")) for times in due]
+        ready = np.concatenate([times[:count] for times, count in zip(due, counts, strict=True)])
+        order = np.argsort(ready, kind="stable")
+        ready, sizes = ready[order], np.concatenate(list(map(_sizes, inboxes, counts)))[order]
+        count = min(len(ready), budget.messages, 1 + int(np.searchsorted(sizes.cumsum(), budget.bytes)))
+        if self._others and count:
+            self._others.refresh(is_held_up=False)
+            count = min(count, int(np.searchsorted(ready, self._others.lowest + self._slack, side="right")))
+        self._next_due = int(ready[count]) if count < len(ready) else None
+
+        sources = np.repeat(np.arange(len(inboxes)), counts)[order[:count]]
+        sends = self._take(sources)
+        if self._others:
+            self._set_watermarks(due, np.bincount(sources, minlength=len(inboxes)).tolist())
+        else:
+            self._run = run = np.concatenate([self._run, ready[:count]])[-_DENSE_MESSAGES:]
+            self.is_dense = len(run) == _DENSE_MESSAGES and int(np.ptp(run)) <= self._slack
+        return sends
+
+    def _set_watermarks(self, due: Sequence[Ints], taken: Sequence[int]) -> None:
+        by_place: dict[TopicPartitionKey, list[Watermark]] = {}
+        for number, (inbox, times, count) in enumerate(zip(self._inboxes, due, taken, strict=True)):
+            if len(times):
+                self._times[number] = int(times[min(count, len(times) - 1)])
+            mark = Watermark(self._times[number], 0 if inbox.batch else inbox.next_offset)
+            by_place.setdefault(inbox.place, []).append(mark)
+        # A topic that is both inputs has two inboxes, and the one that is further behind counts.
+        self.own_watermarks = {
+            place: min(marks, key=lambda mark: (mark.copied_to, mark.time))
+            for place, marks in by_place.items()
+        }
 
     def _take(self, sources: Ints) -> list[Send]:
         """Copy the next message of each of these inboxes in turn."""
         counts, sends = np.bincount(sources, minlength=len(self._inboxes)).tolist(), []
-        for target, kind in zip(self._targets, (FeatureBatch, LabelBatch), strict=True):
+        for target, takes_labels in zip(self._targets, (False, True), strict=True):
             copies = {}
             for number, (inbox, count) in enumerate(zip(self._inboxes, counts, strict=True)):
-                if count and isinstance(inbox.batch, kind):
+                if count and isinstance(inbox.batch, LabelBatch) == takes_labels:
                     copies[number] = iter(encode_copies(inbox.batch[:count]))
                     inbox.take(count)
             if copies:

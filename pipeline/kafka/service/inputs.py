@@ -24,7 +24,7 @@ class Input:
     is_copy: bool = False
 
 
-def inputs_of(number: int, layout: Layout, codec: Codec) -> list[Input]:
+def inputs_of(number: int, layout: Layout, codec: Codec, is_spread: bool = False) -> list[Input]:
     """The task's features and labels, and then the user's partitions that it copies, if any."""
     topics = layout.topics
 
@@ -48,8 +48,8 @@ def inputs_of(number: int, layout: Layout, codec: Codec) -> list[Input]:
         Input(
             f"{labels_by_id}/{number}", (labels_by_id, number), decode_copied_labels, LabelBatch.empty(), True
         ),
-        *map(features, layout.copied_by(number, topics.features)),
-        *map(labels, layout.copied_by(number, topics.labels)),
+        *map(features, layout.copied_by(number, topics.features, is_spread)),
+        *map(labels, layout.copied_by(number, topics.labels, is_spread)),
     ]
 
 

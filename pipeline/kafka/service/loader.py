@@ -1,50 +1,32 @@
 """Makes assigned partitions ready for work: from the tasks still in memory, from their state, or afresh."""
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
-
-from confluent_kafka import KafkaException, TopicPartition
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import (
-    REQUEST_SECONDS,
-    TopicPartitionKey,
-    end_offsets,
-    is_state_token,
-    member_count,
-    start_offsets,
-    topic_ids,
-)
+from driftline.pipeline.kafka.client.offsets import committed_offsets, is_state_token, member_count
+from driftline.pipeline.kafka.history.recorder import History, Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
-from driftline.pipeline.kafka.service.inputs import Input, inputs_of
+from driftline.pipeline.kafka.input.repartition import Copier
+from driftline.pipeline.kafka.input.watermarks import Watermarks
+from driftline.pipeline.kafka.service.input_offsets import InputOffsets
+from driftline.pipeline.kafka.service.inputs import inputs_of
 from driftline.pipeline.kafka.service.partition import Partition
 from driftline.pipeline.kafka.service.settings import ServiceSettings
 from driftline.pipeline.kafka.service.start_at import first_offsets
+from driftline.pipeline.kafka.shared.feed import ModelFeed
+from driftline.pipeline.kafka.shared.sharing import Sharing, shared_status
+from driftline.pipeline.kafka.shared.start import start_trainer
 from driftline.pipeline.kafka.state.changelog import StateLog
 from driftline.pipeline.kafka.state.progress import Progress
 from driftline.pipeline.kafka.state.restore import START_OVER, PartitionState, StateError, StateReader
 from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
-
-log = logging.getLogger(__name__)
-
-_NO_TOPIC_ID = "A" * 22  # all zeros, from a broker before Kafka 2.8
-
-
-@dataclass(frozen=True, slots=True)
-class _Inputs:
-    """What the brokers say of the input partitions."""
-
-    committed: Mapping[TopicPartitionKey, TopicPartition]
-    starts: Mapping[TopicPartitionKey, int]
-    ends: Mapping[TopicPartitionKey, int]
-    topic_ids: Mapping[str, str]
 
 
 class PartitionLoader:
@@ -61,23 +43,24 @@ class PartitionLoader:
         observer: Observer | None = None,
     ) -> None:
         self._cluster, self._layout, self._codec, self._settings = cluster, layout, codec, settings
-        self._group, self._reader = group, reader
+        self._group, self._reader, self._observer = group, reader, observer or Observer()
+        self._history = History(cluster, layout.topics, codec, settings.history, group, reader.is_cancelled)
+        self._watermarks = Watermarks(cluster, group, layout.places(*set(layout.sources)))
+        self._feed: ModelFeed | None = None
+        self._compiled: set[str] = set()
 
     def close(self) -> None:
-        pass
+        if self._feed:
+            self._feed.close()
 
     def periodic(self, partitions: Sequence[Partition]) -> None:
-        pass
-
-    def is_current(self, partition: Partition) -> bool:
-        return self.are_current([partition])[0]
-
-    def open(self, number: int) -> Partition:
-        return next(self.open_all([number]))
+        """Tell the observer how the shared model stands. For the loop's thread."""
+        if status := shared_status([partition.sharing for partition in partitions if partition.sharing]):
+            self._observer.shared_model(status)
 
     def are_current(self, partitions: Sequence[Partition]) -> list[bool]:
         """For each, whether nobody has changed its state since this instance last had it."""
-        committed = self._committed([partition.features.place for partition in partitions])
+        committed = committed_offsets(self._cluster, self._group, [one.features.place for one in partitions])
         return [
             partition.token is not None and committed[partition.features.place].metadata == partition.token
             for partition in partitions
@@ -85,91 +68,64 @@ class PartitionLoader:
 
     def open_all(self, numbers: Sequence[int]) -> Iterator[Partition]:
         """The partitions in this order. They share each request to the brokers."""
-        inputs = {number: inputs_of(number, self._layout, self._codec) for number in numbers}
-        places = list({one.place for each in inputs.values() for one in each})
+        layout = self._layout
+        places = {(topic, number) for topic in layout.inputs for number in numbers}
+        places |= {*layout.places(*layout.sources)}
         # In this order, so that the state is no older than the offsets, and no newer than the inputs' ends.
-        committed = self._committed(places)
+        committed = committed_offsets(self._cluster, self._group, places)
         indexes = self._reader.topic.index(numbers)
-        known = _Inputs(
-            committed,
-            start_offsets(self._cluster, places),
-            end_offsets(self._cluster, places, committed=False),
-            topic_ids(self._cluster, {*self._layout.inputs, *self._layout.sources}),
-        )
+        offsets = InputOffsets(self._cluster, layout, self._group, committed)
         for number in numbers:
-            state = self._reader.restore(number, indexes.pop(number)) or self._fresh(
-                number, inputs[number], known
-            )
-            yield self._open(state, inputs[number], known)
+            state = self._reader.restore(number, indexes.pop(number)) or self._fresh(number, offsets)
+            yield self._open(state, offsets)
 
-    def _open(self, state: PartitionState, inputs: Sequence[Input], known: _Inputs) -> Partition:
-        task, progress = state.task, state.progress
-        configured = task.configure(self._settings.learner)
-        self._check_inputs(progress, inputs, known)
-        self._claim(progress)
-        task.settings = self._settings.join
-        for learner in task.models.learners.values():
-            compile_kernels(learner)
-
-        inboxes: dict[str, Inbox[Any]] = {}
-        for one in inputs:
-            decode = limiting_classes(one.decode, task.classes) if one is inputs[1] else one.decode
-            position = self._position(progress, one, known)
-            inboxes[one.name] = Inbox(one.place, position, decode, one.empty, self._settings.max_bad_run)
-        partition = Partition(state, self._layout, inboxes)
-        partition.token = known.committed[inputs[0].place].metadata or None
-        if configured.changed:
-            partition.save_whole()
-        return partition
-
-    def _committed(self, places: list[TopicPartitionKey]) -> dict[TopicPartitionKey, TopicPartition]:
-        """Waits for any transaction that holds these offsets to be decided."""
-        answers = self._reader.topic.consumer.committed(
-            [TopicPartition(*place) for place in places], REQUEST_SECONDS
-        )
-        if errors := [answer.error for answer in answers if answer.error]:
-            raise KafkaException(errors[0])
-        return {(answer.topic, answer.partition): answer for answer in answers}
-
-    def _fresh(self, number: int, inputs: Sequence[Input], known: _Inputs) -> PartitionState:
-        layout, settings = self._layout, self._settings
-        if is_state_token(known.committed[inputs[0].place].metadata):
+    def _fresh(self, number: int, offsets: InputOffsets) -> PartitionState:
+        layout, settings, inputs = self._layout, self._settings, inputs_of(number, self._layout, self._codec)
+        if is_state_token(offsets.committed[inputs[0].place].metadata):
             raise StateError(
                 f"The state in {layout.topics.state}, partition {number}, is gone, though the group has "
                 f"worked on that partition. Was the topic deleted, or is --state-topic wrong? {START_OVER}"
             )
         progress = Progress()
         if settings.start_at is not None and (theirs := [one for one in inputs if not one.is_copy]):
-            offsets = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
-            progress.positions = {name: [offset, offset] for name, offset in offsets.items()}
+            first = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
+            progress.positions = {name: [offset, offset] for name, offset in first.items()}
         task = Task.start(settings.learner, settings.join, number, layout.partitions)
         return PartitionState(task, StateLog(), progress)
 
-    def _check_inputs(self, progress: Progress, inputs: Sequence[Input], known: _Inputs) -> None:
-        """Refuse a state whose offsets are not those of these inputs."""
-        where, read_before = f"The state in {self._layout.topics.state}", progress.topic_ids.keys()
-        if read_before and not {one.place[0] for one in inputs[:2]} <= read_before <= known.topic_ids.keys():
-            raise BadInputError(
-                f"{where} was learned from {', '.join(sorted(read_before))}, which are not this run's inputs. "
-                "Use the same topics and --repartition as before, or another --stream."
-            )
-        for topic, topic_id in known.topic_ids.items():
-            if _NO_TOPIC_ID != progress.topic_ids.get(topic, topic_id) != topic_id != _NO_TOPIC_ID:
-                raise StateError(
-                    f"{topic} was deleted and made again, so the stored offsets are not its own. {START_OVER}"
-                )
-        progress.topic_ids = dict(known.topic_ids)
-        for one in inputs[:2]:
-            committed, (stored, _) = known.committed[one.place], progress.positions.get(one.name, [0, 0])
-            if (
-                progress.group == self._group
-                and is_state_token(committed.metadata)
-                and committed.offset > stored
-            ):
-                raise StateError(
-                    f"{where} is damaged: it ends at offset {stored} of {one.name}, but was written up to "
-                    f"{committed.offset}. Has the broker lost messages? {START_OVER}"
-                )
+    def _open(self, state: PartitionState, offsets: InputOffsets) -> Partition:
+        task, progress, layout, settings = state.task, state.progress, self._layout, self._settings
+        inputs = inputs_of(task.partition, layout, self._codec, progress.spread_copying)
+        offsets.check(progress, inputs)
+        self._claim(progress)
+        inboxes: dict[str, Inbox[Any]] = {}
+        for one in inputs:
+            decode = limiting_classes(one.decode, task.classes) if one is inputs[1] else one.decode
+            position = offsets.position(progress, one)
+            inboxes[one.name] = Inbox(one.place, position, decode, one.empty, settings.max_bad_run)
+
+        # The trainer applies the flags to a shared model.
+        is_shared = settings.history.shared
+        changed, new_challengers = (False, []) if is_shared else task.configure(settings.learner)
+        task.settings = replace(
+            settings.join, shared_model=is_shared, skip_repeats=layout.topics.features == layout.topics.labels
+        )
+        for learner in task.models.learners.values():
+            if learner.name not in self._compiled:
+                compile_kernels(learner)
+                self._compiled.add(learner.name)
+        recorder = self._history.open(task, progress.history, new_challengers, progress.mapping)
+
+        copier, sources = None, list(inboxes.values())[2:]
+        if sources or progress.spread_copying:
+            others = self._watermarks if progress.spread_copying else None
+            copier = Copier(sources, layout.inputs, task.settings.window, others)
+        sharing = self._sharing(state, recorder, offsets) if is_shared else None
+        partition = Partition(state, layout, inboxes, recorder, copier, sharing)
+        partition.token = offsets.committed[inputs[0].place].metadata or None
+        if changed:
+            partition.save_whole()
+        return partition
 
     def _claim(self, progress: Progress) -> None:
         if progress.group not in ("", self._group) and member_count(self._cluster, progress.group):
@@ -177,21 +133,20 @@ class PartitionLoader:
                 f"The group {progress.group} is serving this stream, and two groups would spoil its state. "
                 "Use that --group-id, or another --stream."
             )
-        progress.group = self._group
-
-    def _position(self, progress: Progress, source: Input, known: _Inputs) -> list[int]:
-        """Where to read from. The state decides; a stream without state starts at its group's offsets."""
-        place = source.place
-        start, end, committed = known.starts[place], known.ends[place], known.committed[place].offset
-        first = committed if committed >= 0 else start
-        offset, dead_letters_written_to = progress.positions.setdefault(source.name, [first, first])
-        # The ends are from before --start-at was looked up, or the state was read again.
-        if offset > end and offset > (end := end_offsets(self._cluster, [place], committed=False)[place]):
-            raise StateError(
-                f"{place[0]}, partition {place[1]}, ends at offset {end}, but it was processed up to "
-                f"{offset}. Has the broker lost messages? {START_OVER}"
+        if progress.shared_model and not self._settings.history.shared:
+            raise BadInputError(
+                "This stream has a shared model. Pass --shared-model. For a model in each partition again, "
+                "`driftline model export` it, and start another --stream with --load-model."
             )
-        if (gap := start - max(offset, dead_letters_written_to)) > 0:
-            progress.skipped_offsets += gap
-            log.error("Retention deleted %d offsets of %s, partition %d, before they were read", gap, *place)
-        return [max(offset, start), dead_letters_written_to]
+        progress.group, progress.shared_model = self._group, self._settings.history.shared
+
+    def _sharing(self, state: PartitionState, recorder: Recorder, offsets: InputOffsets) -> Sharing:
+        task, layout, trainer = state.task, self._layout, None
+        self._feed = self._feed or ModelFeed(self._cluster, layout.topics.models, self._group)
+        if task.partition == 0:
+            host = task, state.progress
+            trainer = start_trainer(
+                self._history, self._group, self._settings, layout.partitions, host, recorder.progress
+            )
+        backlog_end = offsets.backlog_end(task.partition)
+        return Sharing(self._feed, task, recorder.progress, layout.partitions, backlog_end, trainer)

@@ -1,68 +1,62 @@
-"""One partition in service: its task, its inboxes and its stored state, and what they give a transaction."""
+"""One partition in service: what it does in a turn, and how that reaches its stored state."""
 
 import math
 import time
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from confluent_kafka import TopicPartition
 
-from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import Tree, pack
 from driftline.pipeline.core.status import PartitionReport
-from driftline.pipeline.core.stored import changelog_record, snapshot
-from driftline.pipeline.core.task import Task
+from driftline.pipeline.core.stored import snapshot
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, new_state_token
 from driftline.pipeline.kafka.client.transactions import Send
-from driftline.pipeline.kafka.input.diagnostics import InputDiagnostics
+from driftline.pipeline.kafka.history.recorder import Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.repartition import Copier
+from driftline.pipeline.kafka.service.processor import Processor
+from driftline.pipeline.kafka.service.work import Work
+from driftline.pipeline.kafka.shared.sharing import Sharing
 from driftline.pipeline.kafka.state.manifest import STATUS
 from driftline.pipeline.kafka.state.restore import PartitionState
 from driftline.pipeline.kafka.tools.summary import summarise
 from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
-from driftline.schemas.messages import SKIP_REASONS, Event, FeatureBatch, LabelBatch
+from driftline.schemas.messages import FeatureBatch, LabelBatch
+
+__all__ = ["Partition", "Work"]
 
 _STATUS_SECONDS = 5
-
-
-@dataclass
-class Work:
-    """One turn's results, which count only once they are committed."""
-
-    sends: list[Send] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    timestamps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # of the features predicted
-    bytes: int = 0  # of the values in `sends`
-    messages: int = 0  # taken from the inputs
-
-    def add(self, *sends: Send) -> None:
-        for send in sends:
-            if send.records:
-                self.sends.append(send)
-                self.bytes += sum([len(record[1] or b"") for record in send.records])
+_IDLE_LOOK_SECONDS = 0.5  # for a checkpoint that has come due, or a request to promote
 
 
 class Partition:
-    def __init__(self, state: PartitionState, layout: Layout, inboxes: dict[str, Inbox[Any]]) -> None:
+    def __init__(
+        self,
+        state: PartitionState,
+        layout: Layout,
+        inboxes: dict[str, Inbox[Any]],
+        recorder: Recorder,
+        copier: Copier | None = None,
+        sharing: Sharing | None = None,
+    ) -> None:
         """`inboxes` go by the names of their positions: the features, the labels, then any to be copied."""
         self.task, self.log, self._progress = state.task, state.log, state.progress
-        self.number = self.task.partition
+        self.number, self.sharing = self.task.partition, sharing
         self._inboxes, self.inboxes = inboxes, list(inboxes.values())
         self.features: Inbox[FeatureBatch] = self.inboxes[0]
         self.labels: Inbox[LabelBatch] = self.inboxes[1]
         self.sources = self.inboxes[2:]
         self.token: str | None = None  # on the group's offsets, as far as this instance knows
-        self._layout, self._diagnostics = layout, InputDiagnostics(self.task)
-        self._copier = (
-            Copier(self.sources, layout.inputs, self.task.settings.window) if self.sources else None
-        )
-        self._has_more_input, self._is_stopping = True, False
-        self._is_unsaved = False
-        self._is_status_stale, self._next_status = False, 0.0
+        self.is_outdated = False  # then its inputs have changed, and it must be loaded again
+        self._layout, self._recorder, self._copier = layout, recorder, copier
+        self._trainer = sharing.trainer if sharing else None
+        self._processor = Processor(self.task, self.inboxes, layout, recorder, sharing)
+        self._is_unsaved = self._is_stopping = self._owes_last_snapshot = self._is_status_stale = False
+        self._next_status = self._next_look = 0.0
         if self.is_new:
             self.save_whole()
 
@@ -73,26 +67,35 @@ class Partition:
 
     @property
     def has_more(self) -> bool:
-        """Whether another turn would do something at once."""
-        return self.log.has_more or self._is_status_due or (self._has_more_input and not self._is_stopping)
-
-    @property
-    def _is_status_due(self) -> bool:
-        if self._is_stopping:
-            return self._is_status_stale and not self.log.has_more
-        return self._is_status_stale and time.monotonic() >= self._next_status
+        """Whether another turn would do something, even with no new message."""
+        if self.log.has_more or self._owes_last_snapshot or self._is_status_due:
+            return True
+        if self._is_stopping or self.is_outdated:
+            return False
+        return (
+            self._processor.has_more
+            or self._recorder.is_busy
+            or time.monotonic() >= self._next_look
+            or (self._copier is not None and self._copier.has_work())
+            or (self.sharing is not None and self.sharing.has_news)
+            or (self._trainer is not None and self._trainer.has_work())
+        )
 
     @property
     def is_finished(self) -> bool:
         """Whether it has done all that `--stop-at-end` asks."""
-        return all(inbox.is_finished for inbox in self.inboxes) and not self.task.has_overdue
+        is_learned = self.sharing is None or not self.sharing.unlearned
+        return all(inbox.is_finished for inbox in self.inboxes) and not self.task.has_overdue and is_learned
 
     @property
-    def is_outdated(self) -> bool:
-        return False
+    def waiting_for(self) -> str | None:
+        if self.sharing and self.sharing.published is None:
+            return "the first shared model, from the instance that has partition 0"
+        return None
 
-    def close(self) -> None:
-        pass
+    def has_copied(self, ends: Mapping[TopicPartitionKey, int]) -> bool:
+        """Whether it knows that all of the user's partitions are copied up to these offsets."""
+        return self._copier is not None and self._copier.has_copied(ends)
 
     def save_whole(self) -> None:
         """The task has changed in a way that the changelog does not hold. Input waits for a new snapshot."""
@@ -100,49 +103,49 @@ class Partition:
         self._is_unsaved = True
 
     def prepare_to_stop(self) -> None:
-        """Take no more input, and write a snapshot, so that the next start has nothing to redo."""
-        self._is_stopping = True
-        if self.log.records and not self._is_unsaved:
-            self.log.begin_snapshot(snapshot(self.task))
+        """Take no more input. Publish the model, and write a snapshot, so that the next start has nothing to redo."""
+        self._is_stopping, self._owes_last_snapshot = True, not self._is_unsaved
 
-    def work(self, codec: Codec, budget: Budget = Budget()) -> Work | None:  # noqa: B008
+    def close(self) -> None:
+        if self._trainer:
+            self._trainer.close()
+
+    def work(self, codec: Codec, budget: Budget) -> Work | None:
         """Do what can be done. After this the partition is ahead of Kafka: commit the work, or drop both."""
-        work, state = Work(), (self._layout.topics.state, self.number)
-        if not (self._is_unsaved or self._is_stopping):
-            self._take_input(codec, budget, work)
-            if self.log.is_outgrown:
-                self.log.begin_snapshot(snapshot(self.task))
+        work = Work()
+        if self._owes_last_snapshot:
+            self._wind_up(codec, budget, work)
+        elif not (self._is_stopping or self.is_outdated):
+            self._follow_shared_model()
+            if not self._is_unsaved:
+                self._take_input(codec, budget, work)
         if self.log.has_more:
             # A first snapshot goes in one transaction, so that records without a manifest always mean damage.
             limit = math.inf if self.is_new else budget.bytes / 2
-            work.add(Send(*state, self.log.next_writes(self._progress, limit)))
+            work.add(
+                Send(self._layout.topics.state, self.number, self.log.next_writes(self._progress, limit))
+            )
             self._is_unsaved &= self.log.is_snapshotting
         self._is_status_stale |= bool(work.sends)
         if self._is_status_due:
             self._is_status_stale, self._next_status = False, time.monotonic() + _STATUS_SECONDS
-            work.add(Send(*state, [(STATUS, pack(summarise(self.report(work))))]))
+            work.add(
+                Send(self._layout.topics.state, self.number, [(STATUS, pack(summarise(self.report(work))))])
+            )
         return work if work.sends else None
 
     def offsets_to_commit(self) -> list[TopicPartition]:
         """The offsets that go with the state, under a new state token."""
-        self.token = new_state_token()
+        self.token = token = new_state_token()
         offsets: dict[TopicPartitionKey, int] = {}
         for name, inbox in self._inboxes.items():  # one topic may be both inputs
             offset = self._progress.positions[name][0]
             offsets[inbox.place] = min(offset, offsets.get(inbox.place, offset))
-        return [TopicPartition(*place, offset, self.token) for place, offset in offsets.items()]
-
-    # BEGIN earlier calls
-    marked_offsets = offsets_to_commit
-
-    def snapshot(self) -> Any:
-        self._is_unsaved = False
-        return (write for writes in self.log.rewrite(snapshot(self.task), self._progress) for write in writes)
-
-    def state_send(self, writes: Any) -> Send:
-        return Send(self._layout.topics.state, self.number, writes)
-
-    # END earlier calls
+        marks = self._copier.own_watermarks if self._copier else {}
+        return [
+            TopicPartition(*place, offset, f"{token}{marks.get(place, '')}")
+            for place, offset in offsets.items()
+        ]
 
     def report(self, work: Work) -> PartitionReport:
         timestamps = work.timestamps[work.timestamps > 0]
@@ -156,60 +159,69 @@ class Partition:
             skipped=dict(self._progress.skipped),
         )
 
+    @property
+    def _is_status_due(self) -> bool:
+        if self._is_stopping:
+            return self._is_status_stale and not (self.log.has_more or self._owes_last_snapshot)
+        return self._is_status_stale and time.monotonic() >= self._next_status
+
+    def _follow_shared_model(self) -> None:
+        if self.sharing and self.sharing.has_news:
+            self._is_status_stale = True
+            if self.sharing.follow():
+                self.save_whole()
+
     def _take_input(self, codec: Codec, budget: Budget, work: Work) -> None:
-        copies = self._copier.copy(budget) if self._copier else []
-        work.add(*copies)
-        batch = self._process(codec, budget, work)
-        self._has_more_input |= bool(copies) and any(source.batch for source in self.sources)
-        self._send_dead_letters(codec, work)
+        has_timers = self._layout.topics.models in self._layout.counts or len(self.task.models.models) > 1
+        self._next_look = time.monotonic() + _IDLE_LOOK_SECONDS if has_timers else math.inf
+        self._publish(codec, budget, work)
+        batch, marks = None, self._copier.own_watermarks if self._copier else None
+        if self.waiting_for:
+            self._processor.has_more = False
+        else:
+            if self._copier:
+                work.add(*self._copier.copy(budget))
+            batch = self._processor.process(codec, budget, work)
+            self._processor.send_dead_letters(codec, self._progress, work)
         positions = self._progress.positions | {name: inbox.position for name, inbox in self._inboxes.items()}
-        if batch or work.sends or positions != self._progress.positions:
-            self._progress.positions = positions
-            work.add(Send(self._layout.topics.state, self.number, self.log.append(batch, self._progress)))
-
-    def _process(self, codec: Codec, budget: Budget, work: Work) -> Tree | None:
-        """Gives what the changelog must hold of the batch, if there was one."""
-        task, layout = self.task, self._layout
-        supplies = self.features.supply, self.labels.supply
-        limit = max(1, min(budget.messages, budget.bytes // _prediction_bytes(task)))
-        batch = task.next_batch(self.features.batch, self.labels.batch, supplies, budget.bytes, limit)
-        if not (batch or task.has_overdue):
-            self._has_more_input = False
-            return None
-        self._diagnostics.on_batch(batch)
-        processed = task.process(batch)
-        self._diagnostics.on_classes()
-        batch = processed.batch
-        work.timestamps, work.events = self.features.take(len(batch.features)), processed.events
-        self.labels.take(len(batch.labels))
-        work.messages += len(batch)
-        predictions = codec.prediction_records(processed.predictions)
-        work.add(
-            Send(*layout.output(layout.topics.predictions, self.number), predictions),
-            Send(
-                *layout.output(layout.topics.events, self.number), list(map(codec.event_record, work.events))
-            ),
+        if self._spreads_copying():
+            positions = {**self._handed_over(), **positions}
+            self._progress.spread_copying = self.is_outdated = True
+        has_moved = positions != self._progress.positions or (
+            self._copier and self._copier.own_watermarks != marks
         )
-        self._has_more_input = bool(self.features.batch or self.labels.batch) or processed.left_overdue
-        return changelog_record(task, processed)
+        if batch or work.sends or has_moved or self.is_outdated:
+            self._progress.positions = positions
+            self._record(batch, work)
+        if self.log.is_outgrown and not self.is_outdated:
+            self.log.begin_snapshot(snapshot(self.task))
 
-    def _send_dead_letters(self, codec: Codec, work: Work) -> None:
-        letters = []
-        topics = self._layout.topics
-        for inbox in self.inboxes:
-            is_second_reader = topics.features == topics.labels and isinstance(inbox.batch, LabelBatch)
-            for letter in inbox.take_letters():
-                if letter.reason not in SKIP_REASONS:
-                    self._progress.dead_letters[letter.reason] += 1
-                    letters.append(letter)
-                elif letter.reason == "unlabelled" or not is_second_reader:
-                    self._progress.skipped[letter.reason] += 1
-        if letters:
-            self._diagnostics.on_dead_letters(letters)
-            target = self._layout.output(topics.dead_letters, self.number)
-            work.add(Send(*target, list(map(codec.dead_letter_record, letters))))
+    def _spreads_copying(self) -> bool:
+        """Partition 0 decides when the copying is to be spread. The others hear of it with the model."""
+        if not self.sharing or self._progress.spread_copying or self._layout.partitions == 1:
+            return False
+        return self._copier.is_dense if self._copier else bool(self._handed_over())
 
+    def _handed_over(self) -> dict[str, list[int]]:
+        published = self.sharing.published if self.sharing else None
+        return (published.progress.handed_over if published else None) or {}
 
-def _prediction_bytes(task: Task) -> int:
-    """About how large a prediction is, since it lists every class."""
-    return 100 + sum(map(len, task.classes)) + 24 * len(task.classes)
+    def _wind_up(self, codec: Codec, budget: Budget, work: Work) -> None:
+        self._publish(codec, budget, work)
+        if work.sends:
+            self._record(None, work)
+        else:
+            self._owes_last_snapshot = False
+            if self.log.records:
+                self.log.begin_snapshot(snapshot(self.task))
+
+    def _publish(self, codec: Codec, budget: Budget, work: Work) -> None:
+        """The next records of a checkpoint: the partition's own, or the trainer's."""
+        work.add(*self._recorder.checkpoint(self._is_stopping, max(1, budget.bytes // 2)))
+        if self._trainer:
+            sends, events = self._trainer.work(max(1, budget.bytes), self._is_stopping)
+            work.add(*sends)
+            self._processor.send_events(codec, events, work)
+
+    def _record(self, batch: Tree | None, work: Work) -> None:
+        work.add(Send(self._layout.topics.state, self.number, self.log.append(batch, self._progress)))

@@ -84,8 +84,6 @@ class StateLog:
         """How many a restore would redo."""
         return len(self._changelog.chunks)
 
-    batches = records
-
     @property
     def size(self) -> int:
         return self._snapshot.size + self._changelog.size

@@ -9,7 +9,14 @@ from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS
 
 
 def _from_schema_1(old: Stored) -> Tree:
-    return {**old.value, "skipped": {}, "history": {}, "mapping": None, "shared_model": False}
+    return {
+        **old.value,
+        "skipped": {},
+        "history": {},
+        "mapping": None,
+        "shared_model": False,
+        "spread_copying": False,
+    }
 
 
 _SCHEMA = Schema("the progress", [_from_schema_1])
@@ -27,6 +34,9 @@ class Progress:
     history: Tree = field(default_factory=dict)  # kafka/history reads and checks it
     mapping: Tree | None = None  # how records were last read, which `model export` puts in its file
     shared_model: bool = False
+    spread_copying: bool = (
+        False  # whether it copies its own share of the user's partitions under --repartition
+    )
 
     def state(self) -> Tree:
         return _SCHEMA.write(
@@ -40,6 +50,7 @@ class Progress:
                 "history": self.history,
                 "mapping": self.mapping,
                 "shared_model": self.shared_model,
+                "spread_copying": self.spread_copying,
             }
         )
 
@@ -47,10 +58,7 @@ class Progress:
     def from_state(cls, stored: Stored) -> Self:
         stored = _SCHEMA.read(stored)
         return cls(
-            positions={
-                name: [offset.integer() for offset in position.items(2, 2)]
-                for name, position in stored["positions"].mapping().items()
-            },
+            positions=read_positions(stored["positions"]),
             dead_letters=_counts(stored["dead_letters"], DEAD_LETTER_REASONS),
             skipped=_counts(stored["skipped"], SKIP_REASONS),
             skipped_offsets=stored["skipped_offsets"].integer(),
@@ -59,7 +67,12 @@ class Progress:
             history=_tree(stored["history"]),
             mapping=_tree(mapping) if (mapping := stored.get("mapping")) else None,
             shared_model=stored["shared_model"].flag(),
+            spread_copying=stored["spread_copying"].flag(),
         )
+
+
+def read_positions(stored: Stored) -> dict[str, list[int]]:
+    return {name: [offset.integer() for offset in one.items(2, 2)] for name, one in stored.mapping().items()}
 
 
 def _counts(stored: Stored, reasons: tuple[str, ...]) -> dict[str, int]:

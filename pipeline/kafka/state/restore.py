@@ -56,6 +56,7 @@ class StateReader:
     def __init__(
         self, cluster: Cluster, topic: str, group: str, is_cancelled: Callable[[], bool] = lambda: False
     ) -> None:
+        self.is_cancelled = is_cancelled
         self.topic = StateTopic(cluster, topic, group, is_cancelled)
 
     def close(self) -> None:

@@ -4,12 +4,16 @@ import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import end_offsets, start_offsets
+from driftline.pipeline.kafka.client.deadline import GuardedClient
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, end_offsets, start_offsets
 from driftline.pipeline.kafka.state.manifest import MANIFEST
+
+_Result = TypeVar("_Result")
 
 _PATIENCE_SECONDS = 30
 _MAX_KEPT_BYTES = 32 << 20
@@ -33,18 +37,17 @@ class StateTopic:
 
     def __init__(self, cluster: Cluster, name: str, group: str, is_cancelled: Callable[[], bool]) -> None:
         self.name, self._cluster, self._is_cancelled = name, cluster, is_cancelled
-        self.consumer = cluster.consumer(
-            {
-                "group.id": group,
-                "enable.partition.eof": True,
-                "auto.offset.reset": "earliest",
-                "queued.max.messages.kbytes": 8_192,
-                "fetch.wait.max.ms": 10,
-            }
-        )
+        settings = {
+            "group.id": group,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "earliest",
+            "queued.max.messages.kbytes": 8_192,
+            "fetch.wait.max.ms": 10,
+        }
+        self._consumer = GuardedClient(lambda: cluster.consumer(settings))
 
     def close(self) -> None:
-        self.consumer.close()
+        self._consumer.close()
 
     def index(self, partitions: Sequence[int]) -> dict[int, Index]:
         """One pass over these partitions together."""
@@ -69,26 +72,34 @@ class StateTopic:
         ends = {partition: end for (_, partition), end in found.items() if end > starts[partition]}
         if not ends:
             return
-        self.consumer.assign([TopicPartition(self.name, partition, starts[partition]) for partition in ends])
+        places = [TopicPartition(self.name, partition, starts[partition]) for partition in ends]
+        self._call(lambda consumer: consumer.assign(places))
         heard, cause = time.monotonic(), "the broker gave nothing"
         try:
             while ends:
                 if self._is_cancelled() or time.monotonic() - heard > _PATIENCE_SECONDS:
                     problem = f"the end of {self.name}, partition {min(ends)}, was not reached: {cause}"
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
-                if (message := self.consumer.poll(0.1)) is None:
-                    continue
-                partition, error = message.partition() or 0, message.error()
-                if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                if partition not in ends:  # what follows its end may stop in the middle of a transaction
-                    continue
-                heard = time.monotonic()
-                if error is None:
-                    yield message
-                elif (message.offset() or 0) >= ends[partition]:
-                    del ends[partition]
-                else:
-                    cause = f"a transaction is open at offset {message.offset()}. {_HANGING}"
+                for message in self._call(_next_messages):
+                    partition, error = message.partition() or 0, message.error()
+                    if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                        raise KafkaException(error)
+                    if partition not in ends:  # what follows its end may stop in the middle of a transaction
+                        continue
+                    if error is None:
+                        yield message
+                    elif (message.offset() or 0) >= ends[partition]:
+                        del ends[partition]
+                    else:
+                        cause = f"a transaction is open at offset {message.offset()}. {_HANGING}"
+                    heard = time.monotonic()
         finally:
-            self.consumer.unassign()
+            self._call(lambda consumer: consumer.unassign())
+
+    def _call(self, function: Callable[[Consumer], _Result]) -> _Result:
+        return self._consumer.call(f"read {self.name}", REQUEST_SECONDS, function)
+
+
+def _next_messages(consumer: Consumer) -> list[Message]:
+    first = consumer.poll(0.1)
+    return [] if first is None else [first, *consumer.consume(1_000, 0)]

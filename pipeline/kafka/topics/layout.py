@@ -35,8 +35,10 @@ class Layout:
     def places(self, *topics: str) -> list[TopicPartitionKey]:
         return [(topic, partition) for topic in topics for partition in range(self.counts[topic])]
 
-    def copied_by(self, partition: int, source: str) -> range:
+    def copied_by(self, partition: int, source: str, is_spread: bool) -> range:
         """The partitions of a user's topic that the owner of this partition copies."""
+        if is_spread:
+            return range(partition, self.counts[source], self.partitions)
         return range(self.counts[source] if partition == 0 else 0)
 
     def output(self, topic: str, partition: int) -> TopicPartitionKey:

@@ -12,7 +12,8 @@ from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.client.offsets import start_offsets
 from driftline.pipeline.kafka.state import changelog
 from driftline.pipeline.kafka.state.restore import StateError, StateReader
-from driftline.pipeline.kafka.tools.maintenance import maintaining
+from driftline.pipeline.kafka.tools.maintenance import reset
+from driftline.pipeline.kafka.tools.stored_stream import open_stream
 from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import label, row
 from tests.support import eventually
@@ -120,8 +121,8 @@ def test_unusable_state_stops_the_service_with_the_cause_and_the_way_out(served,
     served.write_state(change(served.state()))
     with pytest.raises(StateError, match=f"{cause}.*driftline reset"):
         served.serve()
-    with maintaining(served.cluster, served.topics, served.group) as stream:
-        stream.reset(keep_offsets=True)
+    with open_stream(served.cluster, served.topics, served.group) as stream:
+        reset(stream, keep_offsets=True)
     assert served.serve().status.model_version == 0
 
 

@@ -1,0 +1,45 @@
+"""What the trainer stores with each checkpoint, and how far the partitions may run ahead of one."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Schema, Stored
+from driftline.pipeline.kafka.state.progress import read_positions
+
+# On the last outcome of a commit: how many outcomes to learn its partition has written in all.
+LABELLED_HEADER = "driftline.labelled"
+
+_SCHEMA = Schema("the trainer's progress")
+_LEAD_SHARE = 1 / 32
+_LEAST_LEAD, _MOST_LEAD = 256, 32_768
+
+
+def allowed_lead(model_version: int, partitions: int) -> int:
+    """Over a backlog, how many labels one partition may have joined that its model has not learned.
+
+    A young model changes much with each label, and an old one little.
+    """
+    return max(8, min(max(int(model_version * _LEAD_SHARE), _LEAST_LEAD), _MOST_LEAD) // partitions)
+
+
+@dataclass
+class TrainerProgress:
+    labelled: dict[int, int] = field(default_factory=dict)  # by partition, its latest LABELLED_HEADER
+    # Once the copying of --repartition is spread, the positions at which partition 0 handed it over.
+    handed_over: dict[str, list[int]] | None = None
+
+    def state(self) -> Tree:
+        labelled = np.array(list(self.labelled.items()), np.int64).reshape(-1, 2)
+        return _SCHEMA.write({"labelled": labelled, "handed_over": self.handed_over})
+
+    @classmethod
+    def from_state(cls, tree: Tree) -> Self:
+        stored = _SCHEMA.read(Stored(tree, "trainer"))
+        handed_over = stored.get("handed_over")
+        return cls(
+            dict(stored["labelled"].array(np.int64, None, 2, least=0).tolist()),
+            None if handed_over is None else read_positions(handed_over),
+        )

@@ -1,0 +1,124 @@
+"""One partition's use of the shared model: it takes each new version, and over a backlog waits for the next."""
+
+import logging
+import math
+import time
+from collections import deque
+from typing import Any
+
+from driftline.pipeline.core.status import SharedModelStatus
+from driftline.pipeline.core.task import Task
+from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.history.progress import HistoryProgress
+from driftline.pipeline.kafka.input.inbox import Inbox
+from driftline.pipeline.kafka.shared.feed import ModelFeed, Published
+from driftline.pipeline.kafka.shared.progress import LABELLED_HEADER, allowed_lead
+from driftline.pipeline.kafka.shared.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_BURST_ROWS = 4_096  # as many at once, in all partitions, are a backlog too
+_PATIENCE_SECONDS = 30
+_MAX_MARKS = 10_000
+
+
+class Sharing:
+    def __init__(
+        self,
+        feed: ModelFeed,
+        task: Task,
+        written: HistoryProgress,
+        partitions: int,
+        backlog_end: int,
+        trainer: Trainer | None,
+    ) -> None:
+        """`backlog_end` is the offset at which the features ended when the partition was assigned."""
+        self.trainer = trainer
+        self.published: Published | None = None  # what the task predicts with
+        self._feed, self._task, self._written, self._partitions = feed, task, written, partitions
+        self._backlog_end = backlog_end
+        self._waiting_since: float | None = None
+        self._given_up_on: Published | None = None
+        # Counts of labels written that the model in use lacks, each with the time at which it was reached.
+        self._marks = deque([(written.labelled, time.monotonic())])
+
+    @property
+    def has_news(self) -> bool:
+        """Whether there is a newer model, or no more reason to wait for one."""
+        return self._feed.newest is not self.published or self._is_patience_over
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.published is None or self._waiting_since is not None
+
+    @property
+    def unlearned(self) -> int:
+        """The labels joined here that the model in use lacks."""
+        learned = self.published.progress.labelled.get(self._task.partition, 0) if self.published else 0
+        return max(0, self._written.labelled - learned)
+
+    @property
+    def age(self) -> float:
+        """For how many seconds the model in use has lacked a label that was joined here."""
+        return time.monotonic() - self._marks[0][1] if self._marks and self.unlearned else 0.0
+
+    def follow(self) -> bool:
+        """Give the task the newest model. True if it has other learners, which the changelog cannot record."""
+        if (newest := self._feed.newest) is self.published or newest is None:
+            return False
+        before = _learner_names(self._task)
+        self._task.follow(newest.models)
+        self.published, self._waiting_since = newest, None
+        while self._marks and self._marks[0][0] <= self._written.labelled - self.unlearned:
+            self._marks.popleft()
+        return _learner_names(self._task) != before
+
+    def room(self, features: Inbox[Any]) -> float:
+        """How many more labels the task may join now. Live rows never wait, so for them there is no limit."""
+        if len(features.batch) > max(_BURST_ROWS // self._partitions, 64):
+            self._backlog_end = max(self._backlog_end, features.next_offset)
+        if self._is_patience_over:
+            log.warning(
+                "Partition %d has waited %d s for the trainer, and goes on with the model that it has.",
+                *(self._task.partition, _PATIENCE_SECONDS),
+            )
+            self._waiting_since, self._given_up_on = None, self.published
+        if features.position[0] >= self._backlog_end or self._given_up_on is self.published:
+            return math.inf
+        room = allowed_lead(self._task.learner.version, self._partitions) - self.unlearned
+        if room <= 0 and self._waiting_since is None:
+            self._waiting_since = time.monotonic()
+        return max(room, 0)
+
+    def counted(self, outcomes: Send) -> Send:
+        """The outcomes of a commit, with the count by which the partition will know that they are learned."""
+        if not self.unlearned:
+            return outcomes
+        if len(self._marks) < _MAX_MARKS:
+            self._marks.append((self._written.labelled, time.monotonic()))
+        records: list[Any] = list(outcomes.records)
+        key, value, headers = records.pop()
+        count = LABELLED_HEADER, str(self._written.labelled).encode()
+        return outcomes._replace(records=[*records, (key, value, [*(headers or ()), count])])
+
+    @property
+    def _is_patience_over(self) -> bool:
+        return self._waiting_since is not None and time.monotonic() - self._waiting_since > _PATIENCE_SECONDS
+
+
+def shared_status(sharings: list[Sharing]) -> SharedModelStatus | None:
+    """Of the partitions of one instance. None while none of them has the model."""
+    versions = [one.published.models.live.learner.version for one in sharings if one.published]
+    if not versions:
+        return None
+    return SharedModelStatus(
+        model_version=min(versions),
+        age_seconds=max(one.age for one in sharings),
+        unlearned_labels=sum(one.unlearned for one in sharings),
+        trainer_lag=next((one.trainer.lag for one in sharings if one.trainer), None),
+        waiting_partitions=sum(one.is_waiting for one in sharings),
+    )
+
+
+def _learner_names(task: Task) -> dict[str, str]:
+    return {name: learner.name for name, learner in task.models.learners.items()}
