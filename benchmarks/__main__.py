@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import offline, online, reading
+from benchmarks import challengers, monitors, offline, online, reading
 from benchmarks.harness import CORES, Workspace
 
 SUITES = {
@@ -13,6 +13,10 @@ SUITES = {
     "reading": reading.reading,
     "mnist": offline.mnist,
     "size": offline.size,
+    "challengers": challengers.promotions,
+    "monitors": monitors.cost,
+    "findings": monitors.findings,
+    "estimate": monitors.estimate,
     "service": online.service,
     "latency": online.latency,
     "intervals": online.intervals,

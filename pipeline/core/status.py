@@ -94,6 +94,7 @@ class TaskStatus:
     stream_time: int | None = None  # None before the first message
     wrong_times: int = 0  # messages that were dated far ahead of those that followed
     last_wrong_time: int | None = None
+    times_behind: int = 0  # the latest messages in a row that were behind stream time, which stood still
 
     positive_label: str | None = None
     threshold: float | None = None  # as given, or as --flag-rate has it now

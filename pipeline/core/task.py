@@ -318,6 +318,7 @@ class Task:
             stream_time=self.join.stream_time if self.join.stream_time > MIN_STREAM_TIME else None,
             wrong_times=int(clock["wrong"]),
             last_wrong_time=int(clock["last_wrong"]) if clock["wrong"] else None,
+            times_behind=int(clock["behind"]),
             positive_label=self.settings.positive_label,
             threshold=self.threshold,
             is_learning=not self.settings.pause_learning,

@@ -27,6 +27,7 @@ _READING = np.dtype(
         ("counted", "i8"),
         ("wrong", "i8"),
         ("last_wrong", "i8"),
+        ("behind", "i8"),  # how many of the latest times were left out
         ("in_order", "i8"),  # how many of the latest times came in order; only a shortcut to the median
     ]
 )
@@ -37,14 +38,13 @@ class StreamClock(NamedTuple):
     reading: Records  # one record
 
 
-def new_clock(
-    recent: Ints | None = None, counted: int = 0, wrong: int = 0, last_wrong: int = 0
-) -> StreamClock:
-    """`recent` has the oldest time first."""
+def new_clock(recent: Ints | None = None, counted: int = 0, **others: int) -> StreamClock:
+    """`recent` has the oldest time first. `others` are further fields of the reading."""
     times = np.full(RECENT_TIMES, MIN_STREAM_TIME) if recent is None else np.roll(recent, counted)
-    return StreamClock(
-        times, np.array([(np.sort(times)[WRONG_RUN], counted, wrong, last_wrong, 0)], _READING)
-    )
+    reading = np.zeros(1, _READING)
+    for name, value in {"now": np.sort(times)[WRONG_RUN], "counted": counted, **others}.items():
+        reading[name] = value
+    return StreamClock(times, reading)
 
 
 def recent_times(clock: StreamClock) -> Ints:
@@ -57,8 +57,10 @@ def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
     now, counted, future = reading["now"], reading["counted"], wall_time + _WRONG_BY
     is_in_doubt = now > future or counted < RECENT_TIMES
     if time < now and not (is_in_doubt and now - time > window):
+        reading["behind"] += 1
         return
     reading["counted"] += 1
+    reading["behind"] = 0
     oldest = counted % RECENT_TIMES
     previous = recent[(oldest + RECENT_TIMES - 1) % RECENT_TIMES]
     if counted < FIRST_TIMES:

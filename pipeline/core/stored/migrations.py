@@ -45,7 +45,7 @@ def head_from_1(stored: Stored) -> Tree:
         "models": {"models": [model], "promotions": 0, "signals": dict(old["signals"])},
         "settings": _SETTINGS_SINCE_1 | old["settings"],
         "classes": old["classes"],
-        "clock": {"recent": np.full(201, now), "counted": counted, "wrong": 0, "last_wrong": 0},
+        "clock": {"recent": np.full(201, now), "counted": counted, "wrong": 0, "last_wrong": 0, "behind": 0},
         "predictions": tally["predictions"],
         "rows": {outcome: tally[f"rows_{outcome}"] for outcome in _ROW_OUTCOMES_1} | {"ignored": 0},
         "labels": labels | {"corrected": 0, "ignored": 0},

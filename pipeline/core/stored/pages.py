@@ -51,7 +51,7 @@ def snapshot(task: Task) -> Iterator[Tree]:
         "classes": list(task.classes),
         "clock": {
             "recent": recent_times(task.join.clock),
-            **{name: int(clock[name]) for name in ("counted", "wrong", "last_wrong")},
+            **{name: int(clock[name]) for name in ("counted", "wrong", "last_wrong", "behind")},
         },
         "predictions": task.predictions,
         "rows": dict(zip(ROW_OUTCOMES, counts["rows"].tolist(), strict=True)),
@@ -120,8 +120,9 @@ def _from_head(head: Stored, partition: int) -> Task:
     task.join.clock = new_clock(
         clock["recent"].array(np.int64, RECENT_TIMES, least=MIN_STREAM_TIME, most=values.LARGEST_TIME),
         clock["counted"].integer(),
-        clock["wrong"].integer(),
-        values.read_time(clock["last_wrong"]),
+        wrong=clock["wrong"].integer(),
+        behind=clock["behind"].integer(),
+        last_wrong=values.read_time(clock["last_wrong"]),
     )
     counts = task.join.counts[0]
     counts["predictions"] = head["predictions"].integer(most=MAX_COUNT)

@@ -108,7 +108,7 @@ def test_backfilled_rows_wait_a_whole_window_for_labels_that_are_loaded_afterwar
     old = [Row(f"old{row}", PAST - 30 * DAY + row * HOUR) for row in range(500)]
     live = [Row(f"r{row}", PAST + row) for row in range(300)]
     arrive(task, *live, *old, *(Label(row.id, row.time + 1) for row in old))
-    assert task.status().labels["joined"] == 500
+    assert (task.status().labels["joined"], restarted(task).status().times_behind) == (500, 1_000)
 
 
 def test_learning_goes_on_after_wrong_times_which_are_counted():
