@@ -1,153 +1,146 @@
-"""Between Kafka's bytes and Driftline's messages. This is the package's front door."""
+"""Between Kafka's messages and Driftline's batches. The rest of Driftline reads and writes through this."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import orjson
 
-from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Record
-from driftline.models.numeric.arrays import Ints
+from driftline.models.records.limits import MAX_TEXT
 from driftline.schemas.avro import templates
-from driftline.schemas.decoder import FeatureDecoder, KeyOf, LabelDecoder, Values
-from driftline.schemas.formats import AvroFormat, Format, JsonFormat, RegistryUnavailableError, read_record
-from driftline.schemas.limits import MAX_TEXT
+from driftline.schemas.formats.reader import MessageReader
+from driftline.schemas.formats.writer import MessageWriter
+from driftline.schemas.limits import RegistryUnavailableError
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.mapping.decoder import FeatureDecoder, LabelDecoder
 from driftline.schemas.messages import (
     DeadLetter,
     Event,
     FeatureBatch,
+    KafkaMessage,
     LabelBatch,
     Outgoing,
     PredictionBatch,
     Rejection,
 )
+from driftline.schemas.outputs.added_fields import added_fields, write_with_added
+from driftline.schemas.outputs.dead_letters import dead_letter_record, read_dead_letter
+from driftline.schemas.outputs.predictions import prediction_records
 
 if TYPE_CHECKING:
     from driftline.schemas.registry import Registry
 
-__all__ = ["MAX_KEPT_KEY", "Codec", "RegistryUnavailableError"]
-
-_OUTPUTS = ("predictions", "events", "dead_letters")
-# In base64, and with the key again as the record's own, these fit a producer's default 1,000,000 bytes.
-MAX_KEPT_KEY = 10_000
-_MAX_KEPT_VALUE = {"avro": 950_000, "json": 700_000}
+__all__ = ["Codec", "RegistryUnavailableError"]
 
 
 class Codec:
-    """Decoding is for one thread at a time."""
+    """Decoding is for one thread at a time.
+
+    `one_topic` says that the two inputs are the same topic. Without `id_required`, an absent id is "".
+    `reasons` and `outcomes` say that they will be written, so that `prepare_outputs` registers their schemas.
+    """
 
     def __init__(
-        self, format: str, mapping: FieldMapping | None = None, registry: Registry | None = None
+        self,
+        format: str,
+        mapping: FieldMapping | None = None,
+        registry: Registry | None = None,
+        *,
+        keep_texts: bool = False,
+        one_topic: bool = False,
+        id_required: bool = True,
+        reasons: bool = False,
+        outcomes: bool = False,
     ) -> None:
-        self.format = format
-        mapping = mapping or FieldMapping()
-        files = {"features": mapping.features_schema, "labels": mapping.labels_schema}
-        if format != "avro" and any(files.values()):
-            raise BadInputError("--features-schema and --labels-schema are for Avro. Use --format avro.")
-        self._formats: dict[str, Format] = {
-            role: AvroFormat(role, registry, files.get(role, ()))
-            if format == "avro"
-            else JsonFormat(registry)
-            for role in (*files, *_OUTPUTS)
+        self.format, self.mapping, self._registry = format, mapping or FieldMapping(), registry
+        mapping = self.mapping
+        files = {"features": (mapping.features_schema, mapping.features_message)}
+        files["labels"] = mapping.labels_schema, mapping.labels_message
+        if one_topic and not mapping.labels_schema:
+            files["labels"] = files["features"]
+        self._readers = {
+            role: MessageReader(role, format, registry, mapping.foreign, *files[role]) for role in files
         }
-        self._features = FeatureDecoder(self._formats["features"], mapping)
-        self._labels = LabelDecoder(self._formats["labels"], mapping)
+        self._writers: dict[str, MessageWriter] = {}
+        self._features = FeatureDecoder(self._readers["features"], mapping, id_required)
+        self._labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
+        self._is_extended, self._writes_outcomes = reasons or bool(mapping.pass_through), outcomes
+        self.keep_texts = keep_texts
 
-    def decode_features(
-        self, messages: Sequence[Any], keys: KeyOf | None = None, timestamps: Ints | None = None
-    ) -> tuple[FeatureBatch, list[Rejection]]:
-        return self._features.decode(*_columns(messages, keys, timestamps))
+    @property
+    def keep_texts(self) -> bool:
+        """Whether decoded rows have the text of each category."""
+        return self._features.rows.keep_texts
 
-    def decode_labels(
-        self, messages: Sequence[Any], keys: KeyOf | None = None, timestamps: Ints | None = None
-    ) -> tuple[LabelBatch, list[Rejection]]:
-        return self._labels.decode(*_columns(messages, keys, timestamps))
+    @keep_texts.setter
+    def keep_texts(self, wanted: bool) -> None:
+        self._features.rows.keep_texts = wanted
 
-    def prediction_records(self, batch: PredictionBatch) -> list[Outgoing]:
-        headers = batch.headers or [None] * len(batch)
-        return list(zip(batch.ids, self.encode_predictions(batch), headers, strict=True))
+    def decode_features(self, messages: Sequence[KafkaMessage]) -> tuple[FeatureBatch, list[Rejection]]:
+        return self._features.decode(messages)
 
-    def event_record(self, event: Event) -> Outgoing:
-        return event.model_id, self.encode_event(event), None
-
-    def dead_letter_record(self, letter: DeadLetter) -> Outgoing:
-        return letter.key and letter.key[:MAX_KEPT_KEY], self.encode_dead_letter(letter), None
+    def decode_labels(self, messages: Sequence[KafkaMessage]) -> tuple[LabelBatch, list[Rejection]]:
+        return self._labels.decode(messages)
 
     def decode(self, role: str, value: bytes | None) -> dict[str, Any]:
         """One message of a topic role, as a plain record. Raises BadMessageError."""
-        return read_record(self._formats[role], value)
+        if role not in self._readers:
+            self._readers[role] = MessageReader(role, self.format, self._registry)
+        return self._readers[role].record(value)
+
+    def decode_message(self, role: str, message: KafkaMessage) -> dict[str, Any]:
+        """As `decode`, with the fields that travel in its headers."""
+        return self.decode(role, message.value()) | added_fields(role, message.headers())
+
+    def read_dead_letter(self, message: KafkaMessage) -> DeadLetter:
+        """Raises BadMessageError."""
+        return read_dead_letter(self.decode_message("dead_letters", message))
 
     def prepare_outputs(self) -> None:
         """Does what would hold up the first batch: compiles the reader, and registers the output schemas."""
-        self.decode_labels([], lambda _: None, np.empty(0, np.int64))
-        for role in _OUTPUTS:
-            self._avro_header(role)
+        self.decode_labels([])
+        self._predictions_writer(self._is_extended).avro_header()
+        for role in ("events", "dead_letters", *["outcomes"] * self._writes_outcomes):
+            self._writer(role).avro_header()
+
+    def encode_outcome(self, record: dict[str, Any]) -> bytes:
+        if self.format == "avro" and record.get("context"):
+            context = {name: templates.context_scalar(value) for name, value in record["context"].items()}
+            record = record | {"context": context}
+        return self._writer("outcomes").write(record)
 
     def encode_features(self, row_id: str, record: Record, time: int) -> bytes:
-        if header := self._avro_header("features"):
+        if header := self._writer("features").avro_header():
             return templates.features(header, row_id, record, time)
         return orjson.dumps({"id": row_id, "features": record, "event_time": time})
 
     def encode_label(self, row_id: str, label: str, time: int) -> bytes:
-        if header := self._avro_header("labels"):
+        if header := self._writer("labels").avro_header():
             return templates.label(header, row_id, label, time)
         return orjson.dumps({"id": row_id, "label": label, "event_time": time})
 
-    def encode_predictions(self, batch: PredictionBatch) -> list[bytes]:
-        if header := self._avro_header("predictions"):
-            return templates.predictions(header, batch)
-        # Copied, because each of orjson's results keeps a buffer of kilobytes.
-        return [memoryview(orjson.dumps(record)).tobytes() for record in _prediction_records(batch)]
+    def prediction_records(self, batch: PredictionBatch) -> list[Outgoing]:
+        is_extended = self._is_extended or bool(batch.context or batch.reasons)
+        return prediction_records(self._predictions_writer(is_extended), batch, is_extended)
 
-    def encode_event(self, event: Event) -> bytes:
-        fields = asdict(event).items()
-        return self._formats["events"].write(
-            {name: value for name, value in fields if value is not None or name == "change"}
-        )
+    def event_record(self, event: Event) -> Outgoing:
+        record = asdict(event)
+        feature, detail = record.pop("feature"), record.pop("detail")
+        detail = detail and detail[: 10 * MAX_TEXT]
+        value, headers = write_with_added(self._writer("events"), record, feature=feature, detail=detail)
+        return event.model_id, value, headers or None
 
-    def encode_dead_letter(self, letter: DeadLetter) -> bytes:
-        """Cuts an original that would not fit. Cut the record's own key to MAX_KEPT_KEY bytes too."""
-        key = letter.key and letter.key[:MAX_KEPT_KEY]
-        value = letter.value and letter.value[: _MAX_KEPT_VALUE[self.format]]
-        truncated = letter.truncated or (key, value) != (letter.key, letter.value)
-        kept = replace(letter, key=key, value=value, detail=letter.detail[:MAX_TEXT], truncated=truncated)
-        fields = asdict(kept)
-        del fields["headers"], fields["timestamp"]
-        return self._formats["dead_letters"].write(fields)
+    def dead_letter_record(self, letter: DeadLetter) -> Outgoing:
+        return dead_letter_record(self._writer("dead_letters"), letter)
 
-    def _avro_header(self, role: str) -> bytes | None:
-        format = self._formats[role]
-        return format.header() if isinstance(format, AvroFormat) else None
+    def _predictions_writer(self, is_extended: bool) -> MessageWriter:
+        return self._writer("predictions", "predictions_v2" if is_extended else None)
 
-
-def _prediction_records(batch: PredictionBatch) -> Iterator[dict[str, Any]]:
-    classes = batch.classes
-    listed = {known: classes[:known] for known in set(batch.known.tolist())}
-    chances = batch.probabilities[:, : max(listed, default=0)]
-    columns = (batch.predicted, chances, batch.known, batch.versions, batch.times)
-    for row_id, predicted, probabilities, known, version, time in zip(
-        batch.ids, *(column.tolist() for column in columns), strict=True
-    ):
-        yield {
-            "id": row_id,
-            "prediction": classes[predicted] if predicted >= 0 else None,
-            "probabilities": dict(zip(listed[known], probabilities)),  # noqa: B905 (a keyword is slow)
-            "model_version": version,
-            "event_time": time,
-            "partition": batch.partition,
-            "model_id": batch.model_id,
-        }
-
-
-def _columns(
-    messages: Sequence[Any], keys: KeyOf | None, timestamps: Ints | None
-) -> tuple[Values, KeyOf, Ints]:
-    if timestamps is not None:
-        return messages, keys or (lambda _: None), timestamps
-    times = np.array([message.timestamp()[1] for message in messages], np.int64)
-    return [message.value() for message in messages], lambda at: messages[at].key(), times
+    def _writer(self, role: str, schema_name: str | None = None) -> MessageWriter:
+        name = schema_name or role
+        if name not in self._writers:
+            self._writers[name] = MessageWriter(role, name, self.format, self._registry)
+        return self._writers[name]

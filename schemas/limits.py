@@ -1,19 +1,21 @@
-"""What a message may hold, and the error for one that cannot be used."""
+"""What a message may hold, and the errors of reading one."""
 
-from driftline.schemas.messages import MAX_TIME
+from driftline.models.errors import DriftlineError
+from driftline.models.records.limits import MAX_DEPTH, MAX_TEXT, BadRecordError
+from driftline.models.records.times import TIMES
+
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_MESSAGE_BYTES",
+    "MAX_TEXT",
+    "TIMES",
+    "BadMessageError",
+    "RegistryUnavailableError",
+]
 
 MAX_MESSAGE_BYTES = 1 << 20
-MAX_DEPTH = 32
-MAX_TEXT = 1_000  # characters in an id, a label or a feature's name
-TIMES = range(-62_135_596_800_000, MAX_TIME + 1)  # the years 1 to 9999, which every reader can hold
+BadMessageError = BadRecordError
 
 
-class BadMessageError(Exception):
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
-        self.detail = detail
-
-
-def too_deep() -> BadMessageError:
-    return BadMessageError("over_limit", f"nested more than {MAX_DEPTH} levels deep")
+class RegistryUnavailableError(DriftlineError):
+    """Nothing is wrong with the messages: wait, and make the same call again."""

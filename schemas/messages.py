@@ -12,9 +12,10 @@ import numpy as np
 
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Ints
+from driftline.models.records.times import TIMES
 
 # Decoders refuse a time outside ±MAX_TIME (year 9999), so sums of times and windows cannot overflow.
-MAX_TIME = 253_402_300_799_999
+MAX_TIME = TIMES[-1]
 
 DEAD_LETTER_REASONS = (
     "empty",  # a null value, or no bytes
@@ -25,16 +26,21 @@ DEAD_LETTER_REASONS = (
 )
 # Ordinary messages that hold nothing to learn from. They are counted, and are not dead letters.
 SKIP_REASONS = (
-    "tombstone",  # a null value
+    "tombstone",  # a null value among a user's own records
     "delete",  # a change event that removes a row, or empties the table
-    "unlabelled",  # on a topic that is both inputs, a record whose label is not filled in yet
+    "unlabelled",  # a table's record whose label is not filled in yet
 )
 
 Headers = Sequence[tuple[str, bytes | None]]
 Outgoing = tuple[str | bytes | None, bytes, Headers | None]  # a record to produce: key, value, headers
-Context = dict[str, Any]  # each --pass-through field's value: text, a number, a boolean or None
+Context = dict[str, Any]  # each --pass-through field's value: anything that JSON can hold
 Reasons = Sequence[tuple[str, float]]  # (feature, contribution), the largest first
 _Item = TypeVar("_Item")
+
+
+def last_header(headers: Headers | None, name: str) -> bytes | None:
+    """A header may repeat, and Kafka's convention is that the last one counts."""
+    return dict(headers).get(name) if headers else None
 
 
 class KafkaMessage(Protocol):

@@ -1,18 +1,17 @@
 """Confluent Schema Registry, through confluent-kafka's client, with its failures sorted by what to do."""
 
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from driftline.models.errors import BadInputError, DriftlineError
-from driftline.schemas.avro.schema import AvroSchema
-from driftline.schemas.formats import RegistryUnavailableError
-from driftline.schemas.limits import BadMessageError
+from driftline.schemas.limits import RegistryUnavailableError
 from driftline.schemas.secrets import Redactor
 
 # The caller waits and tries again, and has other duties meanwhile.
@@ -20,7 +19,13 @@ _DEFAULTS = {"timeout": 3, "max.retries": 0}
 _NUMBERS = ("timeout", "max.retries", "retries.wait.ms", "retries.max.wait.ms", "cache.capacity")
 _URL = re.compile(r"https?://([^/?#\s]+@)?[^@:/\s][^@\s]*")
 _NO_SUCH_SCHEMA = (40401, 40402, 40403)  # subject, version, id
-_REMEMBER_UNKNOWN_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class RegisteredSchema:
+    kind: str  # AVRO, PROTOBUF or JSON
+    text: str
+    references: dict[str, str]  # the text of each schema that it uses, by name; dependencies come first
 
 
 class Registry:
@@ -38,27 +43,29 @@ class Registry:
         self._redact = Redactor(settings)
         self._name = self._redact(f"The schema registry at {settings['url']}")
         self._subjects = subjects
-        self._unknown: dict[int, str] = {}
-        self._forget_at = 0.0
         try:
             numbers = {name: float(settings[name]) for name in _NUMBERS if name in settings}
             self._client = SchemaRegistryClient({**_DEFAULTS, **settings, **numbers})
         except (OSError, TypeError, ValueError) as error:
             raise BadInputError(self._redact(f"A schema registry setting is wrong: {error}.")) from None
 
-    def schema(self, number: int) -> AvroSchema:
-        """The writer's schema with this id."""
-        if time.monotonic() > self._forget_at:
-            self._unknown, self._forget_at = {}, time.monotonic() + _REMEMBER_UNKNOWN_SECONDS
-        if number not in self._unknown:
+    def schema(self, identity: int | UUID, role: str, part: str) -> RegisteredSchema:
+        """The writer's schema of a "key" or a "value" in a role's topic. Raises ValueError if there is none."""
+        with self._sorting_failures(f"read schema {identity}"):
             try:
-                return self._fetch(number)
-            except ValueError as error:
-                self._unknown[number] = f"schema {number} of the registry is {error}"
-        raise BadMessageError("unknown_schema", self._unknown[number])
+                found = self._by_identity(identity, role, part)
+                references: dict[str, str] = {}
+                self._add_references(found, references, set())
+                return RegisteredSchema(found.schema_type or "AVRO", found.schema_str or "", references)
+            except SchemaRegistryError as error:
+                # A registry from before GUIDs knows nothing of their path.
+                is_unknown_guid = isinstance(identity, UUID) and error.http_status_code == 404
+                if error.error_code not in _NO_SUCH_SCHEMA and not is_unknown_guid:
+                    raise
+        raise ValueError("missing: check --schema-registry-url")
 
-    def register(self, role: str, schema: AvroSchema) -> int:
-        subject, ours = self._subjects[role], Schema(schema.text, "AVRO")
+    def register(self, role: str, avro_text: str) -> int:
+        subject, ours = self._subjects[role], Schema(avro_text, "AVRO")
         with self._sorting_failures(f"register the subject {subject}"):
             try:  # looking first needs only the right to read, where someone else has registered it
                 return int(self._client.lookup_schema(subject, ours).schema_id or 0)
@@ -67,26 +74,25 @@ class Registry:
                     raise
             return self._client.register_schema(subject, ours)
 
-    def _fetch(self, number: int) -> AvroSchema:
-        with self._sorting_failures(f"read schema {number}"):
-            try:
-                found: Schema | None = self._client.get_schema(number)
-                references = list(dict.fromkeys(self._references(found)))
-            except SchemaRegistryError as error:
-                if error.error_code not in _NO_SUCH_SCHEMA:
-                    raise
-                found = None
-        if found is None:
-            raise ValueError("missing: check --schema-registry-url")
-        if found.schema_type not in (None, "AVRO"):
-            raise ValueError(f"{found.schema_type}, not Avro: check --format")
-        return AvroSchema(found.schema_str or "", references)
+    def _by_identity(self, identity: int | UUID, role: str, part: str) -> Schema:
+        if isinstance(identity, UUID):
+            return self._client.get_schema_by_guid(str(identity))
+        # Ids are counted in each context, and the subject tells the registry which one is meant.
+        subject = f"{self._subjects[role].removesuffix('-value')}-{part}"
+        try:
+            return self._client.get_schema(identity, subject)
+        except SchemaRegistryError as error:
+            if error.http_status_code not in (403, 404):
+                raise
+        return self._client.get_schema(identity)  # its producer names subjects in another way
 
-    def _references(self, schema: Any) -> Iterator[str]:
+    def _add_references(self, schema: Any, texts: dict[str, str], seen: set[str]) -> None:
         for reference in schema.references or ():
-            target = self._client.get_version(reference.subject, reference.version, deleted=True).schema
-            yield from self._references(target)
-            yield target.schema_str or ""
+            if reference.name not in seen:
+                seen.add(reference.name)
+                target = self._client.get_version(reference.subject, reference.version, deleted=True).schema
+                self._add_references(target, texts, seen)
+                texts[reference.name] = target.schema_str or ""
 
     @contextmanager
     def _sorting_failures(self, action: str) -> Iterator[None]:

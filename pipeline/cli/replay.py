@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import click
 
+from driftline.pipeline.cli.options.common import Command
 from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.datasets.settings import SourceSettings
 
 
-@click.command()
+@click.command(cls=Command)
 @source_options()
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Of a generated stream.")
 @click.option(

@@ -9,19 +9,20 @@ from contextlib import contextmanager, suppress
 import click
 
 from driftline.models.errors import BadInputError
+from driftline.pipeline.cli.options.common import Command
 from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 
 
-@click.command()
-@click.argument("topic_role", type=click.Choice(["predictions", "events", "dead-letters"]))
+@click.command(cls=Command)
+@click.argument("topic_role", type=click.Choice(["predictions", "events", "dead-letters", "outcomes"]))
 @click.option("--from-beginning", is_flag=True, help="Start at the oldest message, not at the next one.")
 @click.option("--stop-at-end", is_flag=True, help="Stop after the messages that are there at the start.")
 @kafka_options
 def tail(topic_role: str, from_beginning: bool, stop_at_end: bool, kafka: KafkaOptions) -> None:
-    """Print a stream's predictions, events or dead letters as JSON lines."""
+    """Print a stream's predictions, events, dead letters or outcomes as JSON lines."""
     from driftline.pipeline.kafka.tools.tail import tail as read
     from driftline.pipeline.observe.logs import configure_logs
-    from driftline.schemas.formats import json_line
+    from driftline.schemas.formats.json import json_line
     from driftline.schemas.limits import BadMessageError
 
     configure_logs("info", "text")
@@ -36,7 +37,7 @@ def tail(topic_role: str, from_beginning: bool, stop_at_end: bool, kafka: KafkaO
         ):
             for message in batch:
                 try:
-                    sys.stdout.buffer.write(json_line(codec.decode(role, message.value())))
+                    sys.stdout.buffer.write(json_line(codec.decode_message(role, message)))
                 except BadMessageError as error:
                     if not skipped:
                         place = f"partition {message.partition()}, offset {message.offset()}"

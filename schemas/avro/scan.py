@@ -12,12 +12,14 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.inputs.rows import MAX_FEATURES, Rows, category_key, feature_key, starts_of
+from driftline.models.inputs.rows import MAX_FEATURES, Rows, feature_key, names_by_key, starts_of
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import kernel
+from driftline.models.records.categories import NO_KEY
+from driftline.models.records.reader import RowReader
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES, MAX_TEXT, TIMES, BadMessageError
-from driftline.schemas.mapping import LABEL, label_of
+from driftline.schemas.mapping.texts import label_text
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 Bytes = NDArray[np.uint8]
@@ -49,20 +51,25 @@ class Scan:
         )
         self._symbols = symbols.tolist()
 
-    def features(self) -> FeatureBatch | None:
+    def features(self, reader: RowReader) -> FeatureBatch | None:
         """None if some text turns out not to be usual."""
-        data, keys = self._data, []
+        data, names, texts = self._data, [], list[str | None]()
         try:
             for start, name_stop, text_start, stop, _ in self._symbols:
-                if (name := data[start:name_stop].decode()) == LABEL:
-                    return None
-                text = data[text_start:stop].decode()
-                keys.append(feature_key(name) if stop == name_stop else category_key(name, text))
+                names.append(data[start:name_stop].decode())
+                texts.append(None if stop == name_stop else data[text_start:stop].decode())
             ids = self._id_texts()
         except UnicodeDecodeError:
             return None
-        table = np.concatenate((np.array(keys, np.uint64), _position_keys(-int(self._cells.min(initial=0)))))
-        return FeatureBatch(ids, self._times, Rows(self._starts, table[self._cells], self._values))
+        positions, position_names = _positions(-int(self._cells.min(initial=0)))
+        table = np.concatenate((np.array(list(map(reader.own_cell, names, texts)), np.uint64), positions))
+        cells, starts, values = self._cells, self._starts, self._values
+        if (table == NO_KEY).any():
+            is_kept = table[cells] != NO_KEY
+            cells, starts, values = cells[is_kept], starts_of(is_kept)[starts], values[is_kept]
+        by_key = position_names | names_by_key(set(names)) if names else position_names
+        kept_texts = np.array(texts + [None] * len(positions), object)[cells] if reader.keep_texts else None
+        return FeatureBatch(ids, self._times, Rows(starts, table[cells], values, by_key, kept_texts))
 
     def labels(self) -> LabelBatch | None:
         try:
@@ -76,14 +83,15 @@ class Scan:
 
 
 @lru_cache(maxsize=8)
-def _position_keys(width: int) -> Keys:
-    """Backwards, because position p is the symbol -1 - p."""
-    return np.array([feature_key(position) for position in reversed(range(width))], np.uint64)
+def _positions(width: int) -> tuple[Keys, dict[int, str]]:
+    """The keys of a list's features, and their names. The keys run backwards: position p is the symbol -1 - p."""
+    keys = np.array([feature_key(position) for position in reversed(range(width))], np.uint64)
+    return keys, names_by_key(range(width))
 
 
 @lru_cache(maxsize=4096)
 def _label(field: bytes) -> str:
-    return label_of(own_schema("labels").read(b"\0" + field + b"\0", 0), LABEL)
+    return label_text(own_schema("labels").read(b"\0" + field + b"\0", 0)["label"])
 
 
 @kernel

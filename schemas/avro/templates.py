@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, repeat
 from struct import Struct
+from typing import Any
 
 import numpy as np
+import orjson
 
 from driftline.models.inputs.rows import MAX_FEATURES, Record, Value
 from driftline.models.numeric.arrays import Ints
-from driftline.schemas.messages import PredictionBatch
+from driftline.schemas.messages import Context, PredictionBatch, Reasons
 
+_double = Struct("<d").pack
 _tagged_double = Struct("<Bd").pack
 _SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
 _WORTH_VECTORISING = 16
@@ -49,6 +52,38 @@ def predictions(header: bytes, batch: PredictionBatch) -> list[bytes]:
         repeat(_long(batch.partition) + _name(batch.model_id)),
     )
     return list(map(b"".join, zip(*columns, strict=False)))
+
+
+def reasons_and_context(reasons: Reasons | None, context: Context | None) -> bytes:
+    """The two fields that the second schema of predictions adds at the end."""
+    pairs = None if reasons is None else [_name(feature) + _double(share) for feature, share in reasons]
+    entries = None if context is None else [_name(name) + _context(value) for name, value in context.items()]
+    return _optional_block(pairs) + _optional_block(entries)
+
+
+def _optional_block(items: list[bytes] | None) -> bytes:
+    if items is None:
+        return b"\0"
+    return b"".join((b"\2", _size(len(items)) if items else b"", *items, b"\0"))
+
+
+def _context(value: object) -> bytes:
+    match context_scalar(value):
+        case None:
+            return b"\0"
+        case bool() as flag:
+            return b"\2" + bytes([flag])
+        case int() as number:
+            return b"\4" + _long(number)
+        case float() as number:
+            return _tagged_double(6, number)
+        case text:
+            return b"\x08" + _string(text)
+
+
+def context_scalar(value: Any) -> Any:
+    """A --pass-through field as Avro holds it: a record or a list is JSON text."""
+    return orjson.dumps(value).decode() if isinstance(value, dict | list) else value
 
 
 def _probabilities(names: Sequence[bytes], batch: PredictionBatch) -> list[bytes]:

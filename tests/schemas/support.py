@@ -6,10 +6,10 @@ from io import BytesIO
 from itertools import pairwise
 
 import fastavro
-import numpy as np
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from driftline.models.inputs.rows import Rows
+from driftline.schemas.messages import PlainMessage
 from tests.support import ROOT
 
 TIMESTAMP = 1_700_000_000_000
@@ -49,16 +49,31 @@ def record_schema(name="Theirs", **fields):
     return {"type": "record", "name": name, "fields": [{"name": n, "type": t} for n, t in fields.items()]}
 
 
-def decode(codec, role, messages, keys=None):
+def as_messages(values, keys=None, headers=None):
     """Message i has the Kafka timestamp TIMESTAMP + i."""
+    return [
+        PlainMessage(value, keys and keys[at], headers and headers[at], TIMESTAMP + at)
+        for at, value in enumerate(values)
+    ]
+
+
+def decode(codec, role, values, keys=None, headers=None):
     decoder = codec.decode_features if role == "features" else codec.decode_labels
-    return decoder(messages, lambda index: keys[index], TIMESTAMP + np.arange(len(messages)))
+    return decoder(as_messages(values, keys, headers))
 
 
 def cells(rows):
     """What rows mean: neither the order of cells nor how a value is missing."""
     pairs = list(zip(rows.keys.tolist(), rows.values.tolist(), strict=True))
     return [sorted(cell for cell in pairs[a:b] if math.isfinite(cell[1])) for a, b in pairwise(rows.starts)]
+
+
+def named(rows):
+    """Rows that were read with `keep_texts`, by name and without their missing values."""
+    return [
+        {name: value for name, value in record.items() if isinstance(value, str) or math.isfinite(value)}
+        for record in rows.records()
+    ]
 
 
 def cells_of(*records):

@@ -3,16 +3,16 @@ import re
 from base64 import b64decode
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.schemas.codec import MAX_KEPT_KEY, Codec
+from driftline.schemas.codec import Codec
 from driftline.schemas.limits import MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_TEXT, TIMES
 from driftline.schemas.mapping import FieldMapping
-from driftline.schemas.messages import DEAD_LETTER_REASONS, DeadLetter, Event
+from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS, DeadLetter, Event, PlainMessage
+from driftline.schemas.outputs.dead_letters import MAX_KEPT_KEY
 from tests.schemas import strategies
 from tests.schemas.support import TIMESTAMP, cells, cells_of, decode, read, reasons, schema_of, write
 from tests.support import ROOT
@@ -180,7 +180,7 @@ def test_the_depth_limit():
 @both_formats
 def test_an_absurd_kafka_timestamp_is_rejected_only_where_it_is_needed(format):
     messages = [write(format, "labels", GOOD), write(format, "labels", {**GOOD, "event_time": 5})]
-    batch, rejections = Codec(format).decode_labels(messages, None, np.array([2**62, 2**62]))
+    batch, rejections = Codec(format).decode_labels([PlainMessage(one, time=2**62) for one in messages])
     assert (reasons(rejections), batch.times.tolist()) == (["invalid"], [5])
 
 
@@ -213,8 +213,8 @@ def test_no_bytes_make_a_decoder_raise(format, role, data):
         assert len(batch.rows if role == "features" else batch.labels) == len(batch.times) == len(batch)
         assert all(time in TIMES for time in batch.times.tolist())
         for rejection in rejections:
-            assert rejection.reason in DEAD_LETTER_REASONS
-            assert codec.encode_dead_letter(
+            assert rejection.reason in DEAD_LETTER_REASONS + SKIP_REASONS
+            assert codec.dead_letter_record(
                 DeadLetter("t", 0, 0, key, None, rejection.reason, rejection.detail)
             )
 
@@ -222,7 +222,7 @@ def test_no_bytes_make_a_decoder_raise(format, role, data):
 @both_formats
 def test_events(format):
     event = Event("structure", "layer_added", 4500, 2, 15, 3, 1_767_225_600_000, "m-1")
-    written = read(format, "events", Codec(format).encode_event(event))
+    written = read(format, "events", Codec(format).event_record(event)[1])
     time = written["event_time"] if format == "json" else written["event_time"].timestamp() * 1000
     assert Event(**{**written, "event_time": time}) == event
 
@@ -240,7 +240,7 @@ def test_events(format):
     ids=["null", "empty", "large", "huge key", "huge"],
 )
 def test_a_dead_letter_keeps_the_original_or_is_flagged_and_always_fits(format, key, value, cut):
-    message = Codec(format).encode_dead_letter(
+    _, message, _ = Codec(format).dead_letter_record(
         DeadLetter("t" * 249, 1, 7, key, value, "malformed", "\0" * 10**6)
     )
     letter = read(format, "dead_letters", message)

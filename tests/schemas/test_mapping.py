@@ -140,8 +140,10 @@ def test_what_is_left_out_counts_against_no_limit(flags):
 
 
 def test_endless_new_names_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr("driftline.schemas.cells._MAX_REMEMBERED_FIELDS", 500)
-    monkeypatch.setattr("driftline.schemas.cells.feature_key", len)  # which has a bounded cache of its own
+    monkeypatch.setattr("driftline.models.records.fields._MAX_REMEMBERED_FIELDS", 500)
+    monkeypatch.setattr(
+        "driftline.models.records.fields.feature_key", len
+    )  # which has a bounded cache of its own
     codec = Codec("json")
     messages = [
         write("json", "features", {"id": "r", "features": {f"{i}-{j}": 1 for j in range(100)}})

@@ -64,16 +64,16 @@ def test_confluents_deserializer_reads_all_that_we_write_and_prepared_outputs_ne
     server.status = 503
     batch = PredictionBatch(["r1"], one, ["UP"], one - 1, np.ones((1, 1)), one, one, 0, "m")
     outputs = [
-        *codec.encode_predictions(batch),
-        codec.encode_event(Event("drift", None, 1, 1, 1, 0, 5, "m")),
-        codec.encode_dead_letter(DeadLetter("t", 0, 0, None, b"\xff", "malformed", "why")),
+        codec.prediction_records(batch)[0][1],
+        codec.event_record(Event("drift", None, 1, 1, 1, 0, 5, "m"))[1],
+        codec.dead_letter_record(DeadLetter("t", 0, 0, None, b"\xff", "malformed", "why"))[1],
     ]
     server.status = None
     read = AvroDeserializer(SchemaRegistryClient({"url": server.url}), conf=BY_TOPIC)
     records = [read(message, SerializationContext("s", MessageField.VALUE)) for message in inputs + outputs]
     fields = ["features", "label", "probabilities", "type", "value"]
     assert list(map(dict.get, records, fields)) == [[0.5], "UP", {"UP": 1.0}, "drift", b"\xff"]
-    assert set(server.subjects) == {f"s.{role}-value" for role in ROLES if role != "state"}
+    assert set(server.subjects) == {f"s.{role}-value" for role in ROLES if role not in ("state", "models", "outcomes")}
 
 
 def test_references_are_followed(server):
@@ -92,11 +92,11 @@ def test_references_are_followed(server):
 
 
 def test_an_unknown_id_or_another_kind_of_schema_is_rejected_and_asked_for_once(server):
-    server.schemas += [{"schema": "message A {}", "schemaType": "PROTOBUF"}, {"schema": "{"}]
+    server.schemas += [{"schema": "{}", "schemaType": "JSON"}, {"schema": "{"}]
     messages = [b"\0" + number.to_bytes(4) + b"\0" for number in (1, 2, 2**32 - 1)]
     _, rejections = decode(codec_for(server.url), "labels", messages * 10)
-    assert (reasons(rejections), server.requests) == (["unknown_schema"] * 30, 3)
-    assert "PROTOBUF" in rejections[0].detail
+    assert (reasons(rejections), server.requests) == (["unknown_schema"] * 30, 4)
+    assert "JSON" in rejections[0].detail
 
 
 @pytest.mark.parametrize("status", [500, 503, 429])
@@ -139,7 +139,9 @@ def test_schemas_that_someone_else_registered_need_no_right_to_write(server):
     server.read_only = False
     codec_for(server.url).prepare_outputs()
     server.read_only = True
-    assert codec_for(server.url).encode_event(Event("drift", None, 1, 1, 1, 0, 5, "m"))[:5] == b"\0\0\0\0\2"
+    assert (
+        codec_for(server.url).event_record(Event("drift", None, 1, 1, 1, 0, 5, "m"))[1][:5] == b"\0\0\0\0\2"
+    )
 
 
 def test_json_in_confluents_framing(server):

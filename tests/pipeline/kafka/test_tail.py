@@ -14,7 +14,7 @@ from driftline.schemas.messages import Event
 from tests.support import DRIFTLINE, eventually, free_port
 
 EVENT = Event("drift", None, 7, 1, 2, 0, 1_767_225_600_000, "é\x1b\x9b")
-AVRO = Codec("avro").encode_event(EVENT)
+AVRO = Codec("avro").event_record(EVENT)[1]
 
 
 @pytest.fixture

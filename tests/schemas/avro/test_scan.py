@@ -5,55 +5,56 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from driftline.models.records.reader import RowReader
 from driftline.schemas.avro.scan import Scan
 from driftline.schemas.codec import Codec
-from driftline.schemas.decoder import FeatureDecoder, LabelDecoder
-from driftline.schemas.formats import AvroFormat
 from driftline.schemas.mapping import FieldMapping
 from tests.schemas import strategies
-from tests.schemas.support import TIMESTAMP, bare, cells, cells_of, decode, header, schema_of, write
+from tests.schemas.support import as_messages, bare, cells, cells_of, decode, header, named, schema_of, write
 
 HEADER = header(schema_of("features"))
 
 
 def meaning(batch, rejections):
-    content = cells(batch.rows) if hasattr(batch, "rows") else batch.labels
+    content = (cells(batch.rows), named(batch.rows)) if hasattr(batch, "rows") else batch.labels
     return batch.ids, batch.times.tolist(), content, rejections
 
 
-@pytest.mark.parametrize(("role", "kind"), [("features", FeatureDecoder), ("labels", LabelDecoder)])
+def assert_both_paths_agree(codec, role, values):
+    decoder, messages = getattr(codec, f"_{role}"), as_messages(values)
+    assert meaning(*decoder.decode(messages)) == meaning(*decoder.general_path(messages))
+
+
+@pytest.mark.parametrize("role", ["features", "labels"])
 @settings(max_examples=200)
 @given(data=st.data())
-def test_any_mix_of_good_and_damaged_messages_decodes_as_it_does_one_by_one(role, kind, data):
+def test_any_mix_of_good_and_damaged_messages_decodes_as_it_does_one_by_one(role, data):
     good = strategies.records[role].map(lambda record: write("avro", role, record))
     messages = data.draw(st.lists(st.none() | good | strategies.damaged(good), max_size=5))
-    decoder = kind(AvroFormat(role, None), FieldMapping())
-    arguments = (messages, None, TIMESTAMP + np.arange(len(messages)))
-    assert meaning(*decoder.decode(*arguments)) == meaning(*decoder.one_by_one(*arguments))
+    assert_both_paths_agree(Codec("avro", keep_texts=True), role, messages)
 
 
-@pytest.mark.parametrize(("role", "kind"), [("features", FeatureDecoder), ("labels", LabelDecoder)])
-def test_every_change_of_one_byte_decodes_as_it_does_one_by_one(role, kind):
+@pytest.mark.parametrize("role", ["features", "labels"])
+def test_every_change_of_one_byte_decodes_as_it_does_one_by_one(role):
     fields = {
         "features": [{"a": 0.5, "b": "x", "c": True, "d": None}, [None, 2.0]],
         "labels": ["up", 3, 0.5, True],
     }
-    decoder = kind(AvroFormat(role, None), FieldMapping())
+    codec = Codec("avro", keep_texts=True)
     for value in fields[role]:
         good = write("avro", role, {"id": "r", "features": value, "label": value, "event_time": 300})
         for at in range(9, len(good)):
             for byte in (*range(12), 0x61, 0x62, 0x7F, 0x80, 0xFF):
-                arguments = ([good, good[:at] + bytes([byte]) + good[at + 1 :], good], None, np.arange(3))
-                assert meaning(*decoder.decode(*arguments)) == meaning(*decoder.one_by_one(*arguments))
+                assert_both_paths_agree(codec, role, [good, good[:at] + bytes([byte]) + good[at + 1 :], good])
 
 
 def test_usual_messages_are_read_by_the_scan_itself():
     rows = [{"a": 0.5, "é": "mön", "c": True, "d": None}, [1.0, None, 3.0], {}, []]
     messages = [write("avro", "features", {"id": "é", "features": row}) for row in rows]
     messages.append(write("avro", "features", {"id": "é", "features": {"n": ("long", -7)}}))
-    assert cells(Scan(HEADER, messages, np.arange(5), labels=False).features().rows) == cells_of(
-        *rows, {"n": -7}
-    )
+    assert cells(
+        Scan(HEADER, messages, np.arange(5), labels=False).features(RowReader(FieldMapping().selection)).rows
+    ) == cells_of(*rows, {"n": -7})
 
     messages = [write("avro", "labels", {"id": "r", "label": label}) for label in ("01", 1, 1.0, False)]
     scan = Scan(header(schema_of("labels")), messages, np.arange(4), labels=True)

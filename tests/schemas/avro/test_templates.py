@@ -38,13 +38,13 @@ def test_predictions_in_both_formats(classes, ids, repeats, seed):
     times, versions = random.integers(-(2**63), 2**63 - 1, (2, len(ids))) >> random.integers(
         0, 64, (2, len(ids))
     )
-    chances = random.random((len(ids), len(classes) + 3))
-    batch = PredictionBatch(ids, times, classes, predicted, chances, known, versions, seed, "m-1")
+    probabilities = random.random((len(ids), len(classes) + 3))
+    batch = PredictionBatch(ids, times, classes, predicted, probabilities, known, versions, seed, "m-1")
     records = [
         {
             "id": ids[row],
             "prediction": classes[predicted[row]] if known[row] else None,
-            "probabilities": {classes[at]: float(chances[row, at]) for at in range(known[row])},
+            "probabilities": {classes[at]: float(probabilities[row, at]) for at in range(known[row])},
             "model_version": int(versions[row]),
             "event_time": int(times[row]),
             "partition": seed,
@@ -52,5 +52,6 @@ def test_predictions_in_both_formats(classes, ids, repeats, seed):
         }
         for row in range(len(ids))
     ]
-    assert Codec("avro").encode_predictions(batch) == [write("avro", "predictions", r) for r in records]
-    assert [json.loads(message) for message in Codec("json").encode_predictions(batch)] == records
+    expected = [(record["id"], write("avro", "predictions", record), None) for record in records]
+    assert Codec("avro").prediction_records(batch) == expected
+    assert [json.loads(value) for _, value, _ in Codec("json").prediction_records(batch)] == records

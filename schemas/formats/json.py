@@ -1,0 +1,50 @@
+"""JSON, as producers really write it, and as `tail` prints it."""
+
+import json
+from base64 import b64encode
+from typing import Any
+
+import orjson
+
+from driftline.models.records.limits import BadRecordError, too_deep
+
+
+class JsonSchema:
+    """Stands where the other formats have a schema. JSON is read without one."""
+
+    def read(self, message: bytes, start: int) -> Any:
+        try:
+            return orjson.loads(message[start:])
+        except orjson.JSONDecodeError:
+            return _read_leniently(message[start:])
+
+
+def write_json(record: dict[str, Any]) -> bytes:
+    return orjson.dumps(record, default=base64_text)
+
+
+def json_line(record: dict[str, Any]) -> bytes:
+    """A record of any format, in ASCII, so that no text in it can drive a terminal."""
+    return json.dumps(record, default=base64_text).encode() + b"\n"
+
+
+def base64_text(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def _read_leniently(message: bytes) -> Any:
+    """Python's producers write NaN and Infinity, which strict JSON lacks."""
+    try:
+        record = json.loads(message.decode("utf-8-sig"), parse_int=_number)
+        json.dumps(record, ensure_ascii=False).encode()  # refuses half a surrogate pair
+    except RecursionError:
+        raise too_deep() from None
+    except UnicodeError:
+        raise BadRecordError("malformed", "not JSON: the text is not valid Unicode in UTF-8") from None
+    except ValueError as error:
+        raise BadRecordError("malformed", f"not JSON: {error}") from None
+    return record
+
+
+def _number(digits: str) -> float:
+    return int(digits) if len(digits) <= 20 else float(digits)

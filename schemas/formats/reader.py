@@ -1,0 +1,195 @@
+"""Reads one topic's messages. A message's first bytes, or a header, say which schema wrote it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+from uuid import UUID
+
+import orjson
+
+from driftline.models.errors import BadInputError
+from driftline.models.records.limits import BadRecordError
+from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
+from driftline.schemas.formats.json import JsonSchema
+from driftline.schemas.limits import MAX_MESSAGE_BYTES
+from driftline.schemas.messages import Headers, last_header
+
+if TYPE_CHECKING:
+    from driftline.schemas.protobuf.schema import ProtobufSchema
+    from driftline.schemas.registry import Registry
+
+# By a message's first byte: Confluent's prefix with a schema's id, the one with its GUID, and Avro's own.
+_PREFIX_SIZES = {b"\x00": 5, b"\x01": 17, SINGLE_OBJECT[:1]: 10}
+_LATER_SCHEMAS = {"predictions": ("predictions_v2",)}
+_INPUTS = ("features", "labels")
+_JSON = JsonSchema()
+_JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_REMEMBER_UNKNOWN_SECONDS = 30
+
+
+class _Schema(Protocol):
+    def read(self, message: bytes, start: int) -> Any: ...
+
+
+class MessageReader:
+    """With `any_format`, each message is read as what it is. Without, one not in `format` is refused.
+
+    `schema_files` are the producer's Avro schemas, or its Protobuf schema, in which `message_name` is the type.
+    """
+
+    def __init__(
+        self,
+        role: str,
+        format: str,
+        registry: Registry | None,
+        any_format: bool = False,
+        schema_files: Sequence[Path] = (),
+        message_name: str | None = None,
+    ) -> None:
+        self.format, self._role, self._registry = format, role, registry
+        self._reads_json, self._reads_avro = any_format or format == "json", any_format or format == "avro"
+        given = [_load(path, message_name) for path in schema_files]
+        avro = [schema for schema in given if isinstance(schema, AvroSchema)]
+        if len(given) > max(1, len(avro)) or (message_name and len(avro) == len(given)):
+            raise BadInputError(
+                f"For Protobuf, give one file to --{role}-schema: the newest, which reads the older messages too. "
+                f"--{role}-message names a type in that file."
+            )
+        self._given = given[0] if given else None
+        own = [own_schema(name) for name in (role, *_LATER_SCHEMAS.get(role, ()))] if self._reads_avro else []
+        self._by_prefix: dict[str, dict[bytes, _Schema]] = {
+            part: {schema.header: schema for schema in (*own, *avro) if schema.header}
+            for part in ("key", "value")
+        }
+        self._unknown: dict[tuple[str, bytes], str] = {}
+        self._forget_at = 0.0
+        # How messages in Driftline's own schema were last seen to start.
+        self.usual_header = own[0].header if own else b""
+
+    def plain_json(self, values: list[Any]) -> list[dict[str, Any]] | None:
+        """A whole batch's records in one step, if each is an object in strict JSON."""
+        try:
+            if self._reads_json and not self._given and max(map(len, values)) <= MAX_MESSAGE_BYTES:
+                records = list(map(orjson.loads, values))
+                return records if set(map(type, records)) == {dict} else None
+        except (TypeError, ValueError):
+            pass
+        return None
+
+    def record(self, value: bytes | None, headers: Headers | None = None) -> dict[str, Any]:
+        """Raises BadRecordError, or RegistryUnavailableError."""
+        schema_id = last_header(headers, "__value_schema_id")
+        # A Protobuf message whose fields all have their defaults takes no bytes.
+        may_be_empty = (schema_id and self._registry) or (self._given and type(self._given) is not AvroSchema)
+        if value is None or not (value or may_be_empty):
+            raise BadRecordError("empty", "the value is null" if value is None else "the value has no bytes")
+        if len(value) > MAX_MESSAGE_BYTES:
+            raise BadRecordError("over_limit", f"{len(value)} bytes, and the limit is {MAX_MESSAGE_BYTES}")
+        record = self._read(value, schema_id, "value", self._given)
+        if type(record) is not dict:
+            raise BadRecordError("invalid", "the value is not a record with fields")
+        return record
+
+    def key(self, key: bytes, headers: Headers | None) -> Any:
+        return self._read(key, last_header(headers, "__key_schema_id"), "key", None)
+
+    def _read(
+        self, data: bytes, schema_id: bytes | None, part: str, given: AvroSchema | ProtobufSchema | None
+    ) -> Any:
+        if schema_id and type(given) is not AvroSchema and (given or self._registry):
+            data = schema_id + data  # the header holds what would otherwise be the prefix
+        size = _PREFIX_SIZES.get(data[:1], 0)
+        if schema := self._by_prefix[part].get(data[:size]):
+            return schema.read(data, size)
+        if isinstance(given, AvroSchema):
+            return given.read(data, 0)
+        if given:
+            return given.read(data, size) if data[:1] < b"\2" and data else given.read_bare(data)
+        if self._registry and data[:1] < b"\2" and len(data) >= size:
+            if self.format == "json" and data[size : size + 1] == b"{":
+                return _JSON.read(data, size)
+            return self._registered(data[:size], part).read(data, size)
+        may_be_json = self.format == "json" or part == "key" or _JSON_OBJECT.match(data)
+        if self._reads_json and may_be_json and not size and not _CONTROL_BYTE.search(data, 0, 16):
+            return _JSON.read(data, 0)
+        raise self._unreadable(data, size)
+
+    def _registered(self, prefix: bytes, part: str) -> _Schema:
+        if time.monotonic() > self._forget_at:
+            self._unknown, self._forget_at = {}, time.monotonic() + _REMEMBER_UNKNOWN_SECONDS
+        if (part, prefix) not in self._unknown:
+            identity = int.from_bytes(prefix[1:]) if prefix[0] == 0 else UUID(bytes=prefix[1:])
+            try:
+                schema = self._by_prefix[part][prefix] = self._fetch(identity, part)
+            except ValueError as error:
+                self._unknown[part, prefix] = f"schema {identity} of the registry is {error}"
+            else:
+                if (
+                    part == "value"
+                    and type(schema) is AvroSchema
+                    and schema.reads_like(own_schema(self._role))
+                ):
+                    self.usual_header = prefix
+                return schema
+        raise BadRecordError("unknown_schema", self._unknown[part, prefix])
+
+    def _fetch(self, identity: int | UUID, part: str) -> _Schema:
+        assert self._registry is not None
+        found = self._registry.schema(identity, self._role, part)
+        if found.kind == "PROTOBUF":
+            from driftline.schemas.protobuf.schema import ProtobufSchema
+
+            return ProtobufSchema.from_registry(found.text, found.references)
+        if found.kind == "JSON" and self._reads_json:
+            return _JSON
+        if found.kind == "AVRO" and self._reads_avro:
+            return AvroSchema(found.text, found.references.values())
+        raise ValueError(f"{found.kind}, not {self.format.upper()}: check --format")
+
+    def _unreadable(self, data: bytes, size: int) -> BadRecordError:
+        flag = f"--{self._role}-schema" if self._role in _INPUTS else None
+        reason = "unknown_schema" if self._reads_avro and 0 < size <= len(data) else "malformed"
+        if data[0] == 0 and len(data) >= size:
+            detail = "in Confluent's wire format, of Avro, Protobuf or JSON Schema: set --schema-registry-url"
+            return BadRecordError(reason, detail + (f", or give a Protobuf schema to {flag}" if flag else ""))
+        if data.startswith(SINGLE_OBJECT) and len(data) >= size:
+            if not self._reads_avro:
+                return BadRecordError(reason, "Avro, not JSON: use --format avro")
+            remedy = f": give it with {flag}" if flag else ""
+            return BadRecordError(reason, f"no schema has the fingerprint {data[2:size].hex()}{remedy}")
+        if _JSON_OBJECT.match(data):
+            detail = (
+                "not JSON: it holds control bytes"
+                if self._reads_json
+                else "JSON, not Avro: use --format json"
+            )
+            return BadRecordError("malformed", detail)
+        detail = "neither JSON nor a whole header of Avro or of a schema registry: check --format"
+        return BadRecordError("malformed", detail + (f". Bare Avro or Protobuf needs {flag}" if flag else ""))
+
+
+def _load(path: Path, message_name: str | None) -> AvroSchema | ProtobufSchema:
+    try:
+        content = path.read_bytes()
+        if path.suffix != ".proto" and (path.suffix in (".avsc", ".json") or _is_json(content)):
+            return AvroSchema(content.decode("utf-8-sig"))
+        from driftline.schemas.protobuf.schema import ProtobufSchema
+
+        return ProtobufSchema.from_file(path, message_name)
+    except (OSError, ValueError) as error:
+        raise BadInputError(
+            f"Cannot use {path}: {error}. Give the producer's .avsc file, .proto file or descriptor set."
+        ) from None
+
+
+def _is_json(content: bytes) -> bool:
+    try:
+        _JSON.read(content, 0)
+    except BadRecordError:
+        return False
+    return True

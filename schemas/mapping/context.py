@@ -1,0 +1,84 @@
+"""What follows a row into its prediction: the fields of --pass-through, and trace headers."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from driftline.models.records.limits import MAX_DEPTH, BadRecordError
+from driftline.models.records.paths import ABSENT, find
+from driftline.models.records.selection import OWN_FIELD
+from driftline.models.records.values import as_text
+from driftline.schemas.mapping.locator import Locator, ReadKey, Records
+from driftline.schemas.messages import Context, Headers, KafkaMessage
+from driftline.schemas.throttled_log import ThrottledLog
+
+log = logging.getLogger(__name__)
+
+TRACE_HEADERS = ("traceparent", "tracestate")
+_MAX_TRACE_BYTES = 2_048  # W3C Trace Context asks for 512
+_MAX_CONTEXT_BYTES = 100_000  # shared by the fields, so that a prediction fits a topic of default size
+_ROWS_BEFORE_WARNING = 1_000
+
+
+def trace_headers(headers: Headers | None) -> Headers | None:
+    last = {name: value for name, value in headers or () if name in TRACE_HEADERS}
+    return [
+        (name, value) for name, value in last.items() if 0 < len(value or b"") <= _MAX_TRACE_BYTES
+    ] or None
+
+
+class PassThrough:
+    def __init__(self, fields: Sequence[str], read_key: ReadKey) -> None:
+        self._locators = [Locator(field, "--pass-through", read_key) for field in dict.fromkeys(fields)]
+        self._most_bytes = _MAX_CONTEXT_BYTES // len(self._locators)
+        self._never_found, self._rows_seen = set(fields), 0
+        self._throttled = ThrottledLog(log)
+
+    def contexts(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Context | None]:
+        """Every field is in every context. One that a record lacks is None."""
+        self._rows_seen += len(records)
+        columns = [self._column(locator, records, messages) for locator in self._locators]
+        names = [locator.field for locator in self._locators]
+        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def _column(self, locator: Locator, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
+        field = locator.field
+        values = [
+            find(record, f"{OWN_FIELD}.{field}") if value is ABSENT else value
+            for value, record in zip(locator.column(records, messages), records, strict=True)
+        ]
+        if field in self._never_found:
+            if any(value is not ABSENT for value in values):
+                self._never_found.remove(field)
+            elif self._rows_seen >= _ROWS_BEFORE_WARNING:
+                self._never_found.remove(field)
+                log.warning("--pass-through %s matched no field in %d messages", field, self._rows_seen)
+        return [self._within_limit(field, _as_json(value, 1)) for value in values]
+
+    def _within_limit(self, field: str, value: Any) -> Any:
+        if type(value) in (str, dict, list) and len(orjson.dumps(value)) > self._most_bytes:
+            template = "--pass-through %s has more than %d bytes, so it is passed on as null."
+            self._throttled.warning(template, field, self._most_bytes, key=field)
+            return None
+        return value
+
+
+def _as_json(value: Any, depth: int) -> Any:
+    """The value as JSON and Avro can both hold it."""
+    if value is ABSENT or isinstance(value, BadRecordError) or depth > MAX_DEPTH:
+        return None
+    match value:
+        case str() | bool() | None:
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case int():
+            return int(value) if value.bit_length() < 64 else str(value)
+        case dict():
+            return {name: _as_json(inner, depth + 1) for name, inner in value.items()}
+        case list():
+            return [_as_json(inner, depth + 1) for inner in value]
+    return as_text(value)

@@ -1,0 +1,106 @@
+"""Reads the event times of one input."""
+
+import logging
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from driftline.models.records.limits import BadRecordError, shown
+from driftline.models.records.paths import ABSENT
+from driftline.models.records.times import (
+    TIMES,
+    UNITS,
+    USUAL_TEXT,
+    Milliseconds,
+    compact_format,
+    parse_time,
+    unit_by_size,
+)
+from driftline.models.records.values import DAY, as_text
+
+log = logging.getLogger(__name__)
+
+_NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
+_PLAINLY_MILLISECONDS = range(10**12, 10**13)  # 2001 to 2286
+_SUSPICIOUSLY_EARLY = range(315_532_800_000)  # 1970 to 1980
+
+
+class EventTimes:
+    """`format` is a unit or a pattern. `is_strict` refuses what its pattern does not fit.
+
+    Without a unit, a number's size gives it. Driftline's own messages are in milliseconds, unless another unit
+    puts the time within a day of the Kafka timestamp.
+    """
+
+    def __init__(self, format: str | None, is_strict: bool, own_messages: bool, flag_prefix: str) -> None:
+        self._unit = format if format in UNITS else None
+        self._pattern = None if format in UNITS else format
+        self._is_strict, self._own_messages, self._prefix = is_strict, own_messages, flag_prefix
+        self._are_compact: bool | None = None  # the first number decides, since a counter passes 20260301 too
+        self._has_warned = False
+
+    def are_milliseconds(self, values: list[Any]) -> bool:
+        """Whether every value is its own time, as in the commonest batches."""
+        kinds = set(map(type, values))
+        if kinds == {int} and self._unit in (None, "ms") and not self._pattern:
+            return are_within(values, _PLAINLY_MILLISECONDS)
+        return kinds == {Milliseconds} and are_within(values, TIMES)
+
+    def read(self, value: Any, timestamp: int) -> int:
+        if value is None or value is ABSENT or value == "":
+            time = timestamp
+        elif type(value) is Milliseconds:
+            time = int(value)
+        else:
+            return self._parse(as_text(value) if type(value) is bytes else value, timestamp)
+        if time not in TIMES:
+            raise BadRecordError("invalid", "the event time is outside the years 1 to 9999")
+        return time
+
+    def _parse(self, value: Any, timestamp: int) -> int:
+        if type(value) is str:
+            value = value.strip()
+        if type(value) in (str, int, float):
+            if self._pattern:
+                with suppress(ValueError):
+                    return parse_time(as_text(value), self._pattern)
+            if not (self._pattern and self._is_strict):
+                try:
+                    if type(value) is str and not _NUMBER.fullmatch(value):
+                        return parse_time(value, USUAL_TEXT)
+                    return parse_time(value, self._unit) if self._unit else self._guess(value, timestamp)
+                except ValueError:
+                    pass
+        wanted = f"in the format {self._pattern!r}" if self._pattern else "ISO 8601 text or an epoch time"
+        remedy = f"check {self._prefix}time-format and {self._prefix}time-unit"
+        detail = f"the event time is {shown(value)}, not {wanted} of the years 1 to 9999: {remedy}"
+        raise BadRecordError("invalid", detail)
+
+    def _guess(self, number: str | float, timestamp: int) -> int:
+        unit = unit_by_size(float(number))
+        if self._own_messages:
+            time = parse_time(number, unit)
+            return time if abs(time - timestamp) <= DAY else parse_time(number, "ms")
+        if self._are_compact is not False:
+            pattern = compact_format(as_text(number))
+            self._are_compact = self._are_compact or bool(pattern)
+            if pattern:
+                return parse_time(as_text(number), pattern)
+        time = parse_time(number, unit)
+        if time in _SUSPICIOUSLY_EARLY and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "The event time %s is read as an epoch time in %s, which gives %s. If that is wrong, set "
+                "%stime-unit or %stime-format.",
+                shown(number),
+                unit,
+                datetime.fromtimestamp(time / 1000, UTC).isoformat(timespec="seconds"),
+                self._prefix,
+                self._prefix,
+            )
+        return time
+
+
+def are_within(times: list[int], allowed: range) -> bool:
+    return not times or (allowed.start <= min(times) and max(times) < allowed.stop)

@@ -1,0 +1,85 @@
+"""Finds a named field in a batch of messages: in their values, their keys or their headers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from operator import contains, itemgetter
+from typing import Any
+
+from driftline.models.errors import BadInputError
+from driftline.models.records.connect import PAYLOAD
+from driftline.models.records.limits import BadRecordError
+from driftline.models.records.paths import ABSENT, find, steps_to
+from driftline.schemas.messages import KafkaMessage, last_header
+
+Records = Sequence[dict[Any, Any]]
+ReadKey = Callable[[KafkaMessage], Any]
+
+_KEY, _HEADER, _INTEGER = "@key", "@header.", ":int"
+
+
+def is_outside_value(field: str) -> bool:
+    """Whether the field is a key or a header. Others may start with @ too, as Logstash's @timestamp does."""
+    return field == _KEY or field.startswith((f"{_KEY}.", f"{_KEY}:", _HEADER))
+
+
+class Locator:
+    def __init__(self, field: str, flag: str, read_key: ReadKey) -> None:
+        if field.startswith(f"{_KEY}:") and field != _KEY + _INTEGER:
+            raise BadInputError(f"{flag} cannot be {field!r}. Write @key, @key:int or @key.FIELD.")
+        self.field, self.flag, self._read_key = field, flag, read_key
+
+    def column(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
+        """For each message the value, ABSENT, or the BadRecordError of a key that cannot be read."""
+        if is_outside_value(self.field):
+            return list(map(self._outside_value, messages))
+        if "." not in self.field and not any(map(contains, records, repeat(PAYLOAD))):
+            return list(map(dict.get, records, repeat(self.field), repeat(ABSENT)))
+        steps = steps_to(records[0], self.field) if records else None
+        if steps and int not in map(type, steps) and find(records[0], self.field) is not None:
+            with suppress(LookupError, TypeError):  # the others most likely keep it where the first does
+                values: Any = records
+                for step in steps:
+                    values = map(itemgetter(step), values)
+                return list(values)
+        return [find(record, self.field) for record in records]
+
+    def absence(self, record: dict[Any, Any], message: KafkaMessage) -> BadRecordError:
+        """The error for a message that lacks the field. It lists the names that the message has."""
+        if self.field.startswith(_HEADER):
+            what, names = "header", [name for name, _ in message.headers() or ()]
+        elif not is_outside_value(self.field):
+            what, names = "field", list(record.get(PAYLOAD, record))
+        elif message.key():
+            key = self._key_fields(message)
+            what, names = "field", list(key.get(PAYLOAD, key))
+        else:
+            return BadRecordError("invalid", f"the Kafka key is empty, and {self.flag} names it")
+        listed = ", ".join(ascii(str(name)[:40]) for name in names[:12])
+        return BadRecordError(
+            "invalid", f"there is no {what} {self.field!r} among [{listed}]: check {self.flag}"
+        )
+
+    def _outside_value(self, message: KafkaMessage) -> Any:
+        place = self.field.removesuffix(_INTEGER)
+        is_header = place.startswith(_HEADER)
+        data = last_header(message.headers(), place.removeprefix(_HEADER)) if is_header else message.key()
+        if not data:
+            return ABSENT
+        if place != self.field:
+            if len(data) in (4, 8):
+                return int.from_bytes(data, signed=True)
+            detail = f"{self.field} has {len(data)} bytes, not the 4 or 8 of an integer: check {self.flag}"
+            return BadRecordError("invalid", detail)
+        if is_header or place == _KEY:
+            return data
+        try:
+            return find(self._key_fields(message), place.removeprefix(f"{_KEY}."))
+        except BadRecordError as error:
+            return BadRecordError(error.reason, f"the Kafka key: {error.detail}")
+
+    def _key_fields(self, message: KafkaMessage) -> dict[Any, Any]:
+        key = self._read_key(message)
+        if isinstance(key, dict) and not isinstance(key.get(PAYLOAD, key), dict):
+            key = key[PAYLOAD]
+        return key if isinstance(key, dict) else {"value": key}

@@ -1,0 +1,91 @@
+"""The flags that say where a user's records keep their ids, times, labels and features."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from driftline.models.errors import BadInputError
+from driftline.models.records.limits import MAX_TEXT
+from driftline.models.records.selection import LABEL, FeatureSelection
+from driftline.models.records.times import UNITS, parse_time
+
+ID = "id"
+EVENT_TIME = "event_time"
+
+
+@dataclass(frozen=True, slots=True)
+class FieldMapping:
+    """Each field but the last is the flag of the same name."""
+
+    id_field: str | None = None
+    label_id_field: str | None = None
+    label_field: str | None = None
+    label_value: str | None = None
+    missing_label: str | None = None
+    time_field: str | None = None
+    label_time_field: str | None = None
+    time_unit: str | None = None
+    label_time_unit: str | None = None
+    time_format: str | None = None
+    label_time_format: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    pass_through: tuple[str, ...] = ()
+    features_schema: tuple[Path, ...] = ()
+    labels_schema: tuple[Path, ...] = ()
+    features_message: str | None = None
+    labels_message: str | None = None
+    stored_selection: FeatureSelection | None = (
+        None  # a model file's, in place of the flags that choose features
+    )
+
+    def __post_init__(self) -> None:
+        for flag, text in (("--label-value", self.label_value), ("--missing-label", self.missing_label)):
+            if text is not None and not 0 < len(text) <= MAX_TEXT:
+                raise BadInputError(f"{flag} needs 1 to {MAX_TEXT} characters.")
+        _check_time_format("--time-format", self.time_format)
+        _check_time_format("--label-time-format", self.label_time_format)
+
+    @classmethod
+    def from_selection(cls, selection: FeatureSelection) -> Self:
+        """For reading features as the stream of a model file did. The id and the time are where they were."""
+        id_field, time_field, *_ = (*selection.reserved, ID, EVENT_TIME)
+        return cls(
+            id_field=None if id_field == ID else id_field,
+            time_field=None if time_field == EVENT_TIME else time_field,
+            stored_selection=selection,
+        )
+
+    @property
+    def foreign(self) -> bool:
+        """Whether the records are the user's own. If not, they are Driftline's messages."""
+        return replace(self, pass_through=(), missing_label=None) != FieldMapping()
+
+    @property
+    def selection(self) -> FeatureSelection:
+        reserved = self.id_field or ID, self.time_field or EVENT_TIME, self.label_time_field
+        return self.stored_selection or FeatureSelection(
+            self.include,
+            self.exclude,
+            self.categorical,
+            self.numeric,
+            label=self.label_field or LABEL,
+            reserved=tuple(filter(None, reserved)),
+            own_messages=not self.foreign,
+        )
+
+
+def _check_time_format(flag: str, format: str | None) -> None:
+    if format is None or format in UNITS:
+        return
+    with suppress(ValueError):
+        if "%" in format:
+            parse_time(datetime(2026, 3, 1, tzinfo=UTC).strftime(format), format)
+            return
+    raise BadInputError(
+        f"{flag} must be s, ms, us, ns or a pattern such as '%d/%m/%Y %H:%M', not {format!r}."
+    )

@@ -1,0 +1,1 @@
+"""The records that Driftline produces, kept within the size of a default topic."""

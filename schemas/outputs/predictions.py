@@ -1,0 +1,138 @@
+"""Writes batches of predictions."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby, repeat
+from typing import Any
+
+import numpy as np
+import orjson
+
+from driftline.models.numeric.arrays import Ints
+from driftline.schemas.avro import templates
+from driftline.schemas.formats.writer import MessageWriter
+from driftline.schemas.messages import Outgoing, PredictionBatch
+from driftline.schemas.throttled_log import ThrottledLog
+
+# A prediction whose probabilities would take more than this lists only the most probable classes.
+_MAX_PROBABILITIES_BYTES = 250_000
+_MOST_PROBABLE = 20
+_BYTES_A_NUMBER = 26
+
+_throttled = ThrottledLog(logging.getLogger(__name__), seconds=3_600)
+
+
+def prediction_records(writer: MessageWriter, batch: PredictionBatch, is_extended: bool) -> list[Outgoing]:
+    """`is_extended` says that the writer's schema has the fields `reasons` and `context`."""
+    too_long = batch.known > _classes_that_fit(tuple(batch.classes))
+    if not too_long.any():
+        return _records(writer, batch, is_extended, is_truncated=False)
+    _throttled.warning(
+        "The names of the %d classes are too long for one message, so predictions list only the %d most probable.",
+        len(batch.classes),
+        _MOST_PROBABLE,
+    )
+    records: list[Outgoing] = []
+    for is_truncated, run in groupby(range(len(batch)), too_long.__getitem__):
+        rows = list(run)
+        parts = (
+            [_most_probable(batch, row) for row in rows]
+            if is_truncated
+            else [_part(batch, rows[0], rows[-1])]
+        )
+        for part in parts:
+            records += _records(writer, part, is_extended, bool(is_truncated))
+    return records
+
+
+@lru_cache(maxsize=8)
+def _classes_that_fit(classes: tuple[str, ...]) -> int:
+    sizes = np.cumsum([len(orjson.dumps(name)) + _BYTES_A_NUMBER for name in classes])
+    return int(np.searchsorted(sizes, _MAX_PROBABILITIES_BYTES, side="right"))
+
+
+def _part(batch: PredictionBatch, first: int, last: int) -> PredictionBatch:
+    span = slice(first, last + 1)
+    columns = (
+        "ids",
+        "times",
+        "predicted",
+        "probabilities",
+        "known",
+        "versions",
+        "context",
+        "headers",
+        "reasons",
+    )
+    parts = {name: column[span] for name in columns if (column := getattr(batch, name)) is not None}
+    return replace(batch, **parts)
+
+
+def _most_probable(batch: PredictionBatch, row: int) -> PredictionBatch:
+    """One row, as a batch that knows only its predicted class and its most probable ones."""
+    probabilities, predicted = batch.probabilities[row, : batch.known[row]], batch.predicted[row]
+    order: Ints = np.argsort(-probabilities, kind="stable")
+    if predicted >= 0:
+        order = np.concatenate(([predicted], order[order != predicted]))
+    order = order[:_MOST_PROBABLE]
+    return replace(
+        _part(batch, row, row),
+        classes=[batch.classes[at] for at in order],
+        predicted=np.array([min(predicted, 0)]),
+        probabilities=probabilities[None, order],
+        known=np.array([len(order)]),
+    )
+
+
+def _records(
+    writer: MessageWriter, batch: PredictionBatch, is_extended: bool, is_truncated: bool
+) -> list[Outgoing]:
+    headers: Any = batch.headers or repeat(None)
+    if header := writer.avro_header():
+        values = templates.predictions(header, batch)
+        if is_extended:
+            ends = map(
+                templates.reasons_and_context, batch.reasons or repeat(None), batch.context or repeat(None)
+            )
+            values = list(map(bytes.__add__, values, ends))
+        if is_truncated:
+            headers = ([*(one or ()), ("truncated", b"true")] for one in headers)
+    else:
+        # Copied, because each of orjson's results keeps a buffer of kilobytes.
+        values = [memoryview(orjson.dumps(record)).tobytes() for record in as_dicts(batch, is_truncated)]
+    return list(zip(batch.ids, values, headers, strict=False))
+
+
+def as_dicts(batch: PredictionBatch, is_truncated: bool = False) -> list[dict[str, Any]]:
+    """The predictions as JSON has them."""
+    records = list(_released_fields(batch))
+    for record, reasons in zip(records, batch.reasons or (), strict=False):
+        record["reasons"] = reasons and [
+            {"feature": name, "contribution": float(share)} for name, share in reasons
+        ]
+    for record, context in zip(records, batch.context or (), strict=False):
+        record["context"] = context
+    for record in records if is_truncated else ():
+        record["truncated"] = True
+    return records
+
+
+def _released_fields(batch: PredictionBatch) -> Iterator[dict[str, Any]]:
+    classes = batch.classes
+    listed: dict[int, Sequence[str]] = {known: classes[:known] for known in set(batch.known.tolist())}
+    probabilities = batch.probabilities[:, : max(listed, default=0)]
+    columns = (batch.predicted, probabilities, batch.known, batch.versions, batch.times)
+    for row_id, predicted, row, known, version, time in zip(
+        batch.ids, *(column.tolist() for column in columns), strict=True
+    ):
+        yield {
+            "id": row_id,
+            "prediction": classes[predicted] if predicted >= 0 else None,
+            "probabilities": dict(zip(listed[known], row)),  # noqa: B905 (a keyword is slow)
+            "model_version": version,
+            "event_time": time,
+            "partition": batch.partition,
+            "model_id": batch.model_id,
+        }

@@ -1,0 +1,123 @@
+"""Turns parsed Protobuf messages into plain records.
+
+Protobuf's own JSON form would not do: it writes 64-bit numbers and times as text, which would be categories.
+"""
+
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+
+from driftline.models.records.limits import BadRecordError
+from driftline.models.records.times import Milliseconds
+from driftline.models.records.values import decimal, plain
+
+Convert = Callable[[Any], Any]
+
+
+def _seconds_and_nanos(message: Any) -> Milliseconds:
+    return Milliseconds(message.seconds * 1_000 + message.nanos // 1_000_000)
+
+
+def _time_of_day(time: Any) -> Milliseconds:
+    return Milliseconds((time.hours * 60 + time.minutes) * 60_000 + _seconds_and_nanos(time))
+
+
+def _date(day: Any) -> Any:
+    try:
+        return plain(date(day.year, day.month or 1, day.day or 1))
+    except ValueError:  # such as a birthday with no year
+        return None
+
+
+def _decimal_text(number: Any) -> float | None:
+    try:
+        return float(number.value) if number.value else None
+    except ValueError:
+        raise BadRecordError("invalid", "a google.type.Decimal is not a number") from None
+
+
+def _json_value(value: Any) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind in (None, "null_value"):
+        return None
+    inner = getattr(value, kind)
+    return (
+        _json_object(inner)
+        if kind == "struct_value"
+        else _json_list(inner)
+        if kind == "list_value"
+        else inner
+    )
+
+
+def _json_object(struct: Any) -> dict[str, Any]:
+    return {name: _json_value(value) for name, value in struct.fields.items()}
+
+
+def _json_list(items: Any) -> list[Any]:
+    return list(map(_json_value, items.values))
+
+
+_WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+_WELL_KNOWN: dict[str, Convert] = {
+    **{f"google.protobuf.{kind}Value": lambda wrapper: wrapper.value for kind in _WRAPPED},
+    "google.protobuf.Timestamp": _seconds_and_nanos,
+    "google.protobuf.Duration": _seconds_and_nanos,
+    "google.protobuf.Struct": _json_object,
+    "google.protobuf.ListValue": _json_list,
+    "google.protobuf.Value": _json_value,
+    "google.type.Date": _date,
+    "google.type.TimeOfDay": _time_of_day,
+    "google.type.Decimal": _decimal_text,
+    "google.type.Money": lambda money: {
+        "currency_code": money.currency_code,
+        "amount": (money.units * 10**9 + money.nanos) / 10**9,
+    },
+    "confluent.type.Decimal": lambda number: decimal(number.value, number.scale),
+}
+
+
+class Converters:
+    """A function for each type of message of one schema, made when it is first needed."""
+
+    def __init__(self) -> None:
+        self._by_name = dict(_WELL_KNOWN)
+
+    def of(self, kind: Descriptor) -> Convert:
+        if kind.full_name not in self._by_name:
+            fields: list[tuple[str, bool, Convert | None]] = []
+
+            def convert(message: Any) -> dict[str, Any]:
+                record: dict[str, Any] = {}
+                for name, may_be_absent, convert_field in fields:
+                    if may_be_absent and not message.HasField(name):
+                        record[name] = None
+                    else:
+                        value = getattr(message, name)
+                        record[name] = convert_field(value) if convert_field else value
+                return record
+
+            self._by_name[kind.full_name] = convert  # before its fields, which may be of this type again
+            fields += [
+                (field.name, field.has_presence and not field.has_default_value, self._of_field(field))
+                for field in kind.fields
+            ]
+        return self._by_name[kind.full_name]
+
+    def _of_field(self, field: FieldDescriptor) -> Convert | None:
+        """None if the value needs no change."""
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            entry = self._of_field(field.message_type.fields_by_name["value"]) or (lambda value: value)
+            return lambda entries: {str(key): entry(value) for key, value in entries.items()}
+        item = self._of_item(field)
+        if not field.is_repeated:
+            return item
+        return list if item is None else lambda items: list(map(item, items))
+
+    def _of_item(self, field: FieldDescriptor) -> Convert | None:
+        if field.enum_type:
+            names = {value.number: value.name for value in reversed(field.enum_type.values)}
+            return lambda number: names.get(number) or str(number)
+        return self.of(field.message_type) if field.message_type else None
