@@ -112,7 +112,7 @@ def lead_chart(timeline: Timeline, names: Sequence[str]) -> str:
     reach = 0.001
     for name, colour in zip(names, cycle(LEARNER_COLOURS)):
         leads, margins = np.array([status.get(name, (np.nan, np.nan)) for status in statuses]).T
-        margins = np.minimum(margins, 1e3)
+        margins[np.isinf(margins)] = np.nan
         axes.plot(labels, leads, color=colour, linewidth=1.5)
         axes.fill_between(labels, leads - margins, leads + margins, color=colour, alpha=0.15, linewidth=0)
         if len(extents := (np.abs(leads) + margins)[np.isfinite(leads + margins)]):

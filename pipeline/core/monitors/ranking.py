@@ -106,12 +106,6 @@ class Ranking:
         names = ("auc", "average_precision", "precision", "recall", "calibration_error")
         return {name: getattr(self, name) for name in names}
 
-    @staticmethod
-    def pooled(rankings: "list[Ranking]") -> "Ranking":
-        """The rows of several partitions together."""
-        bins = np.concatenate([ranking.period_bins for ranking in rankings])
-        return Ranking(bins, np.concatenate([ranking.period_sums for ranking in rankings]))
-
 
 class RankingMonitor:
     def __init__(self) -> None:

@@ -99,9 +99,7 @@ def stack(broker, tmp_path_factory):
 
         targets = {"driftline": [ports[name] for name in ("service", "pod", "full")], "driftline-score": []}
         start("prometheus", prometheus_command(folder, ports["prometheus"], targets), {})
-        flags = (
-            "--learner sgd --challenger other=kalman-adl --positive-label yes --threshold 0.4 --partitions 2"
-        )
+        flags = "--learner sgd --challenger other=sgd --positive-label yes --threshold 0.4 --partitions 2"
         start("full", [*DRIFTLINE, "serve", *flags.split()], {}, full)
         create_inputs(Cluster(broker), Topics.of(stream), partitions=2)
         service, replay = COMPOSE["driftline"], COMPOSE["replay"]
@@ -137,7 +135,7 @@ def test_the_selectors_and_the_annotations_get_data(stack):
     for variable in DASHBOARD["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         found = stack.ask(f"count by ({label}) ({fill(series, stack.stream)})")
-        assert len(found) == {"stream": 1, "partition": 2}[label]
+        assert len(found) == {"stream": 2, "partition": 2}[label]
     drift, warning = (
         fill(one["expr"], stack.stream, interval="10m") for one in DASHBOARD["annotations"]["list"]
     )
@@ -146,7 +144,7 @@ def test_the_selectors_and_the_annotations_get_data(stack):
 
 
 def test_every_series_that_the_alerts_read_exists(stack):
-    names = set(re.findall(r"\bdriftline_\w+", (DEPLOY / "prometheus/alerts.yaml").read_text()))
+    names = set(re.findall(r"(?<!:)\bdriftline_\w+", (DEPLOY / "prometheus/alerts.yaml").read_text()))
     assert names
     assert [name for name in names if not stack.ask(name) and not NOT_YET.search(name)] == []
     assert stack.ask('up{job="driftline"}') == [1, 1, 1]

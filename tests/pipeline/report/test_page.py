@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 from driftline.models.errors import BadInputError
+from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.task import Task
 from driftline.pipeline.report.page import MAX_CLASSES, Timeline, write_report
+from tests.pipeline.core.driver import Label, Row, arrive
 from tests.pipeline.status_examples import event, status
 
 
@@ -56,6 +60,33 @@ def test_names_stay_text(page):
     assert set(names) <= set(shown.texts)
     assert "script" not in shown.tags
     assert "onmouseover" not in dict(shown.attributes)
+
+
+def test_a_real_run_shows_its_decisions_its_challenger_and_its_broken_input(page):
+    name, x = "<script>amount", np.random.default_rng(0).normal(size=6_000)
+    choice = LearnerChoice("sgd", challengers={"<b>other": LearnerChoice("sgd", seed=1)})
+    task, recorded = Task.start(choice, TaskSettings(positive_label="<i>")), Timeline("sgd")
+    for start in range(0, len(x), 500):
+        scale, messages = 100 if start >= 5_000 else 1, []
+        for n in range(start, start + 500):
+            messages += [Row(str(n), n, {name: scale * x[n]}), Label(str(n), n, "<i>" if x[n] > 1 else "no")]
+        events = arrive(task, *messages).events
+        recorded.record(task.status(), events)
+
+    shown, status = page(recorded), task.status()
+    text, ranking, (other,) = " ".join(shown.texts), status.monitors.overall_ranking, status.challengers
+    assert f"sgd {ranking.auc:.3f} {ranking.average_precision:.3f} {ranking.precision:.1%}" in text
+    assert (
+        f"<b>other sgd {other.scored:,} {other.log_loss:.4f} {other.lead:+.4f} ± {other.uncertainty:.4f}"
+        in text
+    )
+    assert f"{name} scale 1970-01-01T00:00:05Z Its typical size is" in text
+    assert f"Still open: The input '{name}' has changed scale." in text
+    assert "script" not in shown.tags
+
+
+def test_a_positive_label_that_never_came_has_a_page(page):
+    assert "0 of 0 scored rows were positive." in page(timeline(positive_label="up")).texts
 
 
 def test_rare_classes_share_a_row(page):

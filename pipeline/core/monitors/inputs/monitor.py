@@ -191,8 +191,9 @@ def _describe(feature: np.void) -> str:
             return f"Values that are numbers and not text: {shares(NUMERIC)}."
         case "scale":
             with np.errstate(over="ignore"):
-                size, least, most = np.exp2([now[MAGNITUDE], low[MAGNITUDE], high[MAGNITUDE]], dtype=float)
-            return f"Its typical size is {size:.3g} now, and usually {least:.3g} to {most:.3g}."
+                sizes = np.exp2([now[MAGNITUDE], low[MAGNITUDE], high[MAGNITUDE]], dtype=float)
+            size, least, most = (f"{float(f'{one:.3g}'):,g}" for one in sizes)
+            return f"Its typical size is {size} now, and usually {least} to {most}."
         case "stuck":
             value = "one category" if feature["last_category"] else f"{feature['last_value']:g}"
             return (

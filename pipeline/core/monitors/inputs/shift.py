@@ -1,8 +1,9 @@
 """Gradual shift: how far a feature's recent distribution is from its long-run one.
 
 A few of the feature's own values serve as probes. A row matches a number's probe if its value is no larger,
-and a category's probe if it is that category. The shift is the largest gap between a probe's recent and
-long-run share of rows: for numbers, the Kolmogorov–Smirnov distance at those points.
+and a category's probe if it is that category. Each probe has a recent and a long-run share of the rows.
+For a number, the shift is the largest gap between them: the Kolmogorov–Smirnov distance at those points. For
+text, it is the sum of the gaps, as a part of what the probes cover.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ PROBES = 8
 _RECENT_WINDOWS = 10
 _LONG_RUN_WINDOWS = 400
 _REPLACE_EVERY = 200  # windows, so that the probes follow a trend
+_LEAST_COVERED = 0.5  # Or the chance variation of rare ids would look like a shift.
 _LARGEST = float(np.finfo(np.float32).max)
 
 SHIFT_FIELDS = [
@@ -57,5 +59,8 @@ def update_shares(feature: np.void, rows: int) -> None:
 
 def shifts(features: Records) -> Floats:
     """Per feature, from 0 to 1."""
-    gaps = np.abs(features["recent_shares"] - features["long_run_shares"])
-    return np.asarray(gaps.max(axis=1), np.float64)
+    recent, long_run = features["recent_shares"], features["long_run_shares"]
+    gaps = np.abs(recent - long_run)
+    covered = np.maximum(np.maximum(recent, long_run).sum(axis=1), _LEAST_COVERED)
+    is_text = features["probe_categories"][:, 0] > 0
+    return np.where(is_text, gaps.sum(axis=1) / covered, gaps.max(axis=1)).astype(np.float64)
