@@ -5,6 +5,8 @@ learns it again with no need for the format, a registry or the features' names.
 """
 
 from collections.abc import Callable, Iterator
+from heapq import nlargest
+from operator import itemgetter
 from typing import Any
 
 from confluent_kafka import Message
@@ -21,6 +23,7 @@ from driftline.schemas.messages import Outgoing
 TRAINING_HEADER = "driftline.training"
 
 _MAX_RECORD_BYTES = 950_000  # with its key, this fits a producer's default 1,000,000
+_MOST_PROBABLE = 20  # the classes that are listed in a record that would not fit
 _NO_DETAILS = dict.fromkeys(RowDetails._fields)
 
 
@@ -31,7 +34,8 @@ def outcome_records(
     for fields, training in zip(_fields(outcomes, partition), pack_training_rows(outcomes), strict=True):
         value = encode(fields)
         if len(value) + len(training or b"") > _MAX_RECORD_BYTES:
-            value = encode(fields | {"features": None, "context": None})
+            likeliest = nlargest(_MOST_PROBABLE, fields["probabilities"].items(), key=itemgetter(1))
+            value = encode(fields | {"features": None, "context": None, "probabilities": dict(likeliest)})
         records.append((fields["id"], value, [(TRAINING_HEADER, training)] if training else None))
     return records
 

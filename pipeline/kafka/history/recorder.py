@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.history.relearn import relearn_in_task
@@ -41,6 +42,7 @@ class History:
         is_cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         self.cluster, self.topics, self.codec, self.settings = cluster, topics, codec, settings
+        codec.keep_texts |= settings.writes_outcomes
         self.promotions = PromotionRequests(cluster, topics.state, group)
         self._group, self._is_cancelled = group, is_cancelled
 
@@ -162,7 +164,7 @@ class Recorder:
             progress.label_time = latest(progress.label_time, int(label_times.max()))
             self._label_time_since_start = latest(self._label_time_since_start, int(label_times.max()))
             progress.store(self._stored)
-        records = outcome_records(outcomes, partition, self._history.codec.encode_outcome)
+        records = outcome_records(outcomes, partition, partial(self._history.codec.encode, "outcomes"))
         return [Send(self._history.topics.outcomes, partition, records)]
 
 

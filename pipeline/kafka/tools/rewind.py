@@ -15,6 +15,7 @@ from driftline.models.base.protocol import Learner
 from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.core.history.relearn import relearn_in_task, relearn_shared
 from driftline.pipeline.core.history.training import TrainingRow
+from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.settings import TimeRange
 from driftline.pipeline.core.task import Task
@@ -74,11 +75,14 @@ class Rewinder:
             raise DriftlineError("The stream has run since this rewind was planned. Run the command again.")
         if self.is_shared and self.rebuilds:
             self._rebuild_shared(self.rebuilds[0])
+        shared = stream.shared_checkpoint().models if self.is_shared else None
         for partition, progress in self._progress.items():
             state, rebuild = stream.state(partition), None if self.is_shared else self.rebuilds.get(partition)
             if rebuild:
                 self._rebuild_in(state.task, rebuild)
                 progress.label_time = rebuild.label_time
+            if shared:
+                _follow_rebuilt(state.task, shared)
             state.task.ignore_waiting_labels(self._ranges)
             end, superseded = self._extents[partition][1], rebuild.superseded if rebuild else range(0)
             if rebuild or not any(
@@ -195,3 +199,11 @@ class Rewinder:
             place, progress = (self._stream.topics.outcomes, partition), self._progress[partition]
             for offset, row in learned_rows(self._stream.scanner, place, starts[partition], end, progress):
                 yield partition, offset, row
+
+
+def _follow_rebuilt(task: Task, models: ModelGroup) -> None:
+    """Waiting rows keep what the old model said of them, unless that numbered its classes differently."""
+    for name, learner in task.models.learners.items():
+        if name in models.models and models.learners[name].classes[: len(learner.classes)] != learner.classes:
+            task.pending.forget_model(name)
+    task.follow(models)
