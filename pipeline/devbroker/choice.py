@@ -13,7 +13,8 @@ from confluent_kafka.admin import AdminClient
 from driftline.pipeline.devbroker.jars import KAFKA_VERSION, KafkaUnavailableError
 from driftline.pipeline.devbroker.local import HOST, ONE_NODE, READY_LINE, LocalBroker, claim_port
 from driftline.pipeline.kafka.client.cluster import Client, Cluster
-from driftline.pipeline.kafka.topics.names import ROLES, Topics
+from driftline.pipeline.kafka.topics.names import Topics
+from driftline.pipeline.kafka.topics.roles import ROLES
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """Real Apache Kafka on this machine's JVM: one KRaft node on loopback, for demos and tests."""
 
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -60,7 +61,7 @@ _JVM_FLAGS = (
 )
 READY_LINE = "Kafka Server started"
 
-# Its input closes when we die, however we die. Then it kills the JVM and removes any temporary folder.
+# Its input closes when this process ends, for any reason. Then it kills the JVM and removes any temporary folder.
 _WATCHDOG = """\
 import os, shutil, sys, time
 sys.stdin.read()
@@ -85,12 +86,13 @@ class LocalBroker:
         port: int | None = None,
         data_dir: Path | None = None,
         properties: Mapping[str, object] = {},
+        cluster_id: str | None = None,
     ) -> None:
         self.port = port or claim_port(0)
         self.bootstrap_servers = f"{HOST}:{self.port}"
         self._temporary = data_dir is None
         self._folder = Path(data_dir or tempfile.mkdtemp(prefix="driftline-broker-")).absolute()
-        self._properties = properties
+        self._properties, self._cluster_id = properties, cluster_id or new_cluster_id()
         self._properties_file = self._folder / "kafka-local.properties"
         self._log_file = self._folder / "kafka-local.log"
         self._lock = FileLock(self._folder / "kafka-local.lock", blocking=False, thread_local=False)
@@ -111,18 +113,31 @@ class LocalBroker:
         else:
             self.stop()
 
+    @property
+    def pid(self) -> int | None:
+        """The JVM's, while it runs."""
+        return next((jvm.pid for jvm in self._processes[:1] if jvm.poll() is None), None)
+
     def start(self) -> None:
         """Return once the broker takes requests."""
+        self.launch()
+        self.await_ready()
+
+    def launch(self) -> None:
+        """Start without waiting, as the nodes of a cluster must: none is ready until most of them run."""
+        self._end_processes()
         claim_port(self.port)
         java = _java_command()
         self._take_folder()
         self._write_properties()
         if not (self._folder / "kafka-data" / "meta.properties").exists():
             self._format(java)
-        jvm = self._launch(*java, "kafka.Kafka", self._properties_file.name)
+        self._run_jvm(*java, "kafka.Kafka", self._properties_file.name)
+
+    def await_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while READY_LINE not in self._log():
-            if jvm.poll() is not None or time.monotonic() > deadline:
+            if self.pid is None or time.monotonic() > deadline:
                 raise self._failure("Apache Kafka did not start")
             time.sleep(0.05)
 
@@ -146,6 +161,13 @@ class LocalBroker:
         """End at once, as in a crash."""
         self._end_processes()
         self._lock.release(force=True)
+
+    def freeze(self) -> None:
+        """Stop answering while connections stay open, as in a long pause or on a stalled disk."""
+        self._processes[0].send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._processes[0].send_signal(signal.SIGCONT)
 
     def _end_processes(self) -> None:
         for process in self._processes:
@@ -178,13 +200,12 @@ class LocalBroker:
         self._properties_file.write_text(text.replace("\\", "\\\\"))
 
     def _format(self, java: list[str]) -> None:
-        cluster_id = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["format", f"--cluster-id={cluster_id}", f"--config={self._properties_file.name}"]
-        if self._launch(*java, "kafka.tools.StorageTool", *arguments).wait():
+        arguments = ["format", f"--cluster-id={self._cluster_id}", f"--config={self._properties_file.name}"]
+        if self._run_jvm(*java, "kafka.tools.StorageTool", *arguments).wait():
             raise self._failure("Apache Kafka could not format its data folder")
         self._end_processes()
 
-    def _launch(self, *command: str) -> subprocess.Popen[bytes]:
+    def _run_jvm(self, *command: str) -> subprocess.Popen[bytes]:
         # In sessions of their own, so that Ctrl-C reaches us alone and clients can close before the broker.
         with self._log_file.open("wb") as log:
             jvm = subprocess.Popen(
@@ -215,6 +236,10 @@ class LocalBroker:
         return DriftlineError("\n  ".join([f"{what}. Its log ends:", *lines[-4:]]))
 
 
+def new_cluster_id(seed: uuid.UUID | None = None) -> str:
+    return urlsafe_b64encode((seed or uuid.uuid4()).bytes).decode().rstrip("=")
+
+
 def _java_command() -> list[str]:
     java = shutil.which("java")
     if java is None:
@@ -230,7 +255,7 @@ def claim_port(port: int) -> int:
     try:
         with socket.create_server((HOST, port)) as probe:
             return int(probe.getsockname()[1])
-    except OSError as error:
+    except (OSError, OverflowError) as error:
         raise BadInputError(
             f"Port {port} is taken or reserved. Stop what listens there, or choose another with --port."
         ) from error

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from driftline.models.errors import BadInputError
+from driftline.pipeline.cli.options.common import Decorator, bundle, section
 from driftline.pipeline.cli.options.config_file import config_option, read_text, table
+from driftline.pipeline.kafka.topics.roles import ROLES
 
 if TYPE_CHECKING:
     from driftline.pipeline.kafka.client.cluster import Cluster
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
     from driftline.schemas.codec import Codec
     from driftline.schemas.mapping import FieldMapping
 
-Callback = Callable[..., Any]
-
-_ROLES = ("features", "labels", "predictions", "events", "dead-letters", "state")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 # --kafka-properties has a variable of its own. Kubernetes makes the others for a Service `driftline-kafka`.
 _NOT_A_SETTING = re.compile(r"PROPERTIES$|PORT(_|$)|SERVICE_")
@@ -38,11 +36,14 @@ class KafkaOptions:
     create_topics: bool
     properties: dict[str, str] = field(repr=False)
     registry: dict[str, str] = field(repr=False)
+    token_provider: str | None = None
 
     def cluster(self) -> Cluster:
         from driftline.pipeline.kafka.client.cluster import Cluster
+        from driftline.pipeline.kafka.client.tokens import token_provider
 
-        return Cluster(self.bootstrap_servers, self.properties)
+        provider = token_provider(self.token_provider, self.bootstrap_servers) if self.token_provider else None
+        return Cluster(self.bootstrap_servers, self.properties, provider)
 
     def topics(self) -> Topics:
         from driftline.pipeline.kafka.topics.names import Topics
@@ -54,7 +55,6 @@ class KafkaOptions:
 
         if not self.registry:
             return Codec(self.format, mapping)
-        from driftline.pipeline.kafka.topics.names import ROLES
         from driftline.schemas.registry import Registry
 
         topics = self.topics()
@@ -62,59 +62,63 @@ class KafkaOptions:
         return Codec(self.format, mapping, Registry(self.registry, subjects))
 
 
-def _option(*names: str, metavar: str, help: str, **more: Any) -> Callable[[Callback], Callback]:
+def _option(*names: str, metavar: str, help: str, **more: Any) -> Decorator:
     """An option whose value, which may be a secret from the config file, stays out of --help."""
     return click.option(*names, metavar=metavar, help=help, show_default=False, **more)
 
 
-_KAFKA_OPTIONS = (
+def _kafka_options(
+    bootstrap_servers: str | None,
+    stream: str,
+    format: str,
+    no_create_topics: bool,
+    kafka: Sequence[str],
+    kafka_properties: Path | None,
+    token_provider: str | None,
+    schema_registry_url: str | None,
+    registry: Sequence[str],
+    **topics: str | None,
+) -> KafkaOptions:
+    path = kafka_properties
+    properties = _pairs(read_text(path).splitlines(), f"{path}, line") if path else {}
+    properties |= _client_settings("kafka", kafka)
+    listed = properties.pop("bootstrap.servers", properties.pop("metadata.broker.list", "localhost:9092"))
+    url = {"url": schema_registry_url} if schema_registry_url else {}
+    return KafkaOptions(
+        bootstrap_servers=listed if bootstrap_servers is None else bootstrap_servers,
+        stream=stream,
+        format=format,
+        topic_names={role: topics[f"{role}_topic"] for role in ROLES},
+        create_topics=not no_create_topics,
+        properties=properties,
+        registry=_client_settings("registry", registry) | url,
+        token_provider=token_provider,
+    )
+
+
+# Adds the flags, and passes them as `kafka: KafkaOptions`.
+kafka_options = bundle(
+    "kafka",
+    _kafka_options,
     config_option,
     _option("--bootstrap-servers", metavar="HOST:PORT", help="Kafka's address.  [default: localhost:9092]"),
-    click.option(
-        "--stream", metavar="NAME", default="driftline", help="Names the topics: NAME.features, ..."
-    ),
+    click.option("--stream", metavar="NAME", default="driftline", help="Names the topics: NAME.features, ..."),
     click.option("--format", type=click.Choice(["avro", "json"]), default="avro", help="Of the messages."),
-    *(_option(f"--{role}-topic", metavar="NAME", help=f"In place of STREAM.{role}.") for role in _ROLES),
-    click.option("--no-create-topics", is_flag=True, help="Stop if a topic is missing."),
     _option("-X", "--kafka", metavar="KEY=VALUE", multiple=True, help="A librdkafka setting. Repeatable."),
     _option("--kafka-properties", metavar="FILE", type=_FILE, help="librdkafka settings, KEY=VALUE a line."),
+    _option("--token-provider", metavar="NAME", help="For SASL OAUTHBEARER: aws-msk, or MODULE:FUNCTION."),
     _option("--schema-registry-url", metavar="URL", help="Use this registry and Confluent's wire format."),
     _option("--registry", metavar="KEY=VALUE", multiple=True, help="A registry client setting. Repeatable."),
+    section(
+        "Topics",
+        *(
+            _option(f"--{role.suffix}-topic", metavar="NAME", help=f"In place of STREAM.{role.suffix}.")
+            for role in ROLES.values()
+        ),
+        click.option("--no-create-topics", is_flag=True, help="Stop if a topic is missing."),
+    ),
+    title="Kafka",
 )
-
-
-def kafka_options(command: Callback) -> Callback:
-    """Adds the flags, and passes them as `kafka: KafkaOptions`. Put it among the other options."""
-
-    @wraps(command)
-    def gathered(*arguments: Any, **given: Any) -> Any:
-        path = given.pop("kafka_properties")
-        properties = _pairs(read_text(path).splitlines(), f"{path}, line") if path else {}
-        properties |= _client_settings("kafka", given.pop("kafka"))
-        listed = properties.pop("bootstrap.servers", properties.pop("metadata.broker.list", "localhost:9092"))
-        servers = given.pop("bootstrap_servers")
-        registry = _client_settings("registry", given.pop("registry"))
-        if url := given.pop("schema_registry_url"):
-            registry["url"] = url
-        roles = (role.replace("-", "_") for role in _ROLES)
-        kafka = KafkaOptions(
-            bootstrap_servers=listed if servers is None else servers,
-            stream=given.pop("stream"),
-            format=given.pop("format"),
-            topic_names={role: given.pop(f"{role}_topic") for role in roles},
-            create_topics=not given.pop("no_create_topics"),
-            properties=properties,
-            registry=registry,
-        )
-        return command(*arguments, kafka=kafka, **given)
-
-    return _decorated(gathered, _KAFKA_OPTIONS)
-
-
-def _decorated(command: Callback, options: Sequence[Callable[[Callback], Callback]]) -> Callback:
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 def _client_settings(flag: str, given: Iterable[str]) -> dict[str, str]:
@@ -141,6 +145,6 @@ def _pairs(lines: Iterable[str], where: str) -> dict[str, str]:
     return pairs
 
 
-group_option = click.option(
-    "--group-id", metavar="NAME", help="The consumer group.  [default: STREAM.driftline]"
+group_option = section(
+    "Kafka", click.option("--group-id", metavar="NAME", help="The consumer group.  [default: STREAM.driftline]")
 )

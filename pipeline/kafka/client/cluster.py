@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 
 from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.kafka.client.deadline import Worker
+from driftline.pipeline.kafka.client.tokens import Provider, SharedToken
 from driftline.schemas.secrets import Redactor
 from driftline.schemas.throttled_log import ThrottledLog
 
@@ -68,12 +69,17 @@ _RESERVED: dict[str, tuple[str, ...]] = {
     "default.topic.config": ("give each topic property by its own name",),
 }
 
-_REACH_SECONDS = 6
+_REACH_SECONDS = 8  # enough to give up on a frozen broker and try another
 _QUIET_SECONDS = 30
 
 
 class Cluster:
-    def __init__(self, bootstrap_servers: str, properties: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        bootstrap_servers: str,
+        properties: Mapping[str, str] | None = None,
+        token_provider: Provider | None = None,
+    ) -> None:
         if not bootstrap_servers.strip(", "):
             raise BadInputError("--bootstrap-servers is empty. Give it as HOST:PORT.")
         self.bootstrap_servers = bootstrap_servers
@@ -83,6 +89,7 @@ class Cluster:
         }
         self._log = _ClientLog(self.redact)
         self._admin: AdminClient | None = None
+        self._token = self._first_token(token_provider) if token_provider else None
         if self._properties:  # only the client knows its properties; with no servers, it connects to none
             self._client(Producer, {"bootstrap.servers": ""})
 
@@ -123,8 +130,25 @@ class Cluster:
             self.redact(f"Cannot reach Kafka at {self.bootstrap_servers}: {_diagnose(errors)}")
         )
 
+    def _first_token(self, provider: Provider) -> SharedToken:
+        mechanism = self.setting("sasl.mechanism", self.setting("sasl.mechanisms", "OAUTHBEARER"))
+        protocol = self.setting("security.protocol", "SASL_SSL")
+        if mechanism.upper() != "OAUTHBEARER" or not protocol.upper().startswith("SASL_"):
+            raise BadInputError(
+                f"--token-provider needs SASL with OAUTHBEARER, but the settings say {protocol} with {mechanism}."
+            )
+        token = SharedToken(provider)
+        try:
+            token.get()
+        except KafkaException as exception:
+            raise DriftlineError(self.redact(exception.args[0].str())) from None
+        return token
+
     def _client(self, kind: Callable[[dict[str, Any]], Client], settings: Mapping[str, Any]) -> Client:
         base = {**_COMMON, "bootstrap.servers": self.bootstrap_servers, "logger": self._log}
+        if self._token:
+            self._token.get()  # a provider that is down is no wrong setting, so its error passes through
+            base |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER", "oauth_cb": self._token.get}
         try:
             return kind({**base, **settings, **self._properties})
         except (KafkaException, TypeError, ValueError) as error:
@@ -157,8 +181,9 @@ def _tunable(name: str, value: str) -> bool:
 
 def _diagnose(errors: list[KafkaError]) -> str:
     remedies = {
-        KafkaError._AUTHENTICATION: "Check sasl.mechanism, sasl.username and sasl.password.",
-        KafkaError._SSL: "Check security.protocol, ssl.ca.location and the certificate's host name.",
+        KafkaError._AUTHENTICATION: "Check sasl.mechanism, and sasl.username and sasl.password or the token.",
+        KafkaError._SSL: "Check security.protocol, ssl.ca.location and the certificate's host name, "
+        "and ssl.certificate.location if the brokers want one.",
         KafkaError._RESOLVE: "Check the host name in --bootstrap-servers.",
     }
     causes = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
