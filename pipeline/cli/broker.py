@@ -24,7 +24,10 @@ from driftline.pipeline.cli.options.common import DURATION
 )
 @click.option("--nodes", type=click.IntRange(1, 9), default=1, help="With 3, any one of them can fail.")
 @click.option(
-    "--restart-after", type=DURATION, default="5s", help="When one of several nodes ends, it restarts after this."
+    "--restart-after",
+    type=DURATION,
+    default="5s",
+    help="When one of several nodes ends, it restarts after this.",
 )
 def broker(port: int, data_dir: Path | None, nodes: int, restart_after: int) -> None:
     """Run a local Apache Kafka until stopped.

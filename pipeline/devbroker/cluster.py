@@ -51,7 +51,8 @@ class LocalCluster:
             **properties,
         }
         # A first start that was cut short must give the remaining nodes the same id.
-        cluster_id = new_cluster_id(data_dir and uuid.uuid5(uuid.NAMESPACE_URL, data_dir.resolve().as_uri()))
+        seed = uuid.uuid5(uuid.NAMESPACE_URL, data_dir.resolve().as_uri()) if data_dir else None
+        cluster_id = new_cluster_id(seed)
         self.nodes = [
             LocalBroker(
                 ports[number - 1],

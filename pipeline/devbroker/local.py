@@ -127,7 +127,7 @@ class LocalBroker:
         """Start without waiting, as the nodes of a cluster must: none is ready until most of them run."""
         self._end_processes()
         claim_port(self.port)
-        java = _java_command()
+        java = java_command()
         self._take_folder()
         self._write_properties()
         if not (self._folder / "kafka-data" / "meta.properties").exists():
@@ -240,7 +240,7 @@ def new_cluster_id(seed: uuid.UUID | None = None) -> str:
     return urlsafe_b64encode((seed or uuid.uuid4()).bytes).decode().rstrip("=")
 
 
-def _java_command() -> list[str]:
+def java_command() -> list[str]:
     java = shutil.which("java")
     if java is None:
         raise KafkaUnavailableError(

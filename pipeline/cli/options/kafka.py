@@ -42,7 +42,9 @@ class KafkaOptions:
         from driftline.pipeline.kafka.client.cluster import Cluster
         from driftline.pipeline.kafka.client.tokens import token_provider
 
-        provider = token_provider(self.token_provider, self.bootstrap_servers) if self.token_provider else None
+        provider = (
+            token_provider(self.token_provider, self.bootstrap_servers) if self.token_provider else None
+        )
         return Cluster(self.bootstrap_servers, self.properties, provider)
 
     def topics(self) -> Topics:
@@ -102,7 +104,9 @@ kafka_options = bundle(
     _kafka_options,
     config_option,
     _option("--bootstrap-servers", metavar="HOST:PORT", help="Kafka's address.  [default: localhost:9092]"),
-    click.option("--stream", metavar="NAME", default="driftline", help="Names the topics: NAME.features, ..."),
+    click.option(
+        "--stream", metavar="NAME", default="driftline", help="Names the topics: NAME.features, ..."
+    ),
     click.option("--format", type=click.Choice(["avro", "json"]), default="avro", help="Of the messages."),
     _option("-X", "--kafka", metavar="KEY=VALUE", multiple=True, help="A librdkafka setting. Repeatable."),
     _option("--kafka-properties", metavar="FILE", type=_FILE, help="librdkafka settings, KEY=VALUE a line."),
@@ -146,5 +150,6 @@ def _pairs(lines: Iterable[str], where: str) -> dict[str, str]:
 
 
 group_option = section(
-    "Kafka", click.option("--group-id", metavar="NAME", help="The consumer group.  [default: STREAM.driftline]")
+    "Kafka",
+    click.option("--group-id", metavar="NAME", help="The consumer group.  [default: STREAM.driftline]"),
 )

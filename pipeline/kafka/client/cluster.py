@@ -148,7 +148,11 @@ class Cluster:
         base = {**_COMMON, "bootstrap.servers": self.bootstrap_servers, "logger": self._log}
         if self._token:
             self._token.get()  # a provider that is down is no wrong setting, so its error passes through
-            base |= {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER", "oauth_cb": self._token.get}
+            base |= {
+                "security.protocol": "SASL_SSL",
+                "sasl.mechanism": "OAUTHBEARER",
+                "oauth_cb": self._token.get,
+            }
         try:
             return kind({**base, **settings, **self._properties})
         except (KafkaException, TypeError, ValueError) as error:

@@ -43,7 +43,9 @@ def _aws_msk(bootstrap_servers: str) -> Provider:
     try:
         signer = import_module("aws_msk_iam_sasl_signer.MSKAuthTokenProvider")
     except ImportError:
-        raise BadInputError("--token-provider aws-msk needs the `msk` extra: pip install 'driftline[msk]'.") from None
+        raise BadInputError(
+            "--token-provider aws-msk needs the `msk` extra: pip install 'driftline[msk]'."
+        ) from None
     in_host = re.search(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com", bootstrap_servers)
     region = in_host[1] if in_host else os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     if not region:

@@ -29,7 +29,7 @@ Headers = Sequence[tuple[str, str | bytes | None]]
 Record = (
     tuple[Key, bytes | None]
     | tuple[Key, bytes | None, Headers | None]
-    | tuple[Key, bytes | None, Headers | None, int]
+    | tuple[Key, bytes | None, Headers | None, int | None]
 )
 
 
@@ -151,8 +151,8 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
     flush()
 
 
-def _extras(headers: Headers | None = None, timestamp: int = 0) -> dict[str, Any]:
-    return {"headers": list(headers or ()), "timestamp": timestamp}  # 0 stands for now
+def _extras(headers: Headers | None = None, timestamp: int | None = None) -> dict[str, Any]:
+    return {"headers": list(headers or ()), "timestamp": max(timestamp or 0, 0)}  # 0 stands for now
 
 
 def _abort(producer: Producer) -> None:

@@ -63,8 +63,9 @@ class AssignedPartitions:
         """Follow the assignment, and yield each partition that has just been restored."""
         if (assigned := self._membership.partitions) is None:
             return
-        for number in self._held.keys() - assigned:
-            self._drop(number)
+        for number in list(self._held):
+            if number not in assigned or self._held[number].is_outdated:
+                self._drop(number)
         if self._loading:
             load, future = self._loading
             is_done = future.done()  # asked first, so that no result can come after the last is taken
@@ -86,6 +87,10 @@ class AssignedPartitions:
             self._loading[0].is_cancelled, self._loading = True, None
         for number in list(self._held):
             self._drop(number)
+
+    def close(self) -> None:
+        for partition in self._held.values():
+            partition.close()
 
     def _load(self, load: _Load, numbers: list[int], held: list[Partition]) -> None:
         """Runs on the background thread. Partitions in memory come first: the rest are left to the next load."""
@@ -121,4 +126,5 @@ class AssignedPartitions:
         if partition := self._held.pop(number, None):
             for inbox in partition.inboxes:
                 self._readers.of(inbox).detach(inbox)
+            partition.close()
             self._observer.released(number)

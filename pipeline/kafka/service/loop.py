@@ -138,8 +138,8 @@ class _Loop:
 
         closed, background = threading.Event(), Worker("restore")
         states = StateReader(cluster, layout.topics.state, group, closed.is_set)
-        loader = PartitionLoader(cluster, layout, service.codec, settings, group, states)
-        background_clients = ExitStack()
+        loader = PartitionLoader(cluster, layout, service.codec, settings, group, states, self._observer)
+        self._loader, background_clients = loader, ExitStack()
         background_clients.callback(states.close)
         background_clients.callback(loader.close)
         stack.callback(background.close, background_clients.close)
@@ -147,6 +147,7 @@ class _Loop:
         self._assigned = AssignedPartitions(
             self._membership, loader, background, self._readers, self._observer
         )
+        stack.callback(self._assigned.close)
 
     def run(self) -> None:
         pause = 0.0  # until the next turn
@@ -169,7 +170,7 @@ class _Loop:
             if pause > 0:
                 self._clock.sleep(min(pause, _LONGEST_PAUSE))
                 pause -= _LONGEST_PAUSE
-        with suppress(KafkaException):
+        with suppress(KafkaException, PositionLostError):
             self._write_final_snapshots()
 
     def _follow_assignment(self) -> None:
@@ -213,7 +214,7 @@ class _Loop:
             self._stop_at_end is not None
             and self._assigned.is_complete
             and not any(map(self._committer.has_work, self._assigned.active))
-            and all(inbox.is_finished for partition in self._assigned.active for inbox in partition.inboxes)
+            and all(partition.is_finished for partition in self._assigned.active)
         )
 
     def _write_final_snapshots(self) -> None:
@@ -230,6 +231,7 @@ class _Loop:
         now = self._clock.now()
         if now >= self._next_lag:
             self._next_lag = now + _LAG_INTERVAL
+            self._loader.periodic(partitions)
             for partition in partitions:
                 lags = {FeatureBatch: 0, LabelBatch: 0}
                 for inbox in partition.inboxes:
@@ -249,12 +251,8 @@ class _Loop:
         if what is None and self._assigned.missing:
             what = "partitions to be restored"
         if what is None:
-            what = next(
-                filter(
-                    None, (getattr(partition, "waiting_for", None) for partition in self._assigned.active)
-                ),
-                None,
-            )
+            causes = (partition.waiting_for for partition in self._assigned.active)
+            what = next(filter(None, causes), None)
         self._waits.report(what, is_logged=self._errors.awaited is not None)
         self._observer.turned(self._assigned.is_complete)
 

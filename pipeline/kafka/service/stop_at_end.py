@@ -25,13 +25,10 @@ class StopAtEnd:
             self._ends = end_offsets(
                 self._cluster, layout.places(topics.features, topics.labels), committed=True
             )
-        sources = [inbox for partition in partitions for inbox in partition.sources]
-        if (
-            sources
-            and all(inbox.is_finished for inbox in sources)
-            and (layout.inputs[0], 0) not in self._ends
-        ):
-            self._ends |= end_offsets(self._cluster, layout.places(*layout.inputs), committed=False)
+        if layout.sources and (layout.inputs[0], 0) not in self._ends:
+            copied = [partition.has_copied(self._ends) for partition in partitions]
+            if any(copied):
+                self._ends |= end_offsets(self._cluster, layout.places(*layout.inputs), committed=False)
         for partition in partitions:
             for inbox in partition.inboxes:
                 inbox.end = self._ends.get(inbox.place)

@@ -23,7 +23,7 @@ from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
 from driftline.pipeline.kafka.tools.replay import create_inputs, replay
 from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
 from driftline.schemas.codec import Codec
-from tests.support import ROOT, driftline, eventually
+from tests.support import DRIFTLINE, ROOT, driftline, eventually
 
 NOW = 1_767_225_600_000
 # So that a dead instance is noticed in seconds.
@@ -135,11 +135,17 @@ class Rig:
     def spawn(self, *flags, die_at="never:0"):
         """Run `driftline serve` as a process, which may kill itself at a step of a commit."""
         tuning = [part for setting in QUICK.items() for part in ("-X", "=".join(setting))]
-        arguments = ["serve", *self.flags, "--format", self.format, "--metrics-port", "0", *tuning, *flags]
+        return self._spawn([sys.executable, "-m", "tests.pipeline.kafka.mortal", die_at], *tuning, *flags)
+
+    def spawn_plain(self, *flags):
+        """Run `driftline serve` as a process, just as a user would."""
+        return self._spawn(DRIFTLINE, *flags)
+
+    def _spawn(self, command, *flags):
+        arguments = ["serve", *self.flags, "--format", self.format, "--metrics-port", "0", *map(str, flags)]
         log_path = self.logs / f"serve-{uuid.uuid4().hex[:6]}.log"
         with log_path.open("w") as log:
-            command = [sys.executable, "-m", "tests.pipeline.kafka.mortal", die_at, *map(str, arguments)]
-            process = subprocess.Popen(command, stderr=log, cwd=ROOT)
+            process = subprocess.Popen([*command, *arguments], stderr=log, cwd=ROOT)
         process.log = log_path.read_text
         self.cleanup.callback(lambda: (process.kill(), process.wait()))
         return process

@@ -1,0 +1,100 @@
+"""Live traffic through restarts and freezes of three brokers, all with default timeouts.
+
+Stalls are printed (`pytest -s`). Only the soak asserts their length, because that depends on the machine.
+"""
+
+import statistics
+import time
+
+import pytest
+
+from driftline.pipeline.devbroker.cluster import LocalCluster
+from tests.pipeline.kafka.drill import Audience, Traffic, await_replicas, coordinator
+from tests.pipeline.kafka.rig import Rig
+from tests.support import eventually
+
+PARTITIONS = 3
+
+
+class LiveStream:
+    def __init__(self, rig, cluster):
+        self.rig, self.cluster, self.stalls = rig, cluster, []
+        rig.create("features", PARTITIONS)
+        rig.create("labels", PARTITIONS)
+        self.audience, self.traffic = Audience(rig, PARTITIONS), Traffic(rig)
+        self.service = rig.spawn_plain("--learner", "sgd", "--instance-id", "only")
+        self.audience.await_progress()
+
+    def restart(self, node, *, in_a_lull):
+        """In a lull the traffic resumes once the broker has exited, which is what used to hang a commit."""
+        if in_a_lull:
+            self.settle()
+        since = time.monotonic()
+        node.stop()
+        if in_a_lull:
+            since, self.traffic.is_paused = time.monotonic(), False
+            self.audience.await_progress()
+        node.start()
+        self.recover(since)
+
+    def freeze(self, node):
+        since = time.monotonic()
+        node.freeze()
+        try:
+            time.sleep(1)
+            self.audience.await_progress()
+        finally:
+            node.resume()
+        self.recover(since)
+
+    def recover(self, since):
+        await_replicas(self.rig)
+        self.audience.await_progress()
+        assert self.service.poll() is None, self.service.log()
+        self.stalls.append(self.audience.longest_gap(since))
+
+    def settle(self):
+        self.traffic.pause()
+        eventually(lambda: self.audience.counts.keys() == self.traffic.sent_at.keys())
+
+    def finish(self):
+        self.settle()
+        self.service.terminate()
+        assert self.service.wait(60) == 0, self.service.log()
+        assert set(self.audience.counts.values()) == {1}
+        assert "reset" not in self.service.log().replace("reset by peer", "")
+        assert self.rig.serve(instance_id="only").total("model_version") == len(self.traffic.sent_at)
+        print(
+            f"\nStalls: median {statistics.median(self.stalls):.1f} s of", [round(s, 1) for s in self.stalls]
+        )
+
+
+@pytest.fixture
+def live(broker, tmp_path):
+    with LocalCluster() as cluster:
+        rig = Rig(cluster.bootstrap_servers, tmp_path)
+        with rig.cleanup:
+            yield LiveStream(rig, cluster)
+
+
+def test_the_coordinator_restarts_in_a_lull(live):
+    live.restart(coordinator(live.rig, live.cluster), in_a_lull=True)
+    live.finish()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("in_a_lull", [False, True], ids=["load", "lull"])
+@pytest.mark.parametrize("half", [1, 2])
+def test_five_rolling_restarts(live, half, in_a_lull):
+    for node in live.cluster.nodes * 5:
+        live.restart(node, in_a_lull=in_a_lull)
+    live.finish()
+    assert max(live.stalls) < 30
+
+
+@pytest.mark.soak
+def test_each_broker_is_frozen_in_turn(live):
+    for node in live.cluster.nodes * 2:
+        live.freeze(node)
+    live.finish()
+    assert max(live.stalls) < 30
