@@ -1,6 +1,7 @@
 """`driftline`, killed with SIGKILL just after its producer's Nth call of one step: `mortal STEP:N ARGUMENTS`.
 
 Its commits are small and slow, and its snapshots frequent and long, so that faults find it in mid-work.
+With the step `crawl` it never dies, and makes a backlog last.
 """
 
 import os
@@ -39,8 +40,8 @@ def dying_after(step, calls):
 if __name__ == "__main__":
     step, calls = sys.argv.pop(1).split(":")
     cluster.Producer = dying_after(step, int(calls)) if step in STEPS else SlowProducer
-    budget._MOST_MESSAGES = 404
+    budget._MOST_MESSAGES = 47 if step == "crawl" else 404
     budget._FIRST_BYTES = budget._MOST_BYTES = 120_000
-    changelog._LEAST_CHANGELOG_RECORDS, changelog._LEAST_RECORD_COST = 5, 1 << 30
+    changelog._LEAST_CHANGELOG_RECORDS, changelog._LEAST_RECORD_COST = 40 if step == "crawl" else 5, 1 << 30
     changelog.CHUNK_BYTES = 60_000
     main(prog_name="driftline")

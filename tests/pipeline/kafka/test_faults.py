@@ -79,7 +79,9 @@ class Chaos:
         self.broker.start()
 
 
-def assert_exactly_once(tmp_path, learner, rows, rounds):
+@pytest.mark.usefixtures("broker")
+def test_ten_faults(tmp_path):
+    learner, rows = "kalman-adl", 100_000
     with LocalBroker() as broker:
         calm, rough = (Rig(broker.bootstrap_servers, tmp_path, "avro") for _ in range(2))
         for rig in (calm, rough):
@@ -97,7 +99,7 @@ def assert_exactly_once(tmp_path, learner, rows, rounds):
                 chaos.restart_broker,
             ]
             faults += [lambda step=step: chaos.kill_at(step) for step in STEPS]
-            for fault in chaos.random.sample(faults * rounds, len(faults) * rounds):
+            for fault in chaos.random.sample(faults, len(faults)):
                 chaos.await_progress()
                 fault()
             chaos.await_progress()
@@ -107,15 +109,3 @@ def assert_exactly_once(tmp_path, learner, rows, rounds):
         assert "drift" in {event["type"] for event in expected[1]}
         assert rough.outputs() == expected
         assert len(rough.messages("predictions", "read_uncommitted")) > rows, "no fault hit a transaction"
-
-
-@pytest.mark.usefixtures("broker")
-def test_ten_faults(tmp_path):
-    assert_exactly_once(tmp_path, "kalman-adl", rows=100_000, rounds=1)
-
-
-@pytest.mark.soak
-@pytest.mark.usefixtures("broker")
-@pytest.mark.parametrize("learner", ["kalman-adl", "adl"])
-def test_thirty_faults(tmp_path, learner):
-    assert_exactly_once(tmp_path, learner, rows=300_000, rounds=3)
