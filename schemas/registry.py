@@ -1,8 +1,9 @@
 """Confluent Schema Registry, through confluent-kafka's client, with its failures sorted by what to do."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -56,7 +57,8 @@ class Registry:
                 found = self._by_identity(identity, role, part)
                 references: dict[str, str] = {}
                 self._add_references(found, references, set())
-                return RegisteredSchema(found.schema_type or "AVRO", found.schema_str or "", references)
+                text = found.schema_str or ""
+                return RegisteredSchema(_kind(found.schema_type, text), text, references)
             except SchemaRegistryError as error:
                 # A registry from before GUIDs knows nothing of their path.
                 is_unknown_guid = isinstance(identity, UUID) and error.http_status_code == 404
@@ -112,3 +114,16 @@ class Registry:
         except Exception as error:  # the client passes on whatever its HTTP and OAuth libraries raise
             cause = self._redact(f"{type(error).__name__}: {error}")
             raise RegistryUnavailableError(f"{self._name} is unavailable: {cause}.") from None
+
+
+def _kind(declared: str | None, text: str) -> str:
+    """No declared type means Avro, but Apicurio 2.0 declares none for any schema."""
+    if declared not in (None, "AVRO"):
+        return str(declared)
+    if not text.lstrip().startswith(("{", "[", '"')):
+        return "PROTOBUF"
+    with suppress(RecursionError, ValueError):
+        schema = json.loads(text)
+        if isinstance(schema, dict) and ("$schema" in schema or schema.get("type", "object") == "object"):
+            return "JSON"
+    return "AVRO"
