@@ -52,16 +52,16 @@ class KafkaOptions:
 
         return Topics.of(self.stream, create=self.create_topics, **self.topic_names)
 
-    def codec(self, mapping: FieldMapping | None = None) -> Codec:
+    def codec(self, mapping: FieldMapping | None = None, **options: bool) -> Codec:
+        """`options` are `Codec`'s."""
         from driftline.schemas.codec import Codec
 
-        if not self.registry:
-            return Codec(self.format, mapping)
-        from driftline.schemas.registry import Registry
+        topics, registry = self.topics(), None
+        if self.registry:
+            from driftline.schemas.registry import Registry
 
-        topics = self.topics()
-        subjects = {role: f"{getattr(topics, role)}-value" for role in ROLES}
-        return Codec(self.format, mapping, Registry(self.registry, subjects))
+            registry = Registry(self.registry, {role: f"{getattr(topics, role)}-value" for role in ROLES})
+        return Codec(self.format, mapping, registry, one_topic=topics.features == topics.labels, **options)
 
 
 def _option(*names: str, metavar: str, help: str, **more: Any) -> Decorator:

@@ -1,6 +1,7 @@
 """One stream on real Kafka, with the means to feed it, serve it and read it back."""
 
 import json
+import math
 import subprocess
 import sys
 import threading
@@ -98,12 +99,17 @@ class Rig:
             self.cluster, self.topics, Codec(self.format), open_arrivals(SourceSettings(source, **settings))
         )
 
-    def service(self, watcher, learner=None, join=None, properties=None, **settings):
+    def service(self, watcher, learner=None, join=None, properties=None, clock=None, **settings):
+        """No input is given up on, unless a test asks for that, so a slow machine cannot change the order."""
         chosen = ServiceSettings(
-            learner or LearnerChoice("sgd"), join or TaskSettings(), commit_interval=0.02
+            learner or LearnerChoice("sgd"),
+            join or TaskSettings(),
+            commit_interval=0.02,
+            max_input_wait=math.inf,
         )
         cluster = Cluster(self.address, properties)
-        return Service(cluster, self.topics, Codec(self.format), replace(chosen, **settings), watcher)
+        codec = Codec(self.format, one_topic=self.topics.features == self.topics.labels)
+        return Service(cluster, self.topics, codec, replace(chosen, **settings), watcher, clock)
 
     def serve(self, **settings):
         """Run the service in this process, to the inputs' ends."""
