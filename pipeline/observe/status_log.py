@@ -17,6 +17,8 @@ _MAX_EVENT_LINES = 20
 # Labels may run ahead of their rows for a moment, so a finding about the stream must last this long.
 _PATIENCE_SECONDS = 20
 _REMINDER_SECONDS = 600
+_MANY_BEHIND = 10_000
+_MANY_LABELS = 1_000
 
 
 def log_events(events: Sequence[Event]) -> None:
@@ -57,17 +59,7 @@ class StatusLog:
                     "Partition %d has %d open input finding(s). %s", partition, len(broken), broken[0]
                 )
         log_events(report.events)
-        if status.wrong_times > before.wrong_times and status.last_wrong_time is not None:
-            self._counters.warning(
-                "Partition %d has had %d message(s) dated far ahead of the rest, the last at %s. They close no "
-                "other row's window. Check the producer's clock, and the unit of its times.",
-                *(partition, status.wrong_times, format_time(status.last_wrong_time)),
-            )
-        if status.monitors.empty_rows > before.monitors.empty_rows:
-            self._counters.warning(
-                "Partition %d has had %d row(s) with no usable feature. `driftline check` shows how rows are read.",
-                *(partition, status.monitors.empty_rows),
-            )
+        self._warn_of_counts(status, before)
         self._track(partition, {finding.kind for finding in _about_stream(status)}, _about_stream(before))
 
     def released(self, partition: int) -> None:
@@ -102,6 +94,34 @@ class StatusLog:
         findings = Counter(finding.kind for status in statuses for finding in status.monitors.findings)
         return "\n".join([*lines, f"{'Findings':<12}{format_counts(findings)}"])
 
+    def _warn_of_counts(self, status: TaskStatus, before: TaskStatus) -> None:
+        partition = status.partition
+        if status.wrong_times > before.wrong_times and status.last_wrong_time is not None:
+            self._counters.warning(
+                "Partition %d has had %d message(s) dated far ahead of the rest, the last at %s. They close no "
+                "other row's window. Check the producer's clock, and the unit of its times.",
+                *(partition, status.wrong_times, format_time(status.last_wrong_time)),
+            )
+        if status.monitors.empty_rows > before.monitors.empty_rows:
+            self._counters.warning(
+                "Partition %d has had %d row(s) with no usable feature. `driftline check` shows how rows are read.",
+                *(partition, status.monitors.empty_rows),
+            )
+        if status.times_behind > max(before.times_behind, _MANY_BEHIND) and status.stream_time is not None:
+            self._reminders.warning(
+                "Stream time on partition %d has stood at %s for %d messages that are dated earlier, so no window "
+                "ends. That is right for a backfill. Otherwise check the inputs' times.",
+                *(partition, format_time(status.stream_time), status.times_behind),
+            )
+        scored, positive = status.overall.scored, status.positive_label
+        is_tenfold = scored >= _MANY_LABELS and len(str(scored)) > len(str(before.overall.scored))
+        if is_tenfold and positive is not None and not (counts := _label_counts(status))[positive]:
+            self._reminders.warning(
+                "None of %d labels on partition %d was %r, the --positive-label. Is it spelled as in the labels, "
+                "such as %r?",
+                *(scored, partition, positive, counts.most_common(1)[0][0]),
+            )
+
     def _track(self, partition: int, kinds: set[str], earlier: Sequence[Finding]) -> None:
         for kind in kinds:
             self._open_since.setdefault((partition, kind), self._clock())
@@ -115,6 +135,10 @@ def format_counts(counts: Mapping[str, int], always: str = "") -> str:
     shown = {always: 0} if always else {}
     shown |= {name: count for name, count in counts.items() if count}
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in shown.items()) or "none"
+
+
+def _label_counts(status: TaskStatus) -> Counter[str]:
+    return Counter(dict(zip(status.classes, status.overall.confusion.sum(axis=1).tolist(), strict=True)))
 
 
 def _about_stream(status: TaskStatus) -> list[Finding]:

@@ -73,7 +73,9 @@ def test_confluents_deserializer_reads_all_that_we_write_and_prepared_outputs_ne
     records = [read(message, SerializationContext("s", MessageField.VALUE)) for message in inputs + outputs]
     fields = ["features", "label", "probabilities", "type", "value"]
     assert list(map(dict.get, records, fields)) == [[0.5], "UP", {"UP": 1.0}, "drift", b"\xff"]
-    assert set(server.subjects) == {f"s.{role}-value" for role in ROLES if role not in ("state", "models", "outcomes")}
+    assert set(server.subjects) == {
+        f"s.{role}-value" for role in ROLES if role not in ("state", "models", "outcomes")
+    }
 
 
 def test_references_are_followed(server):

@@ -62,6 +62,22 @@ def test_new_wrong_times_and_empty_rows_are_logged_and_old_ones_are_not(exporter
     assert "3 row(s) with no usable feature" in empty
 
 
+def test_a_stream_time_that_stands_still_is_logged(exporter, caplog):
+    for behind in (0, 9_000, 11_000, 12_000):
+        exporter.reported(report(times_behind=behind, stream_time=2 * 10**12))
+    (line,) = caplog.messages
+    assert "stood at 2033-05-18T03:33:20Z for 11000 messages" in line
+
+
+@pytest.mark.parametrize(("positives", "lines"), [(0, 1), (1, 0)])
+def test_a_positive_label_that_never_comes_is_logged(exporter, caplog, positives, lines):
+    for labels in (0, 900, 1_100, 2_000):
+        exporter.reported(report(confusion=[[labels, 0], [positives, 0]], positive_label="down"))
+    assert ["'down', the --positive-label" in line and "'up'" in line for line in caplog.messages] == [
+        True
+    ] * lines
+
+
 def test_input_events_get_a_line_each_up_to_a_limit(exporter, caplog):
     log_events([input_event("scale"), input_event("recovered"), *[input_event("stuck")] * 30])
     assert caplog.messages[0].startswith("The input 'amount' has changed scale. Details.")

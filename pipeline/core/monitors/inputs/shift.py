@@ -63,4 +63,4 @@ def shifts(features: Records) -> Floats:
     gaps = np.abs(recent - long_run)
     covered = np.maximum(np.maximum(recent, long_run).sum(axis=1), _LEAST_COVERED)
     is_text = features["probe_categories"][:, 0] > 0
-    return np.where(is_text, gaps.sum(axis=1) / covered, gaps.max(axis=1)).astype(np.float64)
+    return np.asarray(np.where(is_text, gaps.sum(axis=1) / covered, gaps.max(axis=1)), np.float64)
