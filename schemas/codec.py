@@ -68,7 +68,17 @@ class Codec:
         self._features = FeatureDecoder(self._readers["features"], mapping, id_required)
         self._labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
         self._is_extended, self._writes_outcomes = reasons or bool(mapping.pass_through), outcomes
+        self._options = {
+            "one_topic": one_topic,
+            "id_required": id_required,
+            "reasons": reasons,
+            "outcomes": outcomes,
+        }
         self.keep_texts = keep_texts
+
+    def copy(self) -> Codec:
+        """The same codec with decoders of its own, for another thread."""
+        return Codec(self.format, self.mapping, self._registry, keep_texts=self.keep_texts, **self._options)
 
     @property
     def keep_texts(self) -> bool:
