@@ -49,7 +49,6 @@ class Partition:
         self._inboxes, self.inboxes = inboxes, list(inboxes.values())
         self.features: Inbox[FeatureBatch] = self.inboxes[0]
         self.labels: Inbox[LabelBatch] = self.inboxes[1]
-        self.sources = self.inboxes[2:]
         self.token: str | None = None  # on the group's offsets, as far as this instance knows
         self.is_outdated = False  # then its inputs have changed, and it must be loaded again
         self._layout, self._recorder, self._copier = layout, recorder, copier
