@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.history.relearn import relearn_in_task
@@ -164,7 +163,7 @@ class Recorder:
             progress.label_time = latest(progress.label_time, int(label_times.max()))
             self._label_time_since_start = latest(self._label_time_since_start, int(label_times.max()))
             progress.store(self._stored)
-        records = outcome_records(outcomes, partition, partial(self._history.codec.encode, "outcomes"))
+        records = outcome_records(outcomes, partition, self._history.codec.encode_outcome)
         return [Send(self._history.topics.outcomes, partition, records)]
 
 
