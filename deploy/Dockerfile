@@ -19,10 +19,11 @@ ENV PATH=/opt/driftline/bin:$PATH \
     NUMBA_CPU_NAME=$CPU \
     NUMBA_CPU_FEATURES="" \
     OPENBLAS_NUM_THREADS=1 \
+    DRIFTLINE_HOST=0.0.0.0 \
     DRIFTLINE_METRICS_HOST=0.0.0.0
 RUN sh /opt/driftline/compile-kernels.sh
 
 USER 10001:10001
-EXPOSE 8000
+EXPOSE 8000 8080
 ENTRYPOINT ["sh", "/opt/driftline/entrypoint.sh"]
 CMD ["serve"]

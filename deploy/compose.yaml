@@ -42,12 +42,21 @@ services:
 
   driftline:
     <<: *driftline
-    command: [serve]
+    command: [serve, --publish-model, 10s]
     restart: on-failure
     stop_grace_period: 60s
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
       start_period: 1m
+
+  score:
+    <<: *driftline
+    command: [score]
+    ports: ["127.0.0.1:8080:8080"]
+    restart: on-failure
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"]
+      start_period: 2m
 
   replay: # the concept changes every minute
     <<: *driftline

@@ -1,12 +1,24 @@
 """Installed outside the checkout, the package is whole."""
 
+import gzip
+import json
+import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 
 import pytest
 
 from tests.support import ROOT, unavailable
+
+IMPORT_EVERYTHING = """if True:
+    import importlib, pkgutil
+    for package in ("driftline.models", "driftline.schemas", "driftline.pipeline"):
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
+"""
 
 
 def run(*command, **options):
@@ -28,3 +40,28 @@ def test_the_demo_runs_from_a_fresh_environment(origin, tmp_path):
     run(tmp_path / "env/bin/pip", "install", package)
     assert "3,000" in run(tmp_path / "env/bin/driftline", "demo", "--limit", 3_000, cwd=tmp_path).stdout
     assert (tmp_path / "driftline-report.html").exists()
+
+
+@pytest.mark.soak
+def test_it_works_with_the_oldest_versions_that_it_allows(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    floors = [
+        text.replace(">=", "==") for text in [*project["dependencies"], *extras["river"], *extras["sklearn"]]
+    ]
+    source = tmp_path / "source"
+    for folder in ("models", "schemas", "pipeline"):
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    venv.create(tmp_path / "env", with_pip=True)
+    python, driftline = tmp_path / "env/bin/python", tmp_path / "env/bin/driftline"
+    run(python, "-m", "pip", "install", source, *floors)
+    run(python, "-c", IMPORT_EVERYTHING, cwd=tmp_path)
+    with gzip.open(tmp_path / "rows.csv.gz", "wt") as file:
+        file.write(
+            "price,shop,sold\n" + "".join(f"{row % 10},s{row % 3},{row % 10 > 4}\n" for row in range(2_000))
+        )
+    evaluated = run(driftline, "evaluate", "rows.csv.gz", "--json", "--report", "report.html", cwd=tmp_path)
+    assert json.loads(evaluated.stdout)["accuracy"] > 0.9
+    assert "3,000" in run(driftline, "demo", "--limit", 3_000, cwd=tmp_path).stdout

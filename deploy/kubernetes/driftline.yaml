@@ -9,6 +9,7 @@ data:
   DRIFTLINE_JOIN_WINDOW: 24h
   DRIFTLINE_MAX_PENDING_BYTES: 256MiB # for each partition; one pod may come to hold them all
   DRIFTLINE_LOG_FORMAT: json
+  # DRIFTLINE_PUBLISH_MODEL: 1m # for the replicas in score.yaml
 ---
 apiVersion: v1
 kind: Service

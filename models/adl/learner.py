@@ -55,15 +55,15 @@ _FEWEST_ROWS_TO_COMPARE = 10  # any two outputs are correlated over two rows
 @dataclass(frozen=True, kw_only=True)
 class ADLSettings(Settings):
     chunk: int = between(1, 100_000, default=500)
-    max_nodes: int = between(1, 1_024, default=32)  # per layer
-    max_layers: int = between(1, 64, default=8)
+    max_nodes: int = between(1, 1_024, default=32, adjustable=True)  # per layer
+    max_layers: int = between(1, 64, default=8, adjustable=True)
     drift_window: int = between(1, 100_000, default=1_000, adjustable=True)
     drift_alpha: float = between(1e-300, 1, default=0.0001, adjustable=True)
     warning_alpha: float = between(1e-300, 1, default=0.0005, adjustable=True)
     redundancy: float = between(0, 1, default=0.05, adjustable=True)
     wiring: str = one_of("inputs", "paper")
-    rate: str = one_of("falling", "paper")
-    vote: str = one_of("error", "paper")
+    rate: str = one_of("falling", "paper", adjustable=True)
+    vote: str = one_of("error", "paper", adjustable=True)
 
 
 class Chunk(NamedTuple):

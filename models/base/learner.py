@@ -20,7 +20,6 @@ from driftline.models.errors import BadInputError, UnknownFeaturesWarning
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import Tables, predict_only, predict_then_learn, share_no_feature
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
-from driftline.models.numeric.growing import grown
 from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
 from driftline.models.storage.migrations import FORMAT_1, LEARNER
@@ -102,7 +101,9 @@ class BaseLearner(ABC):
         taken = (label != _BEYOND_CAP).nonzero()[0]
         self._lost_labels += len(label) - len(taken)
         label, classes = label[taken], len(self.classes) + len(new_classes)
-        saved = grown(steps.saved, (len(steps.rows), max(steps.saved.shape[1], self._saved_width(classes))))
+        earlier, width = steps.saved.shape
+        saved = np.zeros((len(steps.rows), max(width, self._saved_width(classes))), np.float32)
+        saved[:earlier, :width] = steps.saved
         run = Run(
             steps.rows, np.asarray(steps.row, np.int64)[taken], label, np.zeros((len(label), classes)), saved
         )

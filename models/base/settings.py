@@ -15,9 +15,9 @@ def between(least: float, most: float, *, default: float, adjustable: bool = Fal
     return field(default=default, metadata={"limits": (least, most), "adjustable": adjustable})
 
 
-def one_of(default: str, *others: str) -> Any:
+def one_of(default: str, *others: str, adjustable: bool = False) -> Any:
     """A choice among words."""
-    return field(default=default, metadata={"choices": (default, *others)})
+    return field(default=default, metadata={"choices": (default, *others), "adjustable": adjustable})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -107,26 +107,28 @@ def _encode(
         vocabulary.last_seen,
         vocabulary.counts,
     )
+    longest = 0
+    for step in range(len(row)):
+        longest = max(longest, starts[row[step] + 1] - starts[row[step]])
+    columns = np.empty(longest, np.int64)  # per cell of a row, its input, or -1
     for step in range(len(row)):
         first, last = starts[row[step]], starts[row[step] + 1]
-        learning = label[step] != PREDICT
-        if learning and not (step == 0 and first_is_admitted):
-            unknown_count = 0
-            for cell in range(first, last):
-                if math.isfinite(values[cell]):
-                    column = slots[find_slot(slots, known, keys[cell])]
-                    if column < 0:
-                        unknown_count += 1
-                    else:
-                        last_seen[column] = counts[ROWS]
-            if unknown_count and admit(vocabulary, keys[first:last], values[first:last], unknown_count):
-                return step
+        learning, unknown_count = label[step] != PREDICT, 0
+        for cell in range(first, last):
+            is_present = math.isfinite(values[cell])
+            column = columns[cell - first] = slots[find_slot(slots, known, keys[cell])] if is_present else -1
+            unknown_count += is_present and column < 0
+            if learning and column >= 0:
+                last_seen[column] = counts[ROWS]
+        may_admit = learning and unknown_count > 0 and not (step == 0 and first_is_admitted)
+        if may_admit and admit(vocabulary, keys[first:last], values[first:last], unknown_count):
+            return step
         counts[ROWS] += learning
         for column in range(inputs.shape[1]):
             inputs[step, column] = 0.0
         for cell in range(first, last):
-            column, value = slots[find_slot(slots, known, keys[cell])], values[cell]
-            if column < 0 or not math.isfinite(value):
+            column, value = columns[cell - first], values[cell]
+            if column < 0:
                 continue
             if scaled and not keys[cell] & CATEGORY:
                 if learning:

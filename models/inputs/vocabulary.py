@@ -12,7 +12,7 @@ import numpy as np
 
 from driftline.models.inputs.rows import CATEGORY_MASK
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
-from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
 
@@ -86,7 +86,7 @@ def _hash(key: np.uint64) -> int:
     return np.int64((key ^ (key >> np.uint64(32))) & np.uint64(0x7FFFFFFF))  # type: ignore[return-value]
 
 
-@kernel
+@kernel_without_refcounts
 def find_slot(slots: Ints, keys: Keys, key: np.uint64) -> int:
     """Where `key` is in the hash table, or else where it would go."""
     slot = _hash(key) & (len(slots) - 1)

@@ -31,8 +31,8 @@ class KalmanSettings(SGDSettings):
     """`rate`, `batch`, `warm_up` and `calibration` are the paper's filter's; the last four the stream's."""
 
     filter: str = one_of("stream", "paper")
-    warm_up: int = between(0, 10**12, default=10_000)
-    calibration: int = between(1, 10**12, default=1_000)
+    warm_up: int = between(0, 10**12, default=10_000, adjustable=True)
+    calibration: int = between(1, 10**12, default=1_000, adjustable=True)
     step: float = between(0, 1_000, default=10.0, adjustable=True)
     noise: float = between(0.001, 10**6, default=1.0, adjustable=True)
     process_noise: float = between(0, 1, default=1e-4, adjustable=True)

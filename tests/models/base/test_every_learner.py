@@ -252,6 +252,18 @@ def test_settings_that_keep_the_shape_can_change_after_training(kind):
         learner.with_settings({"max_inputs": "2"})
 
 
+def test_each_adjustable_setting_can_change_in_mid_stream(kind):
+    records, labels = eventful(1_500)
+    learner = kind().partial_fit(records[:1_250], labels[:1_250])
+    for field in fields(kind.settings_type):
+        if field.name in kind.settings_type.adjustable():
+            rules, value = field.metadata, field.default
+            other = rules["choices"][-1] if "choices" in rules else min(2 * value, rules["limits"][1])
+            changed = learner.with_settings({field.name: str(other)})
+            assert getattr(changed.settings, field.name) == other
+            assert_sound(play(changed, records[:600], labels[:600]))
+
+
 def test_rows_that_share_no_feature_with_the_model_give_a_warning(kind):
     learner = kind().partial_fit(*eventful(50))
     with pytest.warns(UnknownFeaturesWarning, match="share no feature"):

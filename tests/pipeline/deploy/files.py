@@ -12,6 +12,7 @@ COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 KUBERNETES = {
     one["kind"]: one for one in yaml.safe_load_all((DEPLOY / "kubernetes/driftline.yaml").read_text())
 }
+REPLICAS = {one["kind"]: one for one in yaml.safe_load_all((DEPLOY / "kubernetes/score.yaml").read_text())}
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/driftline.json").read_text())
 
 

@@ -13,7 +13,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.pipeline.deploy.files import DASHBOARD, DEPLOY, KUBERNETES, panel_queries, tool
+from tests.pipeline.deploy.files import DASHBOARD, DEPLOY, KUBERNETES, REPLICAS, panel_queries, tool
 from tests.support import ROOT, unavailable
 
 
@@ -94,12 +94,12 @@ def test_compose_accepts_the_stack_and_its_ports_are_on_loopback():
         unavailable("Docker Compose is not installed")
     services = yaml.safe_load(output(*compose, "-f", DEPLOY / "compose.yaml", "config"))["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 3
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 4
 
 
 def test_the_manifests_fit_the_kubernetes_schemas():
     assert "StatefulSet" in KUBERNETES
-    for manifest in KUBERNETES.values():
+    for manifest in [*KUBERNETES.values(), *REPLICAS.values()]:
         kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
 
 

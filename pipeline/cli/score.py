@@ -1,0 +1,132 @@
+"""`driftline score`: predictions over HTTP."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from driftline.pipeline.cli.options.common import Command, section
+from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
+from driftline.pipeline.cli.options.mapping import mapping_options
+
+if TYPE_CHECKING:
+    from driftline.schemas.mapping import FieldMapping
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+def _not_blank(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not text.strip():
+        raise click.BadParameter("it is empty.")
+    return text
+
+
+def _probability(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise click.BadParameter("give a probability from 0 to 1.")
+    return value
+
+
+_http_options = section(
+    "HTTP",
+    click.option("--host", default="127.0.0.1", callback=_not_blank, metavar="HOST", help="Where to listen."),
+    click.option(
+        "--port", type=click.IntRange(0, 65_535), default=8080, metavar="PORT", help="0 takes a free one."
+    ),
+    click.option(
+        "--token",
+        callback=_not_blank,
+        metavar="TEXT",
+        show_default=False,
+        help="Require this bearer token of /predict. Give it as DRIFTLINE_TOKEN, to keep it out of `ps`.",
+    ),
+)
+_model_options = section(
+    "The model",
+    click.option(
+        "--load-model",
+        "model_file",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Serve this file, and each one that replaces it.  [default: follow STREAM.models]",
+    ),
+    click.option(
+        "--positive-label", metavar="LABEL", help="The class that matters.  [default: the stream's]"
+    ),
+    click.option(
+        "--threshold",
+        type=float,
+        callback=_probability,
+        metavar="P",
+        help="Predict the positive label from this probability up.  [default: the stream's]",
+    ),
+    click.option(
+        "--reasons",
+        type=click.IntRange(0, 100),
+        default=0,
+        show_default=False,
+        metavar="N",
+        help="Name the N features that moved each prediction most.",
+    ),
+)
+
+
+@click.command(cls=Command)
+@_http_options
+@_model_options
+@mapping_options
+@kafka_options
+@section("Kafka", group_option)
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+def score(
+    kafka: KafkaOptions,
+    mapping: "FieldMapping",
+    host: str,
+    port: int,
+    token: str | None,
+    model_file: Path | None,
+    group_id: str | None,
+    log_level: str,
+    log_format: Literal["text", "json"],
+    **decision: Any,
+) -> None:
+    """Answer POST /predict with a stream's published model, or with a model file.
+
+    A replica holds no state and learns nothing, so run as many as you need. It takes the stream's --config.
+    """
+    import asyncio
+
+    from driftline.pipeline.kafka.service.settings import group_of
+    from driftline.pipeline.observe.logs import configure_logs
+    from driftline.pipeline.scoring.metrics import ScoreMetrics
+    from driftline.pipeline.scoring.scorer import Scorer, ScoreSettings
+    from driftline.pipeline.scoring.server import Replica, serve
+    from driftline.pipeline.scoring.sources import FileSource, ModelKeeper, TopicSource
+
+    if decision["threshold"] is not None and decision["positive_label"] is None:
+        raise click.UsageError("--threshold needs --positive-label.")
+    configure_logs(log_level, log_format)
+    if host not in _LOOPBACK and token is None:
+        log.warning(
+            "Anyone who can reach %s can ask for predictions. Set DRIFTLINE_TOKEN to require a token.", host
+        )
+    if model_file is None:
+        keeper = ModelKeeper(
+            TopicSource(kafka.cluster(), kafka.topics().models, group_of(kafka.stream, group_id))
+        )
+    else:
+        if (
+            click.get_current_context().get_parameter_source("model_file")
+            is click.core.ParameterSource.DEFAULT_MAP
+        ):
+            log.warning(
+                "The --config file has load-model, so this serves that file, not the stream's own model."
+            )
+        keeper = ModelKeeper(FileSource(model_file))
+        keeper.refresh()
+    replica = Replica(keeper, Scorer(ScoreSettings(mapping, **decision)), ScoreMetrics(kafka.stream), token)
+    with keeper.following():
+        asyncio.run(serve(replica.application(), host, port))

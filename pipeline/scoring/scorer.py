@@ -1,0 +1,138 @@
+"""From JSON records to JSON predictions, as the stream would give them. No I/O, and no learning."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from confluent_kafka import murmur2
+
+from driftline.models.base.protocol import Learner
+from driftline.models.base.reasons import run_with_reasons
+from driftline.models.inputs.tables import predict_only
+from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
+from driftline.pipeline.core.decision import decide
+from driftline.schemas.codec import Codec
+from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.messages import FeatureBatch, PlainMessage, PredictionBatch, Rejection
+from driftline.schemas.throttled_log import ThrottledLog
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class ServedModel:
+    learner: Learner
+    model_id: str
+    written_at: float  # in seconds since the epoch
+    mapping: FeatureSelection | None = None
+    positive_label: str | None = None
+    threshold: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Models:
+    """What a replica answers with. It is replaced whole, so a request never sees half a change."""
+
+    by_partition: Mapping[int, ServedModel]  # at least one
+    partitions: int  # that have models of their own; 1 if the model is shared
+
+    @property
+    def first(self) -> int:
+        return min(self.by_partition)
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreSettings:
+    """The flags of the same names. Those that are not given come from the model."""
+
+    mapping: FieldMapping
+    positive_label: str | None = None
+    threshold: float | None = None
+    reasons: int = 0
+
+
+class Scorer:
+    """For one thread at a time."""
+
+    def __init__(self, settings: ScoreSettings) -> None:
+        self._settings = settings
+        self._codecs: dict[FeatureSelection | None, Codec] = {}
+        self._throttled = ThrottledLog(log)
+
+    def score(self, models: Models, messages: Sequence[PlainMessage]) -> list[bytes | Rejection]:
+        """Each message's prediction, or why it has none."""
+        codec = self._codec(models.by_partition[models.first].mapping)
+        features, rejections = codec.decode_features(messages)
+        answers: dict[int, bytes | Rejection] = {rejection.index: rejection for rejection in rejections}
+        accepted = [index for index in range(len(messages)) if index not in answers]
+        rows_of = defaultdict(list)
+        for row, index in enumerate(accepted):
+            rows_of[_partition(models, messages[index].key_data or features.ids[row].encode())].append(row)
+        for partition, rows in rows_of.items():
+            batch = features if len(rows_of) == 1 else features.take(np.array(rows))
+            predictions = self._predict(models.by_partition[partition], partition, batch)
+            for row, (_, value, _) in zip(rows, codec.prediction_records(predictions), strict=True):
+                answers[accepted[row]] = value
+        return [answers[index] for index in range(len(messages))]
+
+    def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
+        settings, learner, steps = self._settings, model.learner, predict_only(features.rows)
+        if learner.knows_none_of(features.rows):
+            self._throttled.warning("Requests share no feature with the model. Check their field names.")
+        label, threshold = settings.positive_label or model.positive_label, settings.threshold
+        if threshold is None and label == model.positive_label:
+            threshold = model.threshold
+        outcome = learner.run(steps)
+        positive = learner.classes.index(label) if label in learner.classes else -1
+        flagged = (
+            None if positive < 0 or threshold is None else outcome.probabilities[:, positive] >= threshold
+        )
+        predicted, reasons = decide(outcome.probabilities, outcome.known, positive, flagged), None
+        if settings.reasons:
+            wanted = (predicted >= 0) & ((predicted == positive) | (label is None))
+            reasons = run_with_reasons(learner, steps, settings.reasons, label, wanted)[1]
+        return PredictionBatch(
+            ids=features.ids,
+            times=features.times,
+            classes=learner.classes,
+            predicted=predicted,
+            probabilities=outcome.probabilities,
+            known=outcome.known,
+            versions=outcome.versions,
+            partition=partition,
+            model_id=model.model_id,
+            context=features.context,
+            reasons=reasons,
+        )
+
+    def _codec(self, stored: FeatureSelection | None) -> Codec:
+        if stored not in self._codecs:
+            self._codecs = {stored: Codec("json", self._mapping(stored), id_required=False)}
+        return self._codecs[stored]
+
+    def _mapping(self, stored: FeatureSelection | None) -> FieldMapping:
+        """The model's own mapping chooses the features. The flags add the rest, or stand in if it has none."""
+        flags = self._settings.mapping
+        if stored is None or (stored.own_messages and flags.foreign):
+            stored = flags.selection
+        elif any(getattr(flags, name) not in ((), getattr(stored, name)) for name in PATTERN_FLAGS):
+            log.warning(
+                "The flags choose other features than the model's mapping, which is used: %s.", stored
+            )
+        mapping = FieldMapping.from_selection(stored)
+        return replace(
+            mapping,
+            id_field=flags.id_field or mapping.id_field,
+            time_field=flags.time_field or mapping.time_field,
+            time_unit=flags.time_unit,
+            time_format=flags.time_format,
+            pass_through=flags.pass_through,
+        )
+
+
+def _partition(models: Models, key: bytes) -> int:
+    """Where Kafka's usual partitioner puts this key, or else the first partition that has a model."""
+    partition = murmur2(key, models.partitions) if key and models.partitions > 1 else -1
+    return partition if partition in models.by_partition else models.first

@@ -1,0 +1,171 @@
+"""The HTTP routes of a replica. openapi.json describes them.
+
+One thread answers every request. Those that arrive together are scored as one batch, which costs little more
+than one of them does. None waits for another to arrive.
+"""
+
+import asyncio
+import hmac
+import logging
+import signal
+import sys
+import time
+from importlib.resources import files
+
+import orjson
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from driftline.models.errors import BadInputError
+from driftline.pipeline.scoring.metrics import ScoreMetrics
+from driftline.pipeline.scoring.scorer import Scorer
+from driftline.pipeline.scoring.sources import ModelKeeper
+from driftline.schemas.messages import PlainMessage, Rejection
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES, MAX_RECORDS = 1 << 20, 1_000  # of one request
+_JSON = "application/json"
+_SECONDS_TO_FINISH = 10  # for the requests in hand, after SIGTERM
+
+Answers = list[bytes | Rejection]
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: int, cause: str) -> None:
+        self.status, self.cause = status, cause
+
+
+class Replica:
+    def __init__(self, keeper: ModelKeeper, scorer: Scorer, metrics: ScoreMetrics, token: str | None) -> None:
+        self._keeper, self._scorer, self._metrics, self._token = keeper, scorer, metrics, token
+        self._queue: list[tuple[list[PlainMessage], asyncio.Future[Answers]]] = []
+
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=MAX_BYTES)
+        application.router.add_post("/predict", self._predict)
+        for path, handler in {
+            "/healthz": self._healthz,
+            "/readyz": self._readyz,
+            "/metrics": self._scrape,
+            "/openapi.json": self._openapi,
+        }.items():
+            application.router.add_get(path, handler)
+        return application
+
+    async def _predict(self, request: web.Request) -> web.Response:
+        started, status = time.perf_counter(), 500
+        try:
+            response = web.Response(body=await self._answer(request), content_type=_JSON)
+            status = 200
+        except _RefusedError as refusal:
+            status = refusal.status
+            headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+            response = web.json_response({"error": refusal.cause}, status=status, headers=headers)
+        finally:
+            self._metrics.count(status, time.perf_counter() - started)
+        return response
+
+    async def _answer(self, request: web.Request) -> bytes:
+        if self._token is not None and not _bears(request, self._token):
+            raise _RefusedError(
+                401, "Send this replica's token, in the header 'Authorization: Bearer TOKEN'."
+            )
+        try:
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise _RefusedError(413, f"The request has more than {MAX_BYTES} bytes.") from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise _RefusedError(400, "The body is cut short, or does not fit its Content-Encoding.") from None
+        if self._keeper.models is None:
+            raise _RefusedError(503, self._why_not_ready())
+        is_list = body.lstrip().startswith(b"[")
+        key = request.query.get("key", "").encode(errors="replace") if request.query_string else None
+        records, now = _split(body) if is_list else [body], int(time.time() * 1000)
+        answers = await self._score([PlainMessage(record, key, None, now) for record in records])
+        predictions = []
+        for place, answer in enumerate(answers):
+            if isinstance(answer, Rejection):
+                record = f"Record {place} of the list" if is_list else "The record"
+                raise _RefusedError(400, f"{record} cannot be used: {answer.detail}.")
+            predictions.append(answer)
+        return b"[%b]" % b",".join(predictions) if is_list else predictions[0]
+
+    def _score(self, messages: list[PlainMessage]) -> asyncio.Future[Answers]:
+        loop = asyncio.get_running_loop()
+        if not self._queue:
+            loop.call_soon(self._score_queue)
+        self._queue.append((messages, answers := loop.create_future()))
+        return answers
+
+    def _score_queue(self) -> None:
+        queue, self._queue, first = [one for one in self._queue if not one[1].done()], [], 0
+        try:
+            assert self._keeper.models is not None
+            answers = self._scorer.score(
+                self._keeper.models, [one for messages, _ in queue for one in messages]
+            )
+        except Exception as error:
+            for _, future in queue:
+                future.set_exception(error)
+            return
+        for messages, future in queue:
+            future.set_result(answers[first : first + len(messages)])
+            first += len(messages)
+
+    def _why_not_ready(self) -> str:
+        return f"There is no model yet. {self._keeper.problem or 'None has been read from the models topic.'}"
+
+    async def _healthz(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, request: web.Request) -> web.Response:
+        """A replica that has a model stays ready, however old that is: an old answer is better than none."""
+        if (models := self._keeper.models) is None:
+            return web.Response(status=503, text=f"{self._why_not_ready()}\n")
+        problem = f" Cannot load a newer one: {self._keeper.problem}" if self._keeper.problem else ""
+        return web.Response(text=f"Ready. The model is {self._metrics.age(models):.0f} s old.{problem}\n")
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        text = self._metrics.exposition(self._keeper.models, self._keeper.problem is not None)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _openapi(self, request: web.Request) -> web.Response:
+        return web.Response(body=(files(__package__) / "openapi.json").read_bytes(), content_type=_JSON)
+
+
+def _bears(request: web.Request, token: str) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    sent, expected = (text.strip().encode(errors="surrogateescape") for text in (given, token))
+    return scheme.lower() == "bearer" and hmac.compare_digest(sent, expected)
+
+
+def _split(body: bytes) -> list[bytes]:
+    """A JSON list's records, each as a message of the features topic would hold it."""
+    try:
+        records = orjson.loads(body)
+        if len(records) > MAX_RECORDS:
+            raise _RefusedError(
+                413, f"The list has {len(records)} records. Send at most {MAX_RECORDS} at a time."
+            )
+        return list(map(orjson.dumps, records))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
+        raise _RefusedError(400, f"The body is not usable JSON: {error}.") from None
+
+
+async def serve(application: web.Application, host: str, port: int) -> None:
+    """Answer until SIGTERM or Ctrl-C, and then finish the requests in hand."""
+    sys.setswitchinterval(0.0005)  # so that the thread which loads a model cannot hold up requests
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port).start()
+        log.info("Predictions are at http://%s:%d/predict", host, runner.addresses[0][1])
+        await stopping.wait()
+    except OSError as error:
+        raise BadInputError(f"Cannot listen on {host}:{port}: {error}. Check --host and --port.") from error
+    finally:
+        await runner.cleanup()
