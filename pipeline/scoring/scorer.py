@@ -115,7 +115,9 @@ class Scorer:
     def _mapping(self, stored: FeatureSelection | None) -> FieldMapping:
         """The model's own mapping chooses the features. The flags add the rest, or stand in if it has none."""
         flags = self._settings.mapping
-        if stored is None or (stored.own_messages and flags.foreign):
+        if stored is None or stored.own_messages:
+            if not flags.foreign:
+                return flags
             stored = flags.selection
         elif any(getattr(flags, name) not in ((), getattr(stored, name)) for name in PATTERN_FLAGS):
             log.warning(

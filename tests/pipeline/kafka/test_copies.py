@@ -16,11 +16,20 @@ def sent(batch):
 
 
 def test_a_copy_keeps_names_texts_context_and_trace_headers():
-    context, headers = [{"card": 7}, None, {"card": None}, None], [None, [("traceparent", b"00-ab")], None, None]
-    batch = FeatureBatch(list("abcd"), np.arange(4), Rows.from_records(RECORDS, keep_texts=True), context, headers)
+    context, headers = (
+        [{"card": 7}, None, {"card": None}, None],
+        [None, [("traceparent", b"00-ab")], None, None],
+    )
+    batch = FeatureBatch(
+        list("abcd"), np.arange(4), Rows.from_records(RECORDS, keep_texts=True), context, headers
+    )
     copy, _ = decode_copied_features(sent(batch))
     assert (copy.ids, copy.times.tolist(), copy.rows.records()) == (batch.ids, [0, 1, 2, 3], RECORDS)
-    assert (copy.context, copy.headers, copy.rows.keys.tolist()) == (context, headers, batch.rows.keys.tolist())
+    assert (copy.context, copy.headers, copy.rows.keys.tolist()) == (
+        context,
+        headers,
+        batch.rows.keys.tolist(),
+    )
     labels, _ = decode_copied_labels(sent(LabelBatch(["a", "b"], np.array([5, -6]), ["ü", ""])))
     assert (labels.ids, labels.times.tolist(), labels.labels) == (["a", "b"], [5, -6], ["ü", ""])
 

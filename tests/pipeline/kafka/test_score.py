@@ -1,5 +1,9 @@
 """A replica that follows a stream's published models."""
 
+import os
+import re
+import signal
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -9,9 +13,10 @@ from driftline.pipeline.devbroker.local import LocalBroker
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.scoring.sources import TopicSource
 from tests.models.streams import mixed
+from tests.pipeline.deploy.files import COMPOSE, KUBERNETES, REPLICAS
 from tests.pipeline.kafka.rig import NOW, Rig
-from tests.pipeline.scoring.replicas import replica
-from tests.support import eventually
+from tests.pipeline.scoring.replicas import Client, replica
+from tests.support import DRIFTLINE, ROOT, eventually, free_port
 
 ROWS, LABELS = mixed(700)
 MESSAGES = [{"id": f"r{at}", "features": row, "event_time": NOW + 2 * at} for at, row in enumerate(ROWS)]
@@ -54,6 +59,34 @@ def test_a_replica_follows_the_stream_and_gives_its_predictions(rig, shared):
     differs = {"partition": None} if shared else {}
     assert [one | differs for one in answers] == [sent[one["id"]] | differs for one in MESSAGES[600:]]
     assert 0 < sum(bool(one.get("reasons")) for one in answers) < 100
+
+
+def test_the_deployed_replica_answers_and_the_manuals_client_gets_its_request_learned(rig):
+    [container] = REPLICAS["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert container["args"] == COMPOSE["score"]["command"]
+    exec(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/scoring.md").read_text("utf-8"), re.S)[0],
+        manual := {},
+    )
+    teach(rig, 0, 100)
+    rig.serve(history=PUBLISHING)
+    client, producer = Client(free_port()), rig.cluster.producer({})
+    command = [*DRIFTLINE, *container["args"], *rig.flags, "--port", str(client.port)]
+    with subprocess.Popen(command, env=os.environ | KUBERNETES["ConfigMap"]["data"]) as process:
+        try:
+            await_version(client, 100)
+            probes = [
+                container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
+            ]
+            assert [client.call(path)[0] for path in probes] == [200] * 3
+            url = f"http://127.0.0.1:{client.port}/predict"
+            answer = manual["score_and_learn"](MESSAGES[100], producer, url, rig.topics.features)
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == producer.flush(60) == 0
+    rig.send("labels", [{"id": "r100", "label": 1, "event_time": NOW + 201}])
+    assert rig.serve(history=PUBLISHING).status.model_version == 101
+    assert rig.read("predictions")[-1] == answer
 
 
 @pytest.mark.soak

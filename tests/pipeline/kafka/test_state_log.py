@@ -39,7 +39,10 @@ class Stream:
         first, messages = self.task.predictions, []
         for number in range(first, first + rows):
             features = {f"feature_{column}": self.random.random() for column in range(8)}
-            messages += [Row(f"r{number}", number, features), Label(f"r{number - late}", number, "ab"[number % 2])]
+            messages += [
+                Row(f"r{number}", number, features),
+                Label(f"r{number - late}", number, "ab"[number % 2]),
+            ]
         self.read += sum(len(json.dumps(message._asdict())) for message in messages)
         record = changelog_record(self.task, arrive(self.task, *messages))
         self.progress.positions = {"features/0": [first + rows, 0], "labels/0": [first + rows, 0]}
