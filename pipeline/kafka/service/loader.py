@@ -81,14 +81,15 @@ class PartitionLoader:
             yield self._open(state, offsets)
 
     def _fresh(self, number: int, offsets: InputOffsets) -> PartitionState:
-        layout, settings, inputs = self._layout, self._settings, inputs_of(number, self._layout, self._codec)
-        if is_state_token(offsets.committed[inputs[0].place].metadata):
+        layout, settings, progress = self._layout, self._settings, Progress()
+        if is_state_token(offsets.committed[layout.inputs[0], number].metadata):
             raise StateError(
                 f"The state in {layout.topics.state}, partition {number}, is gone, though the group has "
                 f"worked on that partition. Was the topic deleted, or is --state-topic wrong? {START_OVER}"
             )
-        progress = Progress()
-        if settings.start_at is not None and (theirs := [one for one in inputs if not one.is_copy]):
+        if settings.start_at is not None:
+            # The loop's thread may be decoding with the codec itself.
+            theirs = [one for one in inputs_of(number, layout, self._codec.copy()) if not one.is_copy]
             first = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
             progress.positions = {name: [offset, offset] for name, offset in first.items()}
         task = Task.start(settings.learner, settings.join, number, layout.partitions)

@@ -26,6 +26,8 @@ def first_offsets(
     A time is looked up among the Kafka timestamps. If every message was written after it, as in topics that
     were filled with old data, those tell nothing, and event times decide.
     """
+    if not inputs:
+        return {}
     places = layout.places(*{layout.topics.features, layout.topics.labels})
     starts, ends = start_offsets(cluster, places), end_offsets(cluster, places, committed=True)
     if not isinstance(start_at, int):

@@ -26,6 +26,11 @@ _TOMBSTONE_COST = 256  # likewise for producing one
 _BYTES_A_TRANSACTION = 8 << 20
 
 
+def records_between_snapshots(snapshot_bytes: int) -> int:
+    """The most, however small they are."""
+    return max(snapshot_bytes // _LEAST_RECORD_COST, _LEAST_CHANGELOG_RECORDS)
+
+
 @dataclass
 class Series:
     """Consecutive blobs in the state topic."""
@@ -103,7 +108,7 @@ class StateLog:
         snapshot = self._snapshot.size
         return not self.is_snapshotting and (
             self._changelog.size > max(snapshot, _LEAST_CHANGELOG_BYTES)
-            or self.records > max(snapshot // _LEAST_RECORD_COST, _LEAST_CHANGELOG_RECORDS)
+            or self.records > records_between_snapshots(snapshot)
         )
 
     def append(self, batch: Tree | None, progress: Progress) -> list[Write]:

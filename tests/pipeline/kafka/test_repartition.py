@@ -1,5 +1,6 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -52,3 +53,19 @@ def test_after_a_reset_each_row_is_predicted_once_more_even_if_the_groups_offset
     rig.cluster.admin().delete_consumer_groups([rig.group])[rig.group].result()
     rig.run("reset", "--yes")
     assert rig.serve(repartition=1).status.predictions == 50
+
+
+@pytest.mark.parametrize("repartition", [None, 2])
+def test_one_topic_is_both_inputs_when_the_label_is_filled_in_later(rig, repartition):
+    rig.topics = replace(rig.topics, labels=rig.topics.features)
+    orders = [row(number) for number in range(1, 21)]
+    rig.send(
+        "features", [*orders, b"bad", *(order | label(int(order["id"][1:]), 30) for order in orders[:15])]
+    )
+    served = rig.serve(repartition=repartition)
+    assert (served.total("model_version"), served.total("pending_rows")) == (15, 5)
+
+    rig.send("features", [order | label(int(order["id"][1:]), 40) for order in orders[15:]])
+    served = rig.serve(repartition=repartition)
+    assert (served.total("model_version"), len(rig.messages("predictions"))) == (20, 20)
+    assert (len(rig.messages("dead_letters")), served.reports[0].skipped["unlabelled"]) == (1, 20)
