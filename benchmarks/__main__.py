@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import challengers, monitors, offline, online, reading
+from benchmarks import challengers, monitors, offline, online, reading, scoring
 from benchmarks.harness import CORES, Workspace
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "monitors": monitors.cost,
     "findings": monitors.findings,
     "estimate": monitors.estimate,
+    "scoring": scoring.scoring,
     "service": online.service,
     "latency": online.latency,
     "intervals": online.intervals,

@@ -13,6 +13,7 @@ COMMANDS = (
     "evaluate",
     "serve",
     "status",
+    "score",
     "model",
     "redrive",
     "reset",
