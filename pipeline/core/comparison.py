@@ -6,7 +6,7 @@ sequence: Robbins's normal mixture, with the variance estimated.
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -65,7 +65,13 @@ class Comparison:
         return self.lead - self.uncertainty(challengers) > _LEAST_GAIN * (self.log_loss + self.lead)
 
     def state(self) -> Tree:
-        return asdict(self)
+        return {
+            "rows": self.rows,
+            "loss": self.loss,
+            "open_block": self.open_block,
+            "leads": self.leads,
+            "squared_leads": self.squared_leads,
+        }
 
     @classmethod
     def from_state(cls, stored: Stored) -> "Comparison":
