@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -19,6 +20,7 @@ from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import end_offsets
+from driftline.pipeline.kafka.service.clock import Clock
 from driftline.pipeline.kafka.service.loop import Service
 from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
 from driftline.pipeline.kafka.tools.replay import create_inputs, replay
@@ -39,12 +41,34 @@ def label(number, time=None):
     return {"id": f"r{number}", "label": number % 2, "event_time": NOW + (time or number)}
 
 
+class ManualClock(Clock):
+    """Stands still, however slow the machine is. Each pause of the loop moves it by `step`."""
+
+    def __init__(self):
+        self.time, self.step, self._pauses = 0.0, 0.0, 0
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time, self._pauses = self.time + self.step, self._pauses + 1
+        time.sleep(0.002)  # lets the client's threads run
+
+    def await_turns(self, count):
+        until = self._pauses + count
+        eventually(lambda: self._pauses >= until)
+
+
 class Watcher(Observer):
     def __init__(self):
+        self.waits = []
         self.reports, self.restores, self.aborts, self.ready = {}, 0, 0, False
 
     def turned(self, ready):
         self.ready = ready
+
+    def waiting(self, what):
+        self.waits.append(what)
 
     def reported(self, report):
         self.reports = self.reports | {report.status.partition: report}

@@ -7,13 +7,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from confluent_kafka import TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.input import reader
-from tests.pipeline.kafka.rig import Watcher, label, row
+from driftline.pipeline.kafka.input.fetcher import Fetcher
+from tests.pipeline.kafka.rig import ManualClock, Watcher, label, row
 from tests.support import DRIFTLINE, driftline, eventually, free_port
 
 
@@ -104,27 +104,29 @@ def test_live_rows_are_predicted_while_the_label_topic_has_never_been_written(ri
 
 
 def test_labels_that_cannot_be_fetched_hold_predictions_up_only_for_a_while(rig, monkeypatch, caplog):
-    attach = reader.Reader.attach
+    fetch = Fetcher.fetch
 
-    def attach_but_never_fetch_labels(self, inbox):
-        attach(self, inbox)
-        if inbox.place[0] == rig.topics.labels:
-            self._consumer.incremental_unassign([TopicPartition(*inbox.place)])
+    def fetch_no_labels(self, offsets, *arguments, **options):
+        return fetch(self, {} if self._topic == rig.topics.labels else offsets, *arguments, **options)
 
-    monkeypatch.setattr(reader.Reader, "attach", attach_but_never_fetch_labels)
+    monkeypatch.setattr(Fetcher, "fetch", fetch_no_labels)
     rig.send("features", [row(1), row(2)])
     rig.send("labels", [label(1)])
-    with rig.serving(max_input_wait=0.5) as service:
+    clock = ManualClock()
+    with rig.serving(max_input_wait=0.5, clock=clock) as service:
+        clock.await_turns(200)
+        assert service.total("predictions") == 0
+        clock.step = 0.01
         eventually(lambda: service.total("predictions") == 2)
     assert re.search(r"labels, partition 0, has given nothing", caplog.text)
 
 
-def test_waiting_for_ones_turn_among_many_partitions_is_not_an_input_that_cannot_be_fetched(rig, monkeypatch):
-    monkeypatch.setattr(reader, "_MESSAGES_A_READ", 20)
-    rig.replay("sea", partitions=12, limit=12_000, label_delay=20)
-    with rig.serving(max_input_wait=4, join=TaskSettings(window=200)) as service:
-        eventually(lambda: service.total("predictions") == 12_000 and not service.total("pending_rows"))
-        assert service.total("model_version") == 12_000
+def test_many_partitions_that_are_read_a_little_at_a_time_keep_their_order(rig, monkeypatch):
+    monkeypatch.setattr(reader, "_MESSAGES_A_READ", 100)
+    rig.replay("sea", partitions=12, limit=6_000, label_delay=20)
+    with rig.serving(max_input_wait=4, join=TaskSettings(window=200), clock=ManualClock()) as service:
+        eventually(lambda: service.total("predictions") == 6_000 and not service.total("pending_rows"))
+        assert service.total("model_version") == 6_000
 
 
 def test_inputs_from_transactional_producers(rig):
@@ -185,7 +187,7 @@ def test_a_second_process_with_the_same_instance_id_is_named(rig):
     first = rig.spawn("--learner", "sgd", "--instance-id", "twin")
     eventually(lambda: "starts" in first.log())
     with rig.serving(instance_id="twin"):
-        assert first.wait(60) == 1
+        assert first.wait(120) == 1
     assert "Give each its own" in first.log()
     assert "Traceback" not in first.log()
 

@@ -1,0 +1,125 @@
+"""No call to the client can hang the service, or keep it from stopping."""
+
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from driftline.pipeline.kafka.client import cluster, deadline, offsets, transactions
+from driftline.pipeline.kafka.client.deadline import DeadlineError, GuardedClient
+from driftline.pipeline.kafka.service import loop, membership
+from tests.pipeline.kafka.rig import label, row
+from tests.support import eventually
+
+
+class Hang:
+    """Makes the next call of one method hang, once armed, until the test ends. Then the call is carried out."""
+
+    def __init__(self, rig, monkeypatch, kind, method):
+        self.is_armed, self.has_begun, self.release = False, False, threading.Event()
+        rig.cleanup.callback(self.release.set)
+
+        def call(client, *arguments, **options):
+            if self.is_armed:
+                self.is_armed, self.has_begun = False, True
+                self.release.wait()
+            return getattr(kind, method)(client, *arguments, **options)
+
+        monkeypatch.setattr(cluster, kind.__name__, type("Hanging", (kind,), {method: call}))
+
+
+def test_a_client_whose_call_passed_its_deadline_is_replaced_and_closed_when_the_call_returns():
+    release, closed, numbers = threading.Event(), [], iter(range(2))
+    client = GuardedClient(lambda: next(numbers), closed.append)
+    with pytest.raises(DeadlineError, match="trying to wait"):
+        client.call("wait", 0.1, lambda number: release.wait())
+    assert (client.call("ask", 60, lambda number: number), closed) == (1, [])
+    release.set()
+    eventually(lambda: closed == [0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "wait"),
+    [
+        (Producer, "send_offsets_to_transaction", "Kafka, to add offsets to a transaction"),
+        (Producer, "commit_transaction", "Kafka, to commit a transaction"),
+        (Consumer, "get_watermark_offsets", "Kafka, to read"),
+    ],
+)
+def test_the_service_recovers_from_a_call_that_hangs(rig, monkeypatch, caplog, kind, method, wait):
+    monkeypatch.setattr(transactions, "_REQUEST_SECONDS", 2)
+    hang = Hang(rig, monkeypatch, kind, method)
+    with rig.serving() as service:
+        hang.is_armed = True
+        rig.send("features", map(row, range(1, 21)))
+        eventually(lambda: hang.has_begun and "no answer in" in caplog.text)
+        eventually(lambda: service.total("predictions") == 20)
+        hang.release.set()  # the abandoned call must do no harm when it wakes
+        rig.send("labels", [label(number, 30) for number in range(1, 21)])
+        eventually(lambda: service.total("model_version") == 20)
+    assert any(what and what.startswith(wait) for what in service.waits)
+    assert [message["id"] for message in rig.read("predictions")] == [f"r{n}" for n in range(1, 21)]
+
+
+def test_stopping_does_not_wait_for_a_call_that_hangs(rig, monkeypatch):
+    monkeypatch.setattr(transactions, "_REQUEST_SECONDS", 600)
+    monkeypatch.setattr(loop, "_LONGEST_WAIT_WHEN_STOPPING", 0.5)
+    monkeypatch.setattr(loop, "_UNREADY_AFTER", 0.5)
+    monkeypatch.setattr(deadline, "_CLOSE_SECONDS", 0.5)
+    hang = Hang(rig, monkeypatch, Producer, "send_offsets_to_transaction")
+    with rig.serving(properties={"transaction.timeout.ms": "600000"}, instance_id="one") as service:
+        hang.is_armed = True
+        rig.send("features", [row(1)])
+        eventually(lambda: hang.has_begun and not service.ready)
+    assert service.aborts == 1
+    assert rig.serve(instance_id="one").status.predictions == len(rig.messages("predictions")) == 1
+
+
+def test_an_instance_that_fenced_itself_joins_again(rig, monkeypatch, caplog):
+    """Another join with the same id, from a member that then falls silent, is what a retried join amounts to."""
+    with rig.serving(instance_id="one") as service:
+        ghost = membership._Member(rig.cluster, (rig.topics.features, rig.topics.labels), rig.group, "one")
+        eventually(ghost.poll)
+        eventually(lambda: "Joining the consumer group again" in caplog.text)
+        rig.send("features", [row(1)])
+        eventually(lambda: service.total("predictions") == 1)
+        assert not service.run.done()
+    assert len(rig.messages("predictions")) == 1
+
+
+def test_an_admin_client_with_stale_leader_epochs_is_replaced(rig, monkeypatch):
+    class Stale(AdminClient):
+        def list_offsets(self, *arguments, **options):
+            raise KafkaException(KafkaError(KafkaError.FENCED_LEADER_EPOCH))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "AdminClient", Stale)
+        rig.send("features", [row(1), row(2)])
+    place = rig.topics.features, 0
+    assert offsets.end_offsets(rig.cluster, [place], committed=True) == {place: 2}
+
+
+STUCK = """
+import ctypes, signal
+from driftline.pipeline.kafka.service import shutdown
+shutdown.GRACE_SECONDS = 0.2
+with shutdown.stopping_on_signals(lambda: print("asked to stop", flush=True)):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # so that it does not interrupt the call
+    print("running", flush=True)
+    ctypes.CDLL(None).sleep(600)
+"""
+
+
+def test_sigterm_ends_a_process_whose_main_thread_is_stuck_in_c():
+    with subprocess.Popen([sys.executable, "-c", STUCK], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "running\n"
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(60) == 0
+            assert process.stdout.read() == "asked to stop\n"
+        finally:
+            process.kill()

@@ -1,0 +1,86 @@
+"""When an input counts as caught up, with a scripted broker and a clock that the test moves."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from confluent_kafka import Message
+
+from driftline.pipeline.kafka.client.errors import ErrorPolicy
+from driftline.pipeline.kafka.input import reader as module
+from driftline.pipeline.kafka.input.fetcher import Fetched
+from driftline.pipeline.kafka.input.inbox import Inbox
+from driftline.schemas.codec import Codec
+from driftline.schemas.messages import LabelBatch
+from tests.pipeline.kafka.rig import label
+
+
+class Script:
+    """Plays the fetcher of a label topic with two partitions."""
+
+    def __init__(self, monkeypatch):
+        self.time, self.long_polls, self._offsets = 0.0, [], [0, 0]
+        fetcher = SimpleNamespace(fetch=self._fetch, restart=lambda partition: None)
+        monkeypatch.setattr(module, "Fetcher", lambda *_: fetcher)
+        monkeypatch.setattr(module, "_MESSAGES_A_READ", 2)
+        self.reader = module.Reader(None, "labels", "group", ErrorPolicy(str), 1.0, lambda: self.time)
+        decode = Codec("json").decode_labels
+        self.inboxes = [Inbox(("labels", n), [0, 0], decode, LabelBatch.empty(), 0) for n in range(2)]
+        for inbox in self.inboxes:
+            self.reader.attach(inbox)
+
+    def turns(self, count, seconds, arriving=(), ends=(10**6, 10**6)):
+        """In each turn one message comes for each partition in `arriving`."""
+        self._arriving, self._ends = arriving, dict(enumerate(ends))
+        for _ in range(count):
+            self.time += seconds
+            self.reader.read()
+
+    def _fetch(self, offsets, count, long_poll):
+        self.long_polls.append(long_poll)
+        messages = []
+        for number in self._arriving:
+            value = json.dumps(label(1)).encode()
+            messages.append(Message("labels", number, self._offsets[number], value=value, timestamp=(1, 1)))
+            self._offsets[number] += 1
+        return Fetched(messages, self._ends, {})
+
+
+@pytest.fixture
+def script(monkeypatch):
+    return Script(monkeypatch)
+
+
+def test_an_input_that_gives_nothing_is_given_up_on_after_the_wait_and_until_it_gives_again(script):
+    script.turns(24, 0.04)
+    assert not script.inboxes[0].is_caught_up
+    script.turns(2, 0.04)
+    assert script.inboxes[0].is_caught_up
+    script.turns(1, 0.04, arriving=[0])
+    assert not script.inboxes[0].is_caught_up
+
+
+def test_waiting_for_ones_turn_among_many_partitions_is_not_an_input_that_cannot_be_fetched(script):
+    script.turns(100, 0.04, arriving=[1, 1])
+    assert not script.inboxes[0].is_caught_up
+
+
+def test_time_spent_in_a_slow_commit_is_not_time_spent_waiting(script):
+    script.turns(3, 60)
+    assert not script.inboxes[0].is_caught_up
+
+
+def test_a_high_watermark_from_before_the_assignment_is_not_believed(script):
+    script.turns(1, 0.04, ends=(0, 0))
+    assert not script.inboxes[0].is_caught_up
+
+
+def test_long_polling_starts_when_all_are_caught_up_and_ends_when_one_falls_behind(script):
+    script.turns(1, 0.1, arriving=[0, 1], ends=(1, 1))
+    script.turns(30, 0.1, ends=(1, 1))
+    assert (script.long_polls[0], script.long_polls[-1]) == (False, True)
+    script.turns(1, 0.1, ends=(2, 1))
+    script.turns(5, 0.1, arriving=[0], ends=(2, 1))
+    assert all(script.long_polls[-6:]), "a message on its way is no backlog"
+    script.turns(5, 0.1, arriving=[0], ends=(1_000, 1))
+    assert not script.long_polls[-1]
