@@ -186,8 +186,7 @@ def _tunable(name: str, value: str) -> bool:
 def _diagnose(errors: list[KafkaError]) -> str:
     remedies = {
         KafkaError._AUTHENTICATION: "Check sasl.mechanism, and sasl.username and sasl.password or the token.",
-        KafkaError._SSL: "Check security.protocol, ssl.ca.location and the certificate's host name, "
-        "and ssl.certificate.location if the brokers want one.",
+        KafkaError._SSL: "Check security.protocol, ssl.ca.location and the certificate's host name.",
         KafkaError._RESOLVE: "Check the host name in --bootstrap-servers.",
     }
     causes = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
@@ -195,6 +194,10 @@ def _diagnose(errors: list[KafkaError]) -> str:
         return "no answer. Check --bootstrap-servers, security.protocol and any firewall on the way."
     error = next((error for error in causes if error.code() in remedies), causes[0])
     cause = re.sub(r"^\S+/\S+: | \(after \d+ms in state .*", "", error.str())
+    if re.search(r"alert (bad certificate|certificate)", cause):
+        return (
+            f"{cause}. The brokers want a client certificate that they trust: check ssl.certificate.location."
+        )
     if "refused" in cause:
         return "connection refused. Check --bootstrap-servers, or start one with `driftline broker`."
     return f"{cause}. " + remedies.get(

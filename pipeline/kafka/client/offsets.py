@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from driftline.pipeline.kafka.client.cluster import Cluster
@@ -104,6 +104,12 @@ def _list(
 
     def request(admin: AdminClient) -> dict[TopicPartitionKey, int]:
         answers = admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_SECONDS)
-        return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        found = {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        # When one of several leaders does not answer, the client gives its partitions a negative offset and no error.
+        for (topic, partition), offset in found.items():
+            if offset < 0:
+                problem = f"the leader of {topic}, partition {partition}, gave no offset ({offset})"
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
+        return found
 
     return ask(cluster, "list offsets", request) if wanted else {}

@@ -115,7 +115,7 @@ class _Loop:
         cluster, settings, now = service.cluster, service.settings, service.clock.now
         self._layout, self._observer, self._clock = layout, service.observer, service.clock
         self._errors, self._waits, self._stopping = service.error_policy, service.waits, service.stopping
-        self._interval = settings.commit_interval
+        self._cluster, self._interval = cluster, settings.commit_interval
         self._next_lag = self._next_layout = -math.inf
         self._stop_at_end = StopAtEnd(cluster, layout) if settings.stop_at_end else None
         group = group_of(layout.topics.stream, settings.group_id)
@@ -161,6 +161,7 @@ class _Loop:
             except KafkaException as exception:
                 if isinstance(exception, CommitError):
                     self._assigned.drop_all()
+                    self._cluster.discard_admin()  # leaders may have moved, and it would ask the old ones
                 self._errors.raise_if_fatal(exception, "A request")
                 pause = _LONGEST_PAUSE
             except PositionLostError as error:

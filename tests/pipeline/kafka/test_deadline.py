@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -91,10 +92,20 @@ def test_an_instance_that_fenced_itself_joins_again(rig, monkeypatch, caplog):
     assert len(rig.messages("predictions")) == 1
 
 
-def test_an_admin_client_with_stale_leader_epochs_is_replaced(rig, monkeypatch):
+def stale_epoch():
+    raise KafkaException(KafkaError(KafkaError.FENCED_LEADER_EPOCH))
+
+
+def frozen_leader():
+    """Taken at its word, this would make a healthy state look empty."""
+    return SimpleNamespace(offset=-1)
+
+
+@pytest.mark.parametrize("answer", [stale_epoch, frozen_leader])
+def test_an_admin_client_that_asks_a_former_leader_is_replaced(rig, monkeypatch, answer):
     class Stale(AdminClient):
-        def list_offsets(self, *arguments, **options):
-            raise KafkaException(KafkaError(KafkaError.FENCED_LEADER_EPOCH))
+        def list_offsets(self, wanted, **options):
+            return {place: SimpleNamespace(result=answer) for place in wanted}
 
     with monkeypatch.context() as patch:
         patch.setattr(cluster, "AdminClient", Stale)

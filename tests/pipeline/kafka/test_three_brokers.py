@@ -1,4 +1,4 @@
-"""Live traffic through restarts and freezes of three brokers, all with default timeouts.
+"""Three brokers with default timeouts: live traffic through restarts and freezes, and a backlog through many faults.
 
 Stalls are printed (`pytest -s`). Only the soak asserts their length, because that depends on the machine.
 """
@@ -8,12 +8,13 @@ import time
 
 import pytest
 
+from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.devbroker.cluster import LocalCluster
 from tests.pipeline.kafka.drill import Audience, Traffic, await_replicas, coordinator
 from tests.pipeline.kafka.rig import Rig
+from tests.pipeline.kafka.waves import PARTITIONS, ROWS_A_WAVE, assert_a_calm_runs_outputs, backlog, run_waves
 from tests.support import eventually
-
-PARTITIONS = 3
 
 
 class LiveStream:
@@ -70,16 +71,22 @@ class LiveStream:
 
 
 @pytest.fixture
-def live(broker, tmp_path):
+def cluster(broker):
     with LocalCluster() as cluster:
-        rig = Rig(cluster.bootstrap_servers, tmp_path)
-        with rig.cleanup:
-            yield LiveStream(rig, cluster)
+        yield cluster
 
 
-def test_the_coordinator_restarts_in_a_lull(live):
-    live.restart(coordinator(live.rig, live.cluster), in_a_lull=True)
+@pytest.fixture
+def live(cluster, tmp_path):
+    rig = Rig(cluster.bootstrap_servers, tmp_path)
+    with rig.cleanup:
+        yield LiveStream(rig, cluster)
+
+
+def test_the_coordinator_restarts_in_a_lull_and_then_three_faults_strike(live, cluster, tmp_path):
+    live.restart(coordinator(live.rig, cluster), in_a_lull=True)
     live.finish()
+    assert_a_calm_runs_outputs(cluster, tmp_path, "sgd", waves=1, seed=0)
 
 
 @pytest.mark.soak
@@ -98,3 +105,30 @@ def test_each_broker_is_frozen_in_turn(live):
         live.freeze(node)
     live.finish()
     assert max(live.stalls) < 30
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(7))
+def test_thirty_faults(cluster, tmp_path, seed):
+    rough = assert_a_calm_runs_outputs(cluster, tmp_path, ["kalman-adl", "adl"][seed % 2], 10, seed)
+    uncommitted = rough.messages("predictions", "read_uncommitted")
+    assert len(uncommitted) > len(rough.messages("predictions")), "no fault hit a transaction"
+    assert rough.messages("state")[0].offset() > 0, "the log cleaner never ran"
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(7, 9))
+def test_thirty_faults_with_a_shared_model(cluster, tmp_path, seed):
+    """Which version predicts a row depends on timing, so the counts are checked, and not the values."""
+    rows = ROWS_A_WAVE * 11
+    rig = backlog(cluster.bootstrap_servers, tmp_path, rows)
+    with rig.cleanup:
+        run_waves(rig, cluster, 10, seed, "--learner", "kalman-adl", "--shared-model")
+    finished = rig.serve(learner=LearnerChoice(), instance_id="a", join=TaskSettings(shared_model=True))
+
+    assert sorted(message.key() for message in rig.messages("predictions")) == sorted(
+        message.key() for message in rig.messages("features")
+    )
+    statuses = [report.status for report in finished.reports.values()]
+    assert sum(status.labels["joined"] for status in statuses) == rows
+    assert max(status.model_version for status in statuses) == rows

@@ -9,11 +9,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import TaskSettings
-from driftline.pipeline.devbroker.cluster import LocalCluster
 from driftline.pipeline.kafka.service.shutdown import GRACE_SECONDS
 from tests.pipeline.kafka.drill import Audience, await_replicas, set_quota
 from tests.pipeline.kafka.rig import Rig
@@ -152,36 +148,3 @@ def assert_a_calm_runs_outputs(cluster, logs, learner, waves, seed):
     assert (len(expected[0]), finished.total("model_version")) == (rows, rows)
     assert rough.outputs() == expected
     return rough
-
-
-@pytest.fixture
-def cluster(broker):
-    with LocalCluster() as cluster:
-        yield cluster
-
-
-@pytest.mark.soak
-@pytest.mark.parametrize("seed", range(7))
-def test_thirty_faults(cluster, tmp_path, seed):
-    rough = assert_a_calm_runs_outputs(cluster, tmp_path, ["kalman-adl", "adl"][seed % 2], 10, seed)
-    uncommitted = rough.messages("predictions", "read_uncommitted")
-    assert len(uncommitted) > len(rough.messages("predictions")), "no fault hit a transaction"
-    assert rough.messages("state")[0].offset() > 0, "the log cleaner never ran"
-
-
-@pytest.mark.soak
-@pytest.mark.parametrize("seed", range(7, 9))
-def test_thirty_faults_with_a_shared_model(cluster, tmp_path, seed):
-    """Which version predicts a row depends on timing, so the counts are checked, and not the values."""
-    rows = ROWS_A_WAVE * 11
-    rig = backlog(cluster.bootstrap_servers, tmp_path, rows)
-    with rig.cleanup:
-        run_waves(rig, cluster, 10, seed, "--learner", "kalman-adl", "--shared-model")
-    finished = rig.serve(learner=LearnerChoice(), instance_id="a", join=TaskSettings(shared_model=True))
-
-    assert sorted(message.key() for message in rig.messages("predictions")) == sorted(
-        message.key() for message in rig.messages("features")
-    )
-    statuses = [report.status for report in finished.reports.values()]
-    assert sum(status.labels["joined"] for status in statuses) == rows
-    assert max(status.model_version for status in statuses) == rows
