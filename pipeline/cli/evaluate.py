@@ -2,18 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, combinations, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
+from click.core import ParameterSource
 
-from driftline.pipeline.cli.options.common import OUTPUT_FILE, Command, bundle
+from driftline.pipeline.cli.options.common import OUTPUT_FILE, Command, bundle, section
+from driftline.pipeline.cli.options.config_file import config_option
 from driftline.pipeline.cli.options.learner import learners_options
+from driftline.pipeline.cli.options.mapping import mapping_options_without
 from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.cli.options.task import task_options
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.datasets.settings import SourceSettings
+
+if TYPE_CHECKING:
+    from driftline.schemas.mapping import FieldMapping
 
 
 class Outputs(NamedTuple):
@@ -25,7 +32,19 @@ class Outputs(NamedTuple):
 
 
 @click.command(cls=Command)
+@section(
+    "Your stream",
+    config_option,
+    click.option(
+        "--label-file",
+        type=click.Path(exists=True, dir_okay=False),
+        help="A dump of the labels topic. SOURCE is then a dump of the features.",
+    ),
+)
 @source_options()
+@mapping_options_without(
+    "time_format", "pass_through", "features_schema", "labels_schema", "features_message", "labels_message"
+)
 @learners_options
 @task_options
 @bundle(
@@ -39,23 +58,51 @@ class Outputs(NamedTuple):
     title="Output",
 )
 def evaluate(
-    source: SourceSettings, learners: Sequence[LearnerChoice], join: TaskSettings, outputs: Outputs
+    source: SourceSettings,
+    label_file: str | None,
+    mapping: "FieldMapping",
+    learners: Sequence[LearnerChoice],
+    join: TaskSettings,
+    outputs: Outputs,
 ) -> None:
     """Score learners on a data set or a file, with no Kafka.
 
-    Each row is predicted before its label is learned, exactly as `serve` would do it.
+    Each row is predicted before its label is learned, exactly as `serve` would do it. With the stream's
+    --config, a file is read as a dump of its topics.
     """
     if len(learners) > 1 and (outputs.predictions or outputs.events or outputs.save_model):
         raise click.UsageError("--predictions, --events and --save-model take one --learner, not several.")
-    files = source.source, outputs.predictions, outputs.events, outputs.report
-    for model_file in (
-        learners[0].model_file,
-        outputs.save_model,
-    ):  # these may be one, to train a model further
-        paths = [Path(path).resolve() for path in (*files, model_file) if path]
-        if len(set(paths)) < len(paths):
-            raise click.UsageError("The inputs and the outputs each need a path of their own.")
+    if _is_from_config("model_file") and _is_same(learners[0].model_file, outputs.save_model):
+        learners = [
+            replace(learners[0], model_file=None)
+        ]  # this run makes the model that the stream will load
+    _refuse_overwriting(outputs, (source.source, label_file), learners[0].model_file)
+    if source.time_format and (mapping.foreign or _is_from_config("time_format")):
+        mapping = replace(mapping, time_format=source.time_format)
+    seed, default_label = learners[0].seed, join.default_label
 
     from driftline.pipeline.cli.evaluate_run import run
 
-    run(replace(source, seed=learners[0].seed, default_label=join.default_label), learners, join, outputs)
+    source = replace(source, seed=seed, default_label=default_label, mapping=mapping, label_file=label_file)
+    run(source, learners, join, outputs)
+
+
+def _is_from_config(name: str) -> bool:
+    origin = click.get_current_context().get_parameter_source(name)
+    return origin in (ParameterSource.DEFAULT_MAP, ParameterSource.ENVIRONMENT)
+
+
+def _is_same(one: Path | str | None, other: Path | str | None) -> bool:
+    return one is not None and other is not None and Path(one).resolve() == Path(other).resolve()
+
+
+def _refuse_overwriting(outputs: Outputs, inputs: Sequence[str | None], loaded_model: Path | None) -> None:
+    """--save-model may be the loaded model, to train that further."""
+    results = outputs.predictions, outputs.events, outputs.report
+    pairs = chain(
+        combinations((*results, outputs.save_model), 2),
+        product((*results, outputs.save_model), inputs),
+        product(results, [loaded_model]),
+    )
+    if any(_is_same(*pair) for pair in pairs):
+        raise click.UsageError("The inputs and the outputs each need a path of their own.")

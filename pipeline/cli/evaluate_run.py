@@ -49,10 +49,14 @@ def run(
     else:
         click.echo(summary_table(summaries))
     if outputs.save_model:
-        save_models(outputs.save_model, [evaluations[0].task.learner])
+        selection = source.mapping.selection if source.mapping and source.mapping.foreign else None
+        save_models(outputs.save_model, [evaluations[0].task.learner], selection)
         if start_at:
+            notes.append(f"to continue this history, serve with --start-at {start_at} and --load-model.")
+        if start_at and settings.default_label is not None and not arrivals.has_label_times:
             notes.append(
-                f"to continue this history, serve with --load-model {outputs.save_model} --start-at {start_at}"
+                f"the last rows were learned as {settings.default_label!r} unless they had a label. If labels may yet "
+                "come for them, give --label-time-column or --label-file, or the model will miss that class."
             )
     for note in dict.fromkeys(notes):
         click.echo(printable(f"Note: {note}"), err=True)
@@ -67,7 +71,9 @@ def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, out
         advance = stack.enter_context(progress(timeline.name, arrivals.total_rows))
         writers: list[Callable[[Processed], None]] = []
         if outputs.predictions:
-            writers.append(stack.enter_context(predictions_file(outputs.predictions, task.settings, False)))
+            writers.append(
+                stack.enter_context(predictions_file(outputs.predictions, task.settings, arrivals.has_ids))
+            )
         if outputs.events:
             writers.append(stack.enter_context(events_file(outputs.events)))
         if outputs.report:

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from driftline.models.base.steps import STRUCTURE_CHANGES
-from driftline.pipeline.core.join.order import MIN_STREAM_TIME
+from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
 from driftline.pipeline.core.offline import compile_kernels, run_offline
 from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch

@@ -1,7 +1,10 @@
 """A source, as the two inputs of a stream: feature rows, and labels that come later."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +14,11 @@ from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.schedule import Labels, Schedule
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+
+if TYPE_CHECKING:
+    from driftline.pipeline.datasets.dumps.labels import LabelFile
+
+_NO_EXAMPLES = Examples(np.empty((0, 0)), [])
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,31 +39,78 @@ class Arrivals:
 
     def __init__(self, settings: SourceSettings, chunk_rows: int) -> None:
         self._settings, self._chunk_rows = settings, chunk_rows
-        dataset = open_dataset(settings)
-        self._unread: Dataset | None = dataset
+        dataset, label_file = self._open()
+        first = next(dataset.blocks)
+        self._unread: tuple[Dataset, LabelFile | None] | None = (
+            replace(dataset, blocks=chain([first], dataset.blocks)),
+            label_file,
+        )
         self.name = settings.source
-        self.description = f"Reading {self.name}: {dataset.summary}"
-        self.has_times = self.has_label_times = False  # the source's own; known once it has been read
+        self.description = f"Reading {self.name}: {dataset.summary}" + (
+            f"; {label_file.summary}" if label_file else ""
+        )
         self.total_rows = dataset.total_rows and min(dataset.total_rows, settings.limit or dataset.total_rows)
+        # Which of these the source has of its own. The others are made up.
+        self.has_ids, self.has_times = first.ids is not None, first.times is not None
+        self._merges = bool(
+            label_file and label_file.has_times and self.has_times and not settings.delays_labels
+        )
+        self.has_label_times = self._merges or first.label_times is not None
+
+    def _open(self) -> "tuple[Dataset, LabelFile | None]":
+        settings, label_file = self._settings, None
+        dataset = open_dataset(settings)
+        if settings.label_file is not None:
+            from driftline.pipeline.datasets.dumps.labels import (
+                LabelFile,  # it imports pyarrow and the decoders
+            )
+
+            label_file = LabelFile(Path(settings.label_file), settings)
+        return dataset, label_file
 
     def __iter__(self) -> Iterator[Arrival]:
-        dataset, self._unread = self._unread or open_dataset(self._settings), None
-        schedule = Schedule(self._settings.label_delay, self._settings.label_batch)
-        for chunk, rows in _chunks(dataset.blocks, self._chunk_rows, self._settings):
-            ids = self._ids(range(schedule.rows_sent, schedule.rows_sent + len(chunk)))
-            self.has_times, self.has_label_times = chunk.times is not None, chunk.label_times is not None
-            times, labels = schedule.advance(chunk, ids)
-            yield Arrival(
-                FeatureBatch(ids, times, rows),
-                _label_batch(labels),
-                chunk,
-            )
-        if rest := _label_batch(schedule.finish()):
-            yield Arrival(FeatureBatch.empty(), rest, Examples(np.empty((0, 0)), []))
+        (dataset, label_file), self._unread = self._unread or self._open(), None
+        blocks = _limited(dataset.blocks, self._settings.limit)
+        if label_file and self._merges:
+            return self._merged(blocks, label_file)
+        return self._scheduled(
+            label_file.attach(blocks, self._settings.limit is None) if label_file else blocks
+        )
 
-    def _ids(self, rows: Iterable[int]) -> list[str]:
-        prefix = self._settings.id_prefix
-        return [f"{prefix}{row}" for row in rows]
+    def _scheduled(self, blocks: Iterable[Examples]) -> Iterator[Arrival]:
+        """For rows that come with their labels."""
+        schedule, prefix = (
+            Schedule(self._settings.label_delay, self._settings.label_batch),
+            self._settings.id_prefix,
+        )
+        for chunk, rows in self._chunks(blocks):
+            ids = chunk.ids or [
+                f"{prefix}{row}" for row in range(schedule.rows_sent, schedule.rows_sent + len(chunk))
+            ]
+            times, labels = schedule.advance(chunk, ids)
+            yield Arrival(FeatureBatch(ids, times, rows), _label_batch(labels), chunk)
+        if rest := _label_batch(schedule.finish()):
+            yield Arrival(FeatureBatch.empty(), rest, _NO_EXAMPLES)
+
+    def _merged(self, blocks: Iterable[Examples], label_file: "LabelFile") -> Iterator[Arrival]:
+        """For two dumps with times, which the task then joins as it would two topics."""
+        if self._settings.limit is not None:
+            blocks = list(blocks)
+            label_file.keep_only({row_id for block in blocks for row_id in block.ids or ()})
+        for chunk, rows in self._chunks(blocks):
+            assert chunk.ids is not None and chunk.times is not None
+            yield Arrival(
+                FeatureBatch(chunk.ids, chunk.times, rows), label_file.until(int(chunk.times[-1])), chunk
+            )
+        for labels in label_file.rest():
+            yield Arrival(FeatureBatch.empty(), labels, _NO_EXAMPLES)
+
+    def _chunks(self, blocks: Iterable[Examples]) -> Iterator[tuple[Examples, Rows]]:
+        for block in blocks:
+            rows = block.rows(self._settings.keep_texts)
+            for start in range(0, len(block), self._chunk_rows):
+                span = slice(start, start + self._chunk_rows)
+                yield block[span], rows[span]
 
 
 def _label_batch(labels: Labels) -> LabelBatch:
@@ -67,14 +122,8 @@ def open_arrivals(settings: SourceSettings, chunk_rows: int = 4096) -> Arrivals:
     return Arrivals(settings, chunk_rows)
 
 
-def _chunks(
-    blocks: Iterable[Examples], size: int, settings: SourceSettings
-) -> Iterator[tuple[Examples, Rows]]:
-    limit = settings.limit
+def _limited(blocks: Iterable[Examples], limit: int | None) -> Iterator[Examples]:
     for block in blocks:
-        wanted = block[:limit]
-        rows = wanted.rows(settings.keep_texts)
-        for start in range(0, len(wanted), size):
-            yield wanted[start : start + size], rows[start : start + size]
-        if limit is not None and (limit := limit - len(wanted)) == 0:
+        yield block[:limit]
+        if limit is not None and (limit := limit - len(block)) <= 0:
             return

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,8 @@ class Examples:
     """Consecutive rows of a source.
 
     A value that is not finite is missing. In a column that `categories` lists, a value is an index into
-    that list. Without `names`, features go by their position.
+    that list. Without `names`, features go by their position. A feature that is a number in some
+    rows and a category in others has two adjacent columns of one name.
     """
 
     values: Floats
@@ -23,6 +25,7 @@ class Examples:
     categories: Mapping[int, Sequence[str]] = field(default_factory=dict)
     times: Ints | None = None
     label_times: Ints | None = None
+    ids: list[str] | None = None  # the source's own
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -34,6 +37,7 @@ class Examples:
             labels=self.labels[span],
             times=None if self.times is None else self.times[span],
             label_times=None if self.label_times is None else self.label_times[span],
+            ids=self.ids and self.ids[span],
         )
 
     def rows(self, keep_texts: bool = False) -> Rows:
@@ -66,7 +70,13 @@ class Examples:
             cells[known, column] = np.array(categories, object)[self.values[known, column].astype(np.int64)]
         cells[~present] = None
         lists: list[list[Value]] = cells.tolist()
-        return [dict(zip(self.names, row, strict=True)) for row in lists] if self.names else lists
+        if not self.names:
+            return lists
+        records = [dict(zip(self.names, row, strict=True)) for row in lists]
+        for column in (at for at, (name, after) in enumerate(pairwise(self.names)) if name == after):
+            for row in np.flatnonzero(present[:, column]).tolist():
+                records[row][self.names[column]] = lists[row][column]
+        return records
 
 
 @dataclass(frozen=True, slots=True)

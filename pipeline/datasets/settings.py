@@ -1,10 +1,15 @@
 """What to read, and when its labels arrive. The command line imports this, so it stays light."""
 
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 from driftline.models.errors import BadInputError
 
-FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl")
+if TYPE_CHECKING:
+    from driftline.schemas.mapping import FieldMapping
+
+FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl", "avro")
+NEEDS_ROW_TIMES = "--label-time-column needs --time-column, to place the labels among the rows."
 _FOR_ANY_SOURCE = (
     "source",
     "seed",
@@ -14,6 +19,7 @@ _FOR_ANY_SOURCE = (
     "id_prefix",
     "keep_texts",
     "default_label",
+    "mapping",
 )
 
 
@@ -29,6 +35,8 @@ class SourceSettings:
     id_prefix: str = "r"
     keep_texts: bool = False  # whether to fill `Rows.texts`; it has no flag
     default_label: str | None = None
+    mapping: "FieldMapping | None" = None  # the flags with which the stream reads its records
+    label_file: str | None = None
 
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()
@@ -49,15 +57,22 @@ class SourceSettings:
     def __post_init__(self) -> None:
         if self.label_time_column is None:
             return
-        if self.time_column is None:
-            raise BadInputError(
-                "--label-time-column needs --time-column, to place the labels among the rows."
-            )
-        if self.label_delay or self.label_batch > 1:
+        if self.time_column is None and not self.is_dump:
+            raise BadInputError(NEEDS_ROW_TIMES)
+        if self.delays_labels:
             raise BadInputError(
                 "--label-time-column already says when each label arrives. "
                 "Leave out --label-delay and --label-batch."
             )
+
+    @property
+    def delays_labels(self) -> bool:
+        return self.label_delay > 0 or self.label_batch > 1
+
+    @property
+    def is_dump(self) -> bool:
+        """Whether the source stands for a stream's features topic."""
+        return self.label_file is not None or (self.mapping is not None and self.mapping.foreign)
 
     def file_flags(self) -> list[str]:
         """The flags that were set, of those that say how to read a file."""

@@ -70,12 +70,13 @@ def section(title: str | None, *options: Decorator) -> Decorator:
     return decorate
 
 
-def bundle(keyword: str, build: Callable[..., Any], *options: Any, title: str | None = None) -> Decorator:
+def bundle(
+    keyword: str, build: Callable[..., Any], *options: Decorator, title: str | None = None
+) -> Decorator:
     """Add options to a command, and pass it one argument in their place: `keyword=build(**their_values)`.
 
     An option may be a `section`, which keeps its own heading.
     """
-    options = tuple(option for option in options if callable(option))
 
     def decorate(callback: Callback) -> Callback:
         @wraps(callback)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from itertools import chain
 from pathlib import Path
 
 from driftline.models.errors import BadInputError
@@ -100,10 +99,10 @@ def open_dataset(settings: SourceSettings) -> Dataset:
 
     _refuse_file_flags(settings)
     rows = entry.rows if entry.files else settings.limit or entry.rows
-    blocks = _first_rows(entry.stream(settings.seed), rows)
     summary = f"{entry.about}; {entry.features} features, {entry.classes} classes"
-    # Taking a block now brings any download forward, to before the caller starts its work.
-    return Dataset(summary, chain([next(blocks)], blocks), rows)
+    if settings.is_dump:
+        summary += "; the flags about records do not apply"
+    return Dataset(summary, _first_rows(entry.stream(settings.seed), rows), rows)
 
 
 def _read_file(path: Path, settings: SourceSettings) -> Dataset:
@@ -137,7 +136,8 @@ def _existing_file(source: str) -> Path:
 
 
 def _refuse_file_flags(settings: SourceSettings) -> None:
-    if flags := settings.file_flags():
+    of_stream = settings.mapping and settings.mapping.time_format
+    if flags := replace(settings, time_format=None if of_stream else settings.time_format).file_flags():
         raise BadInputError(
             f"{settings.source} is not read from a table, so leave out {' and '.join(flags)}."
         )

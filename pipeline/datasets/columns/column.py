@@ -68,7 +68,7 @@ def as_text(cells: Cells) -> Cells:
 def plain_numbers(cells: Cells, decimal: str | None) -> Floats | None:
     """The cells as numbers, with NaN for null, if each is one in the plainest form. This is the fast path."""
     if pa.types.is_temporal(cells.type):
-        return None
+        cells = cells.cast(pa.timestamp("ms")).cast(pa.int64())
     if decimal == "," and pa.types.is_string(cells.type):
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
     try:

@@ -1,120 +1,127 @@
-"""Gives each column of a table its role, and turns blocks of cells into examples."""
+"""Reads each column of a table in its role, and so turns blocks of cells into examples."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from driftline.models.errors import BadInputError
-from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records.selection import LABEL
-from driftline.pipeline.datasets.columns.column import BadCellError, Column
+from driftline.models.numeric.arrays import Flags, Floats, Ints
+from driftline.pipeline.datasets.columns.choice import OWN_PREFIX, ColumnChoice, distinct_names
+from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
 from driftline.pipeline.datasets.columns.label import LabelColumn
 from driftline.pipeline.datasets.columns.time import NO_TIME, TimeColumn
 from driftline.pipeline.datasets.examples import Examples
-from driftline.pipeline.datasets.readers.table import (
-    Block,
-    Cells,
-    Kind,
-    Table,
-    check_width,
-    listed,
-    shown,
-)
+from driftline.pipeline.datasets.readers.table import Block, Cells, Kind, Table, listed, shown
 from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.schemas.mapping import FieldMapping
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# What pandas and R call the row numbers that they write.
-_ROW_NUMBERS = ("", "Unnamed: 0")
-# A file of feature messages must give the features that `serve` finds in them.
-_OWN_PREFIX, _ENVELOPE = "features.", ("id", "event_time")
+
+@dataclass(frozen=True, slots=True)
+class _Feature:
+    """A column, or only its numbers or only its text if `marks` is the column that tells them apart."""
+
+    name: str
+    index: int
+    reader: FeatureColumn
+    marks: int | None = None
+
+    def read(self, block: Block, cells: Cells) -> tuple[Floats, list[str] | None]:
+        if self.marks is not None:
+            is_own = pc.equal(block.columns[self.marks], "x" if self.reader.kind is Kind.TEXT else "")
+            cells = pc.if_else(is_own, cells, "")
+        return self.reader.read(cells)
 
 
 class Roles:
-    def __init__(self, table: Table, settings: SourceSettings) -> None:
+    def __init__(self, table: Table, first: Block, settings: SourceSettings) -> None:
         self._table, self._settings = table, settings
-        self._names = _distinct(table.names)
-        self._forced = {
-            self._find("--number-column", given): Kind.NUMBER for given in settings.number_columns
-        }
-        self._forced |= {self._find("--text-column", given): Kind.TEXT for given in settings.text_columns}
-        self._dropped = {self._find("--drop-column", given) for given in settings.drop_columns}
-        self._time = self._find_optional("--time-column", settings.time_column)
-        self._label_time = self._find_optional("--label-time-column", settings.label_time_column)
-        time_indexes = [index for index in (self._time, self._label_time) if index is not None]
-        others = [
-            index
-            for index in range(len(self._names))
-            if index not in self._dropped and index not in time_indexes
-        ]
-
-        label = self._find_optional("--label-column", settings.label_column)
-        self._label = max(others, default=0) if label is None else label
-        if self._label not in others:
-            raise BadInputError(
-                "the label cannot also be dropped, or be a time. Give another --label-column."
-            )
-        others.remove(self._label)
-        self._dropped |= {index for index in others if self._is_no_feature(index)}
-        others = [index for index in others if index not in self._dropped]
-        if not others:
-            raise BadInputError("no column is left as a feature. Check the file and the column flags.")
-        check_width(len(others), MAX_FEATURES)
-
-        self._features = {index: FeatureColumn(self._column(index)) for index in others}
-        self._feature_names = _distinct([self._names[index].removeprefix(_OWN_PREFIX) for index in others])
-        self._labels = LabelColumn(self._column(self._label), settings.default_label)
+        dated = {index for index, cells in enumerate(first.columns) if pa.types.is_temporal(cells.type)}
+        self._choice = choice = ColumnChoice(table, settings, dated)
+        self._names, self._time, self._label_time = choice.names, choice.time, choice.label_time
+        self._features: list[_Feature] = []
+        names = distinct_names([self._names[index].removeprefix(OWN_PREFIX) for index in choice.features])
+        for position, index in enumerate(choice.features):
+            self._features += self._feature(index, names[position] if table.named else str(position))
+        self._labels = (
+            None if choice.label is None else LabelColumn(self._column(choice.label), settings.default_label)
+        )
+        mapping = settings.mapping or FieldMapping()
+        formats = (
+            (self._time, settings.time_format, mapping.time_unit),
+            (
+                self._label_time,
+                mapping.label_time_format or settings.time_format,
+                mapping.label_time_unit or mapping.time_unit,
+            ),
+        )
         self._time_columns = {
-            index: TimeColumn(self._column(index), settings.time_format) for index in time_indexes
+            index: TimeColumn(self._column(index), time_format, unit)
+            for index, time_format, unit in formats
+            if index is not None
         }
         self._latest = NO_TIME
 
     def summary(self) -> str:
         """Call it after the first block, which settles the kinds."""
-        texts = [self._names[index] for index, column in self._features.items() if column.kind is Kind.TEXT]
-        count = len(self._features)
+        texts = [self._names[one.index] for one in self._features if one.reader.kind is Kind.TEXT]
+        count, choice = len(self._choice.features), self._choice
         parts = [
             self._table.form,
             f"{count:,} feature{'s' * (count > 1)}" + (f" (text: {listed(texts)})" if texts else ""),
-            f"label {shown(self._names[self._label])}",
         ]
-        for role, index in (("time", self._time), ("label time", self._label_time)):
+        roles = {"id": choice.id, "label": choice.label, "time": choice.time, "label time": choice.label_time}
+        for role, index in roles.items():
             if index is not None:
-                parts.append(f"{role} {shown(self._names[index])} ({self._time_columns[index].format})")
-        if self._dropped:
-            parts.append(f"dropped {listed([self._table.names[index] for index in sorted(self._dropped)])}")
+                time_format = f" ({self._time_columns[index].format})" if index in self._time_columns else ""
+                parts.append(f"{role} {shown(self._names[index])}{time_format}")
+        if choice.dropped:
+            parts.append(f"dropped {listed([self._table.names[index] for index in sorted(choice.dropped)])}")
         return "; ".join(parts)
 
     def examples(self, block: Block) -> Examples:
-        values = np.empty((len(block.lines), len(self._features)), order="F")
-        categories = {}
-        for position, (index, column) in enumerate(self._features.items()):
-            values[:, position], found = self._read(block, index, column.read)
+        values = np.empty((len(block), len(self._features)), order="F")
+        categories, choice = {}, self._choice
+        for position, feature in enumerate(self._features):
+            values[:, position], found = self._read(block, feature.index, partial(feature.read, block))
             if found is not None:
                 categories[position] = found
-        labels = self._read(block, self._label, self._labels.read)
-        names = self._feature_names if self._table.named else None
-        return Examples(values, labels, names, categories, *self._times(block, labels))
+        labels: list[str | None] = [None] * len(block)
+        if self._labels and choice.label is not None:
+            labels = self._read(block, choice.label, self._labels.read)
+        is_named = self._table.named or len(self._features) > len(choice.features)
+        names = [feature.name for feature in self._features] if is_named else None
+        ids = (
+            None
+            if choice.id is None
+            else [cell.strip() for cell in as_text(block.columns[choice.id]).to_pylist()]
+        )
+        return Examples(values, labels, names, categories, *self._times(block, labels), ids)
 
     def finish(self) -> None:
-        self._labels.finish()
+        if self._labels:
+            self._labels.finish()
 
-    def _is_no_feature(self, index: int) -> bool:
-        name = self._table.names[index]
-        if name.removeprefix(_OWN_PREFIX) == LABEL:
-            log.warning(
-                "Column %s is left out, as it is from a stream's features. If it is the label, give --label-column "
-                "%s; if it is a feature, rename it.",
-                *(shown(name), name),
-            )
-            return True
-        is_envelope = name in _ENVELOPE and any(other.startswith(_OWN_PREFIX) for other in self._names)
-        return index not in self._forced and (is_envelope or (index == 0 and name in _ROW_NUMBERS))
+    def _feature(self, index: int, name: str) -> list[_Feature]:
+        column, marks = self._column(index), self._table.text_marks.get(index)
+        if marks is None or column.forced:
+            return [_Feature(name, index, FeatureColumn(column))]
+        log.warning(
+            "The field %s holds both numbers and text. As in a stream, the text is read as categories, even "
+            '"12.5". To read that as a number, give the field to --number-column.',
+            shown(column.name),
+        )
+        parts = (replace(column, kind=kind, forced=True) for kind in (Kind.NUMBER, Kind.TEXT))
+        return [_Feature(name, index, FeatureColumn(part), marks) for part in parts]
 
     def _times(self, block: Block, labels: list[str | None]) -> tuple[Ints | None, Ints | None]:
         if self._time is None:
@@ -160,33 +167,7 @@ class Roles:
         return BadInputError(f"{place}: {problem}")
 
     def _column(self, index: int) -> Column:
-        table = self._table
-        kind = self._forced.get(index, table.kinds.get(index))
+        table, forced = self._table, self._choice.forced
+        kind = forced.get(index, table.kinds.get(index))
         missing = frozenset(text.strip() for text in (*self._settings.missing, *table.missing))
-        return Column(self._names[index], kind, index in self._forced, table.padded, table.decimal, missing)
-
-    def _find_optional(self, flag: str, given: str | None) -> int | None:
-        return None if given is None else self._find(flag, given)
-
-    def _find(self, flag: str, given: str) -> int:
-        """A name wins over an index. A negative index counts from the end."""
-        count = len(self._names)
-        if given in self._names:
-            return self._names.index(given)
-        try:
-            return range(count)[int(given)]
-        except (ValueError, IndexError) as error:
-            names = f", or one of {listed(self._names, 20)}" if self._table.named else ""
-            raise BadInputError(
-                f"there is no column {shown(given)} for {flag}. Give an index from 0 to {count - 1}{names}."
-            ) from error
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """Features go by name, so a name that is empty or taken gets its position added."""
-    distinct: dict[str, None] = {}
-    for position, name in enumerate(names):
-        while not name or name in distinct:
-            name = f"{name}#{position}"
-        distinct[name] = None
-    return list(distinct)
+        return Column(self._names[index], kind, index in forced, table.padded, table.decimal, missing)

@@ -27,8 +27,7 @@ _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.t
 
 def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
     with _arrow_errors():
-        # Without a buffer size, a whole row group is read at once, and that can be the whole file.
-        file = ParquetFile(_seekable(path), buffer_size=1 << 16, pre_buffer=False)
+        file = _open(path)
         schema = _flat(file.schema_arrow.empty_table()).schema
     check_width(len(schema))
     # pandas stores its index last, where the label is looked for.
@@ -42,7 +41,7 @@ def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
         if pa.types.is_nested(field.type) and not {field.name, str(position)} & set(dropped):
             raise BadInputError(
                 f"column {shown(field.name)} holds lists or maps. Save its parts as columns of their own, "
-                f"or give --drop-column {position}."
+                f"give --drop-column {position}, or give the stream's --config to read them as its topic's are."
             )
     return Table(
         "Parquet",
@@ -55,6 +54,24 @@ def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
         total_rows=file.metadata.num_rows,
         line_word="row",
     )
+
+
+def has_lists(path: Path) -> bool:
+    """Whether a column holds lists or maps, which no table can."""
+    with _arrow_errors():
+        schema = _flat(_open(path).schema_arrow.empty_table()).schema
+    return any(pa.types.is_nested(field.type) for field in schema)
+
+
+def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
+    with _arrow_errors():
+        for batch in _open(path).iter_batches(1_024, use_threads=False):
+            yield from batch.to_pylist(maps_as_pydicts="lossy")
+
+
+def _open(path: Path) -> Any:
+    # Without a buffer size, a whole row group is read at once, and that can be the whole file.
+    return ParquetFile(_seekable(path), buffer_size=1 << 16, pre_buffer=False)
 
 
 def _seekable(path: Path) -> Any:
@@ -96,7 +113,7 @@ def _blocks(file: Any, order: list[int]) -> Iterator[Block]:
 
 def _cells(column: Any) -> Cells:
     column = column.combine_chunks()
-    if pa.types.is_integer(column.type):
+    if pa.types.is_integer(column.type) or pa.types.is_date(column.type):
         return column
     if _is_numeric(column.type):
         return column.cast(pa.float64(), safe=False)

@@ -226,3 +226,33 @@ def test_a_challengers_lead_is_the_difference_in_log_loss():
 def test_a_note_about_a_cap_names_its_setting(tmp_path, setting):
     source = write_csv(tmp_path / "in.csv", [(n, "abcd"[n % 4], "uvw"[n % 3]) for n in range(60)])
     assert f"--set {setting}=N" in evaluate(source, "--learner", "sgd", "--set", f"{setting}=2").stderr
+
+
+def test_the_streams_config_reads_its_dumps_and_goes_into_the_model(tmp_path, points, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fraud.toml").write_text(
+        'stream = "fraud"\nformat = "JSON"\nrepartition = 1\nmetrics-port = 0\nlearner = "sgd"\n'
+        'load-model = "warm.model"\nid-field = "txn.id"\nlabel-id-field = "txn_id"\nlabel-value = "fraud"\n'
+        'numeric = ["txn.amount"]\njoin-window = "100s"\ndefault-label = "ok"\ntime-format = "s"\n'
+        '[kafka]\nsasl.username = "fraud"'
+    )
+    rows = [{"txn": {"id": n, "amount": str(x)}, "event_time": n} for n, (x, _) in enumerate(points)]
+    reports = [{"txn_id": n, "event_time": n + 30} for n, (x, _) in enumerate(points[:-30]) if x > 0.7]
+    for name, records in (("rows.jsonl", rows), ("reports.jsonl", reports)):
+        (tmp_path / name).write_text("\n".join(map(json.dumps, records)))
+    outputs = "--save-model", "warm.model", "--predictions", "out.csv"
+    result = summary("rows.jsonl", "--label-file", "reports.jsonl", "--config", "fraud.toml", *outputs)
+    assert (result["learner"], result["label_outcomes"]["joined"]) == ("sgd", len(reports))
+    assert result["accuracy"] > 0.9 and result["row_outcomes"]["pending"] == 101
+    assert read_csv(tmp_path / "out.csv")[7]["id"] == "7"
+    [learner] = load_models("warm.model")
+    raw = [{"txn": {"id": 1, "amount": amount}} for amount in ("0.95", "0.1")]
+    assert list(learner.predict(raw)) == ["fraud", "ok"]
+
+
+def test_reasons_are_a_column_of_json(tmp_path, points):
+    source = write_csv(tmp_path / "in.csv", [(x, y, "ab"[y > 0.5]) for x, y in points[:2_000]])
+    evaluate(source, "--learner", "sgd", "--reasons", 1, "--predictions", tmp_path / "out.csv")
+    lines = read_csv(tmp_path / "out.csv")
+    features = [reason["feature"] for line in lines[-100:] for reason in json.loads(line["reasons"])]
+    assert lines[0]["reasons"] == "" and features.count("y") > 85

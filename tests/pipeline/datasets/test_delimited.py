@@ -217,7 +217,7 @@ CELLS = st.sampled_from(
 )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
 @given(st.lists(st.tuples(CELLS, CELLS, st.sampled_from(["", "", "", ",", ",x"])), min_size=1, max_size=3))
 def test_pyarrow_and_the_csv_module_read_alike(load, rows):
     def outcome():

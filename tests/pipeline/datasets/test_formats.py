@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -183,3 +184,14 @@ def test_public_files(data_dir, caplog, name, rows, features, classes):
     assert [len(record) for record in contents.records] == [features] * rows
     assert len(set(contents.labels)) == classes
     assert not caplog.messages
+
+
+@pytest.mark.parametrize(("numbers", "text"), [(3, "12.5"), (100, "unknown")])
+def test_a_json_field_that_changes_type_is_read_as_a_stream_reads_it(load, caplog, numbers, text):
+    values = [*range(numbers), text, "NA", 7]
+    content = lines(*(json.dumps({"a": a, "b": 1, "y": [0, "1"][row % 2]}) for row, a in enumerate(values)))
+    contents = load(content, "a.jsonl")
+    assert contents.column("a") == [*range(numbers), text, None, 7] and "--number-column" in caplog.text
+    assert contents.labels[:2] == ["0", "1"]
+    if text == "12.5":
+        assert load(content, "a.jsonl", number_columns=("a",)).column("a")[numbers] == 12.5

@@ -1,0 +1,164 @@
+"""Turns a file back into the Kafka messages that it was dumped from."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import fastavro
+import orjson
+
+from driftline.models.errors import BadInputError
+from driftline.models.records.times import TIMES
+from driftline.models.records.values import as_text, plain
+from driftline.pipeline.datasets.columns.column import as_text as cells_as_text
+from driftline.pipeline.datasets.readers.jsonl import json_values
+from driftline.pipeline.datasets.readers.opening import parts, read_errors, read_lines
+from driftline.pipeline.datasets.readers.parquet import parquet_records
+from driftline.pipeline.datasets.readers.table import Table
+from driftline.schemas.messages import Headers, PlainMessage
+
+log = logging.getLogger(__name__)
+
+NO_TIMESTAMP = TIMES.start
+NumberedMessage = tuple[int, PlainMessage]
+
+# What kcat -J and rpk print around a message.
+_VALUE_FIELDS, _TIME_FIELDS = ("payload", "value"), ("ts", "timestamp")
+_WRAPPER_FIELDS = {
+    *_VALUE_FIELDS,
+    *_TIME_FIELDS,
+    "topic",
+    "partition",
+    "offset",
+    "tstype",
+    "broker",
+    "key",
+    "headers",
+}
+_AVRO_UNION = re.compile(r'\{\s*"(string|int|long|float|double|boolean)"\s*:[^{},]*\}')
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    form: str  # how the file was understood, in a few words
+    numbered: Iterator[NumberedMessage]
+    line_word: str = "line"
+    avro_schema: str | None = None  # if the values are bare Avro, and not JSON
+
+
+def _is_wrapped(line: str) -> bool:
+    """Whether a line describes a Kafka message, with its key and timestamp, and is not just its value."""
+    try:
+        fields = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return False
+    if not isinstance(fields, dict) or not fields.keys() <= _WRAPPER_FIELDS or len(fields) < 3:
+        return False
+    value = next((fields[name] for name in _VALUE_FIELDS if name in fields), 0)
+    return value is None or isinstance(value, dict) or (isinstance(value, str) and "offset" in fields)
+
+
+def json_messages(path: Path, encoding: str) -> Messages:
+    first = next((line for line in read_lines(path, encoding) if not line.isspace()), "")
+    if _AVRO_UNION.search(first):
+        log.warning(
+            '%s has fields such as {"double": 1.5}, as Avro\'s JSON encoding writes a union. If the topic is Avro, '
+            "its features have other names than these. Give an Avro or Parquet file of it instead.",
+            path,
+        )
+    lines = read_lines(path, encoding)
+    if _is_wrapped(first):
+        return Messages("Kafka messages as JSON", (_unwrapped(*numbered) for numbered in json_values(lines)))
+    return Messages(
+        "JSON Lines", _bare((n, line.encode()) for n, line in enumerate(lines, 1) if not line.isspace())
+    )
+
+
+def avro_messages(path: Path) -> Messages:
+    with read_errors():
+        schema = next(fastavro.block_reader(part).metadata["avro.schema"] for part in parts(path))
+    return Messages("Avro", _bare(enumerate(_avro_values(path), 1)), "record", schema)
+
+
+def parquet_messages(path: Path) -> Messages:
+    return Messages("Parquet", _bare(enumerate(map(_as_json, parquet_records(path)), 1)), "row")
+
+
+def table_messages(table: Table) -> Messages:
+    """Every value is text, which is enough for labels."""
+
+    def values() -> Iterator[tuple[int, bytes]]:
+        for block in table.blocks:
+            columns = (cells_as_text(cells).to_pylist() for cells in block.columns)
+            for line, *row in zip(block.lines, *columns, strict=True):
+                cells = zip(table.names, row, strict=True)
+                yield line, _as_json({name: cell.strip() or None for name, cell in cells})
+
+    return Messages(table.form, _bare(values()))
+
+
+def batches(messages: Iterator[NumberedMessage], size: int) -> Iterator[tuple[list[int], list[PlainMessage]]]:
+    """Each batch's lines and messages."""
+    for first in messages:
+        lines, batch = zip(*chain([first], islice(messages, size - 1)), strict=True)
+        yield list(lines), list(batch)
+
+
+def _bare(values: Iterable[tuple[int, bytes]]) -> Iterator[NumberedMessage]:
+    """Console consumers print a tombstone as null."""
+    return (
+        (line, PlainMessage(None if value == b"null\n" else value, time=NO_TIMESTAMP))
+        for line, value in values
+    )
+
+
+def _avro_values(path: Path) -> Iterator[bytes]:
+    with read_errors():
+        for block in chain.from_iterable(map(fastavro.block_reader, parts(path))):
+            stream = block.bytes_  # type: ignore[attr-defined]
+            data, start = stream.getvalue(), 0
+            for _ in block:
+                yield data[start : (start := stream.tell())]
+
+
+def _unwrapped(line: int, fields: Any) -> NumberedMessage:
+    try:
+        value = next(fields[name] for name in _VALUE_FIELDS if name in fields)
+        time = next((fields[name] for name in _TIME_FIELDS if type(fields.get(name)) is int), NO_TIMESTAMP)
+        return line, PlainMessage(
+            _bytes(value), _bytes(fields.get("key")), _headers(fields.get("headers")), time
+        )
+    except (AttributeError, LookupError, StopIteration, TypeError, ValueError):
+        raise BadInputError(
+            f"line {line} does not describe a Kafka message, as the first line does. Remove it."
+        ) from None
+
+
+def _headers(headers: Any) -> Headers | None:
+    """From an object, from rpk's list of objects, or from kcat's list of names and values in turn."""
+    if not headers:
+        return None
+    if isinstance(headers, dict):
+        pairs: Iterable[Any] = headers.items()
+    elif isinstance(headers[0], dict):
+        pairs = ((header["key"], header["value"]) for header in headers)
+    else:
+        pairs = zip(headers[::2], headers[1::2], strict=True)
+    return [(str(name), _bytes(value)) for name, value in pairs]
+
+
+def _bytes(value: Any) -> bytes | None:
+    return None if value is None else value.encode() if isinstance(value, str) else _as_json(value)
+
+
+def _as_json(record: Any) -> bytes:
+    """Decimals and times become the numbers that they are in an Avro topic."""
+    options = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS
+    encoded = orjson.dumps(
+        record, lambda value: as_text(value) if type(value) is bytes else plain(value), options
+    )
+    return memoryview(encoded).tobytes()  # each of orjson's results keeps a buffer of kilobytes
