@@ -14,8 +14,9 @@ from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
 
 log = logging.getLogger(__name__)
 
-# A join that is retried can fence its own instance, once. Two processes with one id fence each other without end.
-_FENCINGS_OF_A_DUPLICATE = 3
+# A join that a frozen broker handles late fences its own instance, once for each freeze. Two processes with one id
+# fence each other every few seconds.
+_FENCINGS_OF_A_DUPLICATE = 5
 _FENCING_MEMORY_SECONDS = 60
 _JOIN_SECONDS = 60  # after which the consumer is replaced, in case it is stuck
 

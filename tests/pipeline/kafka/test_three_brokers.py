@@ -13,6 +13,7 @@ from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.devbroker.cluster import LocalCluster
 from tests.pipeline.kafka.drill import Audience, Traffic, await_replicas, coordinator
 from tests.pipeline.kafka.rig import Rig
+from tests.pipeline.kafka.test_shared_model import version
 from tests.pipeline.kafka.waves import PARTITIONS, ROWS_A_WAVE, assert_a_calm_runs_outputs, backlog, run_waves
 from tests.support import eventually
 
@@ -91,8 +92,7 @@ def test_the_coordinator_restarts_in_a_lull_and_then_three_faults_strike(live, c
 
 @pytest.mark.soak
 @pytest.mark.parametrize("in_a_lull", [False, True], ids=["load", "lull"])
-@pytest.mark.parametrize("half", [1, 2])
-def test_five_rolling_restarts(live, half, in_a_lull):
+def test_five_rolling_restarts(live, in_a_lull):
     for node in live.cluster.nodes * 5:
         live.restart(node, in_a_lull=in_a_lull)
     live.finish()
@@ -131,4 +131,4 @@ def test_thirty_faults_with_a_shared_model(cluster, tmp_path, seed):
     )
     statuses = [report.status for report in finished.reports.values()]
     assert sum(status.labels["joined"] for status in statuses) == rows
-    assert max(status.model_version for status in statuses) == rows
+    assert version(rig) == rows
