@@ -87,7 +87,7 @@ def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, out
     status = task.status()
     return [
         *input_notes(input_events, sum(status.monitors.input_events.values()), arrivals.has_times),
-        *learning_notes(status, task.settings),
+        *learning_notes(status, task.settings, arrivals.has_times),
     ]
 
 

@@ -17,7 +17,7 @@ _CAP_SETTINGS = {
 }
 
 
-def learning_notes(status: TaskStatus, settings: TaskSettings) -> Iterator[str]:
+def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) -> Iterator[str]:
     findings = {finding.kind: finding for finding in status.monitors.findings if finding.feature is None}
     yield from map(str, findings.values())
     if evicted := status.rows["evicted"]:
@@ -25,7 +25,8 @@ def learning_notes(status: TaskStatus, settings: TaskSettings) -> Iterator[str]:
     if (unmatched := status.labels["unmatched"] + status.pending_labels) and "no_joins" not in findings:
         yield f"{unmatched:,} labels came after their row had gone, or had none. Is --join-window long enough?"
     if settings.default_label is not None and not status.overall.scored:
-        yield "too few rows' windows ended before the data did. Shorten --join-window, or give a --time-column."
+        or_times = "" if has_times else ", or give a --time-column"
+        yield f"too few rows' windows ended before the data did. Shorten --join-window{or_times}."
     elif settings.default_label is not None and status.pending_rows:
         yield (
             f"{status.pending_rows:,} rows were neither learned nor scored. Their windows were still open when the "
@@ -38,6 +39,8 @@ def learning_notes(status: TaskStatus, settings: TaskSettings) -> Iterator[str]:
     ):
         others = ", ".join(repr(name[:40]) for name in status.classes[:8] if name != status.positive_label)
         yield f"no scored row had the --positive-label {status.positive_label!r}. The labels include {others}."
+    if status.overall.scored and len(status.classes) == 1:
+        yield f"every label was {status.classes[0][:40]!r}, so the figures mean nothing. See --default-label."
     if empty := status.monitors.empty_rows:
         yield f"{empty:,} rows had no usable feature."
     if status.wrong_times and status.last_wrong_time is not None:

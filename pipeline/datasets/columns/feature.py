@@ -47,15 +47,16 @@ class _CellCounts:
         identifiers = self.words > _FEW_WORDS and share >= 0.1
         return Kind.TEXT if codes or identifiers or (few_numbers and share >= 0.5) else None
 
-    def warning(self, word: str, declared: bool) -> str | None:
+    def warning(self, word: str, declared: bool, is_first_block: bool) -> str | None:
         """Why categories may be the wrong reading."""
         if self.numbers > _MOST_CODES and self.number_cells > self.word_cells:
             return "holds numbers; --number-column or --text-column settles it"
         are_measurements = self.has_fractions and self.numbers > _MOST_CODES
         if self.numbers and self.words and (self.words <= _FEW_WORDS or are_measurements) and not declared:
             return f"mixes numbers with {shown(word)}; --missing or --text-column settles it"
-        if self.words > max(_MOST_CODES, 0.9 * self.word_cells):
-            return "hardly repeats a value; give an id to --drop-column, and a time to --time-column"
+        # A short last block would make any column of customers or products look so.
+        if is_first_block and self.words > max(_MOST_CODES, 0.9 * self.word_cells):
+            return "hardly repeats a value; give a row's own id to --drop-column, and a time to --time-column"
         return None
 
 
@@ -64,7 +65,7 @@ class FeatureColumn:
 
     def __init__(self, column: Column) -> None:
         self.column, self.kind = column, column.kind
-        self._warned = column.forced
+        self._warned, self._has_had_values = column.forced, False
         self._missing_numbers = [
             number for text in column.missing if (number := parse_number(text, column.decimal)) is not None
         ]
@@ -117,7 +118,9 @@ class FeatureColumn:
         if self.kind is None:
             raise _not_a_number(distinct, counts.first_word)
         word = distinct.texts[counts.first_word].as_py()
-        if self.kind is Kind.TEXT and (warning := counts.warning(word, self.column.kind is Kind.TEXT)):
+        warning = counts.warning(word, self.column.kind is Kind.TEXT, not self._has_had_values)
+        self._has_had_values = True
+        if self.kind is Kind.TEXT and warning:
             log.warning("Column %s is read as categories, but %s.", shown(self.column.name), warning)
             self._warned = True
 

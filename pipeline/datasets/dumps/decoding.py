@@ -46,7 +46,7 @@ def decoded(
     for lines, batch in batches(numbered, _BATCH):
         usable, rejections = decode(batch)
         if bad := [rejection for rejection in rejections if not rejection.is_skipped]:
-            fault = f"{messages.line_word} {lines[bad[0].index]} is {bad[0].reason}: {bad[0].detail}"
+            fault = f"at {messages.line_word} {lines[bad[0].index]}, is {bad[0].reason}: {bad[0].detail}"
             if len(bad) == len(batch) and (len(batch) >= 100 or lines[0] <= _BATCH):
                 raise BadInputError(f"{len(bad):,} messages in a row cannot be used. The first, {fault}.")
             count, first = count + len(bad), first or fault

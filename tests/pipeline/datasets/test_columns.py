@@ -270,3 +270,8 @@ def test_one_reported_class_and_a_default_are_two_classes(load, caplog):
 def test_times_that_may_be_a_spreadsheets_day_numbers_are_pointed_out(load, caplog):
     load(with_times(["46082.375", "46083.5"]), time_column="t")
     assert "day numbers" in caplog.text
+
+
+def test_a_short_last_block_does_not_make_customers_look_like_row_ids(load, caplog):
+    load(with_feature(f"customer {row % 30}" for row in range(75)))
+    assert not caplog.messages

@@ -202,7 +202,7 @@ def test_bare_values_need_no_id_or_time(tmp_path):
 @pytest.mark.parametrize(
     ("records", "warning"),
     [
-        ([payment(1, kind="a"), payment(2, price="dear")], "line 2 is invalid: 'price' is --numeric"),
+        ([payment(1, kind="a"), payment(2, price="dear")], "line 2, is invalid: 'price' is --numeric"),
         ([payment(1), payment(2)], "no record has a label in 'kind'"),
         ([payment(100, kind="a"), payment(2)], "needs sorting by time"),
         ([payment(1, kind="a")], "1 label(s) have no time in 'reported'"),
@@ -219,7 +219,7 @@ def test_what_a_dump_loses_is_said(tmp_path, caplog, records, warning):
     [
         ("a.jsonl", FieldMapping(include=("after",)), "Check --include"),
         ("a.csv", FieldMapping(include=("after",)), "--include needs the columns to have the stream's names"),
-        ("a.jsonl", FieldMapping(time_field="txn"), "line 1 is invalid"),
+        ("a.jsonl", FieldMapping(time_field="txn"), "line 1, is invalid"),
     ],
 )
 def test_a_mapping_that_does_not_fit_is_refused(tmp_path, name, mapping, cause):
