@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -137,7 +136,7 @@ class Codec:
         return prediction_records(self._predictions_writer(is_extended), batch, is_extended)
 
     def event_record(self, event: Event) -> Outgoing:
-        record = asdict(event)
+        record = {name: getattr(event, name) for name in Event.__slots__}
         feature, detail = record.pop("feature"), record.pop("detail")
         detail = detail and detail[: 10 * MAX_TEXT]
         value, headers = write_with_added(self._writer("events"), record, feature=feature, detail=detail)

@@ -9,10 +9,13 @@ import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from driftline.models.inputs.rows import Rows
+from driftline.schemas.codec import Codec
+from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import PlainMessage
 from tests.support import ROOT
 
 TIMESTAMP = 1_700_000_000_000
+NEW_YEAR = 1_767_225_600_000
 
 
 def schema_of(role):
@@ -60,6 +63,17 @@ def as_messages(values, keys=None, headers=None):
 def decode(codec, role, values, keys=None, headers=None):
     decoder = codec.decode_features if role == "features" else codec.decode_labels
     return decoder(as_messages(values, keys, headers))
+
+
+def mapped(role, records, keys=None, headers=None, one_topic=False, **flags):
+    """Decodes records as JSON with these mapping flags. None is a tombstone."""
+    values = [None if record is None else json.dumps(record).encode() for record in records]
+    return decode(Codec("json", FieldMapping(**flags), one_topic=one_topic), role, values, keys, headers)
+
+
+def schema_file(folder, schema, name="theirs.avsc"):
+    (folder / name).write_text(schema if isinstance(schema, str) else json.dumps(schema))
+    return folder / name
 
 
 def cells(rows):

@@ -1,18 +1,24 @@
+"""Failures, and what Apicurio 2.0 lacks: references, contexts and GUIDs. test_apicurio.py has the rest."""
+
 import json
 import socket
 from base64 import b64encode
 
-import numpy as np
 import pytest
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
-from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+)
+from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.kafka.topics.names import ROLES
 from driftline.schemas.codec import Codec, RegistryUnavailableError
 from driftline.schemas.mapping import FieldMapping
-from driftline.schemas.messages import DeadLetter, Event, PredictionBatch
+from driftline.schemas.messages import Event
 from driftline.schemas.registry import Registry
 from tests.schemas.registry_stand_in import RegistryStandIn
 from tests.schemas.support import bare, cells, cells_of, decode, reasons, record_schema, schema_of, write
@@ -39,45 +45,6 @@ def serialized(server, schema, record, field=MessageField.VALUE):
     return serializer(record, SerializationContext("theirs", field))
 
 
-def test_reads_confluents_serializer_as_a_schema_evolves(server):
-    first, second = record_schema(amount="int"), record_schema(shop=["null", "string"], amount="double")
-    rows = [{"amount": 3}, {"shop": "corner", "amount": 2.5}]
-    messages = [serialized(server, first, rows[0]), serialized(server, second, rows[1])]
-    key = serialized(server, "string", "t-1", MessageField.KEY)
-    server.requests = 0
-    codec = codec_for(server.url, FieldMapping(id_field="@key.value"))
-    batch, _ = decode(codec, "features", messages * 50, [key] * 100)
-    assert (set(batch.ids), cells(batch.rows), server.requests) == ({"t-1"}, cells_of(*rows * 50), 3)
-
-
-def test_our_own_schema_is_read_in_either_framing(server):
-    codec = codec_for(server.url)
-    messages = [serialized(server, schema_of("features"), ROW), write("avro", "features", ROW)]
-    for _ in range(2):  # the second batch goes through the compiled reader
-        assert cells(decode(codec, "features", messages)[0].rows) == cells_of(ROW["features"]) * 2
-
-
-def test_confluents_deserializer_reads_all_that_we_write_and_prepared_outputs_need_no_registry(server):
-    codec, one = codec_for(server.url), np.ones(1, np.int64)
-    inputs = [codec.encode_features("r1", [0.5], 5), codec.encode_label("r1", "UP", 5)]
-    codec.prepare_outputs()
-    server.status = 503
-    batch = PredictionBatch(["r1"], one, ["UP"], one - 1, np.ones((1, 1)), one, one, 0, "m")
-    outputs = [
-        codec.prediction_records(batch)[0][1],
-        codec.event_record(Event("drift", None, 1, 1, 1, 0, 5, "m"))[1],
-        codec.dead_letter_record(DeadLetter("t", 0, 0, None, b"\xff", "malformed", "why"))[1],
-    ]
-    server.status = None
-    read = AvroDeserializer(SchemaRegistryClient({"url": server.url}), conf=BY_TOPIC)
-    records = [read(message, SerializationContext("s", MessageField.VALUE)) for message in inputs + outputs]
-    fields = ["features", "label", "probabilities", "type", "value"]
-    assert list(map(dict.get, records, fields)) == [[0.5], "UP", {"UP": 1.0}, "drift", b"\xff"]
-    assert set(server.subjects) == {
-        f"s.{role}-value" for role in ROLES if role not in ("state", "models", "outcomes")
-    }
-
-
 def test_references_are_followed(server):
     client = SchemaRegistryClient({"url": server.url})
 
@@ -91,6 +58,73 @@ def test_references_are_followed(server):
     message = b"\0" + number.to_bytes(4) + bare("string", "r1") + bare("long", 5) + bare("long", 1)
     batch, _ = decode(codec_for(server.url, FieldMapping(id_field="id")), "features", [message])
     assert cells(batch.rows) == cells_of({"line.price.cents": 5, "tip.cents": 1})
+
+
+def test_a_top_level_union_of_references_holds_several_types_of_event(server):
+    client, names = SchemaRegistryClient({"url": server.url}), ["shop.Order", "shop.Refund"]
+    for name, fields in zip(names, ({"id": "string", "x": "long"}, {"id": "string"}), strict=True):
+        client.register_schema(name, Schema(json.dumps(record_schema(name, **fields)), "AVRO"))
+    union = Schema(json.dumps(names), "AVRO", [SchemaReference(name, name, 1) for name in names])
+    prefix = b"\0" + client.register_schema("events", union).to_bytes(4)
+    messages = [prefix + b"\0" + bare("string", "a") + bare("long", 5), prefix + b"\2" + bare("string", "b")]
+    batch, _ = decode(codec_for(server.url, FieldMapping(id_field="id")), "features", messages)
+    assert (batch.ids, cells(batch.rows)) == (["a", "b"], cells_of({"x": 5}, {}))
+
+
+def test_a_protobuf_schema_imports_its_references(server):
+    client = SchemaRegistryClient({"url": server.url})
+    money = 'syntax = "proto3"; message Money { int64 cents = 1; }'
+    order = 'syntax = "proto3"; import "shop/money.proto"; message Order { string id = 1; Money tip = 2; }'
+    client.register_schema("money", Schema(money, "PROTOBUF"))
+    references = [SchemaReference("shop/money.proto", "money", 1)]
+    number = client.register_schema("order", Schema(order, "PROTOBUF", references))
+    message = b"\0" + number.to_bytes(4) + b"\0" + bytes.fromhex("0a016112020805")
+    batch, _ = decode(codec_for(server.url, FieldMapping(id_field="id")), "features", [message])
+    assert (batch.ids, cells(batch.rows)) == (["a"], cells_of({"tip.cents": 5}))
+
+
+def test_an_id_is_looked_up_in_the_context_of_its_topics_subject(server):
+    server.schemas.append({"schema": json.dumps(record_schema(id="string", label="string"))})
+    server.linked["s.features-value"] = [{"schema": json.dumps(record_schema(id="string", x="long"))}]
+    server.linked["s.features-key"] = [{"schema": '"long"'}]
+    codec, prefix = (
+        codec_for(server.url, FieldMapping(id_field="@key.value", label_id_field="id")),
+        b"\0\0\0\0\1",
+    )
+    batch, _ = decode(codec, "features", [prefix + b"\2a\x0a"], [prefix + b"\x0e"])
+    assert (batch.ids, cells(batch.rows)) == (["7"], cells_of({"id": "a", "x": 5}))
+    assert decode(codec, "labels", [prefix + b"\2a\2b"])[0].labels == ["b"]
+
+
+def test_a_guid_in_a_header_with_a_bare_payload(server):
+    client, headers = SchemaRegistryClient({"url": server.url}), []
+    settings = BY_TOPIC | {"schema.id.serializer": header_schema_id_serializer}
+    key, value = (
+        AvroSerializer(client, json.dumps(schema), conf=settings)(
+            record, SerializationContext("t", part, headers)
+        )
+        for schema, record, part in (
+            ("long", 0, MessageField.KEY),
+            (record_schema(x="long"), {"x": 0}, MessageField.VALUE),
+        )
+    )
+    assert (key, value) == (b"\0", b"\0")
+    unknown = [("__value_schema_id", b"\1" + bytes(16))]
+    codec = codec_for(server.url, FieldMapping(id_field="@key.value"))
+    batch, rejections = decode(codec, "features", [value] * 2, [key] * 2, [headers, unknown])
+    assert (batch.ids, cells(batch.rows), reasons(rejections)) == (
+        ["0"],
+        cells_of({"x": 0}),
+        ["unknown_schema"],
+    )
+
+
+def test_prepared_outputs_need_no_registry_and_no_subject_that_was_not_asked_for(server):
+    codec = codec_for(server.url)
+    codec.prepare_outputs()
+    server.status = 503
+    assert codec.event_record(Event("drift", None, 1, 1, 1, 0, 5, "m"))
+    assert set(server.subjects) == {"s.predictions-value", "s.events-value", "s.dead_letters-value"}
 
 
 def test_an_unknown_id_or_another_kind_of_schema_is_rejected_and_asked_for_once(server):
