@@ -39,6 +39,11 @@ def kernel_without_refcounts(function: Function) -> Function:
     return _compile(function, _nrt=False, forceinline=True)
 
 
+def inner_kernel(function: Function) -> Function:
+    """Like `kernel_without_refcounts`, for one that Python never calls. With no wrapper it compiles sooner."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"cache": True, "nogil": True, "error_model": "numpy"}
     # numba's cache watches only the function's own file, so a hash of all else that the machine code depends

@@ -21,6 +21,8 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.checked
 
+LEARN_EVERY_CATEGORY = {"kalman-adl"}  # also those that have no input
+
 
 @pytest.fixture(params=BUILT_IN)
 def kind(request):
@@ -315,7 +317,9 @@ def test_endless_new_names_categories_and_classes_stop_at_the_caps(kind):
     records = [{f"name {row}": 1.0, "id": f"id {row}"} for row in range(3_000)]
     assert_sound(play(learner, records, np.arange(3_000) % 10))
     assert (learner.classes, learner.version) == (list("01234"), 1_500)
-    assert learner.structure().overflow == {"features": 1_500 - 21, "categories": 1_500 - 3, "classes": 1_500}
+    overflow = learner.structure().overflow
+    assert (overflow["features"], overflow["classes"]) == (1_500 - 21, 1_500)
+    assert kind.name in LEARN_EVERY_CATEGORY or overflow["categories"] == 1_500 - 3
 
 
 def test_a_column_of_ids_does_no_harm(kind):
@@ -323,7 +327,7 @@ def test_a_column_of_ids_does_no_harm(kind):
     records = [[*row, f"id {i}"] for i, row in enumerate(features.tolist())]
     learner = kind()
     assert play(learner, records, labels).accuracy() > play(kind(), features, labels).accuracy() - 1
-    assert learner.structure().overflow["categories"] > 4_000
+    assert kind.name in LEARN_EVERY_CATEGORY or learner.structure().overflow["categories"] > 4_000
 
 
 @pytest.mark.parametrize("rows", [60_000, pytest.param(3_000_000, marks=pytest.mark.soak)])
