@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import challengers, monitors, offline, online, reading, scoring
+from benchmarks import challengers, mapped, monitors, offline, online, reading, scoring, warm_start
 from benchmarks.harness import CORES, Workspace
 
 SUITES = {
@@ -18,6 +18,8 @@ SUITES = {
     "findings": monitors.findings,
     "estimate": monitors.estimate,
     "scoring": scoring.scoring,
+    "warm-start": warm_start.warm_start,
+    "mapped": mapped.mapped,
     "service": online.service,
     "latency": online.latency,
     "intervals": online.intervals,

@@ -10,6 +10,7 @@ from driftline.models.errors import DriftlineError
 
 COMMANDS = (
     "demo",
+    "check",
     "evaluate",
     "serve",
     "status",

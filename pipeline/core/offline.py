@@ -15,12 +15,15 @@ from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
+_MOST_HELD_ROWS = 50_000
+
 
 def run_offline(
     task: Task, pairs: Iterable[tuple[FeatureBatch, LabelBatch]], end_windows: bool = True
 ) -> Iterator[Processed]:
     """Process stretches of the two inputs as the service would process them from a backlog.
 
+    A pair's labels must be no earlier than the rows of the pairs before it.
     With `end_windows`, the rows that are learned only at a deadline are all learned when the data ends.
     """
     features, labels = FeatureBatch.empty(), LabelBatch.empty()
@@ -29,7 +32,9 @@ def run_offline(
             features = FeatureBatch.concatenate([features, pair[0]]) if len(features) else pair[0]
             labels = LabelBatch.concatenate([labels, pair[1]])
         supply = CAUGHT_UP if pair is None else BEHIND
-        while (batch := task.next_batch(features, labels, (supply, supply))) or task.has_overdue:
+        # Where labels are rare, the rows must not pile up until there are enough labels to look ahead in.
+        supplies = supply, CAUGHT_UP if len(features) > _MOST_HELD_ROWS else supply
+        while (batch := task.next_batch(features, labels, supplies)) or task.has_overdue:
             processed = task.process(batch)
             features, labels = (
                 features[len(processed.batch.features) :],

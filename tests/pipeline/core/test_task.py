@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from driftline.models.base.registry import create_learner
+from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.stored import changelog_record, redo_all, snapshot
 from driftline.pipeline.core.task import Batch
 from tests.pipeline.core.driver import (
@@ -84,3 +85,13 @@ def test_a_large_state_is_stored_in_pages_of_bounded_size():
     assert len(pages) == 3
     assert [value for page in pages for value in page["rows"]["values"][::500]] == list(range(1_500))
     assert outcomes(restarted(task)) == {"row pending": 1_500}
+
+
+def test_rows_do_not_pile_up_in_a_source_without_labels():
+    pair, task = columns([Row(f"r{i}", 0) for i in range(20_000)]), new_task()
+
+    def pairs():
+        yield from [pair] * 3
+        assert task.predictions == 60_000
+
+    assert sum(len(processed.predictions) for processed in run_offline(task, pairs())) == 60_000
