@@ -69,6 +69,7 @@ class PartitionLoader:
 
     def open_all(self, numbers: Sequence[int]) -> Iterator[Partition]:
         """The partitions in this order. They share each request to the brokers."""
+        self._cluster.discard_admin()  # a load often follows a change of leaders
         layout = self._layout
         places = {(topic, number) for topic in layout.inputs for number in numbers}
         places |= {*layout.places(*layout.sources)}

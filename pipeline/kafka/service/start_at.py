@@ -1,12 +1,14 @@
 """Where `--start-at` begins a new stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
+from time import monotonic
 
 import numpy as np
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.deadline import GuardedClient
 from driftline.pipeline.kafka.client.offsets import (
     REQUEST_SECONDS,
     TopicPartitionKey,
@@ -15,7 +17,10 @@ from driftline.pipeline.kafka.client.offsets import (
 )
 from driftline.pipeline.kafka.service.inputs import Input
 from driftline.pipeline.kafka.service.settings import StartAt
+from driftline.pipeline.kafka.state.topic import next_messages
 from driftline.pipeline.kafka.topics.layout import Layout
+
+_PATIENCE_SECONDS = 30
 
 
 def first_offsets(
@@ -33,41 +38,47 @@ def first_offsets(
     if not isinstance(start_at, int):
         return {one.name: (starts if start_at == "earliest" else ends)[one.place] for one in inputs}
 
-    with closing(cluster.consumer({"group.id": group})) as consumer:
-        asked = [TopicPartition(*place, max(start_at, 0)) for place in places]
-        found = {}
-        for answer in consumer.offsets_for_times(asked, REQUEST_SECONDS):
-            if answer.error:
-                raise KafkaException(answer.error)
-            place = answer.topic, answer.partition
-            found[place] = answer.offset if answer.offset >= 0 else ends[place]
-    if found != starts:
-        return {one.name: found[one.place] for one in inputs}
-    return {one.name: _by_event_time(cluster, group, one, start_at, starts, ends) for one in inputs}
+    settings = {"group.id": group, "enable.partition.eof": True}
+    with closing(GuardedClient(lambda: cluster.consumer(settings))) as consumer:
+        found = {place: ends[place] for place in places} | _by_timestamp(consumer, places, start_at)
+        if found != starts:
+            return {one.name: found[one.place] for one in inputs}
+        return {
+            one.name: _by_event_time(consumer, one, start_at, range(starts[one.place], ends[one.place]))
+            for one in inputs
+        }
 
 
-def _by_event_time(
-    cluster: Cluster,
-    group: str,
-    source: Input,
-    time: int,
-    starts: Mapping[TopicPartitionKey, int],
-    ends: Mapping[TopicPartitionKey, int],
-) -> int:
-    """The offset of the first message that is dated `time` or later."""
-    with closing(cluster.consumer({"group.id": group, "enable.partition.eof": True})) as consumer:
-        consumer.assign([TopicPartition(*source.place, starts[source.place])])
-        while (first := consumer.poll(30)) is not None:
-            fetched = [first, *consumer.consume(8_192, 0)]
-            if messages := [message for message in fetched if not message.error()]:
-                batch, rejections = source.decode(messages)
-                offsets = np.delete(
-                    [one.offset() or 0 for one in messages], [one.index for one in rejections]
-                )
-                if len(later := offsets[batch.times >= time]):
-                    return int(later[0])
-            for error in filter(None, (message.error() for message in fetched)):
-                if error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                return ends[source.place]
+def _by_timestamp(
+    consumer: GuardedClient[Consumer], places: Sequence[TopicPartitionKey], time: int
+) -> dict[TopicPartitionKey, int]:
+    """The offset of the first message that was written at `time` or later, where there is one."""
+    asked = [TopicPartition(*place, max(time, 0)) for place in places]
+    answers = consumer.call(
+        "look up --start-at",
+        REQUEST_SECONDS + 1,
+        lambda client: client.offsets_for_times(asked, REQUEST_SECONDS),
+    )
+    if errors := [answer.error for answer in answers if answer.error]:
+        raise KafkaException(errors[0])
+    return {(answer.topic, answer.partition): answer.offset for answer in answers if answer.offset >= 0}
+
+
+def _by_event_time(consumer: GuardedClient[Consumer], source: Input, time: int, offsets: range) -> int:
+    """The first of these offsets whose message is dated `time` or later, or else their end."""
+    what, start = f"read {source.name}", TopicPartition(*source.place, offsets.start)
+    consumer.call(what, REQUEST_SECONDS, lambda client: client.assign([start]))
+    heard = monotonic()
+    while monotonic() - heard < _PATIENCE_SECONDS:
+        fetched = consumer.call(what, REQUEST_SECONDS, next_messages)
+        if messages := [message for message in fetched if not message.error()]:
+            batch, rejections = source.decode(messages)
+            good = np.delete([one.offset() or 0 for one in messages], [one.index for one in rejections])
+            if len(later := good[batch.times >= time]):
+                return int(later[0])
+            heard = monotonic()
+        for error in filter(None, (message.error() for message in fetched)):
+            if error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            return offsets.stop
     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{source.name} gave nothing"))

@@ -80,7 +80,7 @@ class StateTopic:
                 if self._is_cancelled() or time.monotonic() - heard > _PATIENCE_SECONDS:
                     problem = f"the end of {self.name}, partition {min(ends)}, was not reached: {cause}"
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
-                for message in self._call(_next_messages):
+                for message in self._call(next_messages):
                     partition, error = message.partition() or 0, message.error()
                     if error is not None and error.code() != KafkaError._PARTITION_EOF:
                         raise KafkaException(error)
@@ -94,12 +94,13 @@ class StateTopic:
                         cause = f"a transaction is open at offset {message.offset()}. {_HANGING}"
                     heard = time.monotonic()
         finally:
-            self._call(lambda consumer: consumer.unassign())
+            self._consumer.discard()  # by the next scan, the leaders that it knows may be gone
 
     def _call(self, function: Callable[[Consumer], _Result]) -> _Result:
         return self._consumer.call(f"read {self.name}", REQUEST_SECONDS, function)
 
 
-def _next_messages(consumer: Consumer) -> list[Message]:
+def next_messages(consumer: Consumer) -> list[Message]:
+    """What has arrived, or arrives within a moment."""
     first = consumer.poll(0.1)
     return [] if first is None else [first, *consumer.consume(1_000, 0)]
