@@ -248,8 +248,14 @@ tests:
       - {series: 'up{job="driftline-score", instance="a"}', values: 1x60 0x19}
       - {series: 'up{job="driftline-score", instance="b"}', values: 1x80}
       - {series: 'driftline_score_model_age_seconds{stream="bad", instance="b"}', values: 0+60x80}
-      - {series: 'driftline_score_model_version{stream="bad", instance="b"}', values: 100x80}
-      - {series: 'driftline_model_version{stream="bad", partition="0"}', values: 100+10x80}
+      - {series: 'driftline_score_model_version{stream="bad", instance="b"}', values: 1000x80}
+      - {series: 'driftline_model_version{stream="bad", partition="0"}', values: 500+10x80}
+      - {series: 'driftline_model_version{stream="bad", partition="1"}', values: 500x80}
+      - {series: 'driftline_score_model_age_seconds{stream="shared", instance="d"}', values: 0+60x80}
+      - {series: 'driftline_score_model_version{stream="shared", instance="d"}', values: 100x80}
+      - {series: 'driftline_shared_model_version{stream="shared"}', values: 100x80}
+      - {series: 'driftline_model_version{stream="shared", partition="0"}', values: 100x80}
+      - {series: 'driftline_model_version{stream="shared", partition="1"}', values: 100x80}
       - {series: 'driftline_score_model_age_seconds{stream="quiet", instance="c"}', values: 0+60x80}
       - {series: 'driftline_score_model_version{stream="quiet", instance="c"}', values: 100x80}
       - {series: 'driftline_model_version{stream="quiet", partition="0"}', values: 100x70 101x9}

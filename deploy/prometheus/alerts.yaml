@@ -226,12 +226,13 @@ groups:
         annotations:
           summary: 'The scoring replica {{ $labels.instance }} does not answer.'
 
-      # Age alone also grows on a stream that has nothing new to publish.
+      # Age alone also grows on a stream that has nothing new to publish. A replica adds up its models' versions.
       - alert: DriftlineReplicaStale
         expr: |
           driftline_score_model_age_seconds > 3600
-          and driftline_score_model_version
-            < on (stream) group_left () min by (stream) (driftline_model_version offset 1h)
+          and driftline_score_model_version < on (stream) group_left () (
+            max by (stream) (driftline_shared_model_version offset 1h)
+            or sum by (stream) (max by (stream, partition) (driftline_model_version offset 1h)))
         for: 5m
         labels: {severity: warning}
         annotations:

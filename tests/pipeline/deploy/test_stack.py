@@ -10,10 +10,10 @@ import os
 import re
 import subprocess
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 from urllib.parse import urlencode
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
@@ -36,7 +36,6 @@ OPTIONAL = re.compile(
     r"driftline_(auc|average_precision|(estimated_)?(precision|recall)|calibration_error|flagged_total|threshold"
     r"|challenger_\w+|input_broken|shared_model_\w+|trainer\w*|score_\w+)\b"
 )
-NOT_YET = re.compile(r"driftline_(shared_model|trainer|score)")
 
 
 def get(port, path, **query):
@@ -45,6 +44,16 @@ def get(port, path, **query):
             return response.read().decode()
     except OSError:
         return None
+
+
+def score(port):
+    record = {"id": "a", "features": {"amount": 1, "risk": 0}}
+    request = Request(
+        f"http://127.0.0.1:{port}/predict", json.dumps(record).encode(), {"Content-Type": "application/json"}
+    )
+    with suppress(OSError), urlopen(request, timeout=30) as response:
+        return json.load(response)
+    return None
 
 
 def prometheus_command(folder, port, targets):
@@ -73,7 +82,6 @@ def stack(broker, tmp_path_factory):
     folder, stream = tmp_path_factory.mktemp("stack"), f"test-{uuid.uuid4().hex[:12]}"
     ports = {name: free_port() for name in ("prometheus", "service", "pod", "full", "replica")}
     here = {"DRIFTLINE_BOOTSTRAP_SERVERS": broker, "DRIFTLINE_STREAM": stream}
-
     full = f"{stream}-full"
 
     def ask(query):
@@ -83,13 +91,8 @@ def stack(broker, tmp_path_factory):
     with ExitStack() as processes:
 
         def start(name, command, settings, stream=stream):
-            environment = (
-                os.environ
-                | settings
-                | here
-                | {"DRIFTLINE_STREAM": stream}
-                | {"DRIFTLINE_METRICS_PORT": str(ports.get(name))}
-            )
+            own = {"DRIFTLINE_STREAM": stream, "DRIFTLINE_METRICS_PORT": str(ports.get(name))}
+            environment = os.environ | settings | here | own
             log = processes.enter_context((folder / name).open("w"))
             process = processes.enter_context(
                 subprocess.Popen(command, env=environment, cwd=folder, stderr=log)
@@ -97,10 +100,13 @@ def stack(broker, tmp_path_factory):
             processes.callback(process.kill)
             return process
 
-        targets = {"driftline": [ports[name] for name in ("service", "pod", "full")], "driftline-score": []}
+        targets = {
+            "driftline": [ports[name] for name in ("service", "pod", "full")],
+            "driftline-score": [ports["replica"]],
+        }
         start("prometheus", prometheus_command(folder, ports["prometheus"], targets), {})
         flags = "--learner sgd --challenger other=sgd --positive-label yes --threshold 0.4 --partitions 2"
-        start("full", [*DRIFTLINE, "serve", *flags.split()], {}, full)
+        start("full", [*DRIFTLINE, "serve", *flags.split(), "--shared-model"], {}, full)
         create_inputs(Cluster(broker), Topics.of(stream), partitions=2)
         service, replay = COMPOSE["driftline"], COMPOSE["replay"]
         start("service", [*DRIFTLINE, *service["command"]], service["environment"])
@@ -110,6 +116,10 @@ def stack(broker, tmp_path_factory):
         )
         start("orders", [*DRIFTLINE, "replay", orders_file(folder), "--label-delay", "100"], {}, full)
 
+        start(
+            "replica", [*DRIFTLINE, *COMPOSE["score"]["command"], "--port", str(ports["replica"])], {}, full
+        )
+
         # At the stack's own rate the first drift is a minute away.
         driftline("replay", "recurring", "--limit", ROWS, "--id-prefix", "early", env=os.environ | here)
         eventually(lambda: ask("sum by (stream) (driftline_predictions_total)") == [ROWS, ROWS])
@@ -117,6 +127,7 @@ def stack(broker, tmp_path_factory):
         eventually(
             lambda: ask(f'sum(driftline_labels_total{{stream="{stream}", outcome="joined"}}) > {ROWS}')
         )
+        eventually(lambda: score(ports["replica"]) and ask("rate(driftline_score_requests_total[10m]) > 0"))
         yield SimpleNamespace(ask=ask, stream=stream, full=full, ports=ports, pod=pod, folder=folder)
 
 
@@ -125,8 +136,6 @@ def test_every_panel_gets_data(stack, partition):
     for title, queries in panel_queries(stack.stream, partition, interval="10m").items():
         assert queries
         for query in queries:
-            if NOT_YET.search(query):
-                continue
             values = stack.ask(query.replace(stack.stream, stack.full) if OPTIONAL.search(query) else query)
             assert values and all(map(math.isfinite, values)), (title, query, values)
 
@@ -146,7 +155,7 @@ def test_the_selectors_and_the_annotations_get_data(stack):
 def test_every_series_that_the_alerts_read_exists(stack):
     names = set(re.findall(r"(?<!:)\bdriftline_\w+", (DEPLOY / "prometheus/alerts.yaml").read_text()))
     assert names
-    assert [name for name in names if not stack.ask(name) and not NOT_YET.search(name)] == []
+    assert [name for name in names if not stack.ask(name)] == []
     assert stack.ask('up{job="driftline"}') == [1, 1, 1]
 
 
