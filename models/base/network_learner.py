@@ -67,10 +67,11 @@ class NetworkLearner(BaseLearner):
 
     def run(self, steps: Steps) -> Outcome:
         self._recover()
-        self._cut_short = True
-        outcome = super().run(steps)
-        self._cut_short = False
-        return outcome
+        try:
+            return super().run(steps)
+        except BaseException:
+            self._cut_short = True
+            raise
 
     def _take(self, run: Run, first: int, last: int) -> Iterator[Change]:
         classes, cells = len(self.classes), cells_of(run.rows)
