@@ -9,6 +9,7 @@ import click
 from driftline.pipeline.cli.options.common import Command, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.mapping import mapping_options
+from driftline.pipeline.cli.options.task import decision_flags
 
 if TYPE_CHECKING:
     from driftline.schemas.mapping import FieldMapping
@@ -22,12 +23,6 @@ def _not_blank(context: click.Context, parameter: click.Parameter, text: str | N
     if text is not None and not text.strip():
         raise click.BadParameter("it is empty.")
     return text
-
-
-def _probability(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value <= 1:
-        raise click.BadParameter("give a probability from 0 to 1.")
-    return value
 
 
 _http_options = section(
@@ -52,30 +47,13 @@ _model_options = section(
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         help="Serve this file, and each one that replaces it.  [default: follow STREAM.models]",
     ),
-    click.option(
-        "--positive-label", metavar="LABEL", help="The class that matters.  [default: the stream's]"
-    ),
-    click.option(
-        "--threshold",
-        type=float,
-        callback=_probability,
-        metavar="P",
-        help="Predict the positive label from this probability up.  [default: the stream's]",
-    ),
-    click.option(
-        "--reasons",
-        type=click.IntRange(0, 100),
-        default=0,
-        show_default=False,
-        metavar="N",
-        help="Name the N features that moved each prediction most.",
-    ),
 )
 
 
 @click.command(cls=Command)
 @_http_options
 @_model_options
+@decision_flags
 @mapping_options
 @kafka_options
 @section("Kafka", group_option)
@@ -88,6 +66,7 @@ def score(
     port: int,
     token: str | None,
     model_file: Path | None,
+    flag_rate: float | None,
     group_id: str | None,
     log_level: str,
     log_format: Literal["text", "json"],
@@ -96,6 +75,7 @@ def score(
     """Answer POST /predict with a stream's published model, or with a model file.
 
     A replica holds no state and learns nothing, so run as many as you need. It takes the stream's --config.
+    Without --positive-label and --threshold, it decides as the stream did when it published the model.
     """
     import asyncio
 
@@ -108,6 +88,8 @@ def score(
 
     if decision["threshold"] is not None and decision["positive_label"] is None:
         raise click.UsageError("--threshold needs --positive-label.")
+    if flag_rate and model_file and decision["threshold"] is None:
+        raise click.UsageError("A file holds no threshold for --flag-rate. Give --threshold.")
     configure_logs(log_level, log_format)
     if host not in _LOOPBACK and token is None:
         log.warning(

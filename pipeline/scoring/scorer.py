@@ -12,7 +12,10 @@ from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.inputs.tables import predict_only
 from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
-from driftline.pipeline.core.decision import decide
+from driftline.pipeline.core.decision import FlagRate
+from driftline.pipeline.core.model_group import Answers
+from driftline.pipeline.core.predictions import predictions_of
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import FeatureBatch, PlainMessage, PredictionBatch, Rejection
@@ -59,7 +62,7 @@ class Scorer:
     def __init__(self, settings: ScoreSettings) -> None:
         self._settings = settings
         self._codecs: dict[FeatureSelection | None, Codec] = {}
-        self._throttled = ThrottledLog(log)
+        self._throttled, self._unused_flag_rate = ThrottledLog(log), FlagRate()
 
     def score(self, models: Models, messages: Sequence[PlainMessage]) -> list[bytes | Rejection]:
         """Each message's prediction, or why it has none."""
@@ -78,34 +81,30 @@ class Scorer:
         return [answers[index] for index in range(len(messages))]
 
     def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
-        settings, learner, steps = self._settings, model.learner, predict_only(features.rows)
+        learner, steps, decision = model.learner, predict_only(features.rows), self._decision(model)
         if learner.knows_none_of(features.rows):
             self._throttled.warning("Requests share no feature with the model. Check their field names.")
-        label, threshold = settings.positive_label or model.positive_label, settings.threshold
+        outcome = learner.run(steps)
+        answers = Answers(
+            tuple(learner.classes), outcome.probabilities, outcome.known, outcome.versions, {}, []
+        )
+        predictions = predictions_of(
+            features, answers, decision, self._unused_flag_rate, partition, model.model_id
+        )
+        if not (count := self._settings.reasons):
+            return predictions
+        # The model stands still here, so only the rows that are to have reasons need pay for them.
+        label = decision.positive_label
+        wanted = np.array([*(label in (None, name) for name in learner.classes), False])[
+            predictions.predicted
+        ]
+        return replace(predictions, reasons=run_with_reasons(learner, steps, count, label, wanted)[1])
+
+    def _decision(self, model: ServedModel) -> TaskSettings:
+        label, threshold = self._settings.positive_label or model.positive_label, self._settings.threshold
         if threshold is None and label == model.positive_label:
             threshold = model.threshold
-        outcome = learner.run(steps)
-        positive = learner.classes.index(label) if label in learner.classes else -1
-        flagged = (
-            None if positive < 0 or threshold is None else outcome.probabilities[:, positive] >= threshold
-        )
-        predicted, reasons = decide(outcome.probabilities, outcome.known, positive, flagged), None
-        if settings.reasons:
-            wanted = (predicted >= 0) & ((predicted == positive) | (label is None))
-            reasons = run_with_reasons(learner, steps, settings.reasons, label, wanted)[1]
-        return PredictionBatch(
-            ids=features.ids,
-            times=features.times,
-            classes=learner.classes,
-            predicted=predicted,
-            probabilities=outcome.probabilities,
-            known=outcome.known,
-            versions=outcome.versions,
-            partition=partition,
-            model_id=model.model_id,
-            context=features.context,
-            reasons=reasons,
-        )
+        return TaskSettings(positive_label=label, threshold=threshold)
 
     def _codec(self, stored: FeatureSelection | None) -> Codec:
         if stored not in self._codecs:
