@@ -54,7 +54,7 @@ class InputOffsets:
                 )
         progress.topic_ids = dict(self._topic_ids)
         for one in inputs[:2] if progress.group == self._group else ():
-            committed, (stored, _) = self.committed[one.place], progress.positions.get(one.name, [0, 0])
+            committed, (stored, *_) = self.committed[one.place], progress.positions.get(one.name, [0, 0])
             if is_state_token(committed.metadata) and committed.offset > stored:
                 raise StateError(
                     f"{where} is damaged: it ends at offset {stored} of {one.name}, but was written up to "
@@ -64,7 +64,9 @@ class InputOffsets:
     def position(self, progress: Progress, source: Input) -> list[int]:
         """Where to read from. The state decides; a stream without state starts at its group's offsets."""
         place, first = source.place, self._unread_from(source.place)
-        offset, dead_letters_written_to = progress.positions.setdefault(source.name, [first, first])
+        offset, dead_letters_written_to, *recovered = progress.positions.setdefault(
+            source.name, [first, first]
+        )
         if offset > self._ends[place]:  # --start-at looks its offsets up later than these ends
             self._ends |= end_offsets(self._cluster, [place], committed=False)
         if offset > self._ends[place]:
@@ -75,7 +77,7 @@ class InputOffsets:
         if (gap := self._starts[place] - max(offset, dead_letters_written_to)) > 0:
             progress.skipped_offsets += gap
             log.error("Retention deleted %d offsets of %s, partition %d, before they were read", gap, *place)
-        return [max(offset, self._starts[place]), dead_letters_written_to]
+        return [max(offset, self._starts[place]), dead_letters_written_to, *recovered]
 
     def backlog_end(self, number: int) -> int:
         """The offset at which a task's features end, counting its share of the rows still to be copied."""

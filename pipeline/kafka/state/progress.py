@@ -72,7 +72,7 @@ class Progress:
 
 
 def read_positions(stored: Stored) -> dict[str, list[int]]:
-    return {name: [offset.integer() for offset in one.items(2, 2)] for name, one in stored.mapping().items()}
+    return {name: [offset.integer() for offset in one.items(2)] for name, one in stored.mapping().items()}
 
 
 def _counts(stored: Stored, reasons: tuple[str, ...]) -> dict[str, int]:
