@@ -44,7 +44,7 @@ class PartitionLoader:
     ) -> None:
         self._cluster, self._layout, self._codec, self._settings = cluster, layout, codec, settings
         self._group, self._reader, self._observer = group, reader, observer or Observer()
-        codec.keep_texts = settings.history.writes_outcomes
+        codec.keep_texts = settings.history.keep is not None
         self._history = History(cluster, layout.topics, codec, settings.history, group, reader.is_cancelled)
         self._watermarks = Watermarks(cluster, group, layout.places(*set(layout.sources)))
         self._feed: ModelFeed | None = None

@@ -1,4 +1,4 @@
-"""What the trainer stores with each checkpoint, and how far the partitions may run ahead of one."""
+"""What the trainer stores with each checkpoint."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -13,16 +13,6 @@ from driftline.pipeline.kafka.state.progress import read_positions
 LABELLED_HEADER = "driftline.labelled"
 
 _SCHEMA = Schema("the trainer's progress")
-_LEAD_SHARE = 1 / 32
-_LEAST_LEAD, _MOST_LEAD = 256, 32_768
-
-
-def allowed_lead(model_version: int, partitions: int) -> int:
-    """Over a backlog, how many labels one partition may have joined that its model has not learned.
-
-    A young model changes much with each label, and an old one little.
-    """
-    return max(8, min(max(int(model_version * _LEAD_SHARE), _LEAST_LEAD), _MOST_LEAD) // partitions)
 
 
 @dataclass

@@ -12,7 +12,8 @@ from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.progress import HistoryProgress
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.shared.feed import ModelFeed, Published
-from driftline.pipeline.kafka.shared.progress import LABELLED_HEADER, allowed_lead
+from driftline.pipeline.kafka.shared.pacing import allowed_lead
+from driftline.pipeline.kafka.shared.progress import LABELLED_HEADER
 from driftline.pipeline.kafka.shared.trainer import Trainer
 
 log = logging.getLogger(__name__)

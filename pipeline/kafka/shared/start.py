@@ -86,7 +86,7 @@ def start_trainer(
         offsets,
         progress,
         is_unpublished=not is_stored or configured.changed or is_handing_over,
-        is_urgent=settings.stop_at_end,
+        is_awaited=settings.stop_at_end,
     )
 
 

@@ -23,16 +23,14 @@ from driftline.pipeline.kafka.history.outcomes import training_row
 from driftline.pipeline.kafka.history.recorder import History, current_models, latest
 from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.input.reader import PositionLostError
-from driftline.pipeline.kafka.shared.progress import LABELLED_HEADER, TrainerProgress, allowed_lead
+from driftline.pipeline.kafka.shared.pacing import Pacing
+from driftline.pipeline.kafka.shared.progress import LABELLED_HEADER, TrainerProgress
 from driftline.pipeline.kafka.state.progress import Progress
 from driftline.schemas.messages import Event
 
 log = logging.getLogger(__name__)
 
 _OUTCOMES_A_TURN = 2_048  # the partitions of this instance wait meanwhile
-# The share of its time, and the bytes a second, that it may spend on checkpoints.
-_USUAL_PACE = 0.1, 4 << 20
-_URGENT_PACE = 0.5, 40 << 20  # while partitions may be waiting for one
 _IDLE_SECONDS = 600  # its offsets must stay within the outcomes' retention, even if there is nothing to learn
 
 
@@ -50,20 +48,20 @@ class Trainer:
         progress: TrainerProgress,
         *,
         is_unpublished: bool,
-        is_urgent: bool,
+        is_awaited: bool,
     ) -> None:
-        """`host` is partition 0's. With `is_urgent`, it publishes as if partitions were always waiting."""
+        """`host` is partition 0's. With `is_awaited`, it publishes as if partitions were always waiting."""
         self._history, self._fetcher, self._writer = history, fetcher, writer
         self._task, self._host_progress = host
         self._models, self._offsets, self._progress = models, dict(offsets), progress
-        self._is_unpublished, self._is_urgent = is_unpublished, is_urgent
+        self._is_unpublished = is_unpublished
+        self._pacing = Pacing(progress.labelled, len(offsets), history.settings.publish, is_awaited)
         self._fetched: list[Message] = []
         self._high_watermarks: dict[int, int] = {}
         self._label_time: int | None = None
         self._events: list[Event] = []  # since the last checkpoint was started
         self._events_to_send: list[Event] = []  # with the end of that one
-        self._published_labelled, self._published_offsets = dict(progress.labelled), dict(offsets)
-        self._published_at, self._publishing_took = time.monotonic(), 0.0
+        self._published_offsets = dict(offsets)
 
     @property
     def lag(self) -> int:
@@ -84,7 +82,7 @@ class Trainer:
         """Learn what was fetched. Gives the next records of a checkpoint, and the events to send with them."""
         if not stopping:
             self._learn()
-        if not self.is_busy and (self._is_due() or (stopping and self._has_learned)):
+        if not self.is_busy and (self._is_due() or (stopping and self._pacing.has_news)):
             self._start_checkpoint()
         if not self.is_busy:
             return [], []
@@ -118,6 +116,7 @@ class Trainer:
                     rows.append(row)
         if rows:
             rows.sort(key=attrgetter("label_time"))  # they were fetched a partition at a time
+            self._pacing.learned(rows)
             self._label_time = latest(self._label_time, rows[-1].label_time)
             self._events += self._models.learn(outcome_batch(rows, self._models.learners), settings, 0)
         if name := self._promotion():
@@ -131,26 +130,15 @@ class Trainer:
         name = self._history.promotions.challenger(0, self._models.live.model_id)
         return name if name in self._models.models and name != self._models.live_name else None
 
-    @property
-    def _has_learned(self) -> bool:
-        return self._progress.labelled != self._published_labelled
-
     def _current(self) -> CurrentModels:
         return replace(current_models(self._task, self._host_progress.mapping), group=self._models)
 
     def _is_due(self) -> bool:
         if self._is_unpublished or self._writer.is_due(self._current()):
             return True
-        age = time.monotonic() - self._published_at
-        if not self._has_learned:
-            return age > _IDLE_SECONDS and self._offsets != self._published_offsets
-        lead = max(count - self._published_labelled.get(p, 0) for p, count in self._progress.labelled.items())
-        allowed = allowed_lead(self._models.live.learner.version, len(self._offsets))
-        is_urgent = self._is_urgent or 2 * lead >= allowed
-        if self._history.settings.publish and not is_urgent:
-            return age >= self._history.settings.publish / 1000
-        share, byte_rate = _URGENT_PACE if is_urgent else _USUAL_PACE
-        return age >= max(self._publishing_took / share, self._writer.headers[-1].size / byte_rate)
+        if self._pacing.age > _IDLE_SECONDS and self._offsets != self._published_offsets:
+            return True
+        return self._pacing.is_due(self._models.live.learner.version, self._writer.headers[-1].size)
 
     def _start_checkpoint(self) -> None:
         started = time.monotonic()
@@ -158,6 +146,5 @@ class Trainer:
             replace(self._current(), extra=self._progress.state()), self._label_time, self._offsets
         )
         self._events_to_send, self._events, self._label_time = self._events, [], None
-        self._published_labelled, self._published_offsets = dict(self._progress.labelled), dict(self._offsets)
-        self._published_at, self._publishing_took = started, time.monotonic() - started
-        self._is_unpublished = False
+        self._published_offsets, self._is_unpublished = dict(self._offsets), False
+        self._pacing.published(time.monotonic() - started)

@@ -16,7 +16,7 @@ from driftline.pipeline.kafka.history.follower import ModelFollower
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.input import repartition
 from driftline.pipeline.kafka.shared import sharing
-from driftline.pipeline.kafka.shared.progress import allowed_lead
+from driftline.pipeline.kafka.shared.pacing import allowed_lead
 from driftline.pipeline.kafka.shared.trainer import Trainer
 from tests.pipeline.kafka.rig import QUICK, label, row
 from tests.support import eventually
