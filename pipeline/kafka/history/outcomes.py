@@ -40,12 +40,15 @@ def outcome_records(
     return records
 
 
+def training_records(outcomes: OutcomeBatch) -> list[Outgoing]:
+    """Without --history only the trainer of a shared model reads the topic, so it gets the headers alone."""
+    return [(None, b"", [(TRAINING_HEADER, data)]) for data in pack_training_rows(outcomes) if data]
+
+
 def training_row(message: Message) -> TrainingRow | None:
     """None for an outcome that was not learned. Raises ArchiveError."""
-    for name, value in message.headers() or ():
-        if name == TRAINING_HEADER and isinstance(value, bytes):
-            return unpack_training_row(value)
-    return None
+    data = dict(message.headers() or ()).get(TRAINING_HEADER)
+    return unpack_training_row(data) if isinstance(data, bytes) else None
 
 
 def learned_rows(

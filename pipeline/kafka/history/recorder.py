@@ -14,7 +14,7 @@ from driftline.pipeline.kafka.client.offsets import topic_ids
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import read_index
-from driftline.pipeline.kafka.history.outcomes import learned_rows, outcome_records
+from driftline.pipeline.kafka.history.outcomes import learned_rows, outcome_records, training_records
 from driftline.pipeline.kafka.history.progress import HistoryProgress, read_progress
 from driftline.pipeline.kafka.history.promotions import PromotionRequests
 from driftline.pipeline.kafka.history.scanner import Scanner
@@ -163,8 +163,11 @@ class Recorder:
             progress.label_time = latest(progress.label_time, int(label_times.max()))
             self._label_time_since_start = latest(self._label_time_since_start, int(label_times.max()))
             progress.store(self._stored)
-        records = outcome_records(outcomes, partition, self._history.codec.encode_outcome)
-        return [Send(self._history.topics.outcomes, partition, records)]
+        if self._history.settings.keep is None:
+            records = training_records(outcomes)
+        else:
+            records = outcome_records(outcomes, partition, self._history.codec.encode_outcome)
+        return [Send(self._history.topics.outcomes, partition, records)] if records else []
 
 
 def current_models(task: Task, mapping: Tree | None) -> CurrentModels:

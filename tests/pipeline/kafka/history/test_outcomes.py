@@ -1,0 +1,88 @@
+"""The outcomes topic, as its readers see it."""
+
+import io
+import json
+from collections import Counter
+
+import fastavro
+import pytest
+
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.kafka.history import outcomes
+from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.topics.names import partition_count
+from tests.pipeline.kafka.history.streams import SECOND, WEEK, at, truth
+from tests.support import ROOT
+
+
+def test_each_settled_row_has_its_features_what_was_sent_and_its_label_or_why_it_has_none(streams):
+    stream = streams()
+    stream.rows([*range(600), 590])
+    stream.labels(range(0, 500, 2))
+    status = stream.keep(join=TaskSettings(window=200 * SECOND)).status
+    sent = {message["id"]: message for message in reversed(stream.read("predictions"))}
+    records = stream.read("outcomes")
+    assert Counter(record["outcome"] for record in records) == {
+        name: n for name, n in status.rows.items() if n
+    }
+    assert {record["outcome"] for record in records} == {"joined", "expired", "repeated"}
+    for record in (record for record in records if record["outcome"] != "repeated"):
+        number, prediction = int(record["id"][1:]), sent[record["id"]]
+        features, label = truth(number)
+        has_label = number % 2 == 0 and number < 500
+        assert record == prediction | {
+            "features": features,
+            "context": None,
+            "probabilities": pytest.approx(prediction["probabilities"], rel=1e-6),
+            "outcome": "joined" if has_label else "expired",
+            "label": label if has_label else None,
+            "label_time": at(number + 100) + 1 if has_label else None,
+            "learned": has_label,
+        }
+    assert [message.key().decode() for message in stream.messages("outcomes")] == [r["id"] for r in records]
+
+
+def test_avro_outcomes_are_read_with_the_published_schema_alone(streams):
+    stream = streams(format="avro")
+    stream.replay("sea", limit=50)
+    stream.keep()
+    schema = fastavro.parse_schema(json.loads((ROOT / "schemas" / "outcomes.avsc").read_text()))
+    records = [
+        fastavro.schemaless_reader(io.BytesIO(one.value()[10:]), schema)
+        for one in stream.messages("outcomes")
+    ]
+    assert [(record["model_version"], len(record["features"])) for record in records] == [
+        (n, 3) for n in range(50)
+    ]
+
+
+def test_rows_that_waited_before_the_history_began_are_learned_and_have_no_details(streams):
+    stream = streams()
+    stream.feed(300)
+    stream.serve()
+    stream.feed(500)
+    stream.keep()
+    records = stream.read("outcomes")
+    assert [record["id"] for record in records] == [None] * 100 + [f"r{n}" for n in range(300, 400)]
+    assert all(record["learned"] and record["prediction"] for record in records)
+
+
+def test_features_that_would_not_fit_a_message_are_left_out_and_still_learned(streams, monkeypatch):
+    monkeypatch.setattr(outcomes, "_MAX_RECORD_BYTES", 1_000)
+    stream = streams()
+    stream.send("features", [{"id": "r0", "features": {"note": "x" * 900}, "event_time": at(0)}])
+    stream.labels([0])
+    stream.keep()
+    assert stream.read("outcomes")[0]["features"] is None
+    assert len(outcomes.training_row(stream.messages("outcomes")[0]).cells) == 16
+
+
+def test_the_flags_decide_which_topics_there_are(streams):
+    stream = streams(partitions=2)
+    counts = []
+    for history in (HistorySettings(), HistorySettings(publish=1_000), HistorySettings(keep=WEEK)):
+        stream.keep(history=history)
+        counts.append(
+            [partition_count(stream.cluster, name) for name in (stream.topics.outcomes, stream.topics.models)]
+        )
+    assert counts == [[None, None], [None, 2], [2, 2]]
