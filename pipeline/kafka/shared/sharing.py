@@ -93,9 +93,7 @@ class Sharing:
 
     def counted(self, outcomes: Send) -> Send:
         """The outcomes of a commit, with the count by which the partition will know that they are learned."""
-        if not self.unlearned:
-            return outcomes
-        if len(self._marks) < _MAX_MARKS:
+        if self.unlearned and len(self._marks) < _MAX_MARKS:
             self._marks.append((self._written.labelled, time.monotonic()))
         records: list[Any] = list(outcomes.records)
         key, value, headers = records.pop()

@@ -24,7 +24,8 @@ _SCHEMA = Schema("the progress", [_from_schema_1])
 
 @dataclass
 class Progress:
-    # Per input partition: the next offset to process, and the offset below which dead letters are written.
+    # Per input partition: the next offset to process, the offset below which dead letters are written,
+    # and then any offsets whose dead letters were since read as good messages.
     positions: dict[str, list[int]] = field(default_factory=dict)
     dead_letters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(DEAD_LETTER_REASONS, 0))
     skipped: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SKIP_REASONS, 0))

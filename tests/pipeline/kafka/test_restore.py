@@ -203,3 +203,24 @@ def test_an_input_that_was_made_again_is_named(served):
     served.send("features", map(row, range(20)))
     with pytest.raises(StateError, match="deleted and made again"):
         served.serve()
+
+
+@pytest.mark.soak
+def test_a_running_stream_is_read_again_and_again_while_the_cleaner_is_at_work(rig, monkeypatch):
+    monkeypatch.setattr(changelog, "records_between_snapshots", lambda size: 2)
+    monkeypatch.setattr("driftline.pipeline.kafka.state.topic._MAX_KEPT_BYTES", 0)
+    quick = {"segment_ms": "100", "delete_retention_ms": "100", "min_cleanable_dirty_ratio": "0.01"}
+    rig.create("state", cleanup_policy="compact", **quick)
+    rig.send("features", [row(1)])
+    with rig.serving() as service, closing(StateReader(rig.cluster, rig.topics.state, rig.group)) as reader:
+        numbers = iter(range(2, 10**6))
+
+        def is_cleaned(index):
+            rig.send("features", [row(next(numbers))])
+            return not set(index.offsets.values()) & {message.offset() for message in rig.messages("state")}
+
+        for _ in range(3):
+            eventually(lambda: reader.index(0).manifest)
+            index, before = reader.index(0), service.total("predictions")
+            eventually(lambda index=index: is_cleaned(index))  # all of it, between the reader's two passes
+            assert reader.restore(0, index).task.predictions > before

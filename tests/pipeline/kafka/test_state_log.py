@@ -126,6 +126,6 @@ def test_an_edited_manifest_or_changelog_record_is_sound_or_refused():
             state = stream.restored(**{key: pack(tree)})
             state.log.append(None, state.progress)
             assert list(state.log.rewrite(snapshot(state.task), state.progress))
-            assert all(0 <= offset <= 2**62 for offset, _ in state.progress.positions.values())
+            assert all(0 <= offset <= 2**62 for offset, *_ in state.progress.positions.values())
             sound += 1
     assert 20 < sound < len(cases) / 2
