@@ -15,6 +15,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.harness import ELECTRICITY_ROWS, Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
+from driftline.pipeline.kafka.state.changelog import records_between_snapshots
 from driftline.schemas.codec import Codec
 
 MILLION = 1_000_000
@@ -154,3 +155,44 @@ def state(bench: Workspace) -> None:
     )
     ratio(medians, "rows/s", "1,000,000 waiting, 3M rows", "1,000 waiting, 5M rows")
     ratio(medians, "MB", "1,000 waiting, 5M rows", "1,000 waiting, 1M rows")
+
+
+def _written_by_a_slow_stream(bench: Workspace, waiting: int = 100_000, seconds: int = 60) -> Figures:
+    """Ten rows a second, each with the label of the oldest waiting row."""
+    backlog, codec, generator = Backlog(bench), Codec("avro"), np.random.default_rng(0)
+    producer, now = backlog.cluster.producer({"linger.ms": 0}), int(1000 * time.time())
+
+    def send(number: int) -> None:
+        row = codec.encode_features(f"r{number}", generator.random(8).tolist(), now + number)
+        producer.produce(backlog.inputs.features, row, f"r{number}")
+        if (old := number - waiting) >= 0:
+            label = codec.encode_label(f"r{old}", "ab"[old % 2], now + number)
+            producer.produce(backlog.inputs.labels, label, f"r{old}")
+        producer.poll(0)
+
+    for number in range(waiting + 1_000):
+        send(number)
+    producer.flush()
+    with backlog.fresh_outputs() as topics:
+        backlog.serve(topics, "--stop-at-end").wait()
+        stored = {one.key(): one.value() for one in backlog.messages(topics.state)}
+        snapshot_bytes = sum(len(value or b"") for value in stored.values())
+        measured = topics.state, topics.features, topics.labels
+        before, served = np.array(list(map(backlog.bytes_in, measured))), backlog.serve(topics)
+        time.sleep(15)  # to start
+        for number in range(waiting + 1_000, waiting + 1_000 + 10 * seconds):
+            send(number)
+            time.sleep(0.1)
+        time.sleep(1)
+        state, *inputs = np.array(list(map(backlog.bytes_in, measured))) - before
+        records = {one.key() for one in backlog.messages(topics.state)} - stored.keys()
+        served.popen.terminate()
+        served.wait()
+    # No snapshot falls due in so short a run. One does after this many records, which it then tombstones.
+    share = len(records) / records_between_snapshots(snapshot_bytes)
+    later = share * snapshot_bytes + sum(map(len, records))
+    return {"state/input": state / sum(inputs), "with its share of a snapshot": (state + later) / sum(inputs)}
+
+
+def state_writes(bench: Workspace) -> None:
+    compare({"100,000 waiting, 10 rows/s": partial(_written_by_a_slow_stream, bench)}, 1)

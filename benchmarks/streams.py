@@ -21,7 +21,7 @@ class Backlog:
         self.cluster, self.inputs = Cluster(self.address), Topics.of(_new_name())
         create_inputs(self.cluster, self.inputs, partitions)
 
-    def replay(self, source: Path, *flags: object) -> Process:
+    def replay(self, source: Path | str, *flags: object) -> Process:
         where = "--bootstrap-servers", self.address, "--stream", self.inputs.stream
         return Process([*DRIFTLINE, "replay", source, *where, *flags], CORES[1:])
 
@@ -37,7 +37,9 @@ class Backlog:
         ensure_topic(self.cluster, topics.predictions, partitions=self.partitions, create=True, config=config)
         yield topics
         admin = self.cluster.admin()
-        for deletion in admin.delete_topics([topics.predictions, topics.state]).values():
+        for deletion in admin.delete_topics(
+            [topics.predictions, topics.state, topics.outcomes, topics.models]
+        ).values():
             deletion.exception()
 
     def serve(self, topics: Topics, *flags: object, core: int = 0) -> Process:
@@ -57,6 +59,15 @@ class Backlog:
                         yield message
                     elif message.offset() >= ends.get((topic, message.partition()), float("inf")):
                         del ends[topic, message.partition()]
+
+    def bytes_in(self, topic: str) -> int:
+        """Keys, values and headers, before compression."""
+        return sum(
+            len(one.key() or b"")
+            + len(one.value() or b"")
+            + sum(len(value) for _, value in one.headers() or ())
+            for one in self.messages(topic)
+        )
 
     def pace(self, topics: Topics, rows: int, warm_up: int | None = None) -> Figures:
         """From when the broker took the predictions. The first rows, a tenth by default, stand for start-up."""

@@ -1,0 +1,169 @@
+"""The benchmarks of `serve --shared-model`: what it does for accuracy, and what each of its roles costs."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.harness import Figures, Workspace, compare, ratio
+from benchmarks.streams import Backlog
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.kafka.client.offsets import member_count
+from driftline.pipeline.kafka.history import follower
+from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.service.loop import Service
+from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
+from driftline.pipeline.kafka.shared import pacing
+from driftline.pipeline.kafka.shared.trainer import Trainer
+from driftline.pipeline.kafka.topics.layout import copies_of
+from driftline.pipeline.kafka.topics.names import Topics
+from driftline.schemas.codec import Codec
+
+PARTITIONS = 16
+RATE = int(os.environ.get("RATE", "200"))  # rows a second, live
+ROWS = int(os.environ.get("ROWS", "15000"))
+_WINDOW = 30 * 86_400_000
+
+
+class Source(NamedTuple):
+    path: Path | str
+    flags: tuple[object, ...]
+
+
+def _timed(name: str) -> Source:
+    path = Path(os.environ["DRIFTLINE_DATA_DIR"]) / "streams" / f"{name}.parquet"
+    return Source(path, ("--time-column", "time", "--label-time-column", "label_time"))
+
+
+def _quality(backlog: Backlog, topics: Topics) -> Figures:
+    """Over the last 80% of the rows."""
+    codec = Codec("avro")
+    truth = {
+        one.key(): codec.decode("labels", one.value())["label"] for one in backlog.messages(topics.labels)
+    }
+    sent = [
+        (one.key(), codec.decode("predictions", one.value())) for one in backlog.messages(topics.predictions)
+    ]
+    if sorted(key for key, _ in sent) != sorted(truth):
+        raise RuntimeError("a row was not predicted exactly once")
+    late = sorted(sent, key=lambda one: one[1]["event_time"])[len(sent) // 5 :]
+    chances = [said["probabilities"].get(truth[key], 0.5) for key, said in late]
+    return {
+        "log loss x 100": -100 * np.log(np.maximum(chances, 1e-7)).mean(),
+        "accuracy": 100 * np.mean([said["prediction"] == truth[key] for key, said in late]),
+    }
+
+
+def _from_a_backlog(bench: Workspace, source: Source, partitions: int, *flags: object) -> Figures:
+    """Separate models give the same from a backlog as live."""
+    backlog = Backlog(bench, partitions)
+    backlog.replay(source.path, *source.flags, "--limit", ROWS).wait()
+    with backlog.fresh_outputs() as topics:
+        backlog.serve(topics, "--stop-at-end", "--join-window", f"{_WINDOW}ms", *flags).wait()
+        return _quality(backlog, topics)
+
+
+def _live(bench: Workspace, source: Source) -> Figures:
+    backlog, flags = Backlog(bench, PARTITIONS), ("--shared-model", "--join-window", f"{_WINDOW}ms")
+    with backlog.fresh_outputs() as topics:
+        with ExitStack() as running:
+            for core in range(2):
+                instance = backlog.serve(topics, *flags, core=core)
+                running.callback(instance.wait)
+                running.callback(instance.popen.terminate)
+            while member_count(backlog.cluster, group_of(topics.stream, None)) < 2:
+                time.sleep(0.5)
+            time.sleep(10)  # for the partitions to be loaded
+            backlog.replay(source.path, *source.flags, "--limit", ROWS, "--rate", RATE).wait()
+            time.sleep(2)
+        backlog.serve(topics, *flags, "--stop-at-end").wait()
+        return _quality(backlog, topics)
+
+
+def accuracy(bench: Workspace) -> None:
+    sources = {
+        "ratings": _timed("ratings"),
+        "flights": _timed("flights"),
+        "electricity": Source("electricity", ()),
+        "electricity, late": Source("electricity", ("--label-delay", 1_000)),
+    }
+    for name in os.environ.get("STREAMS", ";".join(sources)).split(";"):
+        source = sources[name]
+        print(f"{name}: the first {ROWS:,} rows, live at {RATE} a second")
+        medians = compare(
+            {
+                "1 partition": partial(_from_a_backlog, bench, source, 1),
+                "16, separate": partial(_from_a_backlog, bench, source, PARTITIONS),
+                "16, shared, backlog": partial(_from_a_backlog, bench, source, PARTITIONS, "--shared-model"),
+                "16, shared, live": partial(_live, bench, source),
+            },
+            1,
+        )
+        ratio(medians, "log loss x 100", "16, shared, live", "1 partition")
+
+
+@contextmanager
+def _timing(owner: object, name: str, seconds: list[float]) -> Iterator[None]:
+    """Note the CPU time of each call of a function, on whichever thread."""
+    function: Callable[..., Any] = getattr(owner, name)
+
+    def timed(*arguments: Any) -> Any:
+        started = time.thread_time()
+        result = function(*arguments)
+        seconds.append(time.thread_time() - started)
+        return result
+
+    with patch.object(owner, name, timed):
+        yield
+
+
+def _costs(backlog: Backlog, rows: int, sample: float = 1.0, repartition: int | None = None) -> Figures:
+    """In this process, so that the roles can be told apart. The total includes the Kafka client's threads."""
+    join = TaskSettings(window=_WINDOW, train_sample=sample)
+    settings = ServiceSettings(join=join, history=HistorySettings(shared=True), stop_at_end=True)
+    spent: dict[str, list[float]] = defaultdict(list)
+    with backlog.fresh_outputs() as topics, ExitStack() as stack:
+        stack.enter_context(_timing(Trainer, "_learn", spent["learn"]))
+        stack.enter_context(_timing(Trainer, "_start_checkpoint", spent["publish"]))
+        stack.enter_context(_timing(follower, "unpack_checkpoint", spent["load"]))
+        stack.enter_context(patch.object(pacing, "_LEAST_LEAD", pacing._MOST_LEAD))  # as for an old model
+        started = time.process_time()
+        Service(backlog.cluster, topics, Codec("avro"), replace(settings, repartition=repartition)).run()
+        rest = time.process_time() - started - sum(map(sum, spent.values()))
+        size = {
+            role: backlog.bytes_in(getattr(topics, role)) for role in ("predictions", "outcomes", "models")
+        }
+        return {
+            "partition µs/row": 1e6 * rest / rows,
+            "trainer µs/label": 1e6 * sum(spent["learn"]) / (rows * sample),
+            "publish ms": 1e3 * np.median(spent["publish"]),
+            "load ms": 1e3 * np.median(spent["load"]),
+            "model kB": size["models"] / len(spent["publish"]) / 1e3,
+            "input B/row": sum(map(backlog.bytes_in, (topics.features, topics.labels))) / rows,
+            "copies B/row": sum(map(backlog.bytes_in, copies_of(topics))) / rows if repartition else 0,
+            "predictions B/row": size["predictions"] / rows,
+            "outcomes B/row": size["outcomes"] / rows,
+            "state B/row": backlog.bytes_in(topics.state) / rows,
+        }
+
+
+def costs(bench: Workspace) -> None:
+    rows, source, backlog, few = 60_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
+    backlog.replay(source.path, *source.flags, "--limit", rows).wait()
+    few.replay(source.path, *source.flags, "--limit", 1_000).wait()
+    _costs(few, 1_000)  # loads the kernels
+    compare(
+        {
+            "every row learned": partial(_costs, backlog, rows),
+            "--train-sample 0.01": partial(_costs, backlog, rows, 0.01),
+            "the same, --repartition": partial(_costs, backlog, rows, 0.01, 2),
+        }
+    )
