@@ -4,7 +4,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import challengers, mapped, monitors, offline, online, reading, scoring, warm_start
+from benchmarks import (
+    challengers,
+    history,
+    limits,
+    mapped,
+    monitors,
+    offline,
+    online,
+    reading,
+    scoring,
+    shared,
+    warm_start,
+)
 from benchmarks.harness import CORES, Workspace
 
 SUITES = {
@@ -25,6 +37,13 @@ SUITES = {
     "intervals": online.intervals,
     "partitions": online.partitions,
     "state": online.state,
+    "state-writes": online.state_writes,
+    "idle": limits.idle,
+    "many-partitions": limits.many_partitions,
+    "many-classes": limits.many_classes,
+    "history": history.history,
+    "shared-accuracy": shared.accuracy,
+    "shared-costs": shared.costs,
 }
 
 
