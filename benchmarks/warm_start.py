@@ -55,5 +55,5 @@ def warm_start(bench: Workspace) -> None:
         ranking = _run(Task(trained.learner, frozen), future, True).status().monitors.overall_ranking
         print(
             f"{title:<28}caught {ranking.recall * ranking.positives:.0f} of {ranking.positives} frauds; "
-            f"precision {ranking.precision:.2f}; AUC {ranking.auc:.3f}; calibration error {ranking.calibration_error:.4f}"
+            f"precision {ranking.precision:.2f}; AUC {ranking.auc:.3f}"
         )

@@ -32,7 +32,7 @@ class Labels:
         return type(self)(self.due[index], self.rows[index], self.ids[index], self.texts[index])
 
     def in_order(self) -> Self:
-        return self[np.argsort(self.due, kind="stable")]
+        return self if (self.due[1:] >= self.due[:-1]).all() else self[np.argsort(self.due, kind="stable")]
 
 
 _NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, object), np.empty(0, object))
@@ -76,7 +76,9 @@ class Schedule:
         self.rows_sent += len(block)
         rows = np.arange(first, self.rows_sent)
         ids, texts = np.fromiter(row_ids, object, len(rows)), np.fromiter(block.labels, object, len(rows))
-        labelled = np.flatnonzero(np.not_equal(texts, np.array(None)))
+        labelled = (
+            np.flatnonzero(np.not_equal(texts, np.array(None))) if None in block.labels else slice(None)
+        )
         if block.label_times is None:
             follows = (rows // self._batch + 1) * self._batch - 1 + self._delay
             self._by_row.hold(Labels(follows, rows, ids, texts)[labelled])

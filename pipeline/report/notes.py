@@ -20,6 +20,8 @@ _CAP_SETTINGS = {
 def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) -> Iterator[str]:
     findings = {finding.kind: finding for finding in status.monitors.findings if finding.feature is None}
     yield from map(str, findings.values())
+    if settings.pause_learning:
+        yield "--pause-learning is set, so nothing was learned."
     if evicted := status.rows["evicted"]:
         yield f"{evicted:,} rows were evicted unlearned. Raise --max-pending-rows or --max-pending-bytes."
     if (unmatched := status.labels["unmatched"] + status.pending_labels) and "no_joins" not in findings:

@@ -27,13 +27,11 @@ class Column:
 
     def distinct(self, cells: Cells) -> "Distinct":
         """The cells as text. Where text is declared, NA is a category like any other, not a missing value."""
-        texts = as_text(cells)
-        encoded = (pc.utf8_trim_whitespace(texts) if self.padded else texts).dictionary_encode()
+        encoded = as_text(cells).dictionary_encode()
+        texts = pc.utf8_trim_whitespace(encoded.dictionary) if self.padded else encoded.dictionary
         usual = BLANKS if self.kind is Kind.TEXT else MISSING
-        is_missing = pc.is_in(encoded.dictionary, pa.array(usual | self.missing, pa.string()))
-        return Distinct(
-            encoded.dictionary, encoded.indices.to_numpy(), is_missing.to_numpy(zero_copy_only=False)
-        )
+        is_missing = pc.is_in(texts, pa.array(usual | self.missing, pa.string()))
+        return Distinct(texts, encoded.indices.to_numpy(), is_missing.to_numpy(zero_copy_only=False))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +61,13 @@ def as_text(cells: Cells) -> Cells:
     return pa.array([class_name(number) if isfinite(number) else "" for number in numbers.tolist()]).take(
         indexes
     )
+
+
+def with_nulls(cells: Cells, missing: frozenset[str]) -> Cells:
+    """Text without its padding, and null in place of these missing values."""
+    cells = pc.utf8_trim_whitespace(cells)
+    is_missing = pc.is_in(cells, pa.array(missing, pa.string()))
+    return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 
 
 def plain_numbers(cells: Cells, decimal: str | None) -> Floats | None:

@@ -9,7 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.models.numeric.arrays import Floats
-from driftline.pipeline.datasets.columns.column import BadCellError, Column, Distinct, plain_numbers
+from driftline.pipeline.datasets.columns.column import (
+    BadCellError,
+    Column,
+    Distinct,
+    plain_numbers,
+    with_nulls,
+)
 from driftline.pipeline.datasets.columns.spelling import (
     BOOLEANS,
     MAY_BE_NUMBER,
@@ -65,7 +71,8 @@ class FeatureColumn:
 
     def __init__(self, column: Column) -> None:
         self.column, self.kind = column, column.kind
-        self._warned, self._has_had_values = column.forced, False
+        self._is_checked, self._has_had_values = column.forced, False
+        self._has_gaps = False  # or padding; then the plainest conversion would only fail again
         self._missing_numbers = [
             number for text in column.missing if (number := parse_number(text, column.decimal)) is not None
         ]
@@ -77,7 +84,7 @@ class FeatureColumn:
                 self.kind = Kind.NUMBER
             return self._without_missing(numbers), None
         distinct = self.column.distinct(cells)
-        if self.kind is None or (self.kind is Kind.TEXT and not self._warned):
+        if self.kind is None or (self.kind is Kind.TEXT and not self._is_checked):
             self._infer_kind(distinct)
         texts = distinct.texts.to_pylist()
         if self.kind is Kind.TEXT:
@@ -88,11 +95,10 @@ class FeatureColumn:
         return self._without_missing(np.array(values))[distinct.indexes], None
 
     def _plain_numbers(self, cells: Cells) -> Floats | None:
-        numbers = plain_numbers(cells, self.column.decimal)
+        numbers = None if self._has_gaps else plain_numbers(cells, self.column.decimal)
         if numbers is None and pa.types.is_string(cells.type):
-            cells = pc.utf8_trim_whitespace(cells)
-            is_missing = pc.is_in(cells, pa.array(MISSING | self.column.missing, pa.string()))
-            numbers = plain_numbers(pc.if_else(is_missing, None, cells), self.column.decimal)
+            self._has_gaps = True
+            numbers = plain_numbers(with_nulls(cells, MISSING | self.column.missing), self.column.decimal)
         return numbers
 
     def _without_missing(self, numbers: Floats) -> Floats:
@@ -122,7 +128,9 @@ class FeatureColumn:
         self._has_had_values = True
         if self.kind is Kind.TEXT and warning:
             log.warning("Column %s is read as categories, but %s.", shown(self.column.name), warning)
-            self._warned = True
+            self._is_checked = True
+        # Many words and no number leave no doubt, whatever later blocks hold.
+        self._is_checked |= counts.words > _MOST_CODES and not counts.numbers
 
     def _count_cells(self, distinct: Distinct) -> _CellCounts:
         is_word, is_numeric, has_fractions = ~distinct.is_missing, np.zeros(len(distinct.texts), bool), False

@@ -7,11 +7,16 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from driftline.models.numeric.arrays import Floats, Ints
 from driftline.models.records.times import TIMES, UNITS, USUAL_TEXT, parse_time, unit_by_size
-from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text, plain_numbers
+from driftline.pipeline.datasets.columns.column import (
+    BadCellError,
+    Column,
+    as_text,
+    plain_numbers,
+    with_nulls,
+)
 from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, shown
 
@@ -33,15 +38,18 @@ class TimeColumn:
     def __init__(self, column: Column, time_format: str | None, unit: str | None = None) -> None:
         """`unit` applies only if there is no format, and the column turns out to hold numbers."""
         self.column, self.format, self._unit = column, time_format, unit
-        self._missing = pa.array(MISSING | column.missing | {"NaT"}, pa.string())
+        self._has_gaps = bool(column.missing)
 
     def read(self, cells: Cells) -> Ints:
         """A missing time is NO_TIME."""
         if pa.types.is_timestamp(cells.type):
             self.format = USUAL_TEXT
         else:
-            cells = pc.utf8_trim_whitespace(as_text(cells))
-            cells = pc.if_else(pc.is_in(cells, self._missing), None, cells)
+            if self.format and not self._has_gaps:
+                if (times := self._all_at_once(as_text(cells))) is not None:
+                    return times
+                self._has_gaps = True
+            cells = with_nulls(as_text(cells), MISSING | self.column.missing | {"NaT"})
         if cells.null_count == len(cells):
             return np.full(len(cells), NO_TIME)
         self.format = self.format or self._detect_format(cells)

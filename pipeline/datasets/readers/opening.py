@@ -14,7 +14,7 @@ from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.readers.table import listed
 
 _MAX_LINE = 16 << 20
-_FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 20
+_FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 19
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class RegularCsv:
         whole = pa.array([data]).view(pa.string())
         if _matches(whole, self._irregular) or ('"' in text and not _matches(whole, self._well_quoted)):
             return None
-        most_columns = text.partition("\n")[0].count(self._delimiter) + 1
+        most_columns = text.count(self._delimiter, 0, text.find("\n") + 1 or None) + 1
         as_text = {f"f{column}": pa.string() for column in range(most_columns)}
         try:
             table = csv.read_csv(
