@@ -19,6 +19,7 @@ BY_KEY = -1
 # It is also how long a dead instance's open transaction holds up readers.
 _DEFAULT_TIMEOUT_MS = 15_000
 _REQUEST_SECONDS = 15  # for a step that carries no records, however long a transaction may take
+_LEAST_STEP_SECONDS = 2
 _OPEN_SECONDS = 2
 _OPEN_TRIES_A_PRODUCER = 5
 _MARGIN_SECONDS = 1  # lets the client report its own timeout, which names the cause
@@ -66,7 +67,7 @@ class Transactions:
         if self._is_open:
             return
         try:
-            self._step("start a producer", seconds, lambda producer: producer.init_transactions(seconds))
+            self._step("start a producer", seconds, lambda producer, limit: producer.init_transactions(limit))
         except KafkaException as exception:
             self._failed_opens += 1
             if not exception.args[0].retriable() or self._failed_opens == _OPEN_TRIES_A_PRODUCER:
@@ -78,20 +79,24 @@ class Transactions:
         self, sends: Iterable[Send], offsets: Sequence[TopicPartition] = (), member: Any = None
     ) -> None:
         self.open(_REQUEST_SECONDS)
-        short = min(self.timeout, _REQUEST_SECONDS)
+        deadline = time.monotonic() + self.timeout  # about when the broker will abort the transaction
+
+        def left() -> float:
+            return min(max(deadline - time.monotonic(), _LEAST_STEP_SECONDS), _REQUEST_SECONDS)
+
         # 1. Have it all in the log before step 2, so that a new owner who looks for the state's end sees it.
         self._step(
-            "write a transaction", self.timeout, lambda producer: _write(producer, sends, self.timeout)
+            "write a transaction", self.timeout, lambda producer, limit: _write(producer, sends, limit)
         )
         # 2. Add the offsets. The group refuses a member that has lost its partitions.
         if offsets:
             self._step(
                 "add offsets to a transaction",
-                short,
-                lambda producer: producer.send_offsets_to_transaction(list(offsets), member, short),
+                left(),
+                lambda producer, limit: producer.send_offsets_to_transaction(list(offsets), member, limit),
             )
         # 3. Commit.
-        self._step("commit a transaction", short, lambda producer: producer.commit_transaction(short))
+        self._step("commit a transaction", left(), lambda producer, limit: producer.commit_transaction(limit))
 
     def discard(self) -> None:
         """Drop the producer: a late answer to it must not end the next transaction."""
@@ -102,8 +107,8 @@ class Transactions:
         self._producer.close()
         self.discard()
 
-    def _step(self, what: str, seconds: float, call: Callable[[Producer], object]) -> None:
-        self._producer.call(what, seconds + _MARGIN_SECONDS, call)
+    def _step(self, what: str, seconds: float, call: Callable[[Producer, float], object]) -> None:
+        self._producer.call(what, seconds + _MARGIN_SECONDS, lambda producer: call(producer, seconds))
 
     def _new_producer(self) -> Producer:
         return self._cluster.producer(

@@ -8,8 +8,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
+import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from driftline.pipeline.kafka.client.cluster import Cluster
@@ -141,6 +143,8 @@ class Reader:
                 errors.append(error)
         for partition, fetched in by_partition.items():
             one = self._inputs[partition]
+            if not (fetched := _without_repeats(fetched, one.fetch_offset)):
+                continue
             one.undecoded, one.fetch_offset = fetched, (fetched[-1].offset() or 0) + 1
             one.waited, one.has_answered = 0.0, True
             self._inspect(fetched)
@@ -188,6 +192,18 @@ class Reader:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:  # no reason to let one input overtake the other
             for one in list(self._inputs.values()):
                 one.waited = 0.0
+
+
+def _without_repeats(messages: list[Message], first: int) -> list[Message]:
+    """Those from the offset `first` on, each once. The client may go back when a partition's leader changes."""
+    offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
+    is_new = offsets > np.maximum.accumulate(np.concatenate([[first - 1], offsets[:-1]]))
+    if is_new.all():
+        return messages
+    log.info(
+        "The client gave %d messages of %s again; they are left out", (~is_new).sum(), messages[0].topic()
+    )
+    return list(compress(messages, is_new))
 
 
 class Readers:

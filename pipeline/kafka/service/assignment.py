@@ -12,6 +12,9 @@ from driftline.pipeline.kafka.input.reader import Readers
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition
+from driftline.pipeline.kafka.state.restore import StateError
+
+_SECOND_LOOK_SECONDS = 2
 
 
 @dataclass
@@ -40,6 +43,7 @@ class AssignedPartitions:
         self._readers, self._observer = readers, observer
         self._held: dict[int, Partition] = {}
         self._confirmed: dict[int, int] = {}  # the epoch in which each was last known to equal its state
+        self._is_second_look = False
         self._loading: tuple[_Load, Future[None]] | None = None
 
     @property
@@ -75,7 +79,7 @@ class AssignedPartitions:
                     yield restored
             if is_done:
                 self._loading = None
-                future.result()
+                self._raise_if_failed(future)
         if not self._loading and (missing := self.missing):
             held = [self._held[number] for number in missing if number in self._held]
             load = _Load(self._membership.epoch, is_check=bool(held))
@@ -91,6 +95,21 @@ class AssignedPartitions:
     def close(self) -> None:
         for partition in self._held.values():
             partition.close()
+
+    def _raise_if_failed(self, future: "Future[None]") -> None:
+        """A state counts as unusable only when a second look says so too.
+
+        A leader that wakes from a freeze answers from its old log for a moment, as if messages had been lost.
+        """
+        try:
+            future.result()
+        except StateError:
+            if self._is_second_look:
+                raise
+            self._is_second_look = True
+            self._background.submit(lambda: time.sleep(_SECOND_LOOK_SECONDS))
+        else:
+            self._is_second_look &= bool(self.missing)
 
     def _load(self, load: _Load, numbers: list[int], held: list[Partition]) -> None:
         """Runs on the background thread. Partitions in memory come first: the rest are left to the next load."""

@@ -5,7 +5,7 @@ import json
 import subprocess
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import closing, contextmanager, suppress
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
@@ -38,7 +38,7 @@ class Audience:
     """A `read_committed` reader of the predictions, which notes when each partition gave some."""
 
     def __init__(self, rig, partitions):
-        self.partitions, self.counts, self.seen_at = partitions, Counter(), {}
+        self.partitions, self.ids = partitions, set()
         self._arrivals = defaultdict(list)
         settings = {
             "group.id": "audience",
@@ -66,8 +66,7 @@ class Audience:
     def _listen(self):
         messages = [message for message in self._consumer.consume(10_000, 0.1) if not message.error()]
         now, ids = time.monotonic(), [message.key().decode() for message in messages]
-        self.seen_at.update(dict.fromkeys(ids, now))
-        self.counts.update(ids)
+        self.ids.update(ids)
         for partition in {message.partition() for message in messages}:
             self._arrivals[partition].append(now)
 
@@ -76,7 +75,7 @@ class Traffic:
     """About 100 rows a second, each followed by its label, unless paused."""
 
     def __init__(self, rig):
-        self.sent_at, self.is_paused, self._topics = {}, False, rig.topics
+        self.ids, self.is_paused, self._topics = set(), False, rig.topics
         self._producer = rig.cluster.producer({"log_level": 0, "topic.metadata.refresh.interval.ms": 2_000})
         rig.cleanup.enter_context(repeating(self._send))
 
@@ -87,8 +86,8 @@ class Traffic:
 
     def _send(self):
         time.sleep(0.05)
-        for number in range(len(self.sent_at) + 1, len(self.sent_at) + 1 + (0 if self.is_paused else 5)):
-            self.sent_at[f"r{number}"] = time.monotonic()
+        for number in range(len(self.ids) + 1, len(self.ids) + 1 + (0 if self.is_paused else 5)):
+            self.ids.add(f"r{number}")
             for topic, message in (
                 (self._topics.features, row(number)),
                 (self._topics.labels, label(number)),

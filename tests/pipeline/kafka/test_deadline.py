@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 from driftline.pipeline.kafka.client import cluster, deadline, offsets, transactions
 from driftline.pipeline.kafka.client.deadline import DeadlineError, GuardedClient
 from driftline.pipeline.kafka.service import loop, membership
+from driftline.pipeline.kafka.state.topic import Index, StateTopic
 from tests.pipeline.kafka.rig import label, row
 from tests.support import eventually
 
@@ -112,6 +113,19 @@ def test_an_admin_client_that_asks_a_former_leader_is_replaced(rig, monkeypatch,
         rig.send("features", [row(1), row(2)])
     place = rig.topics.features, 0
     assert offsets.end_offsets(rig.cluster, [place], committed=True) == {place: 2}
+
+
+def test_a_state_that_looks_gone_for_a_moment_is_looked_at_again(rig, monkeypatch):
+    rig.send("features", [row(1)])
+    rig.serve()
+    index, looks = StateTopic.index, []
+
+    def empty_at_first(self, partitions):
+        looks.append(partitions)
+        return index(self, partitions) if len(looks) > 1 else {0: Index()}
+
+    monkeypatch.setattr(StateTopic, "index", empty_at_first)
+    assert rig.serve().status.pending_rows == 1
 
 
 STUCK = """

@@ -19,7 +19,7 @@ class Script:
     """Plays the fetcher of a label topic with two partitions."""
 
     def __init__(self, monkeypatch):
-        self.time, self.long_polls, self._offsets = 0.0, [], [0, 0]
+        self.time, self.long_polls, self.offsets = 0.0, [], [0, 0]
         fetcher = SimpleNamespace(fetch=self._fetch, restart=lambda partition: None)
         monkeypatch.setattr(module, "Fetcher", lambda *_: fetcher)
         monkeypatch.setattr(module, "_MESSAGES_A_READ", 2)
@@ -41,8 +41,8 @@ class Script:
         messages = []
         for number in self._arriving:
             value = json.dumps(label(1)).encode()
-            messages.append(Message("labels", number, self._offsets[number], value=value, timestamp=(1, 1)))
-            self._offsets[number] += 1
+            messages.append(Message("labels", number, self.offsets[number], value=value, timestamp=(1, 1)))
+            self.offsets[number] += 1
         return Fetched(messages, self._ends, {})
 
 
@@ -84,3 +84,10 @@ def test_long_polling_starts_when_all_are_caught_up_and_ends_when_one_falls_behi
     assert all(script.long_polls[-6:]), "a message on its way is no backlog"
     script.turns(5, 0.1, arriving=[0], ends=(1_000, 1))
     assert not script.long_polls[-1]
+
+
+def test_messages_that_the_client_gives_again_are_taken_once(script):
+    script.turns(2, 0.04, arriving=[0, 0])
+    script.offsets[0] = 2
+    script.turns(1, 0.04, arriving=[0, 0, 0])
+    assert (len(script.inboxes[0].batch), script.inboxes[0].next_offset) == (5, 5)

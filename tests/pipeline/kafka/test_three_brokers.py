@@ -5,15 +5,15 @@ Stalls are printed (`pytest -s`). Only the soak asserts their length, because th
 
 import statistics
 import time
+from collections import Counter
 
 import pytest
 
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.devbroker.cluster import LocalCluster
 from tests.pipeline.kafka.drill import Audience, Traffic, await_replicas, coordinator
 from tests.pipeline.kafka.rig import Rig
-from tests.pipeline.kafka.test_shared_model import version
+from tests.pipeline.kafka.test_shared_model import SHARED, version
 from tests.pipeline.kafka.waves import PARTITIONS, ROWS_A_WAVE, assert_a_calm_runs_outputs, backlog, run_waves
 from tests.support import eventually
 
@@ -57,15 +57,18 @@ class LiveStream:
 
     def settle(self):
         self.traffic.pause()
-        eventually(lambda: self.audience.counts.keys() == self.traffic.sent_at.keys())
+        eventually(lambda: self.audience.ids == self.traffic.ids)
 
     def finish(self):
         self.settle()
         self.service.terminate()
         assert self.service.wait(60) == 0, self.service.log()
-        assert set(self.audience.counts.values()) == {1}
+        for role in ("features", "predictions"):
+            assert Counter(m.key().decode() for m in self.rig.messages(role)) == dict.fromkeys(
+                self.traffic.ids, 1
+            ), role
         assert "reset" not in self.service.log().replace("reset by peer", "")
-        assert self.rig.serve(instance_id="only").total("model_version") == len(self.traffic.sent_at)
+        assert self.rig.serve(instance_id="only").total("model_version") == len(self.traffic.ids)
         print(
             f"\nStalls: median {statistics.median(self.stalls):.1f} s of", [round(s, 1) for s in self.stalls]
         )
@@ -124,7 +127,7 @@ def test_thirty_faults_with_a_shared_model(cluster, tmp_path, seed):
     rig = backlog(cluster.bootstrap_servers, tmp_path, rows)
     with rig.cleanup:
         run_waves(rig, cluster, 10, seed, "--learner", "kalman-adl", "--shared-model")
-    finished = rig.serve(learner=LearnerChoice(), instance_id="a", join=TaskSettings(shared_model=True))
+    finished = rig.serve(learner=LearnerChoice(), instance_id="a", **SHARED)
 
     assert sorted(message.key() for message in rig.messages("predictions")) == sorted(
         message.key() for message in rig.messages("features")

@@ -120,7 +120,7 @@ def run_waves(rig, cluster, waves, seed, *flags):
         stalls.append(audience.longest_gap(since))
         names = ", ".join(fault.__qualname__ for fault, *_ in faults)
         print(
-            f"{names}: stalled {stalls[-1]:.1f} s of {time.monotonic() - since:.0f}; {len(audience.counts)} rows"
+            f"{names}: stalled {stalls[-1]:.1f} s of {time.monotonic() - since:.0f}; {len(audience.ids)} rows"
         )
     for instance in instances:
         instance.process.kill()
