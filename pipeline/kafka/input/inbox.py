@@ -17,7 +17,11 @@ from driftline.schemas.messages import DeadLetter, FeatureBatch, KafkaMessage, L
 Decoded = TypeVar("Decoded", FeatureBatch, LabelBatch)
 Decode = Callable[[Sequence[KafkaMessage]], tuple[Decoded, list[Rejection]]]
 
+# On a message that `driftline redrive` sent again: the offset of the original, in the same partition.
+REDRIVEN_HEADER = "driftline.redriven"
+
 _MAX_LETTERS_LOAD = 8_192
+_MAX_RECOVERED = 1_000
 
 
 class Inbox(Generic[Decoded]):
@@ -31,7 +35,8 @@ class Inbox(Generic[Decoded]):
     ) -> None:
         self.place = place
         self.batch: Decoded = empty
-        self.next_offset, self._dead_letters_written_to = position
+        self.next_offset, self._dead_letters_written_to = position[:2]
+        self._recovered: list[int] = list(position[2:])
         self.end: int | None = None  # messages from this offset on are left alone
         self.is_caught_up = False
         self._decode: Decode[Decoded] = decode
@@ -71,17 +76,18 @@ class Inbox(Generic[Decoded]):
 
     @property
     def position(self) -> list[int]:
-        """Where to resume, and the offset below which dead letters are written.
+        """Where to resume, the offset below which dead letters are written, and any recovered offsets.
 
         The first stays before a run of bad messages until a good one follows, in case the run proves to be a
-        wrong setting's. The second lets their dead letters go out meanwhile, and only once.
+        wrong setting's. The second lets their dead letters go out meanwhile, and only once. A message is recovered
+        if it has a dead letter, and was read again under better settings.
         """
         undone = [self.next_offset, *self._offsets[:1].tolist()]
         if self._letters:
             undone.append(self._letters[0].offset)
         if self._run_start and self._max_bad_run:
             undone.append(self._run_start.offset)
-        return [min(undone), self._dead_letters_written_to]
+        return [min(undone), self._dead_letters_written_to, *self._recovered]
 
     def add(self, messages: list[Message]) -> None:
         """Decode and queue. If the decoder raises, nothing has changed."""
@@ -98,9 +104,13 @@ class Inbox(Generic[Decoded]):
         batch, rejections = self._decode(messages)
         good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
         good = good[good < self._reject(messages, rejections)]
-        self.batch = (
-            self.batch.concatenate([self.batch, batch[: len(good)]]) if self.batch else batch[: len(good)]
-        )
+        batch = batch[: len(good)]
+        recovered = offsets[good][offsets[good] < self._dead_letters_written_to].tolist()
+        self._recovered = sorted({*self._recovered, *recovered})[-_MAX_RECOVERED:]
+        if self._recovered:
+            fresh = self._without_copies(messages, good)
+            batch, good = batch.take(fresh), good[fresh]
+        self.batch = self.batch.concatenate([self.batch, batch]) if self.batch else batch
         self._offsets = np.concatenate([self._offsets, offsets[good]])
         self._timestamps = np.concatenate([self._timestamps, timestamps[good]])
         self.next_offset = int(offsets[-1]) + 1
@@ -139,6 +149,12 @@ class Inbox(Generic[Decoded]):
                 f"The first, at offset {first.offset}, is {first.reason}: {first.detail}. Nothing from there on is "
                 "committed. Check --format and the field mapping, or pass --max-bad-run 0 to make dead letters of them."
             )
+
+    def _without_copies(self, messages: list[Message], good: Ints) -> Ints:
+        """Positions in `good`, but for redriven copies of recovered messages, which would count twice."""
+        recovered = {b"%d" % offset for offset in self._recovered}
+        origins = (dict(messages[index].headers() or ()).get(REDRIVEN_HEADER) for index in good.tolist())
+        return np.flatnonzero([origin not in recovered for origin in origins])
 
     def _reject(self, messages: list[Message], rejections: list[Rejection]) -> int:
         """Queue the dead letters. Gives the index at which the bad run became too long, or else the length."""

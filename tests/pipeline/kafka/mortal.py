@@ -40,7 +40,7 @@ def dying_after(step, calls):
 if __name__ == "__main__":
     step, calls = sys.argv.pop(1).split(":")
     cluster.Producer = dying_after(step, int(calls)) if step in STEPS else SlowProducer
-    budget._MOST_MESSAGES = 47 if step == "crawl" else 404
+    budget._MOST_MESSAGES = 17 if step == "crawl" else 404
     budget._FIRST_BYTES = budget._MOST_BYTES = 120_000
     changelog._LEAST_CHANGELOG_RECORDS, changelog._LEAST_RECORD_COST = 40 if step == "crawl" else 5, 1 << 30
     changelog.CHUNK_BYTES = 60_000

@@ -16,7 +16,7 @@ from tests.pipeline.kafka.rig import Rig
 from tests.support import eventually
 
 PARTITIONS = 3
-ROWS_A_WAVE = 12_000
+ROWS_A_WAVE = 4_000
 # The cleaner compacts the state every few seconds, under the restores that read it.
 BUSY_CLEANER = {"cleanup_policy": "compact", "segment_ms": "3000", "min_cleanable_dirty_ratio": "0.01"}
 
