@@ -44,6 +44,11 @@ def inner_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
+def outer_kernel(function: Function) -> Function:
+    """Like `kernel_without_refcounts`, for a large one that only Python calls. It is compiled just once."""
+    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+
+
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"cache": True, "nogil": True, "error_model": "numpy"}
     # numba's cache watches only the function's own file, so a hash of all else that the machine code depends
