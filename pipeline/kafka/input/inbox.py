@@ -105,7 +105,7 @@ class Inbox(Generic[Decoded]):
         good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
         good = good[good < self._reject(messages, rejections)]
         batch = batch[: len(good)]
-        recovered = offsets[good][offsets[good] < self._dead_letters_written_to].tolist()
+        recovered: list[int] = offsets[good][offsets[good] < self._dead_letters_written_to].tolist()
         self._recovered = sorted({*self._recovered, *recovered})[-_MAX_RECOVERED:]
         if self._recovered:
             fresh = self._without_copies(messages, good)
