@@ -26,7 +26,8 @@ class AdaptiveBudget:
         self.current = Budget(_FIRST_BYTES, _MOST_MESSAGES)
 
     def committed(self, size: int, seconds: float) -> None:
-        if size < self.current.bytes / 2:  # it says nothing about a full one
+        # A batch's memory counts against the budget too, so a full one may write only a small part of it.
+        if size < self.current.bytes / 32:
             return
         if seconds > self._target_seconds:
             self._resize(self.current.bytes // 2)

@@ -9,9 +9,9 @@ from driftline.pipeline.kafka.topics.layout import Layout
 
 
 class StopAtEnd:
-    """The user's topics end where they did at the start. Their copies end when the copying has.
+    """The user's topics end where they did at the start. The copies of `--repartition` end when the copying has.
 
-    Only the copier knows when that is, so other instances work on until partition 0 comes to them.
+    An instance works on until one of its partitions knows that everything is copied.
     """
 
     def __init__(self, cluster: Cluster, layout: Layout) -> None:

@@ -24,6 +24,15 @@ def test_the_budget_settles_on_what_a_link_of_any_speed_takes(bytes_a_second):
     assert seconds > 0.5 or size == budget._MOST_BYTES
 
 
+def test_the_budget_grows_back_though_full_batches_write_a_tenth_of_it():
+    sizer = AdaptiveBudget(transaction_timeout=15)
+    sizer.failed(2_000, 15)
+    assert sizer.current.bytes == budget._LEAST_BYTES
+    for _ in range(10):
+        sizer.committed(sizer.current.bytes // 10, 0.05)
+    assert sizer.current.bytes == budget._MOST_BYTES
+
+
 def test_small_commits_and_quick_failures_leave_the_budget_alone():
     sizer = AdaptiveBudget(transaction_timeout=15)
     before = sizer.current
