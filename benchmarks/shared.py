@@ -156,7 +156,7 @@ def _costs(backlog: Backlog, rows: int, sample: float = 1.0, repartition: int | 
 
 
 def costs(bench: Workspace) -> None:
-    rows, source, backlog, few = 60_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
+    rows, source, backlog, few = 40_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
     backlog.replay(source.path, *source.flags, "--limit", rows).wait()
     few.replay(source.path, *source.flags, "--limit", 1_000).wait()
     _costs(few, 1_000)  # loads the kernels
