@@ -162,7 +162,8 @@ def rewind(
         _echo_plan(rewinder, ignore_labels)
         if not yes:
             click.confirm(f"Rewind {kafka.stream}?", abort=True, err=True)
-        rewinder.run()
+        for partition in rewinder.run():
+            click.echo(f"Partition {partition} is done.", err=True)
     click.echo(f"{kafka.stream} is rewound. Start `serve` again.")
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from xxhash import xxh32_intdigest
 
 from driftline.models.base.protocol import Learner
+from driftline.models.errors import DriftlineError
 from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
@@ -166,7 +167,10 @@ def pack_lines(saved: Floats32) -> list[bytes]:
 def unpack_lines(lines: Sequence[bytes]) -> Floats32:
     width = -(-max(map(len, lines), default=0) // 4)
     padded = bytearray().join([line.ljust(4 * width, b"\0") for line in lines])
-    return np.frombuffer(padded, np.float32).reshape(len(lines), width)
+    matrix = np.frombuffer(padded, np.float32).reshape(len(lines), width)
+    if not np.isfinite(matrix).all():
+        raise DriftlineError("An outcome's training data is damaged: it holds numbers that are not finite.")
+    return matrix
 
 
 def _tagged_lines(tag: int, saved: Floats32) -> list[bytes]:

@@ -3,14 +3,18 @@
 import logging
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource
 
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.history.relearn import relearn_in_task
+from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.task import Processed, Task
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import topic_ids
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, ask, topic_ids
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import read_index
@@ -55,6 +59,12 @@ class History:
             keep_outcomes=self.settings.writes_outcomes,
             ignore_labels=tuple(dict.fromkeys(task.settings.ignore_labels + progress.ignored_ranges)),
         )
+        for first, last in dict.fromkeys(progress.ignored_ranges) if task.partition == 0 else ():
+            log.info(
+                "Since a rewind, labels from %s to %s are ignored", format_time(first), format_time(last)
+            )
+        if self.settings.keep and task.partition == 0:
+            self._check_retention(self.settings.keep)
         if progress.id and not self.settings.writes_outcomes:
             log.warning("Partition %d runs without --history, so its history ends here.", task.partition)
             progress.id = ""
@@ -73,6 +83,21 @@ class History:
         progress.store(stored)
         return Recorder(self, task, progress, stored, mapping, writer)
 
+    def _check_retention(self, keep: int) -> None:
+        """The topic may have been made by hand, or under a shorter --history."""
+        resource = ConfigResource(ConfigResource.Type.TOPIC, topic := self.topics.outcomes)
+
+        def describe(admin: AdminClient) -> int:
+            answers = admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
+            return int(answers[resource].result()["retention.ms"].value)
+
+        with suppress(KafkaException):  # it only gives advice
+            if 0 <= (retention := ask(self.cluster, f"describe {topic}", describe)) < keep:
+                log.warning(
+                    "%s has retention.ms=%d, so a rewind cannot reach as far back as --history says. Set it to %d.",
+                    *(topic, retention, keep),
+                )
+
     def _continue_or_begin(self, scanner: Scanner, task: Task, progress: HistoryProgress) -> None:
         topic = self.topics.outcomes
         topic_id = topic_ids(self.cluster, [topic])[topic]
@@ -90,6 +115,8 @@ class History:
 
     def _writer(self, scanner: Scanner, partition: int, progress: HistoryProgress) -> CheckpointWriter:
         index = read_index(scanner, (self.topics.models, partition))
+        if not index.headers:  # the topic is new, so its numbers start again
+            progress.rewinds = [replace(past, superseded=range(0)) for past in progress.rewinds]
         return CheckpointWriter(
             self.cluster, self.topics, partition, self.settings, index, progress.id, progress.is_superseded
         )

@@ -26,6 +26,8 @@ from driftline.pipeline.kafka.history.recorder import current_models, latest
 from driftline.pipeline.kafka.tools.checkpoint_list import rewindable
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
 
+_REMEDY = "Roll back with `driftline model restore` instead, and start `serve` with --ignore-labels."
+
 
 @dataclass(frozen=True, slots=True)
 class Rebuild:
@@ -55,10 +57,7 @@ class Rewinder:
                 state.progress.history, (stream.topics.state, partition)
             )
             if not progress.id:
-                raise BadInputError(
-                    f"Partition {partition} has no history, as `serve` last ran without --history. Roll back with "
-                    "`driftline model restore` instead, and start `serve` with --ignore-labels."
-                )
+                raise _no_history(partition)
             self._extents[partition] = stream.scanner.extent((stream.topics.outcomes, partition))
             self.waiting_labels += state.task.ignore_waiting_labels(self._ranges)
             learners[partition] = state.task.models.learners
@@ -68,7 +67,8 @@ class Rewinder:
         planned = (self._plan(partition, current) for partition, current in learners.items())
         self.rebuilds = {rebuild.base.partition: rebuild for rebuild in planned if rebuild}
 
-    def run(self) -> None:
+    def run(self) -> Iterator[int]:
+        """Yields each partition once it is rewound."""
         stream = self._stream
         stream.require_stopped()
         if any(map(self._has_new_outcomes, self._extents)):
@@ -76,27 +76,31 @@ class Rewinder:
         if self.is_shared and self.rebuilds:
             self._rebuild_shared(self.rebuilds[0])
         shared = stream.shared_checkpoint().models if self.is_shared else None
-        for partition, progress in self._progress.items():
-            state, rebuild = stream.state(partition), None if self.is_shared else self.rebuilds.get(partition)
-            if rebuild:
-                self._rebuild_in(state.task, rebuild)
-                progress.label_time = rebuild.label_time
-            if shared:
-                _follow_rebuilt(state.task, shared)
+        for partition in self._progress:
+            self._rewind_partition(partition, shared)
+            yield partition
+
+    def _rewind_partition(self, partition: int, shared: ModelGroup | None) -> None:
+        stream, progress, end = self._stream, self._progress[partition], self._extents[partition][1]
+        state, rebuild = stream.state(partition), None if shared else self.rebuilds.get(partition)
+        if shared:
+            _follow_rebuilt(state.task, shared)
+        elif rebuild:
+            self._rebuild_in(state.task, rebuild)
+            progress.label_time = rebuild.label_time
+        is_recorded = any((past.ranges, past.offset) == (self._ranges, end) for past in progress.rewinds)
+        if rebuild or not is_recorded:
             state.task.ignore_waiting_labels(self._ranges)
-            end, superseded = self._extents[partition][1], rebuild.superseded if rebuild else range(0)
-            if rebuild or not any(
-                (past.ranges, past.offset) == (self._ranges, end) for past in progress.rewinds
-            ):
-                progress.rewinds.append(Rewind(self._ranges, end, int(1000 * time.time()), superseded))
-                progress.store(state.progress.history)
-                stream.write_state(state)
-            # Also after a run that was cut short just here. Replicas must not go on with the old model.
-            if not self.is_shared and stream.index(partition).headers[-1].model_id != state.task.model_id:
-                models = current_models(state.task, state.progress.mapping)
-                stream.write_checkpoint(
-                    partition, models, {partition: end}, progress.label_time, progress.is_superseded
-                )
+            superseded = rebuild.superseded if rebuild else range(0)
+            progress.rewinds.append(Rewind(self._ranges, end, int(1000 * time.time()), superseded))
+            progress.store(state.progress.history)
+            stream.write_state(state)
+        # Also after a run that was cut short just here. Replicas must not go on with the old model.
+        if not shared and stream.index(partition).headers[-1].model_id != state.task.model_id:
+            models = current_models(state.task, state.progress.mapping)
+            stream.write_checkpoint(
+                partition, models, {partition: end}, progress.label_time, progress.is_superseded
+            )
 
     def _has_new_outcomes(self, partition: int) -> bool:
         scanner, place = self._stream.scanner, (self._stream.topics.outcomes, partition)
@@ -107,6 +111,8 @@ class Rewinder:
         index, progress = self._stream.index(partition), self._progress[partition]
         headers = index.headers if index.history_id == progress.id else []
         kept = [header for header in headers if header.is_kept and not progress.is_superseded(header)]
+        if not kept:
+            raise _no_history(partition)
         base = self._last_surely_clean(partition, kept)
         ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
         # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
@@ -137,16 +143,15 @@ class Rewinder:
         whole = rewindable(self._stream, kept)
         if clean and clean[-1] in whole:
             return clean[-1]
-        remedy = "Roll back with `driftline model restore` instead, and start `serve` with --ignore-labels."
         if not whole:
             raise BadInputError(
-                f"Partition {partition} has no checkpoint whose later outcomes are all still there. {remedy}"
+                f"Partition {partition} has no checkpoint whose later outcomes are all still there. {_REMEDY}"
             )
         reach = latest(*(header.label_time for header in kept if header.number <= whole[0].number)) or 0
         raise BadInputError(
             f"The history of partition {partition} does not reach back to {format_time(earliest)}: its oldest "
             f"checkpoint has learned labels up to {format_time(reach)} ({reach}). Begin the range after that. "
-            f"Or: {remedy}"
+            f"Or: {_REMEDY}"
         )
 
     def _starting_points(
@@ -199,6 +204,12 @@ class Rewinder:
             place, progress = (self._stream.topics.outcomes, partition), self._progress[partition]
             for offset, row in learned_rows(self._stream.scanner, place, starts[partition], end, progress):
                 yield partition, offset, row
+
+
+def _no_history(partition: int) -> BadInputError:
+    return BadInputError(
+        f"Partition {partition} has no history: `serve` last ran without --history. {_REMEDY}"
+    )
 
 
 def _follow_rebuilt(task: Task, models: ModelGroup) -> None:

@@ -1,6 +1,5 @@
 """What a stream has stored in Kafka, for the commands that read or change it from outside the service."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -48,7 +47,7 @@ class StoredStream:
         self.cluster, self.topics, self.group, self._stack = cluster, topics, group, stack
         self.partitions = partition_count(cluster, topics.state) or 0
         self.scanner = stack.enter_context(closing(Scanner(cluster, group)))
-        self.transactions = Transactions(cluster, f"{group}.{secrets.token_hex(8)}")
+        self.transactions = Transactions(cluster, f"{group}.maintenance")
         stack.callback(self.transactions.close)
 
     @cached_property
@@ -68,7 +67,6 @@ class StoredStream:
             )
 
     def require_stopped(self) -> None:
-        self.require_own_group()
         deadline = time.monotonic() + _SESSION_SECONDS
         while members := member_count(self.cluster, self.group):
             if time.monotonic() > deadline:
@@ -76,6 +74,8 @@ class StoredStream:
                     f"The stream is running: its group {self.group} has {members} member(s). Stop them first."
                 )
             time.sleep(0.2)
+        self.transactions.open(_SESSION_SECONDS)  # ends the transaction of a command that was killed
+        self.require_own_group()
 
     def first_progress(self) -> Progress | None:
         """From partition 0's manifest, so its offsets may be old. None if that is absent or unreadable."""

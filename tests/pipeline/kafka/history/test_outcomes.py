@@ -77,12 +77,18 @@ def test_features_that_would_not_fit_a_message_are_left_out_and_still_learned(st
     assert len(outcomes.training_row(stream.messages("outcomes")[0]).cells) == 16
 
 
-def test_the_flags_decide_which_topics_there_are(streams):
-    stream = streams(partitions=2)
-    counts = []
-    for history in (HistorySettings(), HistorySettings(publish=1_000), HistorySettings(keep=WEEK)):
-        stream.keep(history=history)
-        counts.append(
-            [partition_count(stream.cluster, name) for name in (stream.topics.outcomes, stream.topics.models)]
-        )
-    assert counts == [[None, None], [None, 2], [2, 2]]
+def test_the_flags_add_their_topics_and_change_no_output(streams, caplog):
+    plain, kept = streams(partitions=2), streams(partitions=2)
+    kept.create("outcomes", 2, retention_ms="3600000")
+    for stream, history in ((plain, HistorySettings()), (kept, HistorySettings(keep=WEEK, publish=1))):
+        stream.feed(500)
+        stream.keep("adl", history=history)
+    assert kept.outputs() == plain.outputs()
+    assert not any(
+        partition_count(plain.cluster, name) for name in (plain.topics.outcomes, plain.topics.models)
+    )
+    assert "has retention.ms=3600000, so a rewind cannot reach" in caplog.text
+    plain.keep("adl", history=HistorySettings(publish=1_000))
+    assert [
+        partition_count(plain.cluster, name) for name in (plain.topics.outcomes, plain.topics.models)
+    ] == [None, 2]

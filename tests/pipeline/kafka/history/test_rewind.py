@@ -152,7 +152,7 @@ def test_a_kill_in_the_middle_of_a_transaction_loses_nothing(streams):
     for one in (stream, calm):
         one.feed(600, range(200, 300))
         one.keep()
-    bad = ["--ignore-labels", f"{at(300)}..{at(399) + 1}", "-X", "transaction.timeout.ms=2000"]
+    bad = ["--ignore-labels", f"{at(300)}..{at(399) + 1}"]
     command = [sys.executable, "-m", "tests.pipeline.kafka.mortal", "produce:1", "model", "rewind", "--yes"]
     killed = subprocess.run([*command, *bad, *stream.flags], cwd=ROOT, capture_output=True, timeout=120)
     assert killed.returncode == -signal.SIGKILL
