@@ -9,6 +9,7 @@ import orjson
 
 from driftline.models.inputs.rows import Record
 from driftline.models.records.limits import MAX_TEXT
+from driftline.models.records.reader import WORTH_COLUMNS
 from driftline.schemas.avro import templates
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.formats.writer import MessageWriter
@@ -109,8 +110,9 @@ class Codec:
         return read_dead_letter(self.decode_message("dead_letters", message))
 
     def prepare_outputs(self) -> None:
-        """Does what would hold up the first batch: compiles the reader, and registers the output schemas."""
+        """Does what would hold up the first batch: compiles the readers, and registers the output schemas."""
         self.decode_labels([])
+        self._readers["labels"].plain_json([b"{}"] * WORTH_COLUMNS)
         self._predictions_writer(self._is_extended).avro_header()
         for role in ("events", "dead_letters", *["outcomes"] * self._writes_outcomes):
             self._writer(role).avro_header()

@@ -14,10 +14,13 @@ from driftline.models.inputs.rows import MAX_FEATURES, Rows, starts_of
 from driftline.models.records.categories import NO_KEY, Categories
 from driftline.models.records.fields import Field, FieldTree
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError
+from driftline.models.records.selection import OWN_FIELD
+from driftline.models.records.table import Table
 from driftline.models.records.times import Milliseconds
 from driftline.models.records.values import as_text
 
 Column = Sequence[Any]
+_Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types
 
 _NULL = type(None)
 _NUMBERS = frozenset({float, int, bool, Milliseconds, _NULL})
@@ -29,21 +32,25 @@ class _UnusualError(Exception):
 
 
 def read_columns(
-    nodes: Column, parent: Field, depth: int, tree: FieldTree, categories: Categories, keep_texts: bool
+    records: Sequence[dict[Any, Any]],
+    own_messages: bool,
+    tree: FieldTree,
+    categories: Categories,
+    keep_texts: bool,
 ) -> Rows | None:
-    """A row from each node, which is a value of `parent`. None if the batch is not usual."""
+    """A row from each record, or None if the batch is not usual."""
     try:
-        leaves = list(_leaves(nodes, parent, depth, tree))
+        leaves = list(_all_leaves(records, own_messages, tree))
         if len(leaves) > MAX_FEATURES:
             return None
-        shape = len(leaves), len(nodes)
+        shape = len(leaves), len(records)
         keys, values = np.empty(shape, np.uint64), np.ones(shape)
         texts = np.empty(shape, object) if keep_texts else None
         for at, (feature, column, kinds) in enumerate(leaves):
             if (category_texts := _texts(feature, column, kinds)) is None:
                 keys[at], values[at] = feature.key, _numbers(column, kinds)
             else:
-                keys[at] = np.fromiter(categories.keys(feature, category_texts), np.uint64, len(nodes))
+                keys[at] = np.fromiter(categories.keys(feature, category_texts), np.uint64, len(records))
                 if texts is not None:
                     texts[at] = np.array(category_texts, object)
     except (_UnusualError, BadRecordError, OverflowError, ValueError):
@@ -54,9 +61,27 @@ def read_columns(
     return Rows(starts_of(present.sum(axis=1)), keys.T[present], values.T[present], names, kept)
 
 
-def _leaves(
-    column: Column, field: Field, depth: int, tree: FieldTree
-) -> Iterator[tuple[Field, Column, set[type]]]:
+def is_dense(width: int, count: int, values: int) -> bool:
+    """Whether `count` records, with so many values in `width` fields, are worth holding as columns."""
+    return width <= MAX_FEATURES and width * count <= _SPARSEST * (values + count)
+
+
+def _all_leaves(records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree) -> Iterator[_Leaf]:
+    parent, depth = tree.start(own_messages)
+    if isinstance(records, Table):
+        if own_messages and OWN_FIELD not in records.nested_everywhere:
+            raise _UnusualError
+        shape = records.shape[OWN_FIELD] if own_messages else records.shape
+        for feature, index in tree.leaves(shape, parent, depth):
+            yield feature, records.columns[index], set(map(type, records.columns[index]))
+        return
+    nodes = [record.get(OWN_FIELD) for record in records] if own_messages else records
+    if not set(map(type, nodes)) <= {dict, list}:
+        raise _UnusualError
+    yield from _leaves(nodes, parent, depth, tree)
+
+
+def _leaves(column: Column, field: Field, depth: int, tree: FieldTree) -> Iterator[_Leaf]:
     kinds = set(map(type, column))
     if dict not in kinds and list not in kinds:
         if not kinds <= _NUMBERS | {str}:
@@ -91,7 +116,7 @@ def _by_position(lists: Column) -> Mapping[Any, Column]:
 
 
 def _require_dense(width: int, count: int, values: int) -> None:
-    if width > MAX_FEATURES or width * count > _SPARSEST * (values + count):
+    if not is_dense(width, count, values):
         raise _UnusualError
 
 

@@ -40,6 +40,10 @@ class FieldTree:
         """Each selected value by its dotted path, nulls included. Raises BadRecordError."""
         return {leaf.path: value for leaf, value in self.leaves(record, self.root, 1)}
 
+    def start(self, own_messages: bool) -> tuple[Field, int]:
+        """The field that holds a record's features, and its depth."""
+        return (self.child(self.root, OWN_FIELD), 2) if own_messages else (self.root, 1)
+
     def leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
         """The selected values in a dict or a list, which is the value of `parent`."""
         if depth > MAX_DEPTH:

@@ -20,7 +20,7 @@ from driftline.models.records.values import as_text
 log = logging.getLogger(__name__)
 
 _ROWS_BEFORE_WARNING = 1_000
-_WORTH_COLUMNS = 32
+WORTH_COLUMNS = 32  # records in a batch
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
 
 _Cell = tuple[Field, int, float, str | None]  # the feature, the key, the value, and a category's text
@@ -47,16 +47,11 @@ class RowReader:
 
     def read(self, records: Sequence[dict[Any, Any]]) -> tuple[Rows, dict[int, BadRecordError]]:
         """A row from each usable record, and the fault of each other one by its position."""
-        tree, rows, errors = self._tree, None, dict[int, BadRecordError]()
-        nodes: Sequence[Any] = records
-        parent, depth = tree.root, 1
-        if self._own_messages:
-            nodes = [record.get(OWN_FIELD) for record in records]
-            parent, depth = tree.child(tree.root, OWN_FIELD), 2
-        if len(nodes) >= _WORTH_COLUMNS and set(map(type, nodes)) <= {dict, list}:
-            rows = read_columns(nodes, parent, depth, tree, self._categories, self.keep_texts)
+        rows, errors = None, dict[int, BadRecordError]()
+        if len(records) >= WORTH_COLUMNS:
+            rows = read_columns(records, self._own_messages, self._tree, self._categories, self.keep_texts)
         if rows is None:
-            rows = self._one_by_one(nodes, parent, depth, errors)
+            rows = self._one_by_one(records, errors)
         self._warn_of_unmatched_patterns(len(rows))
         return rows, errors
 
@@ -67,13 +62,11 @@ class RowReader:
             return NO_KEY
         return feature.key if text is None else self._categories.key(feature, text)
 
-    def _one_by_one(
-        self, nodes: Sequence[Any], parent: Field, depth: int, errors: dict[int, BadRecordError]
-    ) -> Rows:
+    def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
         starts, cells = [0], list[_Cell]()
-        for index, node in enumerate(nodes):
+        for index, record in enumerate(records):
             try:
-                cells += self._cells(node, parent, depth)
+                cells += self._cells(record.get(OWN_FIELD) if self._own_messages else record)
                 starts.append(len(cells))
             except BadRecordError as error:
                 errors[index] = error
@@ -86,12 +79,12 @@ class RowReader:
             text_array(len(texts), dict(enumerate(texts))) if self.keep_texts else None,
         )
 
-    def _cells(self, node: Any, parent: Field, depth: int) -> list[_Cell]:
+    def _cells(self, node: Any) -> list[_Cell]:
         if type(node) is not dict and type(node) is not list:
             detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
             raise BadRecordError("invalid", detail)
         cells: list[_Cell] = []
-        for feature, value in self._tree.leaves(node, parent, depth):
+        for feature, value in self._tree.leaves(node, *self._tree.start(self._own_messages)):
             if type(value) in (str, bytes) and "numeric" in feature.flags:
                 value = _number(feature, as_text(value))
             if value is None or (type(value) is float and not math.isfinite(value)):

@@ -13,6 +13,7 @@ import orjson
 
 from driftline.models.errors import BadInputError
 from driftline.models.records.limits import BadRecordError
+from driftline.models.records.reader import WORTH_COLUMNS
 from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.formats.json import JsonSchema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
@@ -71,15 +72,23 @@ class MessageReader:
         # How messages in Driftline's own schema were last seen to start.
         self.usual_header = own[0].header if own else b""
 
-    def plain_json(self, values: list[Any]) -> list[dict[str, Any]] | None:
+    def plain_json(self, values: list[Any]) -> Sequence[dict[str, Any]] | None:
         """A whole batch's records in one step, if each is an object in strict JSON."""
+        if not self._reads_json or self._given or not values or not all(values):
+            return None
+        sizes = list(map(len, values))
+        if max(sizes) > MAX_MESSAGE_BYTES or not _JSON_OBJECT.match(values[0]):
+            return None
+        if len(values) >= WORTH_COLUMNS:
+            from driftline.schemas.formats.json_table import json_table  # which imports numba
+
+            if table := json_table(values, sizes):
+                return table
         try:
-            if self._reads_json and not self._given and max(map(len, values)) <= MAX_MESSAGE_BYTES:
-                records = list(map(orjson.loads, values))
-                return records if set(map(type, records)) == {dict} else None
-        except (TypeError, ValueError):
-            pass
-        return None
+            records = list(map(orjson.loads, values))
+        except orjson.JSONDecodeError:
+            return None
+        return records if set(map(type, records)) == {dict} else None
 
     def record(self, value: bytes | None, headers: Headers | None = None) -> dict[str, Any]:
         """Raises BadRecordError, or RegistryUnavailableError."""

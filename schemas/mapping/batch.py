@@ -15,13 +15,13 @@ _Item = TypeVar("_Item")
 class RecordBatch:
     """`messages`, `records` and each of `columns` have one item for each message that is not yet rejected."""
 
-    def __init__(self, messages: Sequence[KafkaMessage], records: list[Any]) -> None:
+    def __init__(self, messages: Sequence[KafkaMessage], records: Sequence[Any]) -> None:
         self.messages, self.records = messages, records
         self.columns: dict[str, list[Any]] = {}
         self.rejections: list[Rejection] = []
         self._indexes: Sequence[int] = range(len(messages))
 
-    def convert(self, name: str, values: list[Any], convert: Callable[[Any, int], Any]) -> None:
+    def convert(self, name: str, values: Sequence[Any], convert: Callable[[Any, int], Any]) -> None:
         """Adds a column of `convert(value, position)`, and rejects each message for which that raises."""
         column, errors = [], {}
         for position, value in enumerate(values):

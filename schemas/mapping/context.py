@@ -47,8 +47,8 @@ class PassThrough:
     def _column(self, locator: Locator, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
         field = locator.field
         values = [
-            find(record, f"{OWN_FIELD}.{field}") if value is ABSENT else value
-            for value, record in zip(locator.column(records, messages), records, strict=True)
+            find(records[at], f"{OWN_FIELD}.{field}") if value is ABSENT else value
+            for at, value in enumerate(locator.column(records, messages))
         ]
         if field in self._never_found:
             if any(value is not ABSENT for value in values):

@@ -4,8 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
-from operator import contains
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,6 +14,7 @@ from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.reader import RowReader
 from driftline.models.records.selection import LABEL
+from driftline.models.records.table import Table
 from driftline.models.records.times import TIMES
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
@@ -31,7 +30,6 @@ log = logging.getLogger(__name__)
 Messages = Sequence[KafkaMessage]
 Batch = TypeVar("Batch", FeatureBatch, LabelBatch)
 
-_CONNECT_FIELDS = ("payload", "op", "__deleted")  # a record with none of them is neither envelope nor delete
 _ABOUT_DELETES = ("before", "op", "__op", "__deleted")
 _MESSAGES_BEFORE_WARNING = 1_000
 
@@ -83,10 +81,10 @@ class _Decoder(ABC, Generic[Batch]):
 
     def _records(self, messages: Messages) -> RecordBatch:
         records = self._reader.plain_json([message.value() for message in messages])
-        if records and not any(any(map(contains, records, repeat(name))) for name in _CONNECT_FIELDS):
+        if records and not _may_hold_envelopes_or_deletes(records):
             return RecordBatch(messages, records)
         batch = RecordBatch(messages, [None] * len(messages))
-        parsed: list[Any] = records or batch.records
+        parsed: Sequence[Any] = records or batch.records
         batch.convert("records", parsed, lambda record, at: self._record(messages[at], record))
         batch.records = batch.columns.pop("records")
         return batch
@@ -170,6 +168,7 @@ class FeatureDecoder(_Decoder[FeatureBatch]):
         batch = self._records(messages)
         self._add_ids_and_times(batch)
         for locator in self._outside:  # a key or a header that is a feature joins its record, under its name
+            batch.records = list(batch.records)
             values = locator.column(batch.records, batch.messages)
             batch.convert("outside", values, lambda value, _: None if value is ABSENT else value)
             for record, value in zip(batch.records, batch.columns["outside"], strict=True):
@@ -257,6 +256,14 @@ class LabelDecoder(_Decoder[LabelBatch]):
 
         scan = Scan(header, values, timestamps, labels=True)
         return scan.labels(), scan.usual
+
+
+def _may_hold_envelopes_or_deletes(records: Sequence[dict[Any, Any]]) -> bool:
+    if not isinstance(records, Table):
+        return any("payload" in record or "op" in record or "__deleted" in record for record in records)
+    operations = records.column("op")
+    has_deletes = operations is None or "d" in operations or "t" in operations or "__deleted" in records.shape
+    return has_deletes or {"schema", "payload"} <= records.shape.keys()
 
 
 def _timestamps(messages: Messages) -> Ints:

@@ -10,6 +10,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.records.connect import PAYLOAD
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT, find, steps_to
+from driftline.models.records.table import Table
 from driftline.schemas.messages import KafkaMessage, last_header
 
 Records = Sequence[dict[Any, Any]]
@@ -33,6 +34,8 @@ class Locator:
         """For each message the value, ABSENT, or the BadRecordError of a key that cannot be read."""
         if is_outside_value(self.field):
             return list(map(self._outside_value, messages))
+        if isinstance(records, Table):
+            return records.column(self.field) or self.column(list(records), messages)
         if "." not in self.field and not any(map(contains, records, repeat(PAYLOAD))):
             return list(map(dict.get, records, repeat(self.field), repeat(ABSENT)))
         steps = steps_to(records[0], self.field) if records else None

@@ -99,10 +99,35 @@ def _records(
             values = list(map(bytes.__add__, values, ends))
         if is_truncated:
             headers = ([*(one or ()), ("truncated", b"true")] for one in headers)
+    elif not (is_extended or is_truncated) and len(batch) > 1 and batch.known.min() == batch.known.max() > 0:
+        values = _from_json_template(batch)
     else:
         # Copied, because each of orjson's results keeps a buffer of kilobytes.
         values = [memoryview(orjson.dumps(record)).tobytes() for record in as_dicts(batch, is_truncated)]
     return list(zip(batch.ids, values, headers, strict=False))
+
+
+def _from_json_template(batch: PredictionBatch) -> list[bytes]:
+    """What `as_dicts` and orjson give, twice as fast, for rows that list the same classes and have no other field."""
+    names = [orjson.dumps(name) for name in batch.classes[: batch.known[0]]]
+    slots = b",".join(name.replace(b"%", b"%%") + b":%b" for name in names)
+    end = orjson.dumps({"partition": batch.partition, "model_id": batch.model_id})[1:].replace(b"%", b"%%")
+    template = (
+        b'{"id":%b,"prediction":%b,"probabilities":{' + slots + b'},"model_version":%d,"event_time":%d,' + end
+    )
+    choices = {
+        at: orjson.dumps(batch.classes[at] if at >= 0 else None) for at in set(batch.predicted.tolist())
+    }
+    probabilities = np.ascontiguousarray(batch.probabilities[:, : len(names)], np.float64).ravel()
+    numbers = iter(orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b","))
+    columns = (
+        map(orjson.dumps, batch.ids),
+        map(choices.__getitem__, batch.predicted.tolist()),
+        *[numbers] * len(names),
+        batch.versions.tolist(),
+        batch.times.tolist(),
+    )
+    return list(map(template.__mod__, zip(*columns, strict=True)))
 
 
 def as_dicts(batch: PredictionBatch, is_truncated: bool = False) -> list[dict[str, Any]]:

@@ -26,14 +26,16 @@ def test_a_list_that_holds_text_keeps_its_meaning():
 
 
 @given(
-    classes=st.lists(strategies.names, unique=True, max_size=4) | st.just([f"c{n}" for n in range(70)]),
+    classes=st.lists(strategies.names | st.just("5%d"), unique=True, max_size=4)
+    | st.just([f"c{n}" for n in range(70)]),
     ids=st.lists(strategies.ids, max_size=3),
     repeats=st.sampled_from([1, 20]),
     seed=st.integers(0, 99),
+    all_known=st.booleans(),
 )
-def test_predictions_in_both_formats(classes, ids, repeats, seed):
+def test_predictions_in_both_formats(classes, ids, repeats, seed, all_known):
     random, ids = np.random.default_rng(seed), ids * repeats
-    known = random.integers(0, len(classes) + 1, len(ids))
+    known = random.integers(len(classes) * all_known, len(classes) + 1, len(ids))
     predicted = (random.random(len(ids)) * known).astype(np.int64) - (known == 0)
     times, versions = random.integers(-(2**63), 2**63 - 1, (2, len(ids))) >> random.integers(
         0, 64, (2, len(ids))
