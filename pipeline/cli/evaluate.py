@@ -73,9 +73,8 @@ def evaluate(
     if len(learners) > 1 and (outputs.predictions or outputs.events or outputs.save_model):
         raise click.UsageError("--predictions, --events and --save-model take one --learner, not several.")
     if _is_from_config("model_file") and _is_same(learners[0].model_file, outputs.save_model):
-        learners = [
-            replace(learners[0], model_file=None)
-        ]  # this run makes the model that the stream will load
+        # This run makes the model that the stream will load.
+        learners = [replace(learners[0], model_file=None)]
     _refuse_overwriting(outputs, (source.source, label_file), learners[0].model_file)
     if source.time_format and (mapping.foreign or _is_from_config("time_format")):
         mapping = replace(mapping, time_format=source.time_format)

@@ -122,9 +122,8 @@ def _are_dates(texts: Sequence[str], pattern: str) -> bool:
     """Whether the column's different values are dates in this pattern of digits, rather than counts."""
     fits = re.compile(re.sub("%.", lambda code: _DIGITS[code[0]], pattern)).fullmatch
     if pattern in ("%Y%m%d", "%Y%m%d%H%M%S"):
-        return bool(
-            fits(texts[0])
-        )  # no count is likely to start so, and a wrong date further down is reported
+        # No count is likely to start so, and a wrong date further down is reported.
+        return bool(fits(texts[0]))
     if not all(map(fits, texts)):
         return False
     # Ten digits are also today's seconds since 1970, and a few of those can fit by chance.
@@ -135,9 +134,8 @@ def _iso_times(cells: Cells) -> Ints | None:
     """Null gives any number. pyarrow takes either times that all have a zone, or times that all lack one."""
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            cells.drop_null()[:1].cast(
-                pa.timestamp("us", zone)
-            )  # a failure is slow, so one cell is tried first
+            # A failure is slow, so one cell is tried first.
+            cells.drop_null()[:1].cast(pa.timestamp("us", zone))
             microseconds: Ints = cells.cast(pa.timestamp("us", zone)).cast(pa.int64()).fill_null(0).to_numpy()
             return microseconds // 1000
     return None

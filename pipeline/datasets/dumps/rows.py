@@ -49,9 +49,8 @@ def read_dump(path: Path, messages: Messages, settings: SourceSettings) -> Datas
     if settings.label_file is None:
         labels = _OwnLabels(messages, mapping, settings, [message for _, message in head])
         mapping = replace(mapping, stored_selection=labels.selection)
-    keep_texts = (
-        settings.keep_texts or not settings.mapping
-    )  # `replay` and `demo` have no mapping, and send records
+    # `replay` and `demo` have no mapping, and need the texts to send the rows as records.
+    keep_texts = settings.keep_texts or not settings.mapping
     codec = dump_codec(messages, mapping, keep_texts=keep_texts, id_required=labels is None)
     batches = decoded(path, messages, chain(head, messages.numbered), codec.decode_features)
     first = next(batches, None)
