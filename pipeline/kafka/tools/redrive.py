@@ -17,6 +17,7 @@ from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
 from driftline.pipeline.kafka.client.transactions import Send, Transactions
 from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.pipeline.kafka.input.inbox import REDRIVEN_HEADER
 from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec
 from driftline.schemas.limits import BadMessageError
@@ -68,7 +69,9 @@ def _sends(letters: list[DeadLetter], seen: set[tuple[str, int, int]], done: Red
             done.truncated += 1
             continue
         done.sent[letter.topic, letter.reason] += 1
-        record = letter.key, letter.value, letter.headers, max(letter.timestamp or 0, 0)
+        headers = [header for header in letter.headers or () if header[0] != REDRIVEN_HEADER]
+        headers.append((REDRIVEN_HEADER, b"%d" % letter.offset))
+        record = letter.key, letter.value, headers, max(letter.timestamp or 0, 0)
         sends.append(Send(letter.topic, letter.partition, [record]))
     return sends
 
