@@ -1,13 +1,19 @@
-"""What `kalman-adl` does every few labels: test for drift, freeze and prune layers, and announce a recall.
+"""What `kalman-adl` does every few labels: test for drift, freeze and prune layers, and report a recall.
 
 The live voters can mend a change within a dozen labels, before any test could see it. So ADL's drift test
-follows the errors of a *witness*: a copy of the middling layer that is too old to have adapted.
+follows the errors of a *reference*: a copy of the medium layer that is too old to have adapted.
+
+The test takes errors to be independent, but a real stream has good and bad hours. Their *dispersion* is how
+many times more the error rate varies, from one block of labels to the next, than chance would make it. The
+test asks for that many times the evidence, so a drift is a change that is unusual for this stream.
 """
 
 from driftline.models.base.segment import CONCEPT_RECALLED, DRIFT, LAYER_ADDED, LAYER_PRUNED, WARNING
 from driftline.models.detectors.drift import STABLE, DriftTest, check_drift, record_error
-from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.state import ChangeLog, ModelState, announce
+from driftline.models.kalman_adl.dormancy import wake_all
+from driftline.models.kalman_adl.ensemble import MEDIUM
+from driftline.models.kalman_adl.layers import LayerRow, forward
+from driftline.models.kalman_adl.state import ChangeLog, ModelState, Progress, log_with_size
 from driftline.models.kalman_adl.voters.frozen_layers import (
     COPY_PERIOD,
     NEGLIGIBLE_VOTE,
@@ -20,83 +26,108 @@ from driftline.models.kalman_adl.voters.frozen_layers import (
     keep_copy,
     take_copy,
 )
-from driftline.models.kalman_adl.voters.live_layers import MEDIUM_RATE, restrain_nodes
-from driftline.models.numeric.arrays import Floats, Floats32
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.kalman_adl.voters.live_layers import restrain_nodes
+from driftline.models.numeric.arrays import Floats
+from driftline.models.numeric.jit import inner_kernel
 
 REVIEW_PERIOD = 25  # it divides the other periods
 _REDUNDANCY_PERIOD = 500
-_OLDEST_WITNESS = 3 * COPY_PERIOD
+_OLDEST_REFERENCE = 3 * COPY_PERIOD
+_BLOCK = 250
+_DISPERSION_SHARE = 0.03
 _OUTVOTED = 0.05
 _QUIET = 500  # labels after a warning, or a recall, in which no other is announced
 
 
-@kernel_without_refcounts
+@inner_kernel
 def watch_for_drift(
-    copies: Copies, test: DriftTest, features: Floats32, label: int, learned: int, output: Floats
+    copies: Copies, test: DriftTest, progress: Progress, row: LayerRow, label: int, output: Floats
 ) -> None:
-    """Tell the drift test whether the witness gets this row wrong. Just after a drift there is no witness."""
-    witness, made_at = NONE, copies.made_at
+    """Tell the drift test whether the reference layer gets this row wrong. Just after a drift there is none."""
+    reference, made_at = NONE, copies.made_at
     for copy in range(len(made_at)):
-        eligible = made_at[copy] > max(learned - _OLDEST_WITNESS, NONE)
-        if eligible and (witness == NONE or made_at[copy] < made_at[witness]):
-            witness = copy
-    if witness != NONE:
-        forward(copies.stack.hidden, copies.stack.heads, witness, features, output)
-        wrong = False
-        for c in range(len(output)):
-            wrong |= output[c] > output[label]
-        record_error(test.totals, test.seen, wrong)
+        eligible = made_at[copy] > max(progress.learned - _OLDEST_REFERENCE, NONE)
+        if eligible and (reference == NONE or made_at[copy] < made_at[reference]):
+            reference = copy
+    if reference == NONE:
+        return
+    forward(copies.layers, reference, row, output)
+    wrong = False
+    for c in range(len(output)):
+        wrong |= output[c] > output[label]
+    record_error(test.totals, test.seen, wrong)
+    progress.block_errors += wrong
+    progress.block_labels += 1
+    if progress.block_labels >= _BLOCK:
+        _measure_dispersion(progress)
 
 
-@kernel_without_refcounts
-def review(parts: ModelState, journal: ChangeLog, step: int) -> None:
-    learned, frozen = parts.state[0].learned, parts.frozen
-    _test_for_drift(parts, journal, step)
-    _notice_recall(parts, journal, step)
+@inner_kernel
+def _measure_dispersion(progress: Progress) -> None:
+    """Compare this block's error rate with the last one's. One large step, such as a drift, counts little."""
+    rate, last = progress.block_errors / progress.block_labels, progress.last_error_rate
+    if progress.blocks > 0:
+        mean = (rate + last) / 2.0
+        by_chance = 2.0 * (mean * (1.0 - mean) + 0.01) / _BLOCK
+        ratio = min((rate - last) ** 2 / by_chance, 5.0 * progress.dispersion)
+        share = max(1.0 / (progress.blocks + 6), _DISPERSION_SHARE)
+        progress.dispersion = max(progress.dispersion + share * (ratio - progress.dispersion), 0.5)
+    progress.last_error_rate, progress.block_errors, progress.block_labels = rate, 0, 0
+    progress.blocks += 1
+
+
+@inner_kernel
+def review(model: ModelState, log: ChangeLog, step: int) -> None:
+    learned, frozen = model.progress[0].learned, model.frozen
+    _test_for_drift(model, log, step)
+    _notice_recall(model, log, step)
     if learned % COPY_PERIOD == 0:
-        restrain_nodes(parts.live.hidden)
-        keep_copy(parts.live, MEDIUM_RATE, parts.copies, learned)
+        restrain_nodes(model.live.hidden)
+        keep_copy(model.live, MEDIUM, model.copies, learned)
     if learned % _REDUNDANCY_PERIOD == 0:
         place = find_redundant(frozen.voting, frozen.frozen_at, frozen.outputs, learned)
         if place != NONE:
             discard(frozen, place)
-            announce(journal, step, LAYER_PRUNED)
+            log_with_size(log, step, LAYER_PRUNED)
 
 
-@inlined
-def _test_for_drift(parts: ModelState, journal: ChangeLog, step: int) -> None:
-    state = parts.state[0]
-    level, labels_ago = check_drift(parts.drift_test)
+@inner_kernel
+def _test_for_drift(model: ModelState, log: ChangeLog, step: int) -> None:
+    progress = model.progress[0]
+    totals, seen, margins, warning_log, drift_log = model.drift_test
+    caution = max(progress.dispersion - 0.5, 1.0)
+    test = DriftTest(totals, seen, margins, caution * warning_log, caution * drift_log)
+    level, labels_ago = check_drift(test)
     if level == DRIFT:
-        announce(journal, step, DRIFT)
-        copy = take_copy(parts.copies.made_at, state.learned - labels_ago)
-        if copy != NONE and len(parts.frozen.led_at) > 0:
-            _add_layer(parts, copy, journal, step)
-    elif level != STABLE and state.learned >= state.next_warning_at:
-        state.next_warning_at = state.learned + _QUIET
-        announce(journal, step, WARNING)
+        wake_all(model.gains)
+        log_with_size(log, step, DRIFT)
+        copy = take_copy(model.copies.made_at, progress.learned - labels_ago)
+        if copy != NONE and len(model.frozen.led_at) > 0:
+            _add_layer(model, copy, log, step)
+    elif level != STABLE and progress.learned >= progress.next_warning_at:
+        progress.next_warning_at = progress.learned + _QUIET
+        log_with_size(log, step, WARNING)
 
 
-@inlined
-def _add_layer(parts: ModelState, copy: int, journal: ChangeLog, step: int) -> None:
-    place = choose_place(parts.frozen)
-    if parts.frozen.voting[place]:
-        discard(parts.frozen, place)
-        announce(journal, step, LAYER_PRUNED)
-    freeze(parts.copies, copy, parts.frozen, place, parts.state[0].learned)
-    announce(journal, step, LAYER_ADDED)
+@inner_kernel
+def _add_layer(model: ModelState, copy: int, log: ChangeLog, step: int) -> None:
+    place = choose_place(model.frozen)
+    if model.frozen.voting[place]:
+        discard(model.frozen, place)
+        log_with_size(log, step, LAYER_PRUNED)
+    freeze(model.copies, copy, model.frozen, place, model.progress[0].learned)
+    log_with_size(log, step, LAYER_ADDED)
 
 
-@inlined
-def _notice_recall(parts: ModelState, journal: ChangeLog, step: int) -> None:
+@inner_kernel
+def _notice_recall(model: ModelState, log: ChangeLog, step: int) -> None:
     """A concept is recalled when the live answer is outvoted in the quick vote, and that vote is trusted."""
-    state, votes = parts.state[0], parts.frozen.votes
-    if state.recalled != NONE and votes[state.recalled] < NEGLIGIBLE_VOTE:
-        state.recalled = NONE
-    if votes[-1] > _OUTVOTED or state.trust <= 0.5 or state.learned < state.next_recall_at:
+    progress, votes = model.progress[0], model.frozen.votes
+    if progress.recalled != NONE and votes[progress.recalled] < NEGLIGIBLE_VOTE:
+        progress.recalled = NONE
+    if votes[-1] > _OUTVOTED or progress.trust <= 0.5 or progress.learned < progress.next_recall_at:
         return
     for place in range(len(votes) - 1):
-        if votes[place] > 0.5 and place != state.recalled:
-            state.recalled, state.next_recall_at = place, state.learned + _QUIET
-            announce(journal, step, CONCEPT_RECALLED)
+        if votes[place] > 0.5 and place != progress.recalled:
+            progress.recalled, progress.next_recall_at = place, progress.learned + _QUIET
+            log_with_size(log, step, CONCEPT_RECALLED)

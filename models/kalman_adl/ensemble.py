@@ -1,12 +1,15 @@
-"""How the live voters of `kalman-adl` become one answer. All is earned by what each said when a row arrived.
+"""How the voters' opinions become one answer. Every weight is earned by what was said when a row arrived.
 
-The *pool* multiplies the voters' opinions, p ∝ Π (pᵥ + ε)^wᵥ, so that separate pieces of evidence add up. Its
-powers w are the state of one more Kalman filter. Then the pool and the voters are averaged by ADL's vote,
-which hands over to a single voter whenever that one does better.
+The *pool* multiplies the opinions, so that separate pieces of evidence add up. With the class prior π,
 
-    vote ∝ exp(−SHARPNESS · loss),    loss = the voter's squared errors, summed with DECAY
+    p ∝ π^w₀ · Π (pᵥ/π + ε)^wᵥ
 
-*Opinions* are [class, lane]: a row's memo without its first line, padded to a vector.
+The powers w are the state of a Kalman filter on the log loss, which also calibrates the result. Then the pool
+and the voters are averaged by ADL's vote, which hands over to a single voter whenever that one does better:
+
+    vote ∝ exp(−sharpness · loss),    loss = the voter's log loss, summed with a decay
+
+*Opinions* are probabilities, as [class, voter], with the voters padded to one vector.
 """
 
 from typing import NamedTuple, Self
@@ -15,55 +18,50 @@ import numpy as np
 
 from driftline.models.base.segment import softmax
 from driftline.models.kalman_adl.head_filter import correct
-from driftline.models.numeric.arrays import Flags, Floats, Floats32
-from driftline.models.numeric.jit import kernel_without_refcounts
-from driftline.models.numeric.simd import WIDTH, lane_min, lane_sum, load, spread, store
+from driftline.models.numeric.arrays import Floats, Floats32
+from driftline.models.numeric.jit import inner_kernel, kernel_without_refcounts
+from driftline.models.numeric.simd import WIDTH, broadcast, lane_min, lane_sum, load, store
 from driftline.models.numeric.simd_math import exp, log
 
-# A memo's lanes, after that of the answer sent. The live layers have three, from LAYERS on.
-LAYERS, NEAR, WIDE, RECENT, MARKOV, POOL, RECALL, LANES = 1, 4, 5, 6, 7, 8, 9, 10
+# Those before CLASS_PRIOR are both pooled and voted on. RECALL is the result of the frozen layers' quick vote.
+STEADY, MEDIUM, QUICK, NEAR, WIDE, RECENT, MARKOV, BOOSTED, CLASS_PRIOR, POOL, RECALL, VOTERS = range(12)
+POOLED, VOTING = [*range(CLASS_PRIOR), CLASS_PRIOR], [*range(CLASS_PRIOR), POOL]
 
-DECAY = 0.9995
-SHARPNESS = 0.035
-_HANDICAP = 70.0  # in loss, of all but the pool: with little to tell them apart, the pool has most of the say
-_BARRED = 1e6  # the handicap of a lane that does not vote
-
-_FIRST_POWERS = (0.25, 0.25, 0.05, 0.25, 0.25)  # from LAYERS on; the rest are 0
-_FIRST_VARIANCE = 0.05
+_FIRST_POWERS = (0.15, 0.2, 0.05, 0.2, 0.2, 0.0, 0.0, 0.2, 1.0)  # by POOLED
+_FIRST_VARIANCE = 0.02
 _NOISE = 1e-6
-_EPSILON = 0.01
-_HALVING_DELAY = 100.0  # a label this late counts half: the voters that it favours may have had their day
+_SHARPNESS = 0.04
+_FADING = 5e-4
+_SMALLEST_MISS = 1e-7  # that the pool learns from
+
+_LANES = np.arange(WIDTH)
+_IS_OPINION, _IS_PRIOR = (_LANES < CLASS_PRIOR).astype(np.float32), (_LANES == CLASS_PRIOR).astype(np.float32)
+_EPSILON = 0.02
+_EPSILONS = np.where(_LANES == BOOSTED, 0.1 * _EPSILON, _EPSILON).astype(np.float32)
+# What the losses fade towards. With little to tell the voters apart, the pool has most of the vote.
+_HANDICAPS = np.select([_LANES < CLASS_PRIOR, _LANES == POOL], [60.0, 0.0], 1e6).astype(np.float32)
 
 
-class EnsembleWeights(NamedTuple):
-    """Each array is by lane."""
+class Ensemble(NamedTuple):
+    """Each array is by voter."""
 
-    voting: Flags
-    pooled: Floats32  # 1 or 0
-    handicaps: Floats32
-    losses: Floats32
+    losses: Floats32  # beyond the pool's
     votes: Floats32
-    powers: Floats32  # [1, lane], as a head of one class
+    powers: Floats32  # [1, voter], as the head of one class
     covariance: Floats32
 
     @classmethod
-    def among(cls, neighbours: bool, history: bool) -> Self:
-        voting = np.isin(np.arange(WIDTH), range(LAYERS, RECALL))
-        voting[[NEAR, WIDE]], voting[[RECENT, MARKOV]] = neighbours, history
-        pooled, handicaps = 1.0 * voting, np.where(voting, _HANDICAP, _BARRED)
-        pooled[POOL] = handicaps[POOL] = 0.0
-        votes = np.exp(-SHARPNESS * handicaps)
-        powers = pooled * np.pad([_FIRST_POWERS], [(0, 0), (LAYERS, WIDTH - RECENT)])
-        covariance = _FIRST_VARIANCE * np.eye(WIDTH)
-        arrays = pooled, handicaps, handicaps, votes / votes.sum(), powers / powers.sum(), covariance
-        return cls(voting, *(array.astype(np.float32) for array in arrays))
+    def empty(cls) -> Self:
+        votes, powers = np.zeros(WIDTH, np.float32), np.zeros((1, WIDTH), np.float32)
+        powers[0, POOLED] = _FIRST_POWERS
+        return cls(_HANDICAPS.copy(), votes, powers, _FIRST_VARIANCE * np.eye(WIDTH, dtype=np.float32))
 
 
-class Tally(NamedTuple):
-    """Room for the pool to work in."""
+class PoolSpace(NamedTuple):
+    """Scratch arrays for the pool."""
 
-    logs: Floats32  # [class, lane]
-    contrast: Floats32  # per lane
+    evidence: Floats32  # [class, voter]
+    contrast: Floats32  # per voter, like the next
     work: Floats32
     error: Floats  # one number
 
@@ -73,54 +71,98 @@ class Tally(NamedTuple):
         return cls(np.zeros((classes, WIDTH), np.float32), contrast, work, np.zeros(1))
 
 
-@kernel_without_refcounts
-def pool(ballot: EnsembleWeights, opinions: Floats32, logs: Floats32, output: Floats) -> None:
+@inner_kernel
+def pool(ensemble: Ensemble, opinions: Floats32, evidence: Floats32, output: Floats) -> None:
+    is_opinion, is_prior = load(_IS_OPINION, 0), load(_IS_PRIOR, 0)
     for c in range(len(output)):
-        evidence = load(ballot.pooled, 0) * log(1.0 + load(opinions, c, 0) * (1.0 / _EPSILON))
-        store(evidence, logs, c, 0)
-        output[c] = lane_sum(load(ballot.powers, 0, 0) * evidence)
+        prior = max(opinions[c, CLASS_PRIOR], np.float32(1e-9))
+        ratios = load(opinions, c, 0) * (np.float32(1.0) / prior) + load(_EPSILONS, 0)
+        logs = (is_opinion + is_prior) * log((1.0 - is_prior) * ratios + is_prior * prior)
+        store(logs, evidence, c, 0)
+        output[c] = lane_sum(load(ensemble.powers, 0, 0) * logs)
     softmax(output, len(output))
 
 
-@kernel_without_refcounts
+@inner_kernel
 def average(votes: Floats32, opinions: Floats32, output: Floats) -> None:
     for c in range(len(output)):
         output[c] = lane_sum(load(votes, 0) * load(opinions, c, 0))
 
 
-@kernel_without_refcounts
-def renew_votes(ballot: EnsembleWeights, opinions: Floats32, label: int) -> None:
-    losses = DECAY * load(ballot.losses, 0) + (1.0 - DECAY) * load(ballot.handicaps, 0)
-    for c in range(len(opinions)):
-        errors = load(opinions, c, 0) - int(c == label)
-        losses += errors * errors
-    store(losses, ballot.losses, 0)
-    votes = exp(SHARPNESS * (lane_min(losses) - losses))
-    store(votes / lane_sum(votes), ballot.votes, 0)
+@inner_kernel
+def renew_votes(ensemble: Ensemble, opinions: Floats32, label: int, weight: float, space: PoolSpace) -> float:
+    """Returns the pool's log loss. A label of little `weight` fades the past less."""
+    fresh = 0.0 - log(load(opinions, label, 0) + _EPSILON * max(opinions[label, CLASS_PRIOR], 1e-9))
+    store(fresh, space.work, 0)
+    losses = load(ensemble.losses, 0) + fresh - space.work[POOL]
+    fading = _FADING * max(weight, 0.2) * _surprise(1.0 - opinions[label, POOL])
+    store(losses + fading * (load(_HANDICAPS, 0) - losses), ensemble.losses, 0)
+    count_votes(ensemble)
+    return max(float(space.work[POOL]), 0.0)
 
 
 @kernel_without_refcounts
-def train_pool(
-    ballot: EnsembleWeights, opinions: Floats32, label: int, delay: int, tally: Tally, output: Floats
-) -> None:
-    """To the filter, a label is a contest between the true class and the rest."""
-    logs, contrast, work, error = tally
-    pool(ballot, opinions, logs, output)
-    miss = 1.0 - output[label]
-    if miss < 1e-6:
-        return
-    gaps = spread(0.0)
+def count_votes(ensemble: Ensemble) -> None:
+    """Derive the votes from the losses."""
+    ensemble.losses[CLASS_PRIOR] = ensemble.losses[RECALL] = _HANDICAPS[RECALL]
+    for lane in range(VOTERS, WIDTH):
+        ensemble.losses[lane] = _HANDICAPS[lane]
+    losses = load(ensemble.losses, 0)
+    votes = exp(_SHARPNESS * (lane_min(losses) - losses))
+    store(votes / lane_sum(votes), ensemble.votes, 0)
+
+
+@inner_kernel
+def _surprise(miss: float) -> float:
+    """About 1 for an ordinary label. Time is counted in this, since easy rows say little about who is right."""
+    return 0.02 + 4.0 * max(miss, 0.0)
+
+
+@inner_kernel
+def contrast_label(
+    ensemble: Ensemble, opinions: Floats32, label: int, space: PoolSpace, output: Floats
+) -> float:
+    """To the filter, a label is a contest between the true class and the rest.
+
+    Fills in each voter's evidence in that contest, and returns the probability that the pool gives the rest.
+    """
+    pool(ensemble, opinions, space.evidence, output)
+    miss, gaps = 1.0 - output[label], broadcast(0.0)
     for c in range(len(output)):
-        gaps += output[c] / miss * (load(logs, label, 0) - load(logs, c, 0))
-    store(gaps, contrast, 0)
-    weight = 1.0 / (1.0 + delay / _HALVING_DELAY)
-    error[0], curvature = -weight * miss, weight * miss * max(1.0 - miss, 0.1)
-    correct(ballot.powers, ballot.covariance, work[:0], contrast, error, curvature, _NOISE, work)
+        gaps += output[c] / max(miss, 1e-9) * (load(space.evidence, label, 0) - load(space.evidence, c, 0))
+    store(gaps, space.contrast, 0)
+    return float(miss)
 
 
-@kernel_without_refcounts
-def squared_error(probabilities: Floats | Floats32, label: int) -> float:
-    total = 0.0
-    for c in range(len(probabilities)):
-        total += (probabilities[c] - (c == label)) ** 2
-    return total
+@inner_kernel
+def train_pool(ensemble: Ensemble, space: PoolSpace, miss: float, weight: float) -> None:
+    """After `contrast_label`."""
+    if miss > _SMALLEST_MISS:
+        space.error[0], curvature = -weight * miss, weight * miss * max(1.0 - miss, 0.1)
+        noise, work = _NOISE * _surprise(miss) * weight * weight, space.work
+        correct(
+            ensemble.powers,
+            ensemble.covariance,
+            work[:0],
+            space.contrast,
+            space.error,
+            curvature,
+            noise,
+            work,
+        )
+
+
+@inner_kernel
+def pooled_gain(ensemble: Ensemble, contrast: Floats32, first: int, last: int, miss: float) -> float:
+    """The loss that the pool would add without one voter or two, once the others had taken over their part."""
+    powers, covariance = ensemble.powers[0], ensemble.covariance
+    variance = max(covariance[first, first], 1e-9)
+    along_first = lane_sum(load(covariance, first, 0) * load(contrast, 0))
+    shift = powers[first] * along_first / variance
+    if last != first:
+        share = covariance[first, last] / variance
+        along_last = lane_sum(load(covariance, last, 0) * load(contrast, 0)) - share * along_first
+        variance = max(covariance[last, last] - share * covariance[first, last], 1e-9)
+        shift += (powers[last] - share * powers[first]) * along_last / variance
+    shift = min(max(shift, -2.0), 4.0)  # of the log odds; the expansion below holds only for small ones
+    return float(miss * shift * (1.0 + 0.5 * (1.0 - miss) * shift))

@@ -16,7 +16,16 @@ import numpy as np
 
 from driftline.models.numeric.arrays import Floats, Floats32
 from driftline.models.numeric.jit import inlined, kernel_without_refcounts
-from driftline.models.numeric.simd import WIDTH, lane_sum, load, maximum, minimum, spread, store, where_less
+from driftline.models.numeric.simd import (
+    WIDTH,
+    broadcast,
+    lane_sum,
+    load,
+    maximum,
+    minimum,
+    store,
+    where_less,
+)
 
 TAIL_SHARE = 0.1  # of the noise and of the first variance: tail features that move together overshoot
 _MAX_VARIANCE = 4.0
@@ -89,10 +98,10 @@ def forget(head: Floats32, covariance: Floats32, feature: int, variance: float) 
 @kernel_without_refcounts
 def _project(covariance: Floats32, tail: Floats32, features: Floats32, work: Floats32) -> float:
     """Leave Pφ in `work`, and return φᵀPφ."""
-    full, products = len(covariance), spread(0.0)
+    full, products = len(covariance), broadcast(0.0)
     for j in range(0, len(features), WIDTH):
         if j < full:
-            a = b = c = d = spread(0.0)  # four sums, so that none waits for the last
+            a = b = c = d = broadcast(0.0)  # four sums, so that none waits for the last
             for i in range(0, full, 4):
                 a += features[i] * load(covariance, i, j)
                 b += features[i + 1] * load(covariance, i + 1, j)

@@ -1,15 +1,15 @@
 """How a live layer of `kalman-adl` gains and loses nodes.
 
 ADL's tests watch the bias ‖(p − y)²‖ and the variance ‖p(1 − p)‖ of each row. A new node looks at one to
-three inputs, bends at the row that called for it, and has no say until the filter gives it one. The node to
-go is the one that the filter would miss least, and the others take over its part.
+three inputs, bends at the row that called for it, and has no weight until the filter gives it one. Pruning
+takes the node whose removal adds the least loss, and the others take over its part.
 """
 
 import math
 
 from driftline.models.detectors.significance import Trend, bias_is_high, reset_minima, variance_is_high
 from driftline.models.kalman_adl.head_filter import forget, pull_to_zero, saliency
-from driftline.models.kalman_adl.layers import Stack
+from driftline.models.kalman_adl.layers import Layers
 from driftline.models.kalman_adl.voters.live_layers import Training
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
 from driftline.models.numeric.jit import inlined, kernel_without_refcounts
@@ -38,7 +38,7 @@ def judge_width(bias_trend: Trend, variance_trend: Trend, output: Floats, label:
 
 
 @inlined
-def add_node(live: Stack, training: Training, layer: int, inputs: Floats32, generator: Keys) -> None:
+def add_node(live: Layers, training: Training, layer: int, inputs: Floats32, generator: Keys) -> None:
     """The layer must have an empty place, and the row an input."""
     node = 0
     while training.taken[layer, node]:
@@ -50,14 +50,14 @@ def add_node(live: Stack, training: Training, layer: int, inputs: Floats32, gene
         i, weight = int(len(inputs) * uniform(generator)), normal(generator) / math.sqrt(count)
         weights[1 + i, node] += weight
         weights[0, node] -= weight * inputs[i]
-    forget(live.heads[layer], training.covariances[layer], node, training.paces[layer].first_variance)
+    forget(live.heads[layer], training.covariances[layer], node, training.filters[layer].first_variance)
     training.mean_squares[layer, node] = _FIRST_MEAN_SQUARE
     training.taken[layer, node] = True
     live.nodes[layer] += 1
 
 
 @inlined
-def prune_node(live: Stack, training: Training, layer: int, work: Floats32) -> None:
+def prune_node(live: Layers, training: Training, layer: int, work: Floats32) -> None:
     """The layer must have a node."""
     head, covariance = live.heads[layer], training.covariances[layer]
     node, least = -1, math.inf
@@ -66,7 +66,7 @@ def prune_node(live: Stack, training: Training, layer: int, work: Floats32) -> N
         if training.taken[layer, j] and (node < 0 or cost < least):
             node, least = j, cost
     pull_to_zero(head, covariance, node, 0.0, work)
-    forget(head, covariance, node, training.paces[layer].first_variance)
+    forget(head, covariance, node, training.filters[layer].first_variance)
     for i in range(live.hidden.shape[1]):
         live.hidden[layer, i, node] = 0.0
     training.taken[layer, node] = False

@@ -2,12 +2,13 @@
 
 Its voters differ in what they are good at, and earn their votes by what they said when a row arrived:
 
-- three live layers, which forget at different speeds (`live_layers`, `layer_width`, `kalman_head`);
-- the nearest of the latest rows (`neighbours`);
-- the latest labels (`label_history`);
-- a frozen layer for each concept that has ended (`frozen_layers`).
+- three live layers, which forget at different speeds, and add the effects of the row's `categories`;
+- boosted `trees`, which correct the steadiest layer;
+- the nearest of the latest rows, and the latest labels;
+- a frozen layer for each concept that has ended.
 
-`ballot` makes one answer of them, and `kalman_adl_steps` calls them all in order.
+`ensemble` makes one answer of them, and `dormancy` rests those that add nothing. `predicting` and `learning`
+call them all in order.
 
 >>> X = np.random.default_rng(0).normal(size=(500, 2))
 >>> KalmanADL(seed=0).partial_fit(X, X[:, 0] * X[:, 1] > 0).predict([[1, 1], [1, -1]]).tolist()
@@ -15,128 +16,99 @@ Its voters differ in what they are good at, and earn their votes by what they sa
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from driftline.models.base.network_learner import NetworkLearner
 from driftline.models.base.segment import Change, EncodedSegment, new_log, read_log
-from driftline.models.base.settings import Settings, between
-from driftline.models.detectors.drift import new_drift_test
-from driftline.models.kalman_adl.ensemble import LANES, LAYERS, EnsembleWeights
+from driftline.models.base.steps import PREDICT, Structure
+from driftline.models.kalman_adl.categories.columns import MAX_CROSSES, MAX_TEXT_COLUMNS
+from driftline.models.kalman_adl.dormancy import HISTORY_PART, NEIGHBOURS_PART, QUICK_PART, TREES_PART
 from driftline.models.kalman_adl.kernel import take_steps
-from driftline.models.kalman_adl.layers import Stack
-from driftline.models.kalman_adl.state import STATE, ChangeLog, ModelState, Workspace
-from driftline.models.kalman_adl.voters.frozen_layers import NONE, Copies, Frozen
-from driftline.models.kalman_adl.voters.label_history import History
-from driftline.models.kalman_adl.voters.live_layers import LIVE, Training
-from driftline.models.kalman_adl.voters.neighbours import Memory
-from driftline.models.numeric.simd import padded
+from driftline.models.kalman_adl.migrations import NETWORK, saved_from_1
+from driftline.models.kalman_adl.saved import LAYOUT, checked_saved, saved_width
+from driftline.models.kalman_adl.settings import KalmanADLSettings
+from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Workspace
+from driftline.models.kalman_adl.stored import read_model, write_model
+from driftline.models.kalman_adl.voters.live_layers import LIVE
+from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import Tree
-from driftline.models.storage.stored import Schema, Stored
+from driftline.models.storage.migrations import FORMAT_1
+from driftline.models.storage.stored import Stored
 
-_DRIFT_WINDOW = 2_000
-_MOST_CHANGES_A_STEP = LIVE + 5  # one for each live layer, and those of a review
-
-
-@dataclass(frozen=True, kw_only=True)
-class KalmanADLSettings(Settings):
-    min_nodes: int = between(1, 512, default=16)  # per layer
-    max_nodes: int = between(1, 512, default=32)
-    max_layers: int = between(LIVE, 64, default=8)  # live and frozen
-    memory: int = between(0, 16_384, default=2_048)  # rows kept as neighbours
-    history: bool = True
-    filter: bool = True
-    drift_alpha: float = between(1e-300, 1, default=1e-6)
-    warning_alpha: float = between(1e-300, 1, default=1e-4)
+_MOST_CHANGES_A_LABEL = LIVE + 5  # one for each live layer, and those of a review
 
 
 class KalmanADL(NetworkLearner):
-    """Grows and prunes its nodes, keeps a layer for each concept, and learns by Kalman filters."""
+    """Learns by Kalman filters and boosted trees, from numbers and any number of categories."""
 
     name = "kalman-adl"
     settings_type = KalmanADLSettings
     settings: KalmanADLSettings
-    schema = Schema("kalman-adl")
-    saved_layout = "flat-memo"
-
-    @property
-    def lanes(self) -> int:
-        return LANES
+    schema = NETWORK
+    saved_layout = LAYOUT
 
     def _saved_width(self, classes: int) -> int:
-        return (1 + classes) * LANES
+        return int(saved_width(classes, len(self._model.columns)))
 
-    def saved_size(self, classes: Any, cells: Any) -> Any:
-        return (1 + classes) * LANES
+    def saved_size(self, classes: Ints, cells: Ints) -> Ints:
+        """As if half of the cells were text, so that it depends on the row alone."""
+        text_columns = np.minimum(cells // 2, MAX_TEXT_COLUMNS)
+        return saved_width(classes, text_columns + np.minimum(text_columns, MAX_CROSSES))
 
     @classmethod
-    def upgrade_saved(cls, layout: str, saved: Stored) -> Any:
-        if layout != "format-1":
-            return super().upgrade_saved(layout, saved)
-        memos = saved.array(np.float32, None, None, LANES)
-        return memos.reshape(len(memos), memos.shape[1] * LANES)
-
-    def _reset_input(self, column: int) -> None:
-        """The old weights are the new feature's starting point."""
+    def upgrade_saved(cls, layout: str, saved: Stored) -> Floats32:
+        lines = saved_from_1(saved) if layout == FORMAT_1 else super().upgrade_saved(layout, saved)
+        return checked_saved(Stored(lines, saved.path))
 
     def _start(self) -> None:
-        settings, room = self.settings, padded(self.settings.max_nodes)
-        state = np.zeros(1, STATE)
-        state["recalled"] = NONE
-        self._parts = ModelState(
-            state=state,
-            live=Stack.empty(LIVE, room),
-            training=Training.empty(room, filtered=settings.filter),
-            memory=Memory.empty(settings.memory),
-            history=History.empty(),
-            ballot=EnsembleWeights.among(neighbours=settings.memory > 0, history=settings.history),
-            copies=Copies.empty(room),
-            frozen=Frozen.empty(settings.max_layers - LIVE, room),
-            drift_test=new_drift_test(_DRIFT_WINDOW, settings.warning_alpha, settings.drift_alpha),
+        settings = self.settings
+        self._model = ModelState.empty(settings).widened(0, 0)
+        enabled = (
+            1 << QUICK_PART
+            | (settings.memory > 0) << NEIGHBOURS_PART
+            | settings.trees << TREES_PART
+            | settings.history << HISTORY_PART
         )
+        self._limits = Limits(min(settings.min_nodes, settings.max_nodes), settings.max_nodes, enabled)
 
     def _widen(self, inputs: int, classes: int) -> None:
-        self._parts = self._parts.widened(inputs, classes)
+        self._model = self._model.fitted_to(self._encoder.keys, classes, self.settings.category_megabytes)
+        self._space = Workspace.of(self._model, self._encoder.keys)
 
-    def _advance(self, piece: EncodedSegment) -> Iterable[Change]:
-        parts, log = self._parts, new_log(_MOST_CHANGES_A_STEP * len(piece.label))
-        journal = ChangeLog(log, parts.live.nodes, parts.frozen.stack.nodes, parts.frozen.voting)
-        widths = min(self.settings.min_nodes, self.settings.max_nodes), self.settings.max_nodes
-        take_steps(piece, parts, Workspace.of(parts), journal, widths, self._generator)
-        return read_log(log)
+    def _reset_input(self, column: int) -> None:
+        self._model.reset_input(column)
+
+    def _advance(self, segment: EncodedSegment) -> Iterable[Change]:
+        model, labels = self._model, int(np.count_nonzero(segment.label != PREDICT))
+        if (table := model.table.with_spare(labels * len(model.columns))) is not model.table:
+            model = self._model = model._replace(table=table)
+        lines = new_log(_MOST_CHANGES_A_LABEL * labels)
+        log = ChangeLog(lines, model.live.nodes, model.frozen.layers.nodes, model.frozen.voting)
+        take_steps(segment, model, self._space, log, self._limits, self._generator)
+        return read_log(lines)
+
+    def structure(self) -> Structure:
+        """A category without an input is still learned. It is lost only when the table evicts it."""
+        structure = super().structure()
+        return replace(structure, overflow={**structure.overflow, "categories": self._model.table.evicted})
 
     def _shape(self) -> tuple[int, Iterable[int], Iterable[float], int]:
         """The other voters are not layers, so the live layers are given all that the frozen ones leave."""
-        live, frozen = self._parts.live, self._parts.frozen
+        live, frozen = self._model.live, self._model.frozen
         places = np.flatnonzero(frozen.voting[:-1]).tolist()
-        layers = [(live, layer) for layer in range(LIVE)] + [(frozen.stack, place) for place in places]
-        frozen_votes = self._parts.state["trust"] * frozen.votes[places]
-        live_votes = self._parts.ballot.votes[LAYERS : LAYERS + LIVE].astype(float)
+        layers = [(live, layer) for layer in range(LIVE)] + [(frozen.layers, place) for place in places]
+        frozen_votes = self._model.progress["trust"] * frozen.votes[places]
+        live_votes = self._model.ensemble.votes[:LIVE].astype(float) + 1e-30
         votes = [*live_votes / live_votes.sum() * max(1.0 - frozen_votes.sum(), 0.0), *frozen_votes]
-        nodes = [stack.nodes[layer] for stack, layer in layers]
-        return len(layers), nodes, votes, sum(stack.parameters(layer) for stack, layer in layers)
+        nodes = [group.nodes[layer] for group, layer in layers]
+        return len(layers), nodes, votes, sum(group.parameters(layer) for group, layer in layers)
 
     def _state(self) -> Tree:
-        tree: Tree = _as_tree(self._parts)
-        return tree
+        return write_model(self._model, self.settings)
 
     def _restore(self, stored: Stored) -> None:
-        state = {name: part for name, part in stored.value.items() if name != "schema"}
-        self._parts = _from_tree(self._parts, state)
-        self._widen(self._encoder.width, len(self.classes))  # which aligns the arrays again
-
-
-def _as_tree(part: Any) -> Any:
-    """Named tuples as dicts, all the way down."""
-    if not hasattr(part, "_fields"):
-        return part
-    return {name: _as_tree(getattr(part, name)) for name in part._fields}
-
-
-def _from_tree(fresh: Any, tree: Any) -> Any:
-    """The reverse. A field that the tree lacks, being from an older release, stays as it is in `fresh`."""
-    if not isinstance(tree, dict):
-        return tree
-    return fresh._replace(**{name: _from_tree(getattr(fresh, name), value) for name, value in tree.items()})
+        inputs, classes = self._encoder.width, len(self.classes)
+        self._model = read_model(stored, self.settings, inputs, classes, self.version)
+        self._widen(inputs, classes)

@@ -1,6 +1,6 @@
 """The depth of `kalman-adl`: a frozen layer for each concept that has ended, ready for its return.
 
-The middling layer is copied now and then. On a drift, the last copy from before the change is frozen. Of two
+The medium layer is copied now and then. On a drift, the last copy from before the change is frozen. Of two
 frozen layers that say the same, by ADL's MICI, the older is pruned.
 
 A quick vote, on the last 20 labels or so, weighs the frozen layers against the live answer. It is quick
@@ -13,11 +13,10 @@ import numpy as np
 
 from driftline.models.base.voting import weigh_votes
 from driftline.models.detectors.redundancy import mici_ratio
-from driftline.models.kalman_adl.ensemble import squared_error
-from driftline.models.kalman_adl.layers import Stack, copy_layer, forward
+from driftline.models.kalman_adl.layers import LayerRow, Layers, copy_layer, forward
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, inner_kernel, kernel_without_refcounts
 
 NONE = -1
 COPY_PERIOD = 250
@@ -32,21 +31,21 @@ _REDUNDANT = 0.1
 
 
 class Copies(NamedTuple):
-    stack: Stack
+    layers: Layers
     made_at: Ints  # per copy, in labels learned; NONE if it is of no use
 
     @classmethod
-    def empty(cls, room: int) -> Self:
-        return cls(Stack.empty(_COPIES, room), np.full(_COPIES, NONE, np.int64))
+    def empty(cls, capacity: int) -> Self:
+        return cls(Layers.empty(_COPIES, capacity), np.full(_COPIES, NONE, np.int64))
 
     def widened(self, inputs: int, classes: int) -> "Copies":
-        return self._replace(stack=self.stack.widened(inputs, classes))
+        return self._replace(layers=self.layers.widened(inputs, classes))
 
 
 class Frozen(NamedTuple):
     """Each array is by place for a layer. The quick vote's three end with an entry for the live answer."""
 
-    stack: Stack
+    layers: Layers
     frozen_at: Ints  # in labels learned
     led_at: Ints
     outputs: Floats32  # [place, row, class], a ring of the latest rows
@@ -55,39 +54,49 @@ class Frozen(NamedTuple):
     votes: Floats
 
     @classmethod
-    def empty(cls, places: int, room: int) -> Self:
+    def empty(cls, places: int, capacity: int) -> Self:
         frozen_at, led_at = np.zeros((2, places), np.int64)
         outputs = np.zeros((places, _COMPARED_ROWS, 0), np.float32)
         voting = np.arange(places + 1) == places
-        return cls(Stack.empty(places, room), frozen_at, led_at, outputs, voting, 0.0 * voting, 1.0 * voting)
+        return cls(
+            Layers.empty(places, capacity), frozen_at, led_at, outputs, voting, 0.0 * voting, 1.0 * voting
+        )
 
     def widened(self, inputs: int, classes: int) -> "Frozen":
         outputs = grown(self.outputs, (*self.outputs.shape[:2], classes))
-        return self._replace(stack=self.stack.widened(inputs, classes), outputs=outputs)
+        return self._replace(layers=self.layers.widened(inputs, classes), outputs=outputs)
+
+
+@inner_kernel
+def squared_error(probabilities: Floats | Floats32, label: int) -> float:
+    total = 0.0
+    for c in range(len(probabilities)):
+        total += (probabilities[c] - (c == label)) ** 2
+    return total
 
 
 @inlined
-def ask_frozen(frozen: Frozen, features: Floats32, live: Floats, output: Floats, recalled: Floats32) -> None:
+def ask_frozen(frozen: Frozen, row: LayerRow, live: Floats, output: Floats, recalled: Floats32) -> None:
     """Fill `recalled` with the quick vote's average of the live answer and the frozen layers."""
     for c in range(len(live)):
         recalled[c] = live[c]
     for place in range(len(frozen.led_at)):
         if frozen.votes[place] > NEGLIGIBLE_VOTE:
-            forward(frozen.stack.hidden, frozen.stack.heads, place, features, output)
+            forward(frozen.layers, place, row, output)
             for c in range(len(live)):
                 recalled[c] += frozen.votes[place] * (output[c] - live[c])
 
 
 @inlined
 def renew_quick_vote(
-    frozen: Frozen, features: Floats32, label: int, live_error: float, learned: int, output: Floats
+    frozen: Frozen, row: LayerRow, label: int, live_error: float, learned: int, output: Floats
 ) -> None:
-    """A frozen layer needs no memo: it still says what it would have said when the row arrived."""
+    """A frozen layer needs no saved output: it still says what it would have said when the row arrived."""
     losses = frozen.losses
     losses[-1] = _QUICK_DECAY * losses[-1] + live_error
     for place in range(len(frozen.led_at)):
         if frozen.voting[place]:
-            forward(frozen.stack.hidden, frozen.stack.heads, place, features, output)
+            forward(frozen.layers, place, row, output)
             losses[place] = _QUICK_DECAY * losses[place] + squared_error(output, label)
             for c in range(len(output)):
                 frozen.outputs[place, learned % _COMPARED_ROWS, c] = output[c]
@@ -97,9 +106,9 @@ def renew_quick_vote(
 
 
 @inlined
-def keep_copy(live: Stack, layer: int, copies: Copies, learned: int) -> None:
+def keep_copy(live: Layers, layer: int, copies: Copies, learned: int) -> None:
     place = learned // COPY_PERIOD % _COPIES
-    copy_layer(live, layer, copies.stack, place)
+    copy_layer(live, layer, copies.layers, place)
     copies.made_at[place] = learned
 
 
@@ -128,7 +137,7 @@ def choose_place(frozen: Frozen) -> int:
 
 @inlined
 def freeze(copies: Copies, copy: int, frozen: Frozen, place: int, learned: int) -> None:
-    copy_layer(copies.stack, copy, frozen.stack, place)
+    copy_layer(copies.layers, copy, frozen.layers, place)
     frozen.voting[place], frozen.losses[place] = True, frozen.losses[-1] + _FIRST_HANDICAP
     frozen.frozen_at[place] = frozen.led_at[place] = learned
 
@@ -136,7 +145,7 @@ def freeze(copies: Copies, copy: int, frozen: Frozen, place: int, learned: int) 
 @inlined
 def discard(frozen: Frozen, place: int) -> None:
     frozen.votes[-1] += frozen.votes[place]
-    frozen.voting[place], frozen.votes[place], frozen.stack.nodes[place] = False, 0.0, 0
+    frozen.voting[place], frozen.votes[place], frozen.layers.nodes[place] = False, 0.0, 0
 
 
 @kernel_without_refcounts

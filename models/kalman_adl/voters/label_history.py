@@ -1,6 +1,7 @@
 """Two voters that look only at the labels, which in real streams come in runs and cycles.
 
 One says which classes were common lately. The other says what used to follow the last label seen.
+The class prior, which the ensemble measures every opinion against, is counted here too.
 """
 
 from typing import NamedTuple, Self
@@ -11,37 +12,51 @@ from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inlined
 
+_PRIOR_SHARE = 2e-5
 _RECENT_SHARE = 0.05
-_SEQUEL_SHARE = 0.02
+_MARKOV_SHARE = 0.02
 _FLOOR = 1e-9  # keeps a fading count from becoming a denormal number, which is slow
 
 
 class History(NamedTuple):
-    recent: Floats32  # per class, a fading count
-    sequels: Floats32  # [class, the class after it], likewise
+    prior: Floats32  # per class, a slowly fading count
+    recent: Floats32  # per class, a quickly fading count
+    transitions: Floats32  # [class, the class after it], likewise
     last: Ints  # one number
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.zeros(0, np.float32), np.zeros((0, 0), np.float32), np.zeros(1, np.int64))
+        prior, recent = np.zeros((2, 0), np.float32)
+        return cls(prior, recent, np.zeros((0, 0), np.float32), np.zeros(1, np.int64))
 
     def widened(self, classes: int) -> "History":
-        sequels = grown(self.sequels, (classes, classes))
+        transitions = grown(self.transitions, (classes, classes))
         fresh = np.arange(len(self.recent), classes)
-        sequels[fresh, fresh] = _SEQUEL_SHARE  # until more is known, a class is taken to go on
-        return History(grown(self.recent, (classes,), _FLOOR), sequels, self.last)
+        transitions[fresh, fresh] = _MARKOV_SHARE  # until more is known, a class is taken to go on
+        return History(
+            grown(self.prior, (classes,), _FLOOR),
+            grown(self.recent, (classes,), _FLOOR),
+            transitions,
+            self.last,
+        )
 
 
 @inlined
-def ask_history(history: History, recent: Floats32, sequel: Floats32) -> None:
+def ask_prior(history: History, prior: Floats32) -> None:
+    _normalise(history.prior, prior)
+
+
+@inlined
+def ask_history(history: History, recent: Floats32, markov: Floats32) -> None:
     _normalise(history.recent, recent)
-    _normalise(history.sequels[history.last[0]], sequel)
+    _normalise(history.transitions[history.last[0]], markov)
 
 
 @inlined
 def record_label(history: History, label: int) -> None:
+    _count(history.prior, label, _PRIOR_SHARE)
     _count(history.recent, label, _RECENT_SHARE)
-    _count(history.sequels[history.last[0]], label, _SEQUEL_SHARE)
+    _count(history.transitions[history.last[0]], label, _MARKOV_SHARE)
     history.last[0] = label
 
 

@@ -1,6 +1,6 @@
 """A memory of the latest labelled rows, whose nearest ones vote. It knows a new class from a single row.
 
-Rows are dealt onto 32 shelves, and each shelf offers its nearest. That needs no sorting, always finds the
+Rows are dealt into 32 buckets, and each bucket offers its nearest. That needs no sorting, always finds the
 very nearest, and finds most of the next few. With squared distances d = Σ w·(x − x′)², a neighbour weighs
 
     closeness = (least d + s) / (d + s),    s = mean d / 10
@@ -22,17 +22,17 @@ from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import (
     WIDTH,
     Vector,
+    broadcast,
     lane_min,
     lane_sum,
     load,
     minimum,
-    spread,
     store,
     where_less,
 )
 
-_SHELVES = 2 * WIDTH
-_BLOCK = 2 * _SHELVES  # places that are measured together
+_BUCKETS = 2 * WIDTH
+_BLOCK = 2 * _BUCKETS  # places that are measured together
 _MAX_AXES = 128  # further inputs are added onto these, in turn
 _FAR = 1e12  # where the empty places lie, on the first axis
 _SLACK = 0.1
@@ -41,7 +41,7 @@ _RETURN = 1e-4  # of the relevances towards 1, so that an ignored input can come
 
 
 class Memory(NamedTuple):
-    """Place n is on shelf n modulo the number of shelves."""
+    """Place n is in bucket n modulo the number of buckets."""
 
     points: Floats32  # [block, axis, place in the block]
     labels: NDArray[np.int16]  # per place
@@ -59,27 +59,29 @@ class Memory(NamedTuple):
 
 
 class Search(NamedTuple):
-    """Room to find one row's neighbours in."""
+    """Scratch arrays for finding one row's neighbours."""
 
     point: Floats32  # per axis, like the next two
     stretches: Floats32  # the roots of the relevances
     stretched: Floats32  # the point times those
-    closeness: Floats32  # per shelf, like the next two
-    rounds: Floats32  # the first place of the round of the shelves that holds the neighbour
+    closeness: Floats32  # per bucket, like the next two
+    rounds: Floats32  # the first place of the round of the buckets that holds the neighbour
     places: Ints
 
     @classmethod
     def within(cls, memory: Memory) -> Self:
         point, stretches, stretched = np.zeros((3, len(memory.relevances)), np.float32)
-        closeness, rounds = np.zeros((2, _SHELVES), np.float32)
-        return cls(point, stretches, stretched, closeness, rounds, np.zeros(_SHELVES, np.int64))
+        closeness, rounds = np.zeros((2, _BUCKETS), np.float32)
+        return cls(point, stretches, stretched, closeness, rounds, np.zeros(_BUCKETS, np.int64))
 
 
 @kernel_without_refcounts
 def ask_neighbours(
     memory: Memory, search: Search, inputs: Floats32, learned: int, near: Floats32, wide: Floats32
 ) -> None:
-    """Add each class's share of the two votes to `near` and `wide`."""
+    """Fill `near` and `wide` with each class's share of the two votes."""
+    for c in range(len(near)):
+        near[c] = wide[c] = 0.0
     _locate(inputs, search.point)
     found, _ = _find(memory, search, learned)
     low, high = load(search.closeness, 0), load(search.closeness, WIDTH)
@@ -98,9 +100,9 @@ def remember(
     """Keep a row in place of one of the oldest."""
     points, labels, _ = memory
     _locate(inputs, search.point)
-    # Each round of the shelves is shuffled, or classes that come in a cycle would each keep to their own.
+    # Each round of the buckets is shuffled, or classes that come in a cycle would each keep to their own.
     oldest = learned % len(labels)
-    place = oldest - int((1 + oldest % _SHELVES) * uniform(generator))
+    place = oldest - int((1 + oldest % _BUCKETS) * uniform(generator))
     labels[oldest] = labels[place]
     labels[place] = label
     block = points[oldest // _BLOCK]
@@ -112,7 +114,7 @@ def remember(
 @kernel_without_refcounts
 def learn_relevances(memory: Memory, search: Search, inputs: Floats32, label: int, learned: int) -> None:
     """Learn which inputs matter from a row that is not in the memory yet."""
-    if learned >= _SHELVES:
+    if learned >= _BUCKETS:
         _locate(inputs, search.point)
         found, scale = _find(memory, search, learned)
         _climb(memory, search.point, search.places, search.closeness[:found], scale, label)
@@ -136,7 +138,7 @@ def _locate(inputs: Floats32, point: Floats32) -> None:
 def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
     """Fill in the neighbours of the search's point. How many there are, and closeness's numerator."""
     rows = min(learned, len(memory.labels))
-    found = min(rows, _SHELVES)
+    found = min(rows, _BUCKETS)
     low, high = _scan(memory, search, rows)
     for n in range(found):
         search.places[n] = int(search.rounds[n]) + n
@@ -150,15 +152,15 @@ def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
 
 @kernel_without_refcounts
 def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
-    """The least distance on the low shelves and on the high ones. Fills in their rounds."""
+    """The least distance in the low buckets and in the high ones. Fills in their rounds."""
     points, stretches, stretched = memory.points, search.stretches, search.stretched
     for axis in range(len(stretches)):
         stretches[axis] = np.sqrt(memory.relevances[axis])
         stretched[axis] = stretches[axis] * search.point[axis]
-    low = high = spread(math.inf)
-    low_rounds = high_rounds = first = spread(0.0)
+    low = high = broadcast(math.inf)
+    low_rounds = high_rounds = first = broadcast(0.0)
     for block in range(-(-rows // _BLOCK)):
-        a = b = c = d = spread(1e-9)
+        a = b = c = d = broadcast(1e-9)
         for axis in range(len(stretches)):
             stretch, here = stretches[axis], stretched[axis]
             a += _squared(stretch * load(points, block, axis, 0) - here)
@@ -168,7 +170,7 @@ def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
         for lows, highs in ((a, b), (c, d)):
             low_rounds, low = where_less(lows, low, first, low_rounds), minimum(lows, low)
             high_rounds, high = where_less(highs, high, first, high_rounds), minimum(highs, high)
-            first += _SHELVES
+            first += _BUCKETS
     store(low_rounds, search.rounds, 0)
     store(high_rounds, search.rounds, WIDTH)
     return low, high

@@ -7,7 +7,6 @@ from driftline.models import KalmanADL
 from driftline.models.kalman_adl.head_filter import TAIL_SHARE, correct, pull_to_zero
 from driftline.models.kalman_adl.layer_width import add_node, prune_node
 from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.state import Workspace
 from driftline.models.kalman_adl.voters.live_layers import LIVE, Training, importance
 from driftline.models.kalman_adl.voters.neighbours import Memory, Search, ask_neighbours, remember
 from driftline.models.numeric.randomness import new_generator
@@ -90,34 +89,35 @@ def test_features_that_fall_silent_leave_no_denormal_numbers_which_are_slow():
 
 
 def test_skipped_rows_are_made_up_for():
-    pace = Training.empty(room=1, filtered=True).paces[0]
+    own = Training.empty(capacity=1, filtered=True).filters[0]
     errors = np.random.default_rng(0).uniform(0, 0.01, 5_000)
-    weights = np.array([importance(pace, error) for error in errors])
+    weights = np.array([importance(own, error) for error in errors])
     assert (weights > 0).mean() < 0.2
     assert weights @ errors == pytest.approx(errors.sum(), rel=0.01)
 
 
-def outputs_of(parts, layer, inputs):
-    bench, outputs = Workspace.of(parts), []
-    for bench.inputs[:] in inputs:
-        forward(parts.live.hidden, parts.live.heads, layer, bench.features, bench.output)
-        outputs.append(bench.output.copy())
+def outputs_of(learner, layer, inputs):
+    space, outputs = learner._space, []
+    for space.inputs[:] in inputs:
+        forward(learner._model.live, layer, space.row, space.output)
+        outputs.append(space.output.copy())
     return np.array(outputs)
 
 
 @pytest.mark.parametrize("layer", range(LIVE))
 def test_pruning_a_node_barely_moves_a_layer_and_adding_one_not_at_all(layer):
     features, _ = plane(2_000)
-    parts = KalmanADL().partial_fit(features, features[:, 0] * features[:, 1] > 0)._parts
-    inputs, nodes = np.float32(features[:200].clip(-1.5, 1.5)), parts.live.nodes[layer]
-    before = outputs_of(parts, layer, inputs)
-    prune_node(parts.live, parts.training, layer, Workspace.of(parts).work)
-    pruned = outputs_of(parts, layer, inputs)
-    assert parts.live.hidden[layer].any(axis=0).sum() == parts.live.nodes[layer] == nodes - 1
+    learner = KalmanADL().partial_fit(features, features[:, 0] * features[:, 1] > 0)
+    model = learner._model
+    inputs, nodes = np.float32(features[:200].clip(-1.5, 1.5)), model.live.nodes[layer]
+    before = outputs_of(learner, layer, inputs)
+    prune_node(model.live, model.training, layer, learner._space.work)
+    pruned = outputs_of(learner, layer, inputs)
+    assert model.live.hidden[layer].any(axis=0).sum() == model.live.nodes[layer] == nodes - 1
     assert abs(pruned - before).mean() < 0.01
-    add_node(parts.live, parts.training, layer, inputs[0], new_generator(0))
-    assert parts.live.hidden[layer].any(axis=0).sum() == parts.live.nodes[layer] == nodes
-    assert (outputs_of(parts, layer, inputs) == pruned).all()
+    add_node(model.live, model.training, layer, inputs[0], new_generator(0))
+    assert model.live.hidden[layer].any(axis=0).sum() == model.live.nodes[layer] == nodes
+    assert (outputs_of(learner, layer, inputs) == pruned).all()
 
 
 def filled(rows, points, labels):
@@ -147,7 +147,7 @@ def test_the_nearest_of_the_latest_rows_has_the_most_say(rows, learned):
         assert near[kept].sum() == pytest.approx(1) and wide[kept].sum() == pytest.approx(1)
 
 
-def test_classes_that_come_in_a_cycle_are_on_every_shelf():
+def test_classes_that_come_in_a_cycle_are_in_every_bucket():
     labels = np.arange(1_024) % 4
     points = np.float32(plane(1_024)[0] + 4 * labels[:, None])
     _, wide = votes_of(*filled(1_024, points, labels), np.zeros(4, np.float32), 1_024, 4)
@@ -157,5 +157,5 @@ def test_classes_that_come_in_a_cycle_are_on_every_shelf():
 def test_the_neighbours_learn_which_inputs_matter():
     features, _ = plane(3_000, width=12)
     learner = KalmanADL().partial_fit(features, np.sin(3 * features[:, 0]) > 0)
-    relevances = np.sort(learner._parts.memory.relevances)
+    relevances = np.sort(learner._model.memory.relevances)
     assert relevances[-1] > 20 * relevances[-2]

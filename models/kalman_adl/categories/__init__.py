@@ -1,0 +1,1 @@
+"""What `kalman-adl` knows about each category of a text column, however many there are."""

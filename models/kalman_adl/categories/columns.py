@@ -1,0 +1,104 @@
+"""The columns whose categories have effects: the text columns, and a few *crosses* of two of them.
+
+A cross's category is a pair, such as a customer at a merchant. There are too many pairs of columns to follow
+them all, so a cross that has not lowered the loss gives its place to the next pair.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from driftline.models.inputs.rows import CATEGORY_MASK
+from driftline.models.numeric.arrays import Floats, Keys, Records
+from driftline.models.numeric.jit import inner_kernel
+
+MAX_TEXT_COLUMNS = 64
+MAX_CROSSES = 6
+NOT_CROSSED = -1
+CROSS_TRIAL = 2_048  # in labels. A column's gain fades over as many.
+PRIOR, PACE, RECENCY = range(3)  # a column's parameters, which `effects` explains and learns
+
+Column = Any  # one record of COLUMN
+COLUMN = np.dtype(
+    [
+        ("key", "<u8"),  # of a text column's name
+        ("left", "<i8"),  # the places of a cross's two columns, left < right; else NOT_CROSSED
+        ("right", "<i8"),
+        ("labels", "<i8"),  # learned since the column took its place
+        ("gain", "<f8"),  # the log loss that its effects saved, summed with a decay
+        ("parameters", "<f8", 3),
+        ("mean_squares", "<f8", 3),  # of the loss's derivative by each parameter
+    ]
+)
+_FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.1, 1e-3, 0.05), (0.02, 1e-3, 0.01)
+_ENOUGH_GAIN = 1.0
+_CATEGORY = np.uint64(CATEGORY_MASK)
+
+
+def with_text_columns(columns: Records, input_keys: Keys) -> Records:
+    """Give a place to each text column that the encoder knows. Columns that it has dropped make room."""
+    names = list(dict.fromkeys((input_keys[input_keys & _CATEGORY > 0] & ~_CATEGORY).tolist()))
+    placed = set(columns["key"].tolist())
+    for name in (name for name in names if name not in placed):
+        is_text = columns["left"] == NOT_CROSSED
+        text = np.array([(name, NOT_CROSSED, NOT_CROSSED, 0, 0.0, _FIRST_PARAMETERS, 0.0)], COLUMN)
+        if len(dropped := np.flatnonzero(is_text & ~np.isin(columns["key"], np.array(names, np.uint64)))):
+            columns[dropped[:1]] = text
+        elif is_text.sum() < MAX_TEXT_COLUMNS:
+            partners = np.flatnonzero(is_text)[: max(MAX_CROSSES - (~is_text).sum(), 0)]
+            crosses = [(0, left, len(columns), 0, 0.0, _FIRST_CROSS_PARAMETERS, 0.0) for left in partners]
+            columns = np.concatenate([columns, text, np.array(crosses, COLUMN)])
+    return columns
+
+
+@inner_kernel
+def read_categories(columns: Records, keys: Keys, values: Floats, categories: Keys) -> None:
+    """Fill `categories` with the key that a row's cells give each column, or 0."""
+    for place in range(len(columns)):
+        categories[place] = 0
+    place = 0
+    for cell in range(len(keys)):
+        if keys[cell] & _CATEGORY and math.isfinite(values[cell]):
+            for _ in range(len(columns)):  # from the last match on, since most rows keep one order
+                if columns[place].key == keys[cell] & ~_CATEGORY:
+                    categories[place] = max(categories[place], keys[cell])
+                    break
+                place = place + 1 if place + 1 < len(columns) else 0
+    for place in range(len(columns)):
+        column = columns[place]
+        if column.left != NOT_CROSSED and categories[column.left] and categories[column.right]:
+            mixed = categories[column.left] * np.uint64(0xBF58476D1CE4E5B9)
+            categories[place] = (mixed ^ (mixed >> np.uint64(29))) + categories[column.right]
+
+
+@inner_kernel
+def replace_idle_crosses(columns: Records, pair: int) -> int:
+    """`pair` numbers the pair of columns that was tried last. Returns its new value."""
+    count = len(columns)
+    for place in range(count):
+        cross = columns[place]
+        if cross.left != NOT_CROSSED and cross.labels >= CROSS_TRIAL and cross.gain < _ENOUGH_GAIN:
+            for _ in range(count * count):
+                pair = (pair + 1) % (count * count)
+                if _is_untried(columns, pair % count, pair // count):
+                    _start_cross(cross, pair % count, pair // count)
+                    break
+    return pair
+
+
+@inner_kernel
+def _is_untried(columns: Records, left: int, right: int) -> bool:
+    if left >= right or columns[left].left != NOT_CROSSED or columns[right].left != NOT_CROSSED:
+        return False
+    crossed = False
+    for place in range(len(columns)):
+        crossed |= columns[place].left == left and columns[place].right == right
+    return not crossed
+
+
+@inner_kernel
+def _start_cross(cross: Column, left: int, right: int) -> None:
+    cross.left, cross.right, cross.labels, cross.gain = left, right, 0, 0.0
+    for parameter in range(len(cross.parameters)):
+        cross.parameters[parameter], cross.mean_squares[parameter] = _FIRST_CROSS_PARAMETERS[parameter], 0.0

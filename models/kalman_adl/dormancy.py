@@ -1,0 +1,43 @@
+"""Which of the costly parts are worth their time: the quick layer, the neighbours and the trees.
+
+A part's *gain* is the log loss that it saved on the rows that it was asked about, summed with a decay. One
+that saves too little goes dormant. It then works in one period out of sixteen, which shows when it would pay
+again. At the start, and after a drift, each part is credited with enough gain for a fair trial.
+"""
+
+from driftline.models.kalman_adl.ensemble import BOOSTED, NEAR, QUICK, WIDE
+from driftline.models.numeric.arrays import Floats
+from driftline.models.numeric.jit import inner_kernel
+
+PART_NAMES = ("quick", "neighbours", "trees")
+QUICK_PART, NEIGHBOURS_PART, TREES_PART, HISTORY_PART = range(4)  # the last is too cheap to go dormant
+DORMANT_PARTS = len(PART_NAMES)
+PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED))  # the first and the last of each part
+
+TRIAL_GAIN = 6.0
+_ENOUGH_GAIN, _MOST_GAIN = 1.5, 100.0
+_FADING = 4e-4  # of a gain, for each unit of the answers' loss
+_PERIOD, _PERIODS = 256, 16  # in labels, and in a round
+
+
+@inner_kernel
+def working_parts(gains: Floats, enabled: int, learned: int) -> int:
+    """A bit for each part that works now, of those that `enabled` has a bit for."""
+    working, turn = 1 << HISTORY_PART, learned // _PERIOD % _PERIODS
+    for part in range(DORMANT_PARTS):
+        if gains[part] > _ENOUGH_GAIN or turn == part:
+            working |= 1 << part
+    return working & enabled
+
+
+@inner_kernel
+def record_gain(gains: Floats, part: int, gain: float, loss: float) -> None:
+    """Gains fade with the loss, not with the rows, so a stream with a rare class gives a part longer."""
+    kept = 1.0 - _FADING * min(loss + 0.02, 1.0)
+    gains[part] = min(max(kept * gains[part] + gain, -_ENOUGH_GAIN), _MOST_GAIN)
+
+
+@inner_kernel
+def wake_all(gains: Floats) -> None:
+    for part in range(DORMANT_PARTS):
+        gains[part] = max(gains[part], TRIAL_GAIN)

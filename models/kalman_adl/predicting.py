@@ -1,0 +1,86 @@
+"""A predict step: ask the voters, combine their opinions, and save them with the row. It learns nothing."""
+
+from driftline.models.kalman_adl.categories.effects import summarise
+from driftline.models.kalman_adl.dormancy import HISTORY_PART, NEIGHBOURS_PART, QUICK_PART, TREES_PART
+from driftline.models.kalman_adl.ensemble import (
+    BOOSTED,
+    CLASS_PRIOR,
+    MARKOV,
+    NEAR,
+    POOL,
+    QUICK,
+    RECALL,
+    RECENT,
+    STEADY,
+    VOTERS,
+    WIDE,
+    average,
+    pool,
+)
+from driftline.models.kalman_adl.layers import forward
+from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER
+from driftline.models.kalman_adl.state import ModelState, Step, Workspace
+from driftline.models.kalman_adl.trees.features import gather_features
+from driftline.models.kalman_adl.trees.forest import ask_trees
+from driftline.models.kalman_adl.voters.frozen_layers import ask_frozen
+from driftline.models.kalman_adl.voters.label_history import ask_history, ask_prior
+from driftline.models.kalman_adl.voters.live_layers import LIVE
+from driftline.models.kalman_adl.voters.neighbours import ask_neighbours
+from driftline.models.numeric.arrays import Floats, Floats32
+from driftline.models.numeric.jit import inlined, inner_kernel
+from driftline.models.numeric.simd import store
+
+
+@inlined
+def predict(model: ModelState, space: Workspace, step: Step, probabilities: Floats) -> None:
+    progress, opinions, output, answer = model.progress[0], space.opinions, space.output, space.answer
+    saved, classes = step.saved, len(output)
+    focus = _ask_voters(model, space, step, saved[HEADER + VOTERS * classes :])
+    pool(model.ensemble, opinions, space.pool.evidence, output)
+    _write(output, opinions[:, POOL])
+    average(model.ensemble.votes, opinions, answer)
+    ask_frozen(model.frozen, space.row, answer, output, opinions[:, RECALL])
+    total = 0.0
+    for c in range(classes):
+        probabilities[c] = max(answer[c] + progress.trust * (opinions[c, RECALL] - answer[c]), 0.0)
+        total += probabilities[c]
+    for c in range(classes):
+        probabilities[c] /= total
+        for voter in range(VOTERS):
+            saved[HEADER + VOTERS * c + voter] = opinions[c, voter]
+    saved[CLASSES], saved[CLOCK] = classes, progress.learned % CLOCK_PERIOD
+    saved[ASKED], saved[FOCUS] = step.working, focus
+
+
+@inner_kernel
+def _ask_voters(model: ModelState, space: Workspace, step: Step, summaries: Floats32) -> int:
+    """Fill in the opinions and the summaries of the effects, and return the focus class of those."""
+    opinions, output, focus = space.opinions, space.output, len(space.output) - 1
+    for layer in range(LIVE if step.working >> QUICK_PART & 1 else QUICK):
+        forward(model.live, layer, space.row, output)
+        if layer == STEADY:
+            for c in range(len(output)):
+                store(output[c], opinions, c, 0)  # it speaks for every voter that is not asked
+                if output[c] > output[focus] and len(output) > 2:  # of two, the focus is always the second
+                    focus = c
+            summarise(model.columns, model.table, space.effects, output, focus, summaries)
+        _write(output, opinions[:, layer])
+    ask_prior(model.history, opinions[:, CLASS_PRIOR])
+    if step.working >> HISTORY_PART & 1:
+        ask_history(model.history, opinions[:, RECENT], opinions[:, MARKOV])
+    if step.working >> NEIGHBOURS_PART & 1:
+        learned = model.progress[0].learned
+        ask_neighbours(
+            model.memory, space.search, space.inputs, learned, opinions[:, NEAR], opinions[:, WIDE]
+        )
+    if step.working >> TREES_PART & 1:
+        gather_features(space.tree_row, step.keys, step.values, summaries, focus, opinions[focus, STEADY])
+        ask_trees(model.forest, space.tree_row.values, opinions[:, STEADY], output)
+        _write(output, opinions[:, BOOSTED])
+    return focus
+
+
+@inlined
+def _write(output: Floats, opinion: Floats32) -> None:
+    for c in range(len(output)):
+        opinion[c] = output[c]

@@ -1,0 +1,49 @@
+"""Passing a large named tuple from kernel to kernel by reference.
+
+numba passes a tuple as all of its members, and an array as seven numbers or more. For the whole model that is
+hundreds of arguments to each call, which are slow to run and very slow to compile. A reference has the same
+attributes as its tuple, and is one pointer.
+"""
+
+from typing import Any, TypeVar
+
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.typing import templates
+
+Members = TypeVar("Members", bound=tuple[Any, ...])
+
+
+def by_reference(members: Members) -> Members:
+    """In a kernel, a reference that is valid until the kernel returns."""
+    return members
+
+
+class _ReferenceType(types.Type):  # type: ignore[misc]
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        super().__init__(f"reference({target})")
+
+
+extending.register_model(_ReferenceType)(
+    lambda manager, kind: extending.models.PrimitiveModel(
+        manager, kind, manager.lookup(kind.target).get_value_type().as_pointer()
+    )
+)
+extending.type_callable(by_reference)(lambda _: lambda members: _ReferenceType(members))
+extending.lower_builtin(by_reference, types.BaseNamedTuple)(
+    lambda _, builder, __, values: cgutils.alloca_once_value(builder, values[0])
+)
+
+
+@templates.infer_getattr
+class _Attributes(templates.AttributeTemplate):  # type: ignore[misc]
+    key = _ReferenceType
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        return dict(zip(kind.target.fields, kind.target.types, strict=True)).get(name)
+
+
+@extending.lower_getattr_generic(_ReferenceType)  # type: ignore[untyped-decorator]
+def _load_member(context: Any, builder: Any, kind: Any, pointer: Any, name: str) -> Any:
+    return builder.load(cgutils.gep_inbounds(builder, pointer, 0, kind.target.fields.index(name)))

@@ -1,0 +1,85 @@
+"""The stored form of `kalman-adl`: logical arrays, without padding or constants, checked when they are read.
+
+To change it, add a migration to `migrations`. Each reader fills the arrays of a model that has its sizes already.
+"""
+
+import math
+
+import numpy as np
+
+from driftline.models.detectors.drift import recent_errors, restore_errors
+from driftline.models.kalman_adl.dormancy import PART_NAMES
+from driftline.models.kalman_adl.ensemble import POOLED, VOTING, Ensemble
+from driftline.models.kalman_adl.settings import KalmanADLSettings
+from driftline.models.kalman_adl.state import PROGRESS, ModelState
+from driftline.models.kalman_adl.stored import categories, layers, trees, voters
+from driftline.models.kalman_adl.stored.limits import LARGEST, read_covariances, read_floats
+from driftline.models.kalman_adl.voters.frozen_layers import NONE
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
+
+_STORED_PROGRESS = [name for name in PROGRESS.names or () if name != "learned"]  # that is the model's version
+
+
+def write_model(model: ModelState, settings: KalmanADLSettings) -> Tree:
+    progress, ensemble = model.progress[0], model.ensemble
+    return {
+        "progress": {name: progress[name].item() for name in _STORED_PROGRESS},
+        "live": layers.write_live(model.live, model.training, settings.max_nodes),
+        "copies": layers.write_copies(model.copies, settings.max_nodes),
+        "frozen": layers.write_frozen(model.frozen, settings.max_nodes),
+        "neighbours": voters.write_memory(model.memory, progress["learned"]),
+        "history": voters.write_history(model.history),
+        "categories": categories.write(model.columns, model.table),
+        "trees": trees.write(model.forest, model.window),
+        "ensemble": {
+            "losses": ensemble.losses[VOTING],
+            "powers": ensemble.powers[0, POOLED],
+            "covariance": ensemble.covariance[np.ix_(POOLED, POOLED)],
+        },
+        "gains": dict(zip(PART_NAMES, model.gains.tolist(), strict=True)),
+        "errors": recent_errors(model.drift_test),
+    }
+
+
+def read_model(
+    stored: Stored, settings: KalmanADLSettings, inputs: int, classes: int, learned: int
+) -> ModelState:
+    """A part that is absent is new since the model was stored, and starts empty."""
+    model = ModelState.empty(settings)
+    if part := stored.get("categories"):
+        columns, table = categories.read(part, classes, learned)
+        model = model._replace(columns=columns, table=table)
+    model = model.widened(inputs, classes)
+    _read_progress(stored["progress"], model, learned)
+    layers.read_live(stored["live"], model.live, model.training, settings.max_nodes)
+    layers.read_copies(stored["copies"], model.copies, settings.max_nodes)
+    layers.read_frozen(stored["frozen"], model.frozen, settings.max_nodes)
+    voters.read_memory(stored["neighbours"], model.memory, classes, learned)
+    voters.read_history(stored["history"], model.history)
+    if part := stored.get("trees"):
+        trees.read(part, model.forest, model.window)
+    _read_ensemble(stored["ensemble"], model.ensemble)
+    if part := stored.get("gains"):
+        model.gains[:] = [part[name].number(-LARGEST, LARGEST) for name in PART_NAMES]
+    restore_errors(model.drift_test, stored["errors"])
+    return model
+
+
+def _read_progress(stored: Stored, model: ModelState, learned: int) -> None:
+    progress = model.progress[0]
+    progress["learned"] = learned
+    for name in ("next_warning_at", "next_recall_at", "blocks", "block_labels", "block_errors", "last_pair"):
+        progress[name] = stored[name].integer()
+    stored.require(progress["block_errors"] <= progress["block_labels"], "has more errors than labels")
+    progress["recalled"] = stored["recalled"].integer(NONE, len(model.frozen.led_at) - 1)
+    progress["recall_lead"] = stored["recall_lead"].number(-LARGEST, LARGEST)
+    progress["trust"] = stored["trust"].number(0.0, 1.0)
+    progress["last_error_rate"] = stored["last_error_rate"].number(0.0, 1.0)
+    progress["dispersion"] = stored["dispersion"].number(math.ulp(1.0), LARGEST)
+
+
+def _read_ensemble(stored: Stored, ensemble: Ensemble) -> None:
+    ensemble.losses[VOTING] = read_floats(stored["losses"], len(VOTING))
+    ensemble.powers[0, POOLED] = read_floats(stored["powers"], len(POOLED))
+    ensemble.covariance[np.ix_(POOLED, POOLED)] = read_covariances(stored["covariance"], len(POOLED))

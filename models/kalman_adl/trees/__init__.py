@@ -1,0 +1,1 @@
+"""Gradient-boosted trees that are grown on the stream."""
