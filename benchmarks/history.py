@@ -9,7 +9,7 @@ from benchmarks.streams import Backlog
 from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec
 
-ROWS = 200_000
+ROWS = 150_000
 _SPEED = "rows per CPU s"
 
 
