@@ -118,9 +118,8 @@ class Codec:
             self._writer(role).avro_header()
 
     def encode_outcome(self, record: dict[str, Any]) -> bytes:
-        if self.format == "avro" and record.get("context"):
-            context = {name: templates.context_scalar(value) for name, value in record["context"].items()}
-            record = record | {"context": context}
+        if header := self._writer("outcomes").avro_header():
+            return templates.outcome(header, record)
         return self._writer("outcomes").write(record)
 
     def encode_features(self, row_id: str, record: Record, time: int) -> bytes:

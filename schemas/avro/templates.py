@@ -1,4 +1,4 @@
-"""Writes Driftline's three frequent Avro messages from ready-made pieces, many times faster than fastavro."""
+"""Writes Driftline's frequent Avro messages from ready-made pieces, many times faster than fastavro."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -52,6 +52,45 @@ def predictions(header: bytes, batch: PredictionBatch) -> list[bytes]:
         repeat(_long(batch.partition) + _name(batch.model_id)),
     )
     return list(map(b"".join, zip(*columns, strict=False)))
+
+
+def outcome(header: bytes, record: Mapping[str, Any]) -> bytes:
+    row_id, features, context = record["id"], record["features"], record["context"]
+    cells = None if features is None else [_name(name) + _feature(value) for name, value in features.items()]
+    entries = None if context is None else [_name(name) + _context(value) for name, value in context.items()]
+    probabilities = [_name(name) + _double(value) for name, value in record["probabilities"].items()]
+    return b"".join(
+        (
+            header,
+            b"\0" if row_id is None else b"\2" + _string(row_id),
+            _long(record["event_time"]),
+            _optional_block(cells),
+            _optional_block(entries),
+            _optional_name(record["prediction"]),
+            _optional_block(probabilities)[1:],
+            _optional_name(record["model_id"]),
+            _optional_long(record["model_version"]),
+            _name(record["outcome"]),
+            _optional_name(record["label"]),
+            _optional_long(record["label_time"]),
+            b"\1" if record["learned"] else b"\0",
+            _size(record["partition"]),
+        )
+    )
+
+
+def _feature(value: float | str | None) -> bytes:
+    if isinstance(value, str):
+        return b"\4" + _string(value)
+    return b"\0" if value is None else _tagged_double(2, value)
+
+
+def _optional_name(text: str | None) -> bytes:
+    return b"\0" if text is None else b"\2" + _name(text)
+
+
+def _optional_long(number: int | None) -> bytes:
+    return b"\0" if number is None else b"\2" + _long(number)
 
 
 def reasons_and_context(reasons: Reasons | None, context: Context | None) -> bytes:
