@@ -58,6 +58,8 @@ _FINAL_SNAPSHOTS = 12  # with a last wait and the closing of the clients, this s
 
 
 class Service:
+    """Prepares the topics and the schemas, and then runs the loop."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -69,10 +71,8 @@ class Service:
     ) -> None:
         self.cluster, self.topics, self.codec, self.settings = cluster, topics, codec, settings
         self.observer, self.clock = observer or Observer(), clock or Clock()
-        self.error_policy, self.waits = (
-            ErrorPolicy(cluster.redact),
-            WaitReporter(self.observer, self.clock.now),
-        )
+        self.error_policy = ErrorPolicy(cluster.redact)
+        self.waits = WaitReporter(self.observer, self.clock.now)
         self.stopping = threading.Event()
 
     def stop(self) -> None:
