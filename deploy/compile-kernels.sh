@@ -6,7 +6,8 @@ from driftline.models.base.registry import LEARNERS, create_learner
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.schemas.codec import Codec
 
-Codec("avro").prepare_outputs()
+for format in ("avro", "json"):
+    Codec(format).prepare_outputs()
 for name in LEARNERS:
     compile_kernels(create_learner(name))
 PYTHON

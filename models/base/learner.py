@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftline.models.base.interrupts import ctrl_c_deferred
-from driftline.models.base.protocol import Learner as Learner
 from driftline.models.base.segment import KINDS, Change
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import PREDICT, Outcome, Signal, Steps, Structure

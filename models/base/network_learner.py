@@ -84,17 +84,13 @@ class NetworkLearner(BaseLearner):
                 run.saved = grown(run.saved, (len(run.rows), width))
             span = slice(first, first + len(inputs))
             steps = run.label[span], run.row[span], run.probabilities[span], run.saved
-            segment = EncodedSegment(inputs, *steps, classes, self.version, *cells, self._memos(run))
+            segment = EncodedSegment(inputs, *steps, classes, self.version, *cells)
             for step, kind, layers, nodes in self._advance(segment):
                 yield first + step, kind, layers, nodes
             self.version += int(np.count_nonzero(segment.label != PREDICT))
             if span.stop < end:
                 self._resize()
             first = span.stop
-
-    def _memos(self, run: Run) -> Any:
-        lanes = getattr(self, "lanes", 1)
-        return run.saved.reshape(len(run.saved), run.saved.shape[1] // lanes, lanes)
 
     def _resize(self) -> None:
         """Give the network the encoder's inputs and the learner's classes."""

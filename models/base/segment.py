@@ -28,15 +28,6 @@ class EncodedSegment(NamedTuple):
     starts: Ints  # the raw cells, as in `Rows`
     keys: Keys
     values: Floats
-    memos: Floats32
-
-
-@inlined
-def send(memos: Floats32, row: int, probabilities: Floats, step: int, classes: int) -> None:
-    """Fill lane 0 of a row's memo. A kernel calls this once it has written a predict step's probabilities."""
-    memos[row, 0, 0] = classes
-    for c in range(classes):
-        memos[row, 1 + c, 0] = probabilities[step, c]
 
 
 @inlined
@@ -66,9 +57,6 @@ def log_change(log: Ints, step: int, kind: int, layers: int, nodes: int) -> None
         log[0, 0] += 1
         line = log[0, 0]
         log[line, 0], log[line, 1], log[line, 2], log[line, 3] = step, kind, layers, nodes
-
-
-note = log_change
 
 
 def read_log(log: Ints) -> list[Change]:

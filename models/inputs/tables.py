@@ -22,7 +22,6 @@ Label = str | bool | int | float
 
 _ROWS_A_BATCH = 4_096
 _PANDAS_MISSING = ("<NA>", "NaT")
-NO_MEMOS = NOTHING_SAVED
 
 
 def predict_only(rows: Rows) -> Steps:

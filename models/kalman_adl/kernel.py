@@ -1,7 +1,5 @@
 """The compiled loop over a segment's steps. `predicting` and `learning` take one step each."""
 
-from functools import partial
-
 import numpy as np
 
 from driftline.models.base.segment import EncodedSegment
@@ -14,13 +12,13 @@ from driftline.models.kalman_adl.predicting import predict
 from driftline.models.kalman_adl.references import by_reference
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace
 from driftline.models.numeric.arrays import Floats32, Keys
-from driftline.models.numeric.jit import _compile, inlined, inner_kernel
+from driftline.models.numeric.jit import inlined, inner_kernel, outer_kernel
 
 _KNEE = 1.5  # beyond this an input grows as its square root, so that a long tail does not drown the rest
 _LARGEST_INPUT = 100.0
 
 
-@partial(_compile, _nrt=False, no_cfunc_wrapper=True)
+@outer_kernel
 def take_steps(
     segment: EncodedSegment,
     model: ModelState,

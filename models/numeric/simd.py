@@ -193,5 +193,3 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 _define(load, lambda *place: _VECTOR(*_place(*place)), _load, types.VarArg(types.Any))
 _define(store, lambda _, *place: types.none(_VECTOR, *_place(*place)), _store, types.VarArg(types.Any))
-
-spread, root = broadcast, sqrt
