@@ -45,10 +45,10 @@ def test_electricity_goes_through_and_the_metrics_agree_with_the_topics(rig, dat
     assert metrics["driftline_predictions_total",] == 45_312
     assert metrics["driftline_correct_total",] == sum(right)
     assert metrics["driftline_accuracy",] == pytest.approx(sum(right[-1_000:]) / 1_000)
-    kinds = Counter(event["change"] or event["type"] for event in events)
-    assert kinds["drift"] and kinds["node_added"]
-    for kind, count in kinds.items():
-        name = "drift_signals" if kind in ("drift", "warning") else "structure_changes"
+    names = {"structure": "structure_changes", "input": "input_events"}
+    kinds = Counter((names.get(one["type"], "drift_signals"), one["change"] or one["type"]) for one in events)
+    assert {name for name, _ in kinds} >= {"drift_signals", "structure_changes"}
+    for (name, kind), count in kinds.items():
         assert metrics[f"driftline_{name}_total", kind] == count
 
 
