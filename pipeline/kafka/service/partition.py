@@ -30,6 +30,7 @@ from driftline.schemas.messages import FeatureBatch, LabelBatch
 __all__ = ["Partition", "Work"]
 
 _STATUS_SECONDS = 5
+_MESSAGES_BESIDE_PAGES = 4_096
 _IDLE_LOOK_SECONDS = 0.5  # for a checkpoint that has come due, or a request to promote
 
 
@@ -171,6 +172,10 @@ class Partition:
                 self.save_whole()
 
     def _take_input(self, codec: Codec, budget: Budget, work: Work) -> None:
+        if self.log.is_outgrown:
+            self.log.begin_snapshot(snapshot(self.task))
+        if self.log.is_snapshotting:  # its pages take part of the turn, which must not grow longer
+            budget = Budget(budget.bytes, min(budget.messages, _MESSAGES_BESIDE_PAGES))
         has_timers = self._layout.topics.models in self._layout.counts or len(self.task.models.models) > 1
         self._next_look = time.monotonic() + _IDLE_LOOK_SECONDS if has_timers else math.inf
         self._publish(codec, budget, work)
@@ -192,8 +197,6 @@ class Partition:
         if batch or work.sends or has_moved or self.is_outdated:
             self._progress.positions = positions
             self._record(batch, work)
-        if self.log.is_outgrown and not self.is_outdated:
-            self.log.begin_snapshot(snapshot(self.task))
 
     def _spreads_copying(self) -> bool:
         """Partition 0 decides when the copying is to be spread. The others hear of it with the model."""
