@@ -212,16 +212,19 @@ class BaseLearner(ABC):
 
     def predict_proba(self, X: Any) -> Floats:
         """A row of probabilities for each row of X, in the order of `classes_`."""
+        return self._probabilities(X)
+
+    def _probabilities(self, X: Any) -> Floats:
         parts = []
         for rows in self.tables.batches(X, self.feature_keys()):
             if self.knows_none_of(rows):
-                warnings.warn(UnknownFeaturesWarning(), stacklevel=2)
+                warnings.warn(UnknownFeaturesWarning(), stacklevel=3)
             parts.append(self.run(predict_only(rows)).probabilities)
         return np.concatenate(parts)[:, self.tables.sorted_labels(self.classes)[1]]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label of each row of X; None until a label has been learned."""
-        probabilities = self.predict_proba(X)
+        probabilities = self._probabilities(X)
         if not self.classes:
             return np.full(len(probabilities), None)
         return np.asarray(self.classes_[probabilities.argmax(axis=1)])

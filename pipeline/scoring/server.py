@@ -14,6 +14,7 @@ from importlib.resources import files
 
 import orjson
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from driftline.models.errors import BadInputError
@@ -153,9 +154,17 @@ def _split(body: bytes) -> list[bytes]:
         raise _RefusedError(400, f"The body is not usable JSON: {error}.") from None
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp would log a traceback for each malformed request, whose sender has been told already."""
+    return not (
+        record.exc_info and isinstance(record.exc_info[1], web.RequestPayloadError | HttpProcessingError)
+    )
+
+
 async def serve(application: web.Application, host: str, port: int) -> None:
     """Answer until SIGTERM or Ctrl-C, and then finish the requests in hand."""
     sys.setswitchinterval(0.0005)  # so that the thread which loads a model cannot hold up requests
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -11,6 +11,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.files import load_models, save_models
 from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import pack, unpack
+from tests.models.inputs.test_tables import Frame
 from tests.models.streams import FIXTURES, mixed, plane
 
 
@@ -72,6 +73,8 @@ def test_a_loaded_model_reads_raw_records_through_the_mapping_in_its_file(tmp_pa
     )
     save_models(path, [pickle.loads(pickle.dumps(load_models(path)[0]))])
     np.testing.assert_array_equal(load_models(path)[0].predict_proba(raw), trained.predict_proba(flat))
+    frame = Frame(**{"pay.amount": [0.0, 1.0], "pay.zip": [0, 1]})
+    np.testing.assert_array_equal(load_models(path)[0].predict_proba(frame), trained.predict_proba(flat[:2]))
 
 
 def test_a_model_of_an_unmapped_stream_reads_its_messages_and_plain_rows(tmp_path):

@@ -177,8 +177,11 @@ def test_the_command_serves_on_loopback_until_sigterm(tmp_path):
             eventually(client.is_ready)
             assert client.call("/predict", b"{}")[0] == 401
             assert client.predict(MESSAGES[0], Authorization="Bearer t")["id"] == "r0"
+            garbled = {"Authorization": "Bearer t", "Content-Encoding": "gzip"}
+            assert client.call("/predict", b"not gzip", garbled)[0] == 400
             assert "Cannot listen on 127.0.0.1" in driftline(*flags, client.port, status=2).stderr
         finally:
             process.send_signal(signal.SIGTERM)
-        assert f"http://127.0.0.1:{client.port}/predict" in process.stderr.read().decode()
+        log = process.stderr.read().decode()
+    assert f"http://127.0.0.1:{client.port}/predict" in log and "Traceback" not in log
     assert process.returncode == 0
