@@ -9,7 +9,6 @@ import orjson
 
 from driftline.models.inputs.rows import Record
 from driftline.models.records.limits import MAX_TEXT
-from driftline.models.records.reader import WORTH_COLUMNS
 from driftline.schemas.avro import templates
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.formats.writer import MessageWriter
@@ -112,7 +111,8 @@ class Codec:
     def prepare_outputs(self) -> None:
         """Does what would hold up the first batch: compiles the readers, and registers the output schemas."""
         self.decode_labels([])
-        self._readers["labels"].plain_json([b"{}"] * WORTH_COLUMNS)
+        self._readers["labels"].compile_kernels()
+        self._readers["features"].compile_kernels()
         self._predictions_writer(self._is_extended).avro_header()
         for role in ("events", "dead_letters", *["outcomes"] * self._writes_outcomes):
             self._writer(role).avro_header()

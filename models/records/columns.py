@@ -84,10 +84,10 @@ def _all_leaves(records: Sequence[dict[Any, Any]], own_messages: bool, tree: Fie
 def _leaves(column: Column, field: Field, depth: int, tree: FieldTree) -> Iterator[_Leaf]:
     kinds = set(map(type, column))
     if dict not in kinds and list not in kinds:
-        if not kinds <= _NUMBERS | {str}:
-            raise _UnusualError
         if field.is_feature:
             yield field, column, kinds
+        elif not kinds <= _NUMBERS | {str, bytes}:  # a Python caller's tuple, say, which may hold a feature
+            raise _UnusualError
         return
     if len(kinds - {_NULL}) > 1 or depth > MAX_DEPTH:
         raise _UnusualError
@@ -122,6 +122,8 @@ def _require_dense(width: int, count: int, values: int) -> None:
 
 def _texts(feature: Field, column: Column, kinds: set[type]) -> Column | None:
     """The column as categories, or None if it holds numbers."""
+    if not kinds <= _NUMBERS | {str}:
+        raise _UnusualError
     if "categorical" not in feature.flags and (str not in kinds or "numeric" in feature.flags):
         return None
     if "numeric" in feature.flags:

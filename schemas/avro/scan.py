@@ -95,7 +95,7 @@ def _label(field: bytes) -> str:
 
 
 @kernel
-def _long(data: Bytes, at: int, end: int) -> tuple[int, int]:
+def read_long(data: Bytes, at: int, end: int) -> tuple[int, int]:
     bits = shift = 0
     while at < end and shift < 63:
         bits |= (data[at] & 0x7F) << shift
@@ -107,7 +107,7 @@ def _long(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @kernel
 def _text(data: Bytes, at: int, end: int, longest: int) -> tuple[int, int]:
-    size, at = _long(data, at, end)
+    size, at = read_long(data, at, end)
     return at, at + size if 0 <= size <= longest else end + 1
 
 
@@ -120,7 +120,7 @@ def _value(data: Bytes, at: int, end: int, kind: int, longest: int) -> tuple[flo
             bits |= (data[at + byte] & 0xFF) << 8 * byte
         number, at = np.int64(bits).view(np.float64), at + 8
     elif kind == _LONG:
-        bits, at = _long(data, at, end)
+        bits, at = read_long(data, at, end)
         number = float(bits)
     elif kind == _BOOLEAN and at < end:
         number, at = 1.0 if data[at] else 0.0, at + 1
@@ -168,15 +168,15 @@ def _features(
     limits: Ints,
 ) -> tuple[int, int]:
     """Appends a row's cells after the `used` ones. Returns the new count and the next position."""
-    shape, at = _long(data, at, end)
-    count, at = _long(data, at, end)
+    shape, at = read_long(data, at, end)
+    count, at = read_long(data, at, end)
     if shape not in (_MAP, _ARRAY) or not 0 <= count <= limits[2]:
         return used, end + 1
     for position in range(count):
         symbol, name, name_stop = -1 - position, at, at
         if shape == _MAP:
             name, name_stop = _text(data, at, end, limits[1])
-        kind, at = _long(data, name_stop, end)
+        kind, at = read_long(data, name_stop, end)
         number, text, at = _value(data, at, end, kind, limits[1])
         if at > end or (shape == _ARRAY and kind > _DOUBLE):
             return used, end + 1
@@ -193,7 +193,7 @@ def _features(
             cells[used], values[used] = symbol, number
             used += 1
     if count:
-        count, at = _long(data, at, end)
+        count, at = read_long(data, at, end)
     return used, end + 1 if count else at  # more than one block is not usual
 
 
@@ -217,15 +217,15 @@ def _scan(
             at += 1
         id_start, id_stop = _text(data, at if fits else end, end, limits[1])
         if labels:
-            branch, at = _long(data, id_stop, end)
+            branch, at = read_long(data, id_stop, end)
             _, _, at = _value(data, at, end, _LABEL_KINDS[branch] if 0 <= branch < 4 else -1, limits[1])
             if at <= end:
                 cells[used] = _intern(data, slots, symbols, id_stop, id_stop, id_stop, at)
                 fits, used = cells[used] >= 0, used + 1
         else:
             used, at = _features(data, id_stop, end, slots, symbols, cells, values, used, limits)
-        timed, at = _long(data, at, end)
-        time, at = _long(data, at, end) if timed == 1 else (times[message], at)
+        timed, at = read_long(data, at, end)
+        time, at = read_long(data, at, end) if timed == 1 else (times[message], at)
         if at != end or timed not in (0, 1) or not limits[3] <= time < limits[4]:
             continue
         for at in range(id_start, id_stop):

@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from importlib.resources import files
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from driftline.models.records.limits import BadRecordError
+from driftline.models.records.table import Table
 from driftline.schemas.avro.rewrite import Rewriter
+
+if TYPE_CHECKING:
+    from driftline.schemas.avro.table import TableReader
 
 SINGLE_OBJECT = b"\xc3\x01"
 _CANONICAL_KEYS = ("type", "name", "namespace", "fields", "symbols", "items", "values", "size")
@@ -25,7 +29,8 @@ class AvroSchema:
             rewriter = Rewriter()
             for source in (*references, text):
                 rewriter.define(json.loads(source))
-            self._bounded = fastavro.parse_schema(rewriter.rewrite(json.loads(text)))
+            self._rewritten = rewriter.rewrite(json.loads(text))
+            self._bounded = fastavro.parse_schema(self._rewritten)
         except Exception as error:  # fastavro raises many kinds, and so does JSON of the wrong shape
             raise ValueError(f"not an Avro schema ({type(error).__name__}: {error})") from None
 
@@ -51,6 +56,20 @@ class AvroSchema:
         if left := len(message) - source.tell():
             raise BadRecordError("malformed", f"{left} byte(s) follow the Avro record")
         return record
+
+    def table(self, messages: list[bytes], start: int) -> Table | None:
+        """Many messages as columns, or None if the schema or one of the messages is not usual."""
+        reader = self._table_reader
+        return reader.read(messages, start, lambda at: self.read(messages[at], start)) if reader else None
+
+    @cached_property
+    def _table_reader(self) -> "TableReader | None":
+        from driftline.schemas.avro.table import TableReader, UnsupportedSchemaError  # which imports numba
+
+        try:
+            return TableReader(self._rewritten)
+        except UnsupportedSchemaError:
+            return None
 
     def write(self, header: bytes, record: dict[str, Any]) -> bytes:
         sink = BytesIO()

@@ -2,11 +2,13 @@
 
 import json
 from base64 import b64encode
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
 
 from driftline.models.records.limits import BadRecordError, too_deep
+from driftline.models.records.reader import WORTH_COLUMNS
 
 
 class JsonSchema:
@@ -17,6 +19,20 @@ class JsonSchema:
             return orjson.loads(message[start:])
         except orjson.JSONDecodeError:
             return _read_leniently(message[start:])
+
+
+def read_objects(messages: list[bytes]) -> Sequence[dict[str, Any]] | None:
+    """A whole batch in one step, if each message is an object in strict JSON."""
+    if len(messages) >= WORTH_COLUMNS:
+        from driftline.schemas.formats.json_table import json_table  # which imports numba
+
+        if table := json_table(messages):
+            return table
+    try:
+        records = list(map(orjson.loads, messages))
+    except orjson.JSONDecodeError:
+        return None
+    return records if set(map(type, records)) == {dict} else None
 
 
 def write_json(record: dict[str, Any]) -> bytes:

@@ -30,11 +30,12 @@ _NULL = tuple(b"null")
 _PARENT, _NAME_START, _NAME_STOP, _CLOSER, _NEXT, _LAST_MESSAGE, _ITEMS, _SCALARS, _NESTED = range(9)
 
 
-def json_table(messages: list[bytes], sizes: list[int]) -> Table | None:
-    if sum(sizes) > _MAX_BYTES:
+def json_table(messages: list[bytes]) -> Table | None:
+    sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+    if sizes.sum() > _MAX_BYTES:
         return None
     text = _GAP.join([*messages, b""])
-    data, bounds = np.frombuffer(text, np.uint8), starts_of(np.array(sizes, np.int64) + len(_GAP))
+    data, bounds = np.frombuffer(text, np.uint8), starts_of(sizes + len(_GAP))
     paths, spans = np.zeros((_MAX_PATHS, 9), np.int64), np.zeros((_MAX_PATHS, len(messages), 2), np.int32)
     paths = paths[: _find_values(data, bounds, paths, spans)]
     with_values = np.flatnonzero(paths[:, _SCALARS])

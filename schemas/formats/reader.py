@@ -5,19 +5,18 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
-
-import orjson
 
 from driftline.models.errors import BadInputError
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.reader import WORTH_COLUMNS
 from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
-from driftline.schemas.formats.json import JsonSchema
+from driftline.schemas.formats.json import JsonSchema, read_objects
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
-from driftline.schemas.messages import Headers, last_header
+from driftline.schemas.messages import Headers, KafkaMessage, last_header
 
 if TYPE_CHECKING:
     from driftline.schemas.protobuf.schema import ProtobufSchema
@@ -72,23 +71,30 @@ class MessageReader:
         # How messages in Driftline's own schema were last seen to start.
         self.usual_header = own[0].header if own else b""
 
-    def plain_json(self, values: list[Any]) -> Sequence[dict[str, Any]] | None:
-        """A whole batch's records in one step, if each is an object in strict JSON."""
-        if not self._reads_json or self._given or not values or not all(values):
+    def all_at_once(self, messages: Sequence[KafkaMessage]) -> Sequence[dict[str, Any]] | None:
+        """What `record` gives for each message, if all are valid and alike. It is much faster."""
+        values: list[Any] = [message.value() for message in messages]
+        if not values or not all(values) or max(map(len, values)) > MAX_MESSAGE_BYTES:
             return None
-        sizes = list(map(len, values))
-        if max(sizes) > MAX_MESSAGE_BYTES or not _JSON_OBJECT.match(values[0]):
-            return None
-        if len(values) >= WORTH_COLUMNS:
-            from driftline.schemas.formats.json_table import json_table  # which imports numba
+        prefix = values[0][: _PREFIX_SIZES.get(values[0][:1], 0)]
+        schema = self._by_prefix["value"].get(prefix)
+        if isinstance(schema, AvroSchema) and len(values) >= WORTH_COLUMNS:
+            headers = filter(None, [message.headers() for message in messages])
+            have_bare_values = any(last_header(one, "__value_schema_id") for one in headers)
+            are_alike = not have_bare_values and all(map(bytes.startswith, values, repeat(prefix)))
+            return schema.table(values, len(prefix)) if are_alike else None
+        if self._reads_json and not self._given and _JSON_OBJECT.match(values[0]):
+            return read_objects(values)
+        return None
 
-            if table := json_table(values, sizes):
-                return table
-        try:
-            records = list(map(orjson.loads, values))
-        except orjson.JSONDecodeError:
-            return None
-        return records if set(map(type, records)) == {dict} else None
+    def compile_kernels(self) -> None:
+        """So that the first large batch need not wait for it."""
+        if self._reads_json:
+            read_objects([b"{}"] * WORTH_COLUMNS)
+        if self._reads_avro and (self._registry or self._given):
+            AvroSchema('{"type": "record", "name": "A", "fields": [{"name": "a", "type": "int"}]}').table(
+                [b"0"], 0
+            )
 
     def record(self, value: bytes | None, headers: Headers | None = None) -> dict[str, Any]:
         """Raises BadRecordError, or RegistryUnavailableError."""

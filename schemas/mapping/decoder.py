@@ -80,7 +80,7 @@ class _Decoder(ABC, Generic[Batch]):
         """The fast path for Driftline's own Avro. It imports numba, which `replay` and `tail` do without."""
 
     def _records(self, messages: Messages) -> RecordBatch:
-        records = self._reader.plain_json([message.value() for message in messages])
+        records = self._reader.all_at_once(messages)
         if records and not _may_hold_envelopes_or_deletes(records):
             return RecordBatch(messages, records)
         batch = RecordBatch(messages, [None] * len(messages))

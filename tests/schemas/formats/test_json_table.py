@@ -22,7 +22,7 @@ MAPPINGS = [
 
 
 def table_of(*messages):
-    return json_table(list(messages), list(map(len, messages)))
+    return json_table(list(messages))
 
 
 def meaning(mapping, role, batches):
