@@ -14,7 +14,8 @@ from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.formats.writer import MessageWriter
 from driftline.schemas.limits import RegistryUnavailableError
 from driftline.schemas.mapping import FieldMapping
-from driftline.schemas.mapping.decoder import FeatureDecoder, LabelDecoder
+from driftline.schemas.mapping.features import FeatureDecoder
+from driftline.schemas.mapping.labels import LabelDecoder
 from driftline.schemas.messages import (
     DeadLetter,
     Event,
@@ -95,7 +96,7 @@ class Codec:
         return self._labels.decode(messages)
 
     def decode(self, role: str, value: bytes | None) -> dict[str, Any]:
-        """One message of a topic role, as a plain record. Raises BadMessageError."""
+        """One message of a topic role, as a plain record. Raises BadRecordError."""
         if role not in self._readers:
             self._readers[role] = MessageReader(role, self.format, self._registry)
         return self._readers[role].record(value)
@@ -105,7 +106,7 @@ class Codec:
         return self.decode(role, message.value()) | added_fields(role, message.headers())
 
     def read_dead_letter(self, message: KafkaMessage) -> DeadLetter:
-        """Raises BadMessageError."""
+        """Raises BadRecordError."""
         return read_dead_letter(self.decode_message("dead_letters", message))
 
     def prepare_outputs(self) -> None:

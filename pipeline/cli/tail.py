@@ -20,10 +20,10 @@ from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 @kafka_options
 def tail(topic_role: str, from_beginning: bool, stop_at_end: bool, kafka: KafkaOptions) -> None:
     """Print a stream's predictions, events, dead letters or outcomes as JSON lines."""
+    from driftline.models.records.limits import BadRecordError
     from driftline.pipeline.kafka.tools.tail import tail as read
     from driftline.pipeline.observe.logs import configure_logs
     from driftline.schemas.formats.json import json_line
-    from driftline.schemas.limits import BadMessageError
 
     configure_logs("info", "text")
     role = topic_role.replace("-", "_")
@@ -38,7 +38,7 @@ def tail(topic_role: str, from_beginning: bool, stop_at_end: bool, kafka: KafkaO
             for message in batch:
                 try:
                     sys.stdout.buffer.write(json_line(codec.decode_message(role, message)))
-                except BadMessageError as error:
+                except BadRecordError as error:
                     if not skipped:
                         place = f"partition {message.partition()}, offset {message.offset()}"
                         logging.getLogger(__name__).warning(

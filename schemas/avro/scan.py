@@ -16,9 +16,11 @@ from driftline.models.inputs.rows import MAX_FEATURES, Rows, feature_key, names_
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import kernel
 from driftline.models.records.categories import NO_KEY
+from driftline.models.records.limits import MAX_TEXT, BadRecordError
 from driftline.models.records.reader import RowReader
+from driftline.models.records.times import TIMES
 from driftline.schemas.avro.schema import own_schema
-from driftline.schemas.limits import MAX_MESSAGE_BYTES, MAX_TEXT, TIMES, BadMessageError
+from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.mapping.texts import label_text
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
@@ -75,7 +77,7 @@ class Scan:
         try:
             texts = [_label(self._data[symbol[_START] : symbol[_STOP]]) for symbol in self._symbols]
             return LabelBatch(self._id_texts(), self._times, [texts[cell] for cell in self._cells.tolist()])
-        except (BadMessageError, UnicodeDecodeError):
+        except (BadRecordError, UnicodeDecodeError):
             return None
 
     def _id_texts(self) -> list[str]:

@@ -52,7 +52,7 @@ def test_prints_what_is_committed_as_harmless_json(cluster, broker, stream):
         if end:
             end()
     printed = tail(broker, stream, "--from-beginning", "--stop-at-end").stdout
-    assert [json.loads(line) for line in printed.splitlines()] == [asdict(EVENT)] * 2
+    assert [Event(**json.loads(line)) for line in printed.splitlines()] == [EVENT] * 2
     assert printed.isascii() and "\x1b" not in printed
     assert tail(broker, stream, "--stop-at-end").output == ""
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from driftline.models.records.limits import MAX_DEPTH, BadRecordError
 from driftline.schemas.avro.schema import AvroSchema, own_schema
-from driftline.schemas.limits import MAX_DEPTH, BadMessageError
 from tests.schemas.support import bare, record_schema
 
 # As Java's Avro 1.12.2 computes them. Users' topics hold these, so a changed schema must keep them readable.
@@ -54,7 +54,7 @@ def test_released_schemas_keep_their_fingerprints(role):
     ids=lambda value: str(value)[:20],
 )
 def test_hostile_counts_lengths_and_depths_are_refused(kind, message, reason):
-    with pytest.raises(BadMessageError) as caught:
+    with pytest.raises(BadRecordError) as caught:
         read(record_schema(field=kind), message)
     assert caught.value.reason == reason
 
@@ -64,7 +64,7 @@ def test_a_recursive_record_is_read_up_to_the_depth_limit():
     for _ in range(MAX_DEPTH - 1):
         record = {"next": record}
     assert read(CHAIN, bare(CHAIN, record)) == record
-    with pytest.raises(BadMessageError, match="deep"):
+    with pytest.raises(BadRecordError, match="deep"):
         read(CHAIN, bare(CHAIN, {"next": record}))
 
 

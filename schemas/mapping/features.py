@@ -1,0 +1,66 @@
+"""Decodes feature messages into ids, times and rows, with what follows each row into its prediction."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from driftline.models.numeric.arrays import Flags, Ints
+from driftline.models.records.paths import ABSENT
+from driftline.models.records.reader import RowReader
+from driftline.schemas.formats.reader import MessageReader
+from driftline.schemas.mapping.context import PassThrough, trace_headers
+from driftline.schemas.mapping.decoder import Decoder, Messages
+from driftline.schemas.mapping.event_time import EventTimes
+from driftline.schemas.mapping.locator import Locator, is_outside_value
+from driftline.schemas.mapping.settings import ID, FieldMapping
+from driftline.schemas.messages import FeatureBatch, Rejection
+
+
+class FeatureDecoder(Decoder[FeatureBatch]):
+    def __init__(self, reader: MessageReader, mapping: FieldMapping, id_required: bool) -> None:
+        times = EventTimes(mapping.time_format or mapping.time_unit, True, not mapping.foreign, "--")
+        super().__init__(reader, mapping, "--", mapping.id_field or ID, mapping.time_field, times)
+        if not id_required:
+            self._id_required = self._time_required = False
+        selection = mapping.selection
+        self.rows = RowReader(selection)
+        named = dict.fromkeys((*selection.include, *selection.categorical, *selection.numeric))
+        self._outside = [
+            Locator(name, "--include", self._read_key) for name in filter(is_outside_value, named)
+        ]
+        self._pass_through = (
+            PassThrough(mapping.pass_through, self._read_key) if mapping.pass_through else None
+        )
+        self._can_scan = self._can_scan and not self._pass_through
+
+    def decode(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
+        batch, rejections = super().decode(messages)
+        headers = [message.headers() for message in messages]
+        if any(headers):
+            rejected = {rejection.index for rejection in rejections}
+            traces = [trace_headers(one) for at, one in enumerate(headers) if at not in rejected]
+            batch = replace(batch, headers=traces if any(traces) else None)
+        return batch, rejections
+
+    def general_path(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
+        batch = self._records(messages)
+        self._add_ids_and_times(batch)
+        for locator in self._outside:  # a key or a header that is a feature joins its record, under its name
+            batch.records = list(batch.records)
+            values = locator.column(batch.records, batch.messages)
+            batch.convert("outside", values, lambda value, _: None if value is ABSENT else value)
+            for record, value in zip(batch.records, batch.columns["outside"], strict=True):
+                record[locator.field] = value
+        rows, errors = self.rows.read(batch.records)
+        batch.reject(errors)
+        context = self._pass_through.contexts(batch.records, batch.messages) if self._pass_through else None
+        times = np.array(batch.columns["times"], np.int64)
+        return FeatureBatch(batch.columns["ids"], times, rows, context), batch.rejections
+
+    def _scan(
+        self, header: bytes, values: list[bytes | None], timestamps: Ints
+    ) -> tuple[FeatureBatch | None, Flags]:
+        from driftline.schemas.avro.scan import Scan
+
+        scan = Scan(header, values, timestamps, labels=False)
+        return scan.features(self.rows), scan.usual

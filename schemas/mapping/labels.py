@@ -1,0 +1,92 @@
+"""Decodes label messages into ids, times and labels."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from driftline.models.numeric.arrays import Flags, Ints
+from driftline.models.records.connect import is_change_event
+from driftline.models.records.limits import BadRecordError
+from driftline.models.records.paths import ABSENT
+from driftline.models.records.selection import LABEL
+from driftline.schemas.formats.reader import MessageReader
+from driftline.schemas.mapping.batch import RecordBatch
+from driftline.schemas.mapping.decoder import Decoder, Messages, is_about_deletes
+from driftline.schemas.mapping.event_time import EventTimes
+from driftline.schemas.mapping.locator import Locator
+from driftline.schemas.mapping.settings import ID, FieldMapping
+from driftline.schemas.mapping.texts import label_text, usual_texts
+from driftline.schemas.messages import LabelBatch, Rejection
+
+log = logging.getLogger(__name__)
+
+_MESSAGES_BEFORE_WARNING = 1_000
+
+
+class LabelDecoder(Decoder[LabelBatch]):
+    """With `one_topic`, the messages are the features' too, and those with no label yet are skipped."""
+
+    def __init__(self, reader: MessageReader, mapping: FieldMapping, one_topic: bool) -> None:
+        own_format = mapping.label_time_format or mapping.label_time_unit
+        format = own_format or mapping.time_format or mapping.time_unit
+        super().__init__(
+            reader,
+            mapping,
+            "--label-",
+            mapping.label_id_field or mapping.id_field or ID,
+            mapping.label_time_field or (mapping.time_field if one_topic else None),
+            EventTimes(format, bool(own_format), not mapping.foreign, "--label-"),
+        )
+        self._label = Locator(mapping.label_field or LABEL, "--label-field", self._read_key)
+        self._constant, self._missing, self._one_topic = mapping.label_value, mapping.missing_label, one_topic
+        self._skips_deletes = self._skips_deletes and not is_about_deletes(self._label.field)
+        self._absent_so_far: int | None = 0  # messages, until one has the label's field
+
+    def general_path(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:
+        batch = self._records(messages)
+        if self._constant:
+            batch.columns["labels"] = [self._constant] * len(batch.records)
+        else:
+            values = self._label.column(batch.records, batch.messages)
+            self._warn_if_never_there(values)
+            if labels := usual_texts(values, booleans=True):
+                batch.columns["labels"] = labels
+            else:
+                batch.convert("labels", values, lambda value, at: self._read_label(batch, value, at))
+        self._add_ids_and_times(batch)
+        times = np.array(batch.columns["times"], np.int64)
+        return LabelBatch(batch.columns["ids"], times, batch.columns["labels"]), batch.rejections
+
+    def _read_label(self, batch: RecordBatch, value: Any, at: int) -> str:
+        if value is ABSENT or value is None or value == "":
+            # In a table, null means "not known yet". Only a field that is left out can mean a default.
+            if self._missing and (value is ABSENT or not self._one_topic):
+                return self._missing
+            if self._one_topic or (value is not ABSENT and is_change_event(batch.records[at])):
+                raise BadRecordError("unlabelled", "the record has no label yet")
+            if value is ABSENT:
+                error = self._label.absence(batch.records[at], batch.messages[at])
+                raise BadRecordError(error.reason, f"{error.detail}, or give --missing-label")
+        return label_text(value)
+
+    def _warn_if_never_there(self, values: list[Any]) -> None:
+        """Where an absent label is no fault, a misspelt --label-field would go unnoticed."""
+        if self._absent_so_far is None or not (self._one_topic or self._missing):
+            return
+        self._absent_so_far += len(values)
+        if any(value is not ABSENT for value in values):
+            self._absent_so_far = None
+        elif self._absent_so_far >= _MESSAGES_BEFORE_WARNING:
+            log.warning(
+                "--label-field %s matched no field in %d messages", self._label.field, self._absent_so_far
+            )
+            self._absent_so_far = None
+
+    def _scan(
+        self, header: bytes, values: list[bytes | None], timestamps: Ints
+    ) -> tuple[LabelBatch | None, Flags]:
+        from driftline.schemas.avro.scan import Scan
+
+        scan = Scan(header, values, timestamps, labels=True)
+        return scan.labels(), scan.usual
