@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.harness import Figures, Workspace, compare, ratio
 from benchmarks.streams import Backlog
 from driftline.pipeline.core.settings import TaskSettings
-from driftline.pipeline.kafka.client.offsets import member_count
+from driftline.pipeline.kafka.client.offsets import end_offsets, member_count
 from driftline.pipeline.kafka.history import follower
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.service.loop import Service
@@ -28,8 +28,8 @@ from driftline.pipeline.kafka.topics.names import Topics
 from driftline.schemas.codec import Codec
 
 PARTITIONS = 16
-RATE = int(os.environ.get("RATE", "200"))  # rows a second, live
-ROWS = int(os.environ.get("ROWS", "15000"))
+RATE = int(os.environ.get("RATE", "50"))  # rows a second, live
+ROWS = int(os.environ.get("ROWS", "3500"))
 _WINDOW = 30 * 86_400_000
 
 
@@ -58,16 +58,17 @@ def _quality(backlog: Backlog, topics: Topics) -> Figures:
     chances = [said["probabilities"].get(truth[key], 0.5) for key, said in late]
     return {
         "log loss x 100": -100 * np.log(np.maximum(chances, 1e-7)).mean(),
+        "mean version": np.mean([said["model_version"] for _, said in late]),
         "accuracy": 100 * np.mean([said["prediction"] == truth[key] for key, said in late]),
     }
 
 
-def _from_a_backlog(bench: Workspace, source: Source, partitions: int, *flags: object) -> Figures:
+def _from_a_backlog(bench: Workspace, source: Source, partitions: int) -> Figures:
     """Separate models give the same from a backlog as live."""
     backlog = Backlog(bench, partitions)
     backlog.replay(source.path, *source.flags, "--limit", ROWS).wait()
     with backlog.fresh_outputs() as topics:
-        backlog.serve(topics, "--stop-at-end", "--join-window", f"{_WINDOW}ms", *flags).wait()
+        backlog.serve(topics, "--stop-at-end", "--join-window", f"{_WINDOW}ms").wait()
         return _quality(backlog, topics)
 
 
@@ -81,10 +82,13 @@ def _live(bench: Workspace, source: Source) -> Figures:
                 running.callback(instance.popen.terminate)
             while member_count(backlog.cluster, group_of(topics.stream, None)) < 2:
                 time.sleep(0.5)
-            time.sleep(10)  # for the partitions to be loaded
+            places = [(topics.models, 0), *((topics.state, number) for number in range(PARTITIONS))]
+            while not all(end_offsets(backlog.cluster, places, committed=True).values()):
+                time.sleep(0.5)
+            time.sleep(5)  # for the second instance to load its partitions
             backlog.replay(source.path, *source.flags, "--limit", ROWS, "--rate", RATE).wait()
-            time.sleep(2)
-        backlog.serve(topics, *flags, "--stop-at-end").wait()
+            while sum(1 for _ in backlog.messages(topics.predictions)) < ROWS:
+                time.sleep(2)
         return _quality(backlog, topics)
 
 
@@ -102,7 +106,6 @@ def accuracy(bench: Workspace) -> None:
             {
                 "1 partition": partial(_from_a_backlog, bench, source, 1),
                 "16, separate": partial(_from_a_backlog, bench, source, PARTITIONS),
-                "16, shared, backlog": partial(_from_a_backlog, bench, source, PARTITIONS, "--shared-model"),
                 "16, shared, live": partial(_live, bench, source),
             },
             1,
