@@ -19,7 +19,7 @@ from benchmarks.harness import Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
 from tests.schemas.apicurio.server import running_apicurio
 
-ROWS, WARM_UP_ROWS = 400_000, 20_000
+ROWS, WARM_UP_ROWS = 110_000, 10_000
 _LOOP = Path(__file__).parent / "peers" / "mapped_loop.py"
 _MAPPING = (
     *("--id-field", "leg.id", "--time-field", "leg.scheduled"),

@@ -1,7 +1,6 @@
 import json
 import signal
 import subprocess
-from dataclasses import asdict
 
 import pytest
 from click.testing import CliRunner
@@ -63,7 +62,7 @@ def test_unreadable_messages_are_skipped_and_counted(cluster, broker, stream, ca
         producer.produce(f"{stream}.events", value, partition=0)
     producer.flush()
     result = tail(broker, stream, "--from-beginning", "--stop-at-end")
-    assert (result.exit_code, json.loads(result.stdout)) == (2, asdict(EVENT))
+    assert (result.exit_code, Event(**json.loads(result.stdout))) == (2, EVENT)
     assert "2 message(s)" in result.stderr and "--format json" in caplog.text
 
 
@@ -76,7 +75,7 @@ def test_following_ends_quietly(cluster, broker, stream, ending, monkeypatch):
     command = [*DRIFTLINE, *arguments(broker, stream, "--from-beginning")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
-            assert json.loads(process.stdout.readline()) == asdict(EVENT)
+            assert Event(**json.loads(process.stdout.readline())) == EVENT
             if ending == "interrupt":
                 process.send_signal(signal.SIGINT)
             else:
