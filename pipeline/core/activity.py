@@ -3,7 +3,6 @@
 A row's *number* counts the rows that its partition predicted before it. Classes are numbered by the task.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from driftline.models.numeric.arrays import Flags, Floats32, Ints
@@ -36,9 +35,7 @@ class Activity:
     is_label: Flags  # per message, in the order taken
     label_outcomes: Ints  # per label, an index into LABEL_OUTCOMES, or -1 if it now waits for its row
 
-    classes: Sequence[str]
     positive: int  # the class of --positive-label, or -1
-    window: int  # of the join
 
     first_number: int  # of the first row of `features`
     sent: Ints  # per row, the class that was predicted, or -1
