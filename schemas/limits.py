@@ -1,17 +1,7 @@
-"""What a message may hold, and the errors of reading one."""
+"""The limit on a message's size, and the errors of reading one. A record's own limits are in models/records/."""
 
 from driftline.models.errors import DriftlineError
-from driftline.models.records.limits import MAX_DEPTH, MAX_TEXT, BadRecordError
-from driftline.models.records.times import TIMES
-
-__all__ = [
-    "MAX_DEPTH",
-    "MAX_MESSAGE_BYTES",
-    "MAX_TEXT",
-    "TIMES",
-    "BadMessageError",
-    "RegistryUnavailableError",
-]
+from driftline.models.records.limits import BadRecordError
 
 MAX_MESSAGE_BYTES = 1 << 20
 BadMessageError = BadRecordError
