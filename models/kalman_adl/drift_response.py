@@ -5,7 +5,7 @@ follows the errors of a *reference*: a copy of the medium layer that is too old 
 
 The test takes errors to be independent, but a real stream has good and bad hours. Their *dispersion* is how
 many times more the error rate varies, from one block of labels to the next, than chance would make it. The
-test asks for that many times the evidence, so a drift is a change that is unusual for this stream.
+test asks for more evidence in proportion, so a drift is a change that is unusual for this stream.
 """
 
 from driftline.models.base.segment import CONCEPT_RECALLED, DRIFT, LAYER_ADDED, LAYER_PRUNED, WARNING
@@ -34,6 +34,7 @@ REVIEW_PERIOD = 25  # it divides the other periods
 _REDUNDANCY_PERIOD = 500
 _OLDEST_REFERENCE = 3 * COPY_PERIOD
 _BLOCK = 250
+_CAUTION = 0.7
 _DISPERSION_SHARE = 0.03
 _OUTVOTED = 0.05
 _QUIET = 500  # labels after a warning, or a recall, in which no other is announced
@@ -95,7 +96,7 @@ def review(model: ModelState, log: ChangeLog, step: int) -> None:
 def _test_for_drift(model: ModelState, log: ChangeLog, step: int) -> None:
     progress = model.progress[0]
     totals, seen, margins, warning_log, drift_log = model.drift_test
-    caution = max(progress.dispersion - 0.5, 1.0)
+    caution = max(_CAUTION * (progress.dispersion - 0.5), 1.0)
     test = DriftTest(totals, seen, margins, caution * warning_log, caution * drift_log)
     level, labels_ago = check_drift(test)
     if level == DRIFT:

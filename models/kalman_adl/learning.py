@@ -30,7 +30,7 @@ from driftline.models.kalman_adl.ensemble import (
 )
 from driftline.models.kalman_adl.layer_width import GROW, PRUNE, add_node, judge_width, prune_node
 from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER
+from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER, SUMMARISED
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace, log_with_size
 from driftline.models.kalman_adl.trees.features import gather_features
 from driftline.models.kalman_adl.trees.forest import add_row, admission_weight, record_outcome
@@ -63,7 +63,7 @@ def learn(
     was_predicted = label < classes <= len(space.opinions) and 0 <= int(step.saved[FOCUS]) < classes
     if was_predicted:
         _score(model, space, step, classes, label)
-        if step.working >> TREES_PART & 1:
+        if step.working >> TREES_PART & 1 and int(step.saved[ASKED]) & SUMMARISED:
             _teach_trees(model, space, step, classes, label, generator)
     watch_for_drift(model.copies, model.drift_test, progress, space.row, label, space.output)
     for layer in range(LIVE if step.working >> QUICK_PART & 1 else QUICK):

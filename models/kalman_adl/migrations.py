@@ -82,15 +82,20 @@ def _ensemble_from_1(ballot: Tree, rarest: float) -> Tree:
     """Schema 2 adds the trees, which start with no power, and measures each opinion against the class prior."""
     powers, covariance = ballot["powers"][0], 0.02 * np.eye(9, dtype=np.float32)
     covariance[:7, :7] = ballot["covariance"][np.ix_(_VOTERS_1, _VOTERS_1)]
-    # This power gives the old answers back. Of a rare class, only the layers said more than the old floor.
-    prior_power = powers[_LAYERS_1].sum() + min(rarest / 0.05, 1.0) * powers[_OTHERS_1].sum()
+    # Where no class is rare, the same powers give the old answers back, if the prior's is their sum. Schema 1
+    # ignored probabilities under 0.01, so of a rare class the neighbours and the history said far less.
+    common = min(rarest / 0.05, 1.0)
+    prior_power = common * powers[_VOTERS_1].sum() + (1.0 - common) * 0.9
+    powers = np.concatenate(
+        [powers[_LAYERS_1], (0.25 + 0.75 * common) * powers[_OTHERS_1], [0.0, prior_power]]
+    )
     losses = 0.035 / 0.04 * (ballot["losses"][_VOTERS_1] - ballot["losses"][_POOL_1])  # for the same votes
     losses = np.where(
         ballot["voting"][_VOTERS_1], losses, losses[0]
     )  # the steady layer speaks for the absent
     return {
         "losses": np.array([*losses, max(losses[0], 60.0), 0.0], np.float32),
-        "powers": np.array([*powers[_VOTERS_1], 0.0, prior_power], np.float32),
+        "powers": powers.astype(np.float32),
         "covariance": covariance,
     }
 

@@ -18,7 +18,7 @@ from driftline.models.kalman_adl.ensemble import (
     pool,
 )
 from driftline.models.kalman_adl.layers import forward
-from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER
+from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER, SUMMARISED
 from driftline.models.kalman_adl.state import ModelState, Step, Workspace
 from driftline.models.kalman_adl.trees.features import gather_features
 from driftline.models.kalman_adl.trees.forest import ask_trees
@@ -49,7 +49,7 @@ def predict(model: ModelState, space: Workspace, step: Step, probabilities: Floa
         for voter in range(VOTERS):
             saved[HEADER + VOTERS * c + voter] = opinions[c, voter]
     saved[CLASSES], saved[CLOCK] = classes, progress.learned % CLOCK_PERIOD
-    saved[ASKED], saved[FOCUS] = step.working, focus
+    saved[ASKED], saved[FOCUS] = step.working | SUMMARISED, focus
 
 
 @inner_kernel

@@ -17,6 +17,7 @@ LAYOUT = "kalman-adl-2"
 # The header: the classes known, the labels learned modulo CLOCK_PERIOD, a bit for each part that was asked,
 # and the focus class of the summaries.
 CLASSES, CLOCK, ASKED, FOCUS, HEADER = range(5)
+SUMMARISED = 1 << 4  # a further bit of ASKED, which the rows of the first release lack
 CLOCK_PERIOD = 1 << 24  # a float32 holds every whole number up to here
 
 

@@ -29,9 +29,10 @@ COLUMN = np.dtype(
         ("gain", "<f8"),  # the log loss that its effects saved, summed with a decay
         ("parameters", "<f8", 3),
         ("mean_squares", "<f8", 3),  # of the loss's derivative by each parameter
+        ("trends", "<f8", 3),  # that derivative over its root mean square, averaged over the last few labels
     ]
 )
-_FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.1, 1e-3, 0.05), (0.02, 1e-3, 0.01)
+_FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.005, 2e-3, 0.03), (0.01, 1e-3, 0.01)
 _ENOUGH_GAIN = 1.0
 _CATEGORY = np.uint64(CATEGORY_MASK)
 
@@ -42,12 +43,14 @@ def with_text_columns(columns: Records, input_keys: Keys) -> Records:
     placed = set(columns["key"].tolist())
     for name in (name for name in names if name not in placed):
         is_text = columns["left"] == NOT_CROSSED
-        text = np.array([(name, NOT_CROSSED, NOT_CROSSED, 0, 0.0, _FIRST_PARAMETERS, 0.0)], COLUMN)
+        text = np.array([(name, NOT_CROSSED, NOT_CROSSED, 0, 0.0, _FIRST_PARAMETERS, 0.0, 0.0)], COLUMN)
         if len(dropped := np.flatnonzero(is_text & ~np.isin(columns["key"], np.array(names, np.uint64)))):
             columns[dropped[:1]] = text
         elif is_text.sum() < MAX_TEXT_COLUMNS:
             partners = np.flatnonzero(is_text)[: max(MAX_CROSSES - (~is_text).sum(), 0)]
-            crosses = [(0, left, len(columns), 0, 0.0, _FIRST_CROSS_PARAMETERS, 0.0) for left in partners]
+            crosses = [
+                (0, left, len(columns), 0, 0.0, _FIRST_CROSS_PARAMETERS, 0.0, 0.0) for left in partners
+            ]
             columns = np.concatenate([columns, text, np.array(crosses, COLUMN)])
     return columns
 
@@ -101,4 +104,5 @@ def _is_untried(columns: Records, left: int, right: int) -> bool:
 def _start_cross(cross: Column, left: int, right: int) -> None:
     cross.left, cross.right, cross.labels, cross.gain = left, right, 0, 0.0
     for parameter in range(len(cross.parameters)):
-        cross.parameters[parameter], cross.mean_squares[parameter] = _FIRST_CROSS_PARAMETERS[parameter], 0.0
+        cross.parameters[parameter] = _FIRST_CROSS_PARAMETERS[parameter]
+        cross.mean_squares[parameter] = cross.trends[parameter] = 0.0

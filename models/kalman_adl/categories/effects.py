@@ -40,8 +40,10 @@ SUMMARY_WIDTH = 5
 _LEAST_PARAMETERS, _MOST_PARAMETERS = (1e-4, 1e-6, 1e-3), (30.0, 1.0, 4.0)
 _FIRST_RATE, _LAST_RATE = 0.02, 0.003  # of a parameter's logarithm, for a typical label
 _LEAST_SHARE = 2e-4  # of a label in the mean square of a derivative
+_TREND_SHARE, _RUN_DAMPING = 0.02, 10.0
 _RECENT_DECAY = np.float32(0.75)
 _OBSERVED_SHARE = 0.3  # of the squared error in the curvature, which keeps a surprise from overshooting
+_ID_PRIOR, _PRIOR_GROWTH = 0.1, 1.02
 _LIKELY_PAIR = 0.5  # times that a pair should have come by chance so far
 _ONE = np.float32(1.0)
 _TINY = np.float32(1e-15)  # keeps a fading number from becoming denormal, which is slow
@@ -146,7 +148,11 @@ def learn_parameters(
             slope = error * derivative
             mean_square = column.mean_squares[parameter]
             mean_square += share * (noise * derivative * derivative + 1e-20 - mean_square)
-            step = min(max(rate * slope / math.sqrt(mean_square), -0.5), 0.5)
+            slope /= math.sqrt(mean_square)
+            # A run of rows with the same error is one piece of evidence, not many.
+            trend = column.trends[parameter]
+            step = min(max(rate * slope / (1.0 + _RUN_DAMPING * trend * trend), -0.5), 0.5)
+            column.trends[parameter] += _TREND_SHARE * (slope - trend) + _TINY
             value = column.parameters[parameter] * (2.0 + step) / (2.0 - step)  # about exp(step)
             column.parameters[parameter] = min(
                 max(value, _LEAST_PARAMETERS[parameter]), _MOST_PARAMETERS[parameter]
@@ -202,7 +208,12 @@ def learn_effects(
 
 @inner_kernel
 def _admit(columns: Records, table: CategoryTable, row: RowEffects, learned: int, generator: Keys) -> None:
-    """Give entries to the row's new categories, but not to a pair that is unlikely to come again."""
+    """Give entries to the row's new categories, but not to a pair that is unlikely to come again.
+
+    A column's prior starts small, since one-hot inputs serve a few categories. If new ones keep coming at the
+    start, it is raised to one that suits ids, of which a label says more the more classes there are.
+    """
+    id_prior = _ID_PRIOR * math.log2(max(len(row.offsets), 2)) ** 1.5
     for entry in row.entries:
         if entry != ABSENT:
             table.entries[entry].learned_at = learned
@@ -219,4 +230,6 @@ def _admit(columns: Records, table: CategoryTable, row: RowEffects, learned: int
                 < _LIKELY_PAIR * columns[column.right].labels
             ):
                 continue
+        elif column.labels < CROSS_TRIAL and column.parameters[PRIOR] < id_prior:
+            column.parameters[PRIOR] *= _PRIOR_GROWTH
         row.entries[place] = insert(table, row.categories[place], learned, generator)

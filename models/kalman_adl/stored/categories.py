@@ -48,5 +48,6 @@ def _read_columns(stored: Stored) -> Records:
         right=place,
         labels=(0, LARGEST_COUNT),
         parameters=(1e-9, 100.0),
+        trends=(-1e6, 1e6),
         mean_squares=(0.0, 1e100),
     )

@@ -161,3 +161,25 @@ def test_a_model_file_of_the_first_release_answers_much_as_it_did_and_learns_on(
     np.testing.assert_allclose(learner.predict_proba(recorded["rows"]), recorded["probabilities"], atol=0.1)
     assert learner.structure().layers == 4
     assert play(learner, *plane(500, seed=9)).accuracy() > 85
+
+
+def test_each_decile_of_scores_predicts_its_positives_at_one_in_a_thousand():
+    random = np.random.default_rng(0)
+    features, shop = random.normal(size=(200_000, 3)), random.integers(300, size=200_000)
+    log_odds = -8.05 + 1.3 * features[:, 0] + 2 * (features[:, 1] > 2) + random.normal(size=300)[shop]
+    labels = random.logistic(size=200_000) < log_odds
+    assert labels.mean() == pytest.approx(0.001, abs=0.0002)
+    learner, rows = KalmanADL(), [[*row, f"shop {n}"] for row, n in zip(features.tolist(), shop, strict=True)]
+    said = play(learner, rows, labels, delay=1_000).probabilities[40_000:, learner.classes.index("True")]
+    deciles = np.array_split(np.argsort(said), 10)
+    for decile in deciles:
+        expected, found = said[decile].sum(), labels[40_000:][decile].sum()
+        assert expected / 1.5 <= found <= 1.5 * expected or abs(found - expected) <= 3 * np.sqrt(expected)
+    assert said[deciles[0]].mean() < 1e-4
+
+
+def test_errors_that_come_in_bursts_are_not_drifts():
+    features, labels = plane(60_000)
+    noise = np.repeat(np.random.default_rng(1).uniform(0, 0.4, 200), 300)
+    played = play(KalmanADL(), features, labels ^ (np.random.default_rng(2).random(60_000) < noise))
+    assert sum(version > 10_000 for version in played.versions("drift")) <= 5

@@ -1,0 +1,38 @@
+"""What the first release stored of `kalman-adl`. `test_files` checks the log loss of its model files."""
+
+import numpy as np
+import pytest
+
+from driftline.models.base.registry import upgrade_saved
+from driftline.models.files import load_models
+from driftline.models.kalman_adl import ensemble
+from driftline.models.kalman_adl.saved import CLASSES, CLOCK, HEADER, LAYOUT
+from driftline.models.storage.container import ArchiveError
+from tests.models.streams import FIXTURES, plane, play
+
+
+def test_an_upgraded_model_gains_the_effects_and_the_trees():
+    [learner] = load_models(FIXTURES / "kalman-adl-1.model")
+    features, _ = plane(12_000, seed=9)
+    user = np.random.default_rng(0).integers(500, size=12_000)
+    rows = [[*row, f"user {n}"] for row, n in zip(features.tolist(), user, strict=True)]
+    assert play(learner, rows, (user % 2) & (abs(features[:, 2]) > 0.2)).accuracy(10_000) > 97
+    assert learner.snapshot()["network"]["gains"]["trees"] > 10
+
+
+def test_each_voter_keeps_what_it_said_about_a_waiting_row():
+    old = np.zeros((2, 4, 10), np.float32)  # the second row was never predicted
+    old[0, 0, :2], old[0, 1] = (2, 777), np.arange(1, 11) / 16
+    old[0, 2] = 1 - old[0, 1]
+    said, silent = upgrade_saved("kalman-adl", "format-1", old)
+    first, second = said[HEADER:].reshape(3, ensemble.VOTERS)[:2]
+    lanes = {"STEADY": 1, "QUICK": 3, "NEAR": 4, "MARKOV": 7, "BOOSTED": 1, "POOL": 8, "RECALL": 9}
+    assert [first[getattr(ensemble, name)] for name in lanes] == old[0, 1, list(lanes.values())].tolist()
+    assert (said[CLASSES], said[CLOCK]) == (2, 777) and (first + second == 1).all() and not silent.any()
+
+
+def test_saved_opinions_that_are_no_probabilities_are_refused():
+    saved = np.zeros((1, 40), np.float32)
+    saved[0, CLASSES], saved[0, HEADER + 3] = 2, -1
+    with pytest.raises(ArchiveError, match="probabilities"):
+        upgrade_saved("kalman-adl", LAYOUT, saved)
