@@ -84,6 +84,6 @@ class Pacing:
         )
 
     def published(self, seconds: float) -> None:
-        """A checkpoint was started just now, which took this long."""
+        """A checkpoint was started just now, which took this much CPU time."""
         self._published_labelled, self._published_at = dict(self._labelled), self._clock() - seconds
         self._seconds, self._first_label_time, self._is_stale = seconds, None, False

@@ -141,10 +141,10 @@ class Trainer:
         return self._pacing.is_due(self._models.live.learner.version, self._writer.headers[-1].size)
 
     def _start_checkpoint(self) -> None:
-        started = time.monotonic()
+        started = time.thread_time()  # so that one slow answer from a broker does not put off the next
         self._writer.start(
             replace(self._current(), extra=self._progress.state()), self._label_time, self._offsets
         )
         self._events_to_send, self._events, self._label_time = self._events, [], None
         self._published_offsets, self._is_unpublished = dict(self._offsets), False
-        self._pacing.published(time.monotonic() - started)
+        self._pacing.published(time.thread_time() - started)
