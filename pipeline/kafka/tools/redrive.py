@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from confluent_kafka import Consumer, Message, TopicPartition
 
 from driftline.models.errors import BadInputError
+from driftline.models.records.limits import BadRecordError
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
@@ -20,7 +21,6 @@ from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.input.inbox import REDRIVEN_HEADER
 from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec
-from driftline.schemas.limits import BadMessageError
 from driftline.schemas.messages import DeadLetter
 
 _BYTES_A_TRANSACTION = 4 << 20
@@ -80,7 +80,7 @@ def _read(message: Message, topics: Topics, codec: Codec) -> DeadLetter:
     where = f"The dead letter at partition {message.partition()}, offset {message.offset()},"
     try:
         letter = codec.read_dead_letter(message)
-    except BadMessageError as error:
+    except BadRecordError as error:
         raise BadInputError(
             f"{where} cannot be read: {error}. Give the --format, and the registry, that `serve` had when it "
             "wrote it."

@@ -12,6 +12,7 @@ from driftline.pipeline.kafka.history import outcomes
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.history.streams import SECOND, WEEK, at, truth
+from tests.schemas.registry_stand_in import RegistryStandIn
 from tests.support import ROOT
 
 
@@ -54,6 +55,32 @@ def test_avro_outcomes_are_read_with_the_published_schema_alone(streams):
     assert [(record["model_version"], len(record["features"])) for record in records] == [
         (n, 3) for n in range(50)
     ]
+
+
+def test_with_a_registry_the_schema_is_registered_and_tail_reads_it(streams):
+    stream = streams(format="avro")
+    stream.replay("sea", limit=20)
+    with RegistryStandIn() as registry:
+        flags = "--format", "avro", "--schema-registry-url", registry.url, "--stop-at-end"
+        stream.run(
+            "serve",
+            *flags,
+            "--learner",
+            "sgd",
+            "--history",
+            "1d",
+            "--pass-through",
+            "id",
+            "--metrics-port",
+            0,
+        )
+        printed = stream.run("tail", "outcomes", "--from-beginning", *flags).stdout
+        assert f"{stream.topics.outcomes}-value" in registry.subjects
+    records = list(map(json.loads, printed.splitlines()))
+    assert [one["context"] for one in records] == [
+        {"id": one.key().decode()} for one in stream.messages("features")
+    ]
+    assert stream.messages("outcomes")[0].value()[0] == 0, "Confluent's wire format"
 
 
 def test_rows_that_waited_before_the_history_began_are_learned_and_have_no_details(streams):
