@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_CLASSES, MAX_FEATURES
@@ -23,6 +23,8 @@ def one_of(default: str, *others: str, adjustable: bool = False) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What every learner takes. A setting added later must default to the behaviour from before it."""
+
+    skips_ids: ClassVar[bool] = False  # for a learner that needs no one-hot inputs to learn ids
 
     max_inputs: int = between(1, MAX_FEATURES, default=1_024, adjustable=True)
     max_categories: int = between(1, MAX_FEATURES, default=100, adjustable=True)  # per feature

@@ -45,7 +45,7 @@ class Encoder:
     def __init__(self, settings: Settings) -> None:
         self._scaled = settings.scaling == "standard"
         self._scales = np.zeros(settings.max_inputs, SCALE)
-        self._vocabulary = Vocabulary.empty(settings.max_inputs, settings.max_categories)
+        self._vocabulary = Vocabulary.empty(settings.max_inputs, settings.max_categories, settings.skips_ids)
         self._stopped_early = False
 
     @property

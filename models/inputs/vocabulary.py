@@ -35,9 +35,10 @@ class Vocabulary(NamedTuple):
     sightings: Ints  # per candidate; 0 marks a free place
     counts: Ints  # indexed by WIDTH and the like
     max_categories: int
+    skips_ids: bool  # a column with more values than `max_categories` gets inputs only until that shows
 
     @classmethod
-    def empty(cls, max_inputs: int, max_categories: int) -> Self:
+    def empty(cls, max_inputs: int, max_categories: int, skips_ids: bool = False) -> Self:
         return cls(
             keys=np.zeros(max_inputs, np.uint64),
             last_seen=np.zeros(max_inputs, np.int64),
@@ -47,6 +48,7 @@ class Vocabulary(NamedTuple):
             sightings=np.zeros(_CANDIDATES, np.int64),
             counts=np.zeros(5, np.int64),
             max_categories=max_categories,
+            skips_ids=skips_ids,
         )
 
     def state(self) -> Tree:
@@ -178,6 +180,11 @@ def _earns_input(vocabulary: Vocabulary, key: np.uint64) -> bool:
         _count_lost(counts, candidates[place], sightings[place])
     sightings[place] = (sightings[place] + 1) % _SIGHTINGS if candidates[place] == key else 1
     candidates[place] = key
+    if sightings[place] == 0 and vocabulary.skips_ids and siblings >= _CATEGORIES_AT_ONCE:
+        for other in range(_CANDIDATES):
+            siblings += sightings[other] > 0 and (candidates[other] ^ key) <= CATEGORY
+            if siblings >= vocabulary.max_categories:
+                return False
     return bool(sightings[place] == 0)
 
 
