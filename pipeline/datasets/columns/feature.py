@@ -129,8 +129,8 @@ class FeatureColumn:
         if self.kind is Kind.TEXT and warning:
             log.warning("Column %s is read as categories, but %s.", shown(self.column.name), warning)
             self._is_checked = True
-        # Many words and no number leave no doubt, whatever later blocks hold.
-        self._is_checked |= counts.words > _MOST_CODES and not counts.numbers
+        # Many words and hardly a number leave no doubt, whatever later blocks hold.
+        self._is_checked |= counts.words > _MOST_CODES and counts.word_cells > 5 * counts.number_cells
 
     def _count_cells(self, distinct: Distinct) -> _CellCounts:
         is_word, is_numeric, has_fractions = ~distinct.is_missing, np.zeros(len(distinct.texts), bool), False

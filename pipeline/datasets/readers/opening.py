@@ -14,7 +14,7 @@ from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.readers.table import listed
 
 _MAX_LINE = 16 << 20
-_FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 19
+_FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 20
 
 
 @contextmanager
@@ -85,7 +85,7 @@ def _pieces(text: IO[str]) -> Iterator[str]:
         if "\0" in piece:
             raise UnicodeError("it has zero bytes")
         yield piece
-        size = min(2 * size, _LARGEST_PIECE)
+        size = min(4 * size, _LARGEST_PIECE)
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
