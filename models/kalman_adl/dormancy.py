@@ -17,6 +17,7 @@ PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED))  # the first an
 TRIAL_GAIN = 6.0
 _ENOUGH_GAIN, _MOST_GAIN = 1.5, 100.0
 _FADING = 4e-4  # of a gain, for each unit of the answers' loss
+_WARM_UP = 8_192  # labels. A part may be slow to start, and would then never show its worth.
 _PERIOD, _PERIODS = 256, 16  # in labels, and in a round
 
 
@@ -25,7 +26,7 @@ def working_parts(gains: Floats, enabled: int, learned: int) -> int:
     """A bit for each part that works now, of those that `enabled` has a bit for."""
     working, turn = 1 << HISTORY_PART, learned // _PERIOD % _PERIODS
     for part in range(DORMANT_PARTS):
-        if gains[part] > _ENOUGH_GAIN or turn == part:
+        if gains[part] > _ENOUGH_GAIN or turn == part or learned < _WARM_UP:
             working |= 1 << part
     return working & enabled
 

@@ -1,6 +1,7 @@
 """The settings of `kalman-adl`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from driftline.models.base.settings import Settings, between
 from driftline.models.inputs.rows import MAX_FEATURES
@@ -9,8 +10,10 @@ from driftline.models.kalman_adl.voters.live_layers import LIVE
 
 @dataclass(frozen=True, kw_only=True)
 class KalmanADLSettings(Settings):
+    skips_ids: ClassVar[bool] = True
+
     # Per feature, the categories that get a one-hot input. Every category gets an effect besides.
-    max_categories: int = between(1, MAX_FEATURES, default=8, adjustable=True)
+    max_categories: int = between(1, MAX_FEATURES, default=24, adjustable=True)
     category_megabytes: int = between(1, 2_000, default=32, adjustable=True)  # for the effects
     min_nodes: int = between(1, 512, default=16, adjustable=True)  # per layer
     max_nodes: int = between(1, 512, default=32)

@@ -23,19 +23,15 @@ _RATE_STEP = 0.05  # of its logarithm, for each standard error of evidence
 _KEPT = np.float32(0.993)
 _RIDGE = 5.0
 _LONGEST_STEP = 8.0
-_SHORT_PERIOD, _PERIOD, _LONG_PERIOD = 64, 256, 768  # in rows added to the window
+_SHORT_PERIOD, _PERIOD = 64, 256  # in rows added to the window
 _FIRST_TREES, _LARGE_GAIN = 24, 25.0
 
 
 @inner_kernel
 def tree_is_due(forest: Forest, window: Window, gain: float) -> bool:
-    """Often at first, and while the trees' `gain` to the ensemble is large. Seldom while they find nothing."""
-    boosting, period = forest.boosting[0], _PERIOD
-    if boosting.grown < _FIRST_TREES or gain > _LARGE_GAIN:
-        period = _SHORT_PERIOD
-    elif boosting.rate < 1.5 * _LEAST_RATE:
-        period = _LONG_PERIOD
-    return bool(window.added[0] % period == 0)
+    """Trees are grown more often at first, and while their `gain` to the ensemble is large."""
+    eager = forest.boosting[0].grown < _FIRST_TREES or gain > _LARGE_GAIN
+    return bool(window.added[0] % (_SHORT_PERIOD if eager else _PERIOD) == 0)
 
 
 @inner_kernel
