@@ -8,7 +8,7 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.inputs.rows import Rows
-from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP
+from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, due_times
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
@@ -53,3 +53,4 @@ def compile_kernels(learner: Learner) -> None:
     rows = FeatureBatch(["a", "b"], np.array([1, 4]), Rows.from_records([[0.0], [1.0]]))
     scratch.process(scratch.next_batch(rows, LabelBatch(["a"], np.array([3]), ["x"]), (CAUGHT_UP, CAUGHT_UP)))
     from_snapshot(snapshot(scratch), 0)
+    due_times(rows.times, CAUGHT_UP, scratch.settings.window)

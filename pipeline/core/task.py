@@ -105,6 +105,10 @@ class Task:
         events = [self._promote(batch.promote)] if batch.promote else []
         first_number = self.predictions
         self._apply_settings()
+        # A shared model can know classes before this partition meets them. A redo must number them alike.
+        self.classes.number(
+            recorded.answers.classes if recorded and recorded.answers else self.learner.classes
+        )
         batch, joined = take_batch(batch, self.join, self.classes, self.models, self.settings, until)
         features, is_label, settled = batch.features, batch.is_label, joined.settled
         if not joined.is_used.all():

@@ -10,7 +10,7 @@ from driftline.models.numeric.arrays import Flags, Ints, Records
 from driftline.pipeline.core.join import kernel
 from driftline.pipeline.core.join.deadlines import is_due
 from driftline.pipeline.core.join.index import EARLY, NONE, WAITING, new_index, slots_in, with_capacity
-from driftline.pipeline.core.join.rules import Rules, apply_rules
+from driftline.pipeline.core.join.rules import Rules, apply_rules, can_forget
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, new_clock
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -75,8 +75,10 @@ class Join:
 
     def has_overdue(self, until: int) -> bool:
         """Whether a call with no message would end a wait."""
+        now = max(self.stream_time, until)
         return (
-            is_due(self.index, max(self.stream_time, until))
+            is_due(self.index, now)
+            or can_forget(self.index, self._rules, now)
             or max(self.index.lengths[WAITING], self.index.lengths[EARLY]) > self._rules.max_rows
             or bool(self.counts[0]["pending_bytes"] > self._rules.max_bytes)
         )

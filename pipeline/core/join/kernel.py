@@ -38,6 +38,7 @@ from driftline.pipeline.core.join.index import (
 from driftline.pipeline.core.join.rules import (
     Rules,
     apply_rules,
+    can_forget,
     is_ignored,
     is_sampled,
     set_deadline,
@@ -163,6 +164,8 @@ def _take_row(work: Work, message: np.void) -> None:
     if slot == NONE:
         if not is_sampled(work.rules, message["id"]):
             _report(work, row, number, message, _UNSAMPLED, message["time"])
+            if work.rules.skip_repeats:
+                _remember(work, add(index, SETTLED, message["id"]), message["time"])
             return
         slot = add(index, WAITING, message["id"])
     else:
@@ -193,12 +196,12 @@ def _take_label(work: Work, message: np.void) -> int:
     """Gives the label's outcome, or NONE if it now waits for its row."""
     index, rules, time = work.ids, work.rules, message["time"]
     slot = find(index, message["id"])
+    if not is_sampled(rules, message["id"]) and (slot == NONE or index.entries[slot]["queue"] == SETTLED):
+        return _LABEL_UNSAMPLED
     if slot != NONE and index.entries[slot]["queue"] != WAITING and index.entries[slot]["deadline"] < time:
         _expire(work, slot)
         slot = NONE
     if slot == NONE:
-        if not is_sampled(rules, message["id"]):
-            return _LABEL_UNSAMPLED
         slot = add(index, EARLY, message["id"])
         entry = index.entries[slot]
         entry["time"], entry["arrival"], entry["number"] = time, work.clock.reading[0]["now"], NONE
@@ -266,9 +269,7 @@ def _release_one(work: Work) -> bool:
         _settle(work, oldest(index, WAITING), _EVICTED, now)
     elif index.lengths[EARLY] > rules.max_rows:
         _expire(work, oldest(index, EARLY))
-    elif index.lengths[SETTLED] > rules.max_settled or (
-        index.lengths[SETTLED] > 0 and index.entries[oldest(index, SETTLED)]["deadline"] < now
-    ):
+    elif can_forget(index, rules, now):
         forget(index, oldest(index, SETTLED))
     else:
         return False
@@ -311,6 +312,13 @@ def _settle(work: Work, slot: int, outcome: int, time: int) -> None:
         settled["label"] = work.rules.default_label
     counts["pending_bytes"] -= entry["size"]
     move(work.ids, slot, SETTLED)
+    _remember(work, slot, time)
+
+
+@inlined
+def _remember(work: Work, slot: int, time: int) -> None:
+    """Start the window for which a SETTLED id is known."""
+    entry = work.ids.entries[slot]
     entry["time"], entry["arrival"] = time, work.clock.reading[0]["now"]
     set_deadline(entry, work.rules)
 

@@ -47,6 +47,16 @@ def is_ignored(rules: Rules, label_time: int) -> bool:
 
 
 @inlined
+def can_forget(index: JoinIndex, rules: Rules, now: int) -> bool:
+    """Whether the oldest SETTLED id is past its window, or over the cap."""
+    settled = index.lengths[SETTLED]
+    return bool(
+        settled > rules.max_settled
+        or (settled > 0 and index.entries[oldest(index, SETTLED)]["deadline"] < now)
+    )
+
+
+@inlined
 def is_sampled(rules: Rules, id_hash: np.uint64) -> bool:
     # The hash's high half: the index's buckets use the low one.
     return bool(id_hash >> np.uint64(32) < rules.sample * 2.0**32)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from driftline.models.base.registry import create_learner
 from driftline.models.errors import BadInputError
 from driftline.models.storage.container import pack, unpack
 from driftline.models.storage.stored import Stored
@@ -12,7 +13,7 @@ from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Batch, Task
-from tests.pipeline.core.driver import arrive, drain, labelled_stream, outputs, restarted
+from tests.pipeline.core.driver import Label, Row, arrive, drain, labelled_stream, outputs, restarted
 
 SLOW = LearnerChoice("sgd", settings={"rate": "1e-6"})
 CHALLENGED = replace(SLOW, challengers={"quick": LearnerChoice("sgd")})
@@ -126,3 +127,12 @@ def test_a_task_that_follows_shared_models_is_redone_without_them():
     assert (trainer.live.learner.version, stored.learner.version) == (600, 0)
     assert trainer.challengers()[0].scored == task.status().overall.scored > 500
     assert repr(stored.status().overall) == repr(task.status().overall)
+
+
+def test_a_redo_numbers_alike_the_classes_that_a_shared_model_knew_first():
+    task = start(SLOW, shared_model=True)
+    stored = restarted(task)
+    task.follow(ModelGroup(create_learner("sgd").partial_fit([[1.0], [-1.0]] * 200, ["pos", "neg"] * 200)))
+    batches = [Row("a", 0, [-1.0]), Row("b", 1, [1.0])], [Label("a", 2, "neg"), Label("b", 3, "pos")]
+    redo_all(stored, [unpack(pack(changelog_record(task, arrive(task, *batch)))) for batch in batches])
+    assert stored.status().overall.correct == task.status().overall.correct == 2

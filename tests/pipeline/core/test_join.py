@@ -223,3 +223,11 @@ def test_a_sample_keeps_the_same_ids_whatever_their_order_and_all_are_predicted(
         counts
         == [{"row joined": kept, "label joined": kept, "row unsampled": rest, "label unsampled": rest}] * 2
     )
+
+
+def test_one_topic_s_updates_are_not_predicted_for_ids_outside_the_sample_either():
+    task, ids = new_task(skip_repeats=True, train_sample=0.1), [f"r{i}" for i in range(100)]
+    processed = arrive(task, *(Row(id, 0) for id in ids * 3), *(Label(id, 1) for id in ids))
+    assert processed.predictions.ids == ids
+    counts = outcomes(task)
+    assert counts["label unsampled"] == counts["row unsampled"] == 100 - counts["row joined"] > 50
