@@ -28,6 +28,8 @@ class Locator:
     def __init__(self, field: str, flag: str, read_key: ReadKey) -> None:
         if field.startswith(f"{_KEY}:") and field != _KEY + _INTEGER:
             raise BadInputError(f"{flag} cannot be {field!r}. Write @key, @key:int or @key.FIELD.")
+        if field.removesuffix(_INTEGER) == _HEADER:
+            raise BadInputError(f"{flag} cannot be {field!r}. Name the header, as in @header.ce_id.")
         self.field, self.flag, self._read_key = field, flag, read_key
 
     def column(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:

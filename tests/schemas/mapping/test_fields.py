@@ -255,3 +255,9 @@ def test_a_stored_selection_reads_what_its_mapping_did_and_needs_no_id():
     )
     expected = {"amount": 12.5, "mcc": 5411, "scores.0": 0.5, "scores.1": 2}
     assert (batch.ids, cells(batch.rows)) == (["17", ""], cells_of(expected, expected))
+
+
+@pytest.mark.parametrize("field", ["@header.", "@header.:int", "@key:long"])
+def test_a_header_with_no_name_or_a_key_of_an_unknown_kind_is_refused(field):
+    with pytest.raises(BadInputError, match="--pass-through cannot be"):
+        decode(Codec("json", FieldMapping(pass_through=(field,))), "features", [])
