@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    categories,
     challengers,
     history,
     limits,
@@ -23,6 +24,8 @@ SUITES = {
     "startup": offline.startup,
     "learners": offline.learners,
     "reading": reading.reading,
+    "streams": categories.streams,
+    "ids": categories.ids,
     "mnist": offline.mnist,
     "size": offline.size,
     "challengers": challengers.promotions,

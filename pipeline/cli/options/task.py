@@ -1,5 +1,6 @@
 """The flags that set how a task joins, decides and learns. `serve` and `evaluate` share them."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -10,6 +11,7 @@ from driftline.pipeline.cli.options.common import DURATION, SIZE, bundle, sectio
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 
 _DEFAULTS = TaskSettings()
+_DAY = 86_400_000
 
 
 class _Time(click.ParamType[int]):
@@ -21,6 +23,11 @@ class _Time(click.ParamType[int]):
         text = str(value).strip()
         try:
             if text.isdecimal() and len(text) < 16:
+                if 8 <= len(text) <= 10:
+                    remedy = "Put 000 after seconds, and write a date like 2026-03-01"
+                    click.echo(
+                        f"Warning: {text} is read as milliseconds, so as a time in 1970. {remedy}.", err=True
+                    )
                 return int(text)
             moment = datetime.fromisoformat(text)
             return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
@@ -40,6 +47,8 @@ def _time_ranges(
         if len(ends := text.split("..")) != 2:
             raise click.BadParameter(f"{text!r} is not FROM..TO.")
         first, last = (TIME.convert(end, parameter, context) for end in ends)
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", ends[1].strip()):
+            last += _DAY - 1
         if first > last:
             raise click.BadParameter(f"{text!r} ends before it begins.")
         ranges.append((first, last))
@@ -63,7 +72,7 @@ ignore_labels_option = click.option(
     multiple=True,
     callback=_time_ranges,
     metavar="FROM..TO",
-    help="Do not learn the labels with an event time in this range, ends included. Repeatable.",
+    help="Do not learn the labels with an event time in this range, ends included: a date counts whole. Repeatable.",
 )
 
 decision_flags = section(
