@@ -1,10 +1,8 @@
 """The limit on a message's size, and the errors of reading one. A record's own limits are in models/records/."""
 
 from driftline.models.errors import DriftlineError
-from driftline.models.records.limits import BadRecordError
 
 MAX_MESSAGE_BYTES = 1 << 20
-BadMessageError = BadRecordError
 
 
 class RegistryUnavailableError(DriftlineError):

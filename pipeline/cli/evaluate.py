@@ -78,6 +78,7 @@ def evaluate(
     _refuse_overwriting(outputs, (source.source, label_file), learners[0].model_file)
     if source.time_format and (mapping.foreign or _is_from_config("time_format")):
         mapping = replace(mapping, time_format=source.time_format)
+    join = replace(join, skip_repeats=_is_same(source.source, label_file))
     seed, default_label = learners[0].seed, join.default_label
 
     from driftline.pipeline.cli.evaluate_run import run

@@ -256,3 +256,22 @@ def test_reasons_are_a_column_of_json(tmp_path, points):
     lines = read_csv(tmp_path / "out.csv")
     features = [reason["feature"] for line in lines[-100:] for reason in json.loads(line["reasons"])]
     assert lines[0]["reasons"] == "" and features.count("y") > 85
+
+
+def test_a_dump_that_is_both_inputs_predicts_each_id_once(tmp_path, points):
+    dump = tmp_path / "table.jsonl"
+    records = [
+        {
+            "id": row,
+            "x": x,
+            "status": status,
+            "event_time": 1_767_225_600_000 + 2 * row + (status is not None),
+        }
+        for row, (x, _) in enumerate(points[:300])
+        for status in (None, "ab"[x > 0.5])
+    ]
+    dump.write_text("".join(json.dumps(record) + "\n" for record in records))
+    flags = "--label-field", "status", "--learner", "sgd", "--predictions", tmp_path / "out.csv"
+    result = summary(dump, "--label-file", dump, *flags)
+    assert (result["rows"], result["label_outcomes"]["joined"]) == (300, 300)
+    assert [line["id"] for line in read_csv(tmp_path / "out.csv")] == list(map(str, range(300)))

@@ -57,7 +57,8 @@ class Diagnosis:
             shared = " It may name the features' topic, if those records get a label later." * (
                 role == "labels"
             )
-            yield Issue(f"The topic {topic} {state}. Check --{role}-topic.{shared}", True)
+            flags = f"--{role}-topic" + ", and any --start-at" * bool(sample.partitions)
+            yield Issue(f"The topic {topic} {state}. Check {flags}.{shared}", True)
         elif sample.bad:
             stops = 0 < self.max_bad_run <= sample.longest_bad_run
             yield Issue(
