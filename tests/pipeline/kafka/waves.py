@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.kafka.client.offsets import member_count
 from driftline.pipeline.kafka.service.shutdown import GRACE_SECONDS
 from tests.pipeline.kafka.drill import Audience, await_replicas, set_quota
 from tests.pipeline.kafka.rig import Rig
@@ -124,6 +125,8 @@ def run_waves(rig, cluster, waves, seed, *flags):
         )
     for instance in instances:
         instance.process.kill()
+    # Otherwise the run that finishes the backlog would be given only its share of the partitions.
+    eventually(lambda: not member_count(rig.cluster, rig.group))
     print(
         f"{3 * waves} faults. Stalls: median {statistics.median(stalls):.1f} s, maximum {max(stalls):.1f} s"
     )
