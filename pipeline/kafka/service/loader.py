@@ -100,6 +100,7 @@ class PartitionLoader:
         task, progress, layout, settings = state.task, state.progress, self._layout, self._settings
         inputs = inputs_of(task.partition, layout, self._codec, progress.spread_copying)
         offsets.check(progress, inputs)
+        was_shared = progress.shared_model
         self._claim(progress)
         inboxes: dict[str, Inbox[Any]] = {}
         for one in inputs:
@@ -110,6 +111,11 @@ class PartitionLoader:
         # The trainer applies the flags to a shared model.
         is_shared = settings.history.shared
         changed, new_challengers = (False, []) if is_shared else task.configure(settings.learner)
+        if is_shared and not was_shared and task.partition != 0:
+            # What this partition's own models said of the waiting rows means nothing to partition 0's.
+            for name in task.models.models:
+                task.pending.forget_model(name)
+            changed = True
         task.settings = replace(
             settings.join, shared_model=is_shared, skip_repeats=layout.topics.features == layout.topics.labels
         )

@@ -10,9 +10,11 @@ import pytest
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.history.training import line_tag
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.client.offsets import committed_offsets
 from driftline.pipeline.kafka.history.follower import ModelFollower
+from driftline.pipeline.kafka.history.outcomes import training_row
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.input import repartition
 from driftline.pipeline.kafka.shared import sharing
@@ -108,12 +110,16 @@ def test_predictions_go_on_while_the_trainer_is_away(four, monkeypatch, caplog):
 
 def test_a_stream_is_switched_with_its_waiting_rows_and_is_not_switched_back_by_mistake(four):
     four.send("features", map(row, range(1, 401)))
-    four.send("labels", [label(number, 500) for number in range(1, 101)])
-    first = four.serve().reports[0].status
+    four.send("labels", map(label, range(1, 101)))
+    first = four.serve(learner=LearnerChoice()).reports[0].status
+    four.serve(learner=LearnerChoice(), **SHARED)
     four.send("labels", [label(number, 600) for number in range(101, 401)])
-    served = four.serve(**SHARED)
+    served = four.serve(learner=LearnerChoice(), **SHARED)
     assert (served.total("pending_rows"), version(four)) == (0, first.model_version + 300)
     assert {report.status.model_id for report in served.reports.values()} == {first.model_id}
+    # Only partition 0's rows were predicted by the model that now learns them.
+    tag = line_tag("initial", shared_models(four).live.learner.saved_layout)
+    assert {one.partition() for one in four.messages("outcomes") if training_row(one).line(tag)} == {0}
     with pytest.raises(BadInputError, match="Pass --shared-model"):
         four.serve()
 
