@@ -37,7 +37,9 @@ _SMALLEST_MISS = 1e-7  # that the pool learns from
 _LANES = np.arange(WIDTH)
 _IS_OPINION, _IS_PRIOR = (_LANES < CLASS_PRIOR).astype(np.float32), (_LANES == CLASS_PRIOR).astype(np.float32)
 _EPSILON = 0.02
-_EPSILONS = np.where(_LANES == BOOSTED, 0.1 * _EPSILON, _EPSILON).astype(np.float32)
+# These voters count a few dozen labels, so their 0 says next to nothing of a rare class. They are smoothed.
+_IS_COUNT = np.isin(_LANES, [NEAR, WIDE, RECENT, MARKOV]).astype(np.float32)
+_EPSILONS = np.select([_IS_COUNT > 0, _LANES == BOOSTED], [0.0, 0.1 * _EPSILON], _EPSILON).astype(np.float32)
 # What the losses fade towards. With little to tell the voters apart, the pool has most of the vote.
 _HANDICAPS = np.select([_LANES < CLASS_PRIOR, _LANES == POOL], [60.0, 0.0], 1e6).astype(np.float32)
 
@@ -74,9 +76,10 @@ class PoolSpace(NamedTuple):
 @inner_kernel
 def pool(ensemble: Ensemble, opinions: Floats32, evidence: Floats32, output: Floats) -> None:
     is_opinion, is_prior = load(_IS_OPINION, 0), load(_IS_PRIOR, 0)
+    smoothing = load(_IS_COUNT, 0) * (_EPSILON / len(output))
     for c in range(len(output)):
         prior = max(opinions[c, CLASS_PRIOR], np.float32(1e-9))
-        ratios = load(opinions, c, 0) * (np.float32(1.0) / prior) + load(_EPSILONS, 0)
+        ratios = (load(opinions, c, 0) + smoothing) / (prior + smoothing) + load(_EPSILONS, 0)
         logs = (is_opinion + is_prior) * log((1.0 - is_prior) * ratios + is_prior * prior)
         store(logs, evidence, c, 0)
         output[c] = lane_sum(load(ensemble.powers, 0, 0) * logs)
@@ -90,9 +93,14 @@ def average(votes: Floats32, opinions: Floats32, output: Floats) -> None:
 
 
 @inner_kernel
-def renew_votes(ensemble: Ensemble, opinions: Floats32, label: int, weight: float, space: PoolSpace) -> float:
-    """Returns the pool's log loss. A label of little `weight` fades the past less."""
-    fresh = 0.0 - log(load(opinions, label, 0) + _EPSILON * max(opinions[label, CLASS_PRIOR], 1e-9))
+def renew_votes(
+    ensemble: Ensemble, opinions: Floats32, label: int, floor: float, weight: float, space: PoolSpace
+) -> float:
+    """Returns the pool's log loss. `floor` is what will be added to the label's probability.
+
+    A label of little `weight` fades the past less.
+    """
+    fresh = 0.0 - log(load(opinions, label, 0) + floor + _EPSILON * max(opinions[label, CLASS_PRIOR], 1e-9))
     store(fresh, space.work, 0)
     losses = load(ensemble.losses, 0) + fresh - space.work[POOL]
     fading = _FADING * max(weight, 0.2) * _surprise(1.0 - opinions[label, POOL])
@@ -135,10 +143,11 @@ def contrast_label(
 
 
 @inner_kernel
-def train_pool(ensemble: Ensemble, space: PoolSpace, miss: float, weight: float) -> None:
-    """After `contrast_label`."""
+def train_pool(ensemble: Ensemble, space: PoolSpace, miss: float, floor: float, weight: float) -> None:
+    """After `contrast_label`. The pool answers only for its share of the label's probability, beside `floor`."""
     if miss > _SMALLEST_MISS:
-        space.error[0], curvature = -weight * miss, weight * miss * max(1.0 - miss, 0.1)
+        share = 1.0 - floor / (1.0 - miss + floor + 1e-12)
+        space.error[0], curvature = -weight * miss * share, weight * miss * max(1.0 - miss, 0.1)
         noise, work = _NOISE * _surprise(miss) * weight * weight, space.work
         correct(
             ensemble.powers,

@@ -28,6 +28,7 @@ from driftline.models.kalman_adl.ensemble import (
     renew_votes,
     train_pool,
 )
+from driftline.models.kalman_adl.floor import floor_shape, learn_floor
 from driftline.models.kalman_adl.layer_width import GROW, PRUNE, add_node, judge_width, prune_node
 from driftline.models.kalman_adl.layers import forward
 from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER, SUMMARISED
@@ -36,7 +37,7 @@ from driftline.models.kalman_adl.trees.features import gather_features
 from driftline.models.kalman_adl.trees.forest import add_row, admission_weight, record_outcome
 from driftline.models.kalman_adl.trees.growth import grow_tree, tree_is_due
 from driftline.models.kalman_adl.voters.frozen_layers import renew_quick_vote, squared_error
-from driftline.models.kalman_adl.voters.label_history import record_label
+from driftline.models.kalman_adl.voters.label_history import ask_prior, record_label
 from driftline.models.kalman_adl.voters.live_layers import LIVE, importance, learn_reliance, train
 from driftline.models.kalman_adl.voters.neighbours import learn_relevances, remember
 from driftline.models.numeric.arrays import Keys
@@ -101,7 +102,10 @@ def _score(model: ModelState, space: Workspace, step: Step, classes: int, label:
     # Where errors come in bursts, a late label tells of a burst that is over. Elsewhere it is as good as any.
     delay = (progress.learned - int(saved[CLOCK])) % CLOCK_PERIOD
     weight = 1.0 / (1.0 + min(delay / _ENSEMBLE_DELAY, 3.0 * progress.dispersion))
-    loss = renew_votes(ensemble, opinions, label, weight, space.pool)
+    prior = space.prior  # the present one, since that is what the floor is applied with
+    ask_prior(model.history, prior)
+    floor = progress.floor * floor_shape(prior[label])
+    loss = renew_votes(ensemble, opinions, label, floor, weight, space.pool)
     miss = contrast_label(ensemble, opinions, label, space.pool, space.output[:classes])
     for part in range(DORMANT_PARTS):
         if int(saved[ASKED]) >> part & 1:
@@ -109,7 +113,11 @@ def _score(model: ModelState, space: Workspace, step: Step, classes: int, label:
             record_gain(
                 model.gains, part, pooled_gain(ensemble, space.pool.contrast, first, last, miss), loss
             )
-    train_pool(ensemble, space.pool, miss, weight)
+    train_pool(ensemble, space.pool, miss, floor, weight)
+    # With the pool's present powers, or the pool and the floor would both mend the same old error.
+    chance = space.answer[label] + ensemble.votes[POOL] * (1.0 - miss - opinions[label, POOL])
+    chance += progress.trust * (opinions[label, RECALL] - space.answer[label])
+    learn_floor(progress, prior, label, max(chance, 0.0))
 
     # These gradients are as old as the row. Full steps along them would overshoot and oscillate.
     weight, focus = 1.0 / (1.0 + delay / _PARAMETER_DELAY), int(saved[FOCUS])
@@ -123,7 +131,7 @@ def _score(model: ModelState, space: Workspace, step: Step, classes: int, label:
 
 @inner_kernel
 def _score_frozen(model: ModelState, space: Workspace, label: int) -> None:
-    """Renew the frozen layers' quick vote, and the trust in its result."""
+    """Renew the frozen layers' quick vote, and the trust in its result. Fills in the live answer."""
     progress = model.progress[0]
     average(model.ensemble.votes, space.opinions, space.answer)
     live_error, recall_error = (

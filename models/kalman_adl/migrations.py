@@ -44,6 +44,8 @@ def _network_from_1(stored: Stored, settings: Any, inputs: int, classes: int, ve
             **{name: state[name].item() for name in state.dtype.names if name != "learned"},
             **dict.fromkeys(["blocks", "block_labels", "block_errors", "last_error_rate", "last_pair"], 0),
             "dispersion": 1.0,
+            "floor": 0.0,
+            "floor_information": 1e3,
         },
         "live": {
             **weights(old["live"]),
@@ -82,13 +84,10 @@ def _ensemble_from_1(ballot: Tree, rarest: float) -> Tree:
     """Schema 2 adds the trees, which start with no power, and measures each opinion against the class prior."""
     powers, covariance = ballot["powers"][0], 0.02 * np.eye(9, dtype=np.float32)
     covariance[:7, :7] = ballot["covariance"][np.ix_(_VOTERS_1, _VOTERS_1)]
-    # Where no class is rare, the same powers give the old answers back, if the prior's is their sum. Schema 1
-    # ignored probabilities under 0.01, so of a rare class the neighbours and the history said far less.
+    # Where no class is rare, the same powers give the old answers back, if the prior's is their sum.
     common = min(rarest / 0.05, 1.0)
-    prior_power = common * powers[_VOTERS_1].sum() + (1.0 - common) * 0.9
-    powers = np.concatenate(
-        [powers[_LAYERS_1], (0.25 + 0.75 * common) * powers[_OTHERS_1], [0.0, prior_power]]
-    )
+    prior_power = common * powers[_VOTERS_1].sum() + (1.0 - common)
+    powers = np.array([*powers[_VOTERS_1], 0.0, prior_power])
     losses = 0.035 / 0.04 * (ballot["losses"][_VOTERS_1] - ballot["losses"][_POOL_1])  # for the same votes
     losses = np.where(
         ballot["voting"][_VOTERS_1], losses, losses[0]

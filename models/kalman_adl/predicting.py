@@ -17,6 +17,7 @@ from driftline.models.kalman_adl.ensemble import (
     average,
     pool,
 )
+from driftline.models.kalman_adl.floor import apply_floor
 from driftline.models.kalman_adl.layers import forward
 from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER, SUMMARISED
 from driftline.models.kalman_adl.state import ModelState, Step, Workspace
@@ -40,14 +41,11 @@ def predict(model: ModelState, space: Workspace, step: Step, probabilities: Floa
     _write(output, opinions[:, POOL])
     average(model.ensemble.votes, opinions, answer)
     ask_frozen(model.frozen, space.row, answer, output, opinions[:, RECALL])
-    total = 0.0
     for c in range(classes):
         probabilities[c] = max(answer[c] + progress.trust * (opinions[c, RECALL] - answer[c]), 0.0)
-        total += probabilities[c]
-    for c in range(classes):
-        probabilities[c] /= total
         for voter in range(VOTERS):
             saved[HEADER + VOTERS * c + voter] = opinions[c, voter]
+    apply_floor(progress.floor, opinions[:, CLASS_PRIOR], probabilities)
     saved[CLASSES], saved[CLOCK] = classes, progress.learned % CLOCK_PERIOD
     saved[ASKED], saved[FOCUS] = step.working | SUMMARISED, focus
 

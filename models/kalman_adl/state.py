@@ -11,6 +11,7 @@ from driftline.models.kalman_adl.categories.effects import RowEffects
 from driftline.models.kalman_adl.categories.table import CategoryTable, entry_limit
 from driftline.models.kalman_adl.dormancy import DORMANT_PARTS, TRIAL_GAIN
 from driftline.models.kalman_adl.ensemble import Ensemble, PoolSpace, count_votes
+from driftline.models.kalman_adl.floor import FIRST_HEIGHT
 from driftline.models.kalman_adl.layers import LayerRow, Layers
 from driftline.models.kalman_adl.settings import KalmanADLSettings
 from driftline.models.kalman_adl.trees.features import (
@@ -46,6 +47,8 @@ PROGRESS = np.dtype(
         ("block_errors", "<i8"),
         ("last_error_rate", "<f8"),  # in the block before
         ("dispersion", "<f8"),  # how many times more that rate varies than chance would make it
+        ("floor", "<f8"),  # its height
+        ("floor_information", "<f8"),  # the squared slopes of the loss by that, summed with a decay
         ("last_pair", "<i8"),  # of columns, that was tried as a cross
     ]
 )
@@ -70,7 +73,7 @@ class ModelState(NamedTuple):
     @classmethod
     def empty(cls, settings: KalmanADLSettings) -> Self:
         capacity, progress = padded(settings.max_nodes), np.zeros(1, PROGRESS)
-        progress["recalled"], progress["dispersion"] = NONE, 1.0
+        progress["recalled"], progress["dispersion"], progress["floor"] = NONE, 1.0, FIRST_HEIGHT
         return cls(
             progress=progress,
             live=Layers.empty(LIVE, capacity),
@@ -135,6 +138,7 @@ class Workspace(NamedTuple):
     opinions: Floats32
     output: Floats
     answer: Floats  # of the live voters together
+    prior: Floats32
     tree_row: TreeRow
     search: Search
     effects: RowEffects
@@ -154,6 +158,7 @@ class Workspace(NamedTuple):
             opinions=aligned_zeros((classes, WIDTH), np.float32),
             output=np.zeros(classes),
             answer=np.zeros(classes),
+            prior=np.zeros(classes, np.float32),
             tree_row=TreeRow.of(len(model.columns), input_keys),
             search=Search.within(model.memory),
             effects=effects,

@@ -75,6 +75,8 @@ def _read_progress(stored: Stored, model: ModelState, learned: int) -> None:
     progress["recalled"] = stored["recalled"].integer(NONE, len(model.frozen.led_at) - 1)
     progress["recall_lead"] = stored["recall_lead"].number(-LARGEST, LARGEST)
     progress["trust"] = stored["trust"].number(0.0, 1.0)
+    progress["floor"] = stored["floor"].number(0.0, 1.0)
+    progress["floor_information"] = stored["floor_information"].number(0.0)
     progress["last_error_rate"] = stored["last_error_rate"].number(0.0, 1.0)
     progress["dispersion"] = stored["dispersion"].number(math.ulp(1.0), LARGEST)
 

@@ -40,7 +40,8 @@ def test_a_concept_that_returns_is_recalled(recurring, delay):
     for kind in ("drift", "layer_added"):
         assert (np.array(played.versions(kind)) // 250 * 250).tolist() == changes.tolist()
     recalls = np.array(played.versions("concept_recalled"))
-    assert len(recalls) >= 7 and recalls.min() > changes[2] and (recalls % RECURRING_BLOCK < 500).all()
+    assert len(recalls) >= 7 and recalls.min() > changes[2]
+    assert (recalls % RECURRING_BLOCK < 500 + delay).all(), "the trust in a recall waits for its labels"
     assert played.signals[-1][2] == 3 + len(set(RECURRING_ORDER)), "a frozen layer for each concept"
 
 

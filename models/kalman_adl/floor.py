@@ -1,0 +1,45 @@
+"""A floor under each class's probability, for the share of its cases that no feature explains.
+
+Adding log odds takes the least likely rows of a rare class far below their true rate. So, with the prior π,
+
+    p ∝ p + height · π(1 − π)
+
+The height takes online Newton steps on the log loss. It falls to 0 where the answers need no floor.
+"""
+
+from typing import Any
+
+from driftline.models.numeric.arrays import Floats, Floats32
+from driftline.models.numeric.jit import inner_kernel
+
+FIRST_HEIGHT = 0.7
+_STEEPEST = 20.0
+_FADING = 2e-3  # of the information, for each unit of Σ π(1 − π)
+_FIRST_INFORMATION = 4.0
+
+
+@inner_kernel
+def apply_floor(height: float, prior: Floats32, probabilities: Floats) -> None:
+    """In place. They need not sum to 1 before."""
+    total = 0.0
+    for c in range(len(prior)):
+        probabilities[c] += height * floor_shape(prior[c])
+        total += probabilities[c]
+    for c in range(len(prior)):
+        probabilities[c] /= total
+
+
+@inner_kernel
+def learn_floor(progress: Any, prior: Floats32, label: int, chance: float) -> None:
+    """`chance` is what the label was given before the floor."""
+    height, own, total = progress.floor, floor_shape(prior[label]), 0.0
+    for c in range(len(prior)):
+        total += floor_shape(prior[c])
+    slope = min(own / max(chance + height * own, 1e-12), _STEEPEST) - total / (1.0 + height * total)
+    progress.floor_information += slope * slope - _FADING * min(total, 1.0) * progress.floor_information
+    progress.floor = min(max(height + slope / (progress.floor_information + _FIRST_INFORMATION), 0.0), 1.0)
+
+
+@inner_kernel
+def floor_shape(prior: float) -> float:
+    return max(prior * (1.0 - prior), 0.0)
