@@ -54,7 +54,8 @@ def test_every_flag_and_link_in_the_manual_exists(page):
     flags = {flag for command in found for param in command.get_params(context) for flag in param.opts}
     flags |= {flag for command in found for param in command.params for flag in param.secondary_opts}
     of_docker = {"--read-only", "--tmpfs", "--build-arg", "--build", "--volumes"}
-    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) <= flags | of_docker
+    of_others = of_docker | {"--from-literal", "--descriptor"}  # kubectl's, and protoc's --descriptor_set_out
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) <= flags | of_others
 
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
