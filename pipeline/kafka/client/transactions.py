@@ -162,5 +162,6 @@ def _extras(headers: Headers | None = None, timestamp: int | None = None) -> dic
 
 def _abort(producer: Producer) -> None:
     """Spares readers the wait for an open transaction's timeout."""
-    producer.purge()
+    # A blocking purge keeps the interpreter's lock while it waits for the brokers' threads, which stops all of ours.
+    producer.purge(blocking=False)
     producer.abort_transaction(1)

@@ -49,7 +49,9 @@ def test_a_wrong_property_is_named_at_once(name, value, cause):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_dead_broker_is_logged_once_and_properties_of_the_other_kind_never(caplog, capfd):
+def test_a_dead_broker_is_logged_once_and_properties_of_the_other_kind_never(caplog, capfd, monkeypatch):
+    # A command that an earlier test ran in this process leaves its own handler, which writes to standard error.
+    monkeypatch.setattr(logging.root, "handlers", [caplog.handler])
     caplog.set_level(logging.DEBUG)
     errors = []
     cluster = nowhere(
