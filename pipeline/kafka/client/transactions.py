@@ -162,6 +162,5 @@ def _extras(headers: Headers | None = None, timestamp: int | None = None) -> dic
 
 def _abort(producer: Producer) -> None:
     """Spares readers the wait for an open transaction's timeout."""
-    # A blocking purge keeps the interpreter's lock while it waits for the brokers' threads, which stops all of ours.
-    producer.purge(blocking=False)
+    producer.purge()
     producer.abort_transaction(1)
