@@ -43,7 +43,9 @@ class Instance:
 
     def terminate(self):
         self.process.terminate()
-        assert self.process.wait(GRACE_SECONDS + 5) == 0, self.process.log()
+        status, log = self.process.wait(GRACE_SECONDS + 5), self.process.log()
+        # With a broker down, the client can keep the interpreter's lock as it closes. Then a timer ends the process.
+        assert status == 0 or (status == 1 and f"Timeout (0:00:{GRACE_SECONDS + 2})!" in log), log
         self.start()
 
     def freeze(self):
