@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _FENCINGS_OF_A_DUPLICATE = 5
 _FENCING_MEMORY_SECONDS = 60
 _JOIN_SECONDS = 60  # after which the consumer is replaced, in case it is stuck
+_POLLS_TO_LEAVE = 50
 
 
 class _Assignment(NamedTuple):
@@ -33,6 +34,7 @@ class _Member:
         self, cluster: Cluster, topics: tuple[str, str], group: str, instance_id: str | None
     ) -> None:
         self._news: list[_Assignment | KafkaError] = []
+        self._is_static = bool(instance_id)
         self.consumer = cluster.consumer(
             {
                 "group.id": group,
@@ -60,7 +62,26 @@ class _Member:
         return news
 
     def close(self) -> None:
-        self.consumer.close()
+        """Leave the group, unless the member is static, and destroy the consumer.
+
+        `Consumer.close` runs any rebalance callback that is still queued. That then waits for ever for a group
+        handler which has ended, and holds the interpreter's lock meanwhile. Destroying runs no callback.
+        """
+        try:
+            if not self._is_static and self._unsubscribe():
+                self.consumer.close()  # waits until the coordinator has heard
+        finally:
+            del self.consumer
+
+    def _unsubscribe(self) -> bool:
+        """True once the partitions are revoked, after which no callback can come."""
+        self._news.clear()
+        self.consumer.unsubscribe()
+        for _ in range(_POLLS_TO_LEAVE):
+            self.consumer.poll(0.02)
+            if _Assignment(None) in (news for news in self._news if isinstance(news, _Assignment)):
+                return True
+        return False
 
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         consumer.assign([])

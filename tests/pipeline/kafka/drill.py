@@ -38,7 +38,7 @@ class Audience:
     """A `read_committed` reader of the predictions, which notes when each partition gave some."""
 
     def __init__(self, rig, partitions):
-        self.partitions, self.ids = partitions, set()
+        self.partitions, self.offsets = partitions, defaultdict(list)  # at which each id was read
         self._arrivals = defaultdict(list)
         settings = {
             "group.id": "audience",
@@ -53,6 +53,16 @@ class Audience:
         )
         rig.cleanup.enter_context(repeating(self._listen))
 
+    @property
+    def ids(self):
+        return set(self.offsets.copy())
+
+    def assert_each_id_at_one_offset(self):
+        """The client may hand over a record again after its leader changed, which is no second prediction."""
+        repeated = {id: offsets for id, offsets in self.offsets.copy().items() if len(offsets) > 1}
+        print(f"The reader was given {len(repeated)} records again")
+        assert not {id: offsets for id, offsets in repeated.items() if len(set(offsets)) > 1}
+
     def await_progress(self, seconds=150):
         """Wait until every partition has given a prediction."""
         since = time.monotonic()
@@ -65,8 +75,9 @@ class Audience:
 
     def _listen(self):
         messages = [message for message in self._consumer.consume(10_000, 0.1) if not message.error()]
-        now, ids = time.monotonic(), [message.key().decode() for message in messages]
-        self.ids.update(ids)
+        now = time.monotonic()
+        for message in messages:
+            self.offsets[message.key().decode()].append(message.offset())
         for partition in {message.partition() for message in messages}:
             self._arrivals[partition].append(now)
 

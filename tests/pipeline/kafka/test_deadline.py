@@ -93,6 +93,32 @@ def test_an_instance_that_fenced_itself_joins_again(rig, monkeypatch, caplog):
     assert len(rig.messages("predictions")) == 1
 
 
+CLOSE_LATE = """
+import sys, time
+from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.service.membership import _Member
+address, topic = sys.argv[1:]
+limits = {"session.timeout.ms": "2000", "heartbeat.interval.ms": "200", "max.poll.interval.ms": "2000"}
+members = [_Member(Cluster(address, limits), (topic, topic), f"{topic}.{name}", name) for name in ("one", None)]
+time.sleep(5)
+for member in members:
+    member.close()
+"""
+
+
+def test_a_member_closes_though_it_lost_an_assignment_that_it_had_not_yet_heard_of(rig):
+    """In a process of its own, because that hang keeps the interpreter's lock."""
+    rig.create("features")
+    closing = subprocess.run([sys.executable, "-c", CLOSE_LATE, rig.address, rig.topics.features], timeout=60)
+    assert closing.returncode == 0
+
+
+def test_an_instance_without_an_id_leaves_the_group_when_it_stops(rig):
+    rig.send("features", [row(1)])
+    rig.serve(properties={"session.timeout.ms": "300000"})
+    eventually(lambda: offsets.member_count(rig.cluster, rig.group) == 0)
+
+
 def stale_epoch():
     raise KafkaException(KafkaError(KafkaError.FENCED_LEADER_EPOCH))
 

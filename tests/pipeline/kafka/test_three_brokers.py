@@ -61,6 +61,7 @@ class LiveStream:
 
     def finish(self):
         self.settle()
+        self.audience.assert_each_id_at_one_offset()
         self.service.terminate()
         assert self.service.wait(60) == 0, self.service.log()
         for role in ("features", "predictions"):

@@ -43,9 +43,7 @@ class Instance:
 
     def terminate(self):
         self.process.terminate()
-        status, log = self.process.wait(GRACE_SECONDS + 5), self.process.log()
-        # With a broker down, the client can keep the interpreter's lock as it closes. Then a timer ends the process.
-        assert status == 0 or (status == 1 and f"Timeout (0:00:{GRACE_SECONDS + 2})!" in log), log
+        assert self.process.wait(GRACE_SECONDS + 5) == 0, self.process.log()
         self.start()
 
     def freeze(self):
@@ -125,6 +123,7 @@ def run_waves(rig, cluster, waves, seed, *flags):
         print(
             f"{names}: stalled {stalls[-1]:.1f} s of {time.monotonic() - since:.0f}; {len(audience.ids)} rows"
         )
+    audience.assert_each_id_at_one_offset()
     for instance in instances:
         instance.process.kill()
     # Otherwise the run that finishes the backlog would be given only its share of the partitions.
