@@ -52,6 +52,15 @@ def test_paths_that_spell_out_the_payload_keep_it_in_the_features_names():
     assert mapped("labels", [envelope], id_field="payload.id")[0].labels == ["ok"]
 
 
+@pytest.mark.parametrize(
+    "flags", [{"label_field": "payload.y"}, {"exclude": ("schema.*",)}, {"include": ("payload*",)}], ids=str
+)
+def test_a_mapping_written_for_the_whole_envelope_keeps_its_features_names(flags):
+    envelope = {"schema": struct(x={"type": "int64"}), "payload": {"x": 1}}
+    batch, _ = mapped("features", [envelope], [b"r"], id_field="@key", **flags)
+    assert cells(batch.rows) == cells_of({"payload.x": 1})
+
+
 def test_a_field_named_payload_makes_no_envelope():
     batch, _ = mapped("features", [{"schema": "v2", "payload": {"x": 1}}], [b"r"], id_field="@key")
     assert cells(batch.rows) == cells_of({"schema": "v2", "payload.x": 1})
