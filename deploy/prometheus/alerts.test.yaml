@@ -58,6 +58,10 @@ tests:
       - {series: 'driftline_accuracy{stream="good", partition="0"}', values: 0.9x40}
       - {series: 'driftline_baseline_accuracy{stream="good", partition="0", baseline="majority"}', values: 0.8x40}
       - {series: 'driftline_recent_scored{stream="good", partition="0"}', values: 1000x40}
+      - {series: 'driftline_accuracy{stream="fraud", partition="0"}', values: 0.95x40}
+      - {series: 'driftline_baseline_accuracy{stream="fraud", partition="0", baseline="majority"}', values: 0.99x40}
+      - {series: 'driftline_recent_scored{stream="fraud", partition="0"}', values: 1000x40}
+      - {series: 'driftline_threshold{stream="fraud", partition="0"}', values: 0.1x40}
       - {series: 'driftline_accuracy{stream="new", partition="0"}', values: 0.5x40}
       - {series: 'driftline_baseline_accuracy{stream="new", partition="0", baseline="majority"}', values: 0.8x40}
       - {series: 'driftline_recent_scored{stream="new", partition="0"}', values: 20x40}

@@ -73,6 +73,7 @@ groups:
         expr: |
           max by (stream, partition) (driftline_baseline_accuracy) - max by (stream, partition) (driftline_accuracy) > 0.01
           and max by (stream, partition) (driftline_recent_scored) >= 500
+          unless max by (stream, partition) (driftline_threshold)
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -15,6 +15,7 @@ _CAP_SETTINGS = {
     "categories": "--set max_categories=N (for each feature) or --set max_inputs=N (for all together)",
     "classes": "--set max_classes=N",
 }
+_OWN_CAP_SETTINGS = {("kalman-adl", "categories"): "--set category_megabytes=N"}
 
 
 def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) -> Iterator[str]:
@@ -50,7 +51,8 @@ def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) 
         yield f"{status.wrong_times:,} rows or labels were dated far ahead of the rest, the last at {last}."
     for kind, count in status.structure.overflow.items():
         if count:
-            remedy = f" Raise it with {_CAP_SETTINGS[kind]}." if kind in _CAP_SETTINGS else ""
+            setting = _OWN_CAP_SETTINGS.get((status.learner, kind)) or _CAP_SETTINGS.get(kind)
+            remedy = f" Raise it with {setting}." if setting else ""
             yield f"the learner's cap on {kind} left {count:,} values unlearned.{remedy}"
 
 

@@ -228,6 +228,11 @@ def test_a_note_about_a_cap_names_its_setting(tmp_path, setting):
     assert f"--set {setting}=N" in evaluate(source, "--learner", "sgd", "--set", f"{setting}=2").stderr
 
 
+def test_a_note_about_evicted_categories_names_the_size_of_their_table(tmp_path):
+    source = write_csv(tmp_path / "in.csv", [(f"u{n}", f"v{n}", "uv"[n % 2]) for n in range(20_000)])
+    assert "--set category_megabytes=N" in evaluate(source, "--set", "category_megabytes=1").stderr
+
+
 def test_the_streams_config_reads_its_dumps_and_goes_into_the_model(tmp_path, points, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fraud.toml").write_text(
