@@ -4,7 +4,7 @@ So 100 wrong times cannot move it. A time that is behind stream time is left out
 back, unless stream time is in doubt: it lies in the future, or rests on fewer than 201 times.
 
 A stream of a handful of messages has no majority to wait for, so its first 20 times count at once. Among those, a
-leap of over a window needs a second time to confirm it, and must not lead from the past into the future.
+leap of over a window needs a second time to confirm it, and no step may lead from the past into the future.
 """
 
 from typing import NamedTuple
@@ -56,7 +56,7 @@ def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
     recent, reading = clock.recent, clock.reading[0]
     now, counted, future = reading["now"], reading["counted"], wall_time + _WRONG_BY
     is_in_doubt = now > future or counted < RECENT_TIMES
-    if time < now and not (is_in_doubt and now - time > window):
+    if time < now and not (time <= future < now or (is_in_doubt and now - time > window)):
         reading["behind"] += 1
         return
     reading["counted"] += 1
@@ -65,9 +65,9 @@ def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
     previous = recent[(oldest + RECENT_TIMES - 1) % RECENT_TIMES]
     if counted < FIRST_TIMES:
         believed = time if counted == 0 or time - now <= window else min(time, previous)
-        if believed - now > window and MIN_STREAM_TIME < now <= future < believed:
+        if MIN_STREAM_TIME < now <= future < believed:
             believed = now
-        if previous > now and time < previous:
+        if (previous > now and time < previous) or time <= future < previous:
             _note_if_wrong(reading, previous, believed)
         for position in range(RECENT_TIMES):
             recent[position] = believed

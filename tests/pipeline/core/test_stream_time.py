@@ -131,6 +131,28 @@ def test_a_stream_time_that_many_rows_moved_into_the_future_comes_back(start):
     assert task.learner.version - learned == 1_000 - 101 - 60
 
 
+@pytest.mark.parametrize("position", [0, 1, 15, 19])
+@pytest.mark.parametrize("hours", [[20], [13, 26]])
+def test_wrong_times_among_a_live_streams_first_change_no_other_row(position, hours):
+    task, rows = (
+        new_task(window=DAY, default_label="no"),
+        [Row(f"r{row}", WALL_TIME + row) for row in range(500)],
+    )
+    odd = [Row(f"odd{hour}", WALL_TIME + hour * HOUR) for hour in hours]
+    arrive(task, *rows[:position], *odd, *rows[position:], *(Label(row.id, row.time + 500) for row in rows))
+    status = task.status()
+    assert status.labels["joined"] == 500 and status.wrong_times >= 1
+    assert status.stream_time < WALL_TIME + MINUTE
+
+
+def test_a_stream_time_that_is_in_the_future_by_less_than_a_window_comes_back_too():
+    task = new_task(window=30 * DAY)
+    arrive(task, *(Row(f"a{row}", WALL_TIME - DAY + row) for row in range(300)))
+    arrive(task, *(Row(f"odd{row}", WALL_TIME + 20 * DAY + row) for row in range(150)))
+    arrive(task, *(Row(f"b{row}", WALL_TIME + row) for row in range(300)))
+    assert (task.status().stream_time, task.status().wrong_times) == (WALL_TIME + 199, 100)
+
+
 @pytest.mark.parametrize("position", [0, 1, 19, 20])
 def test_a_row_dated_today_does_not_stop_a_young_stream_of_history(position):
     rows = [Row(f"r{row}", PAST + row * MINUTE) for row in range(1_000)]
