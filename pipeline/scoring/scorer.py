@@ -67,6 +67,8 @@ class Scorer:
     def score(self, models: Models, messages: Sequence[PlainMessage]) -> list[bytes | Rejection]:
         """Each message's prediction, or why it has none."""
         codec = self._codec(models.by_partition[models.first].mapping)
+        if codec.mapping.id_field == "@key:int":
+            messages = [replace(one, key_data=_integer_key(one.key_data)) for one in messages]
         features, rejections = codec.decode_features(messages)
         answers: dict[int, bytes | Rejection] = {rejection.index: rejection for rejection in rejections}
         accepted = [index for index in range(len(messages)) if index not in answers]
@@ -131,6 +133,14 @@ class Scorer:
             time_format=flags.time_format,
             pass_through=flags.pass_through,
         )
+
+
+def _integer_key(text: bytes | None) -> bytes | None:
+    """As Java's LongSerializer writes it. Other text becomes one byte, which the decoder refuses."""
+    try:
+        return text and int(text).to_bytes(8, signed=True)
+    except (OverflowError, ValueError):
+        return b"?"
 
 
 def _partition(models: Models, key: bytes) -> int:

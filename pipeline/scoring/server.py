@@ -6,21 +6,24 @@ than one of them does. None waits for another to arrive.
 
 import asyncio
 import hmac
+import json
 import logging
 import signal
 import sys
 import time
+from codecs import BOM_UTF8
 from importlib.resources import files
 
-import orjson
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from driftline.models.errors import BadInputError
+from driftline.models.records.limits import BadRecordError, too_deep
 from driftline.pipeline.scoring.metrics import ScoreMetrics
 from driftline.pipeline.scoring.scorer import Scorer
 from driftline.pipeline.scoring.sources import ModelKeeper
+from driftline.schemas.formats.json import JsonSchema
 from driftline.schemas.messages import PlainMessage, Rejection
 
 log = logging.getLogger(__name__)
@@ -80,7 +83,7 @@ class Replica:
             raise _RefusedError(400, "The body is cut short, or does not fit its Content-Encoding.") from None
         if self._keeper.models is None:
             raise _RefusedError(503, self._why_not_ready())
-        is_list = body.lstrip().startswith(b"[")
+        is_list = body.removeprefix(BOM_UTF8).lstrip().startswith(b"[")
         key = request.query.get("key", "").encode(errors="replace") if request.query_string else None
         records, now = _split(body) if is_list else [body], int(time.time() * 1000)
         answers = await self._score([PlainMessage(record, key, None, now) for record in records])
@@ -144,14 +147,16 @@ def _bears(request: web.Request, token: str) -> bool:
 def _split(body: bytes) -> list[bytes]:
     """A JSON list's records, each as a message of the features topic would hold it."""
     try:
-        records = orjson.loads(body)
+        records = JsonSchema().read(body, 0)
         if len(records) > MAX_RECORDS:
             raise _RefusedError(
                 413, f"The list has {len(records)} records. Send at most {MAX_RECORDS} at a time."
             )
-        return list(map(orjson.dumps, records))
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
-        raise _RefusedError(400, f"The body is not usable JSON: {error}.") from None
+        return [json.dumps(record).encode() for record in records]
+    except BadRecordError as error:
+        raise _RefusedError(400, f"The list cannot be used: {error.detail}.") from None
+    except RecursionError:
+        raise _RefusedError(400, f"The list cannot be used: {too_deep().detail}.") from None
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

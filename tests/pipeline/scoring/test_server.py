@@ -72,12 +72,12 @@ def test_the_answers_fit_the_published_description(client):
     [
         (b"", 400, "The record cannot be used"),
         (b"{nope", 400, "The record cannot be used"),
-        (b"[{}", 400, "not usable JSON"),
+        (b"[{}", 400, "not JSON"),
         (b"\xff\xfe", 400, "The record cannot be used"),
         (b"7", 400, "The record cannot be used"),
         (b'{"id": "r", "a": 1}', 400, "no map or list in 'features'"),
         (b'[{"features": {}}, null]', 400, "Record 1 of the list"),
-        (b"[" * 600 + b"]" * 600, 400, "not usable JSON"),
+        (b"[" * 1_020 + b"]" * 1_020, 400, "The list cannot be used"),
         (b"[" + b"{}," * MAX_RECORDS + b"{}]", 413, "at most 1000"),
         (b" " * MAX_BYTES + b"{}", 413, "more than 1048576 bytes"),
     ],
@@ -132,6 +132,21 @@ def test_the_flags_map_records_for_a_model_without_a_mapping_and_the_key_may_be_
         keyed, unkeyed = client.predict(record, "?key=k1"), client.predict(record)
     assert (keyed["id"], unkeyed["id"], keyed["event_time"]) == ("k1", "", 86_400_000)
     np.testing.assert_array_equal(as_matrix([keyed]), trained().predict_proba([ROWS[0] | {"rare": None}]))
+
+
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "1e999"])
+def test_a_list_may_hold_whatever_a_lone_record_may(client, number):
+    record = b'{"event_time": 5, "features": {"a": %b, "b": 1}}' % number.encode()
+    (status, alone), listed = (
+        client.call("/predict", body) for body in (record, b"\xef\xbb\xbf[%b]" % record)
+    )
+    assert (status, listed[0]) == (200, 200) and json.loads(listed[1]) == [json.loads(alone)]
+
+
+def test_a_binary_integer_key_is_sent_as_its_digits(tmp_path):
+    with serving(tmp_path / "model", mapping=FieldMapping(id_field="@key:int")) as client:
+        assert [client.predict(ROWS[0], f"?key={key}")["id"] for key in (42, 1234)] == ["42", "1234"]
+        assert client.call("/predict?key=abcd", b"{}")[0] == 400
 
 
 def test_each_key_meets_the_model_of_its_partition(tmp_path):
