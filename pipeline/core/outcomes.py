@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from driftline.models.inputs.rows import Rows, starts_of
+from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.pipeline.core.activity import SettledRows
 from driftline.schemas.messages import PredictionBatch
@@ -15,7 +16,7 @@ from driftline.schemas.messages import PredictionBatch
 
 def stacked(*matrices: Floats32 | Floats) -> Floats32:
     """The matrices one under the other, the narrower ones padded with zeros."""
-    starts = starts_of(list(map(len, matrices))).tolist()
+    starts = list(accumulate(map(len, matrices), initial=0))
     whole = np.zeros((starts[-1], max(matrix.shape[1] for matrix in matrices)), np.float32)
     for start, matrix in zip(starts, matrices, strict=False):
         whole[start : start + len(matrix), : matrix.shape[1]] = matrix

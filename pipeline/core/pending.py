@@ -61,6 +61,8 @@ class PendingStore:
         )
 
     def drop(self, slots: Ints) -> None:
+        if not len(slots):
+            return
         self.cells.drop(slots)
         for column in (
             self.probabilities,

@@ -109,7 +109,7 @@ class TaskStatus:
 class SharedModelStatus:
     """The shared model as one instance has it."""
 
-    model_version: int
+    model_version: int | None  # None while none of its partitions has the model
     age_seconds: float  # how long it has lacked labels that this instance has joined
     unlearned_labels: int
     trainer_lag: int | None  # offsets of the outcomes still to read; None unless this instance trains

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from driftline.pipeline.kafka.client.cluster import Cluster
@@ -113,3 +120,15 @@ def _list(
         return found
 
     return ask(cluster, "list offsets", request) if wanted else {}
+
+
+def is_unseen(message: Message, next_offsets: dict[int, int]) -> bool:
+    """Whether a record is not a repeat, which a client may give when a partition's leader changes.
+
+    `next_offsets` is by partition, and is moved past the record.
+    """
+    partition, offset = message.partition() or 0, message.offset() or 0
+    if offset < next_offsets.get(partition, 0):
+        return False
+    next_offsets[partition] = offset + 1
+    return True

@@ -67,6 +67,8 @@ class CheckpointWriter:
         self._stored = index.headers
         self.headers = [h for h in index.headers if index.history_id == history_id and not is_superseded(h)]
         self._unwritten: deque[tuple[str, bytes | None]] = deque()
+        # Followers must hear of this run's mapping and threshold, even if it learns nothing.
+        self._owes_first = settings.shared or settings.publish is not None
 
     @property
     def is_busy(self) -> bool:
@@ -78,7 +80,8 @@ class CheckpointWriter:
         if self.is_busy:
             return False
         if (
-            not self.headers
+            self._owes_first
+            or not self.headers
             or self._must_keep(models)
             or not _is_same_model(last := self.headers[-1], models)
         ):
@@ -130,6 +133,7 @@ class CheckpointWriter:
         ]
         deleted = [(key, None) for h in self._stored if h not in self.headers for key in h.chunk_keys]
         self._stored = self.headers = [*self.headers, header]
+        self._owes_first = False
         index = pack_index(CheckpointIndex(self._history_id, self.headers))
         self._unwritten.extend([*zip(header.chunk_keys, chunks, strict=True), (INDEX, index), *deleted])
 

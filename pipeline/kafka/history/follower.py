@@ -9,7 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from driftline.models.errors import BadInputError
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import DeadlineError, GuardedClient
-from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, is_unseen
 from driftline.pipeline.kafka.history.checkpoints import (
     INDEX,
     Checkpoint,
@@ -42,6 +42,7 @@ class ModelFollower:
         self._consumer = GuardedClient(lambda: cluster.consumer(settings))
         self._chunks: dict[int, Chunks] = {}  # per partition, since its last index; empty until assigned
         self._whole: dict[int, tuple[bytes, Chunks]] = {}  # an index and its chunks, not yet given out
+        self._next_offsets: dict[int, int] = {}
         self._awaited: set[int] = set()  # the partitions whose checkpoint at the start is still unread
 
     def close(self) -> None:
@@ -60,16 +61,19 @@ class ModelFollower:
         return self.poll(0)
 
     def poll(self, seconds: float) -> dict[int, Checkpoint]:
-        """The newest checkpoint of each partition that has a new one. Waits up to `seconds` for a record."""
+        """The newest checkpoint of each partition that has a new one. Waits up to `seconds` for a record.
+
+        While one of them cannot be read, every call raises, and the others are kept for later.
+        """
         self._read(seconds)
         checkpoints = {}
-        while self._whole:
-            partition, (index, chunks) = self._whole.popitem()
+        for partition, (index, chunks) in self._whole.items():
             with naming_damage((self._topic, partition)):
                 header = unpack_index(index, partition).headers[-1]
                 # Compaction may have removed the chunks of a checkpoint that a later one replaced.
                 if all(key.encode() in chunks for key in header.chunk_keys):
                     checkpoints[partition] = unpack_checkpoint(header, chunks)
+        self._whole = {}
         return checkpoints
 
     def _read(self, seconds: float) -> None:
@@ -84,7 +88,7 @@ class ModelFollower:
         errors = [error for message in messages if (error := message.error())]
         for message in messages:
             partition, value = message.partition() or 0, message.value()
-            if message.error() or value is None:
+            if message.error() or value is None or not is_unseen(message, self._next_offsets):
                 continue
             if message.key() != INDEX.encode():
                 self._chunks[partition][message.key()] = value
@@ -113,4 +117,4 @@ class ModelFollower:
         self._call(
             lambda consumer: consumer.assign([TopicPartition(self._topic, *one) for one in starts.items()])
         )
-        self._chunks = {partition: {} for partition in starts}
+        self._chunks, self._next_offsets = {partition: {} for partition in starts}, {}

@@ -12,6 +12,7 @@ from driftline.pipeline.kafka.client.offsets import (
     REQUEST_SECONDS,
     TopicPartitionKey,
     end_offsets,
+    is_unseen,
     start_offsets,
 )
 
@@ -54,7 +55,7 @@ class Scanner:
         if start >= end:
             return
         self.call(lambda consumer: consumer.assign([TopicPartition(*place, start)]))
-        heard = time.monotonic()
+        heard, next_offsets = time.monotonic(), {place[1]: 0}
         while not self._is_cancelled() and time.monotonic() - heard < _PATIENCE_SECONDS:
             for message in self.call(lambda consumer: consumer.consume(_BATCH, 0.01)):
                 error = message.error()
@@ -63,7 +64,7 @@ class Scanner:
                 if (message.offset() or 0) >= end:
                     self.call(lambda consumer: consumer.unassign())
                     return
-                if error is None:
+                if error is None and is_unseen(message, next_offsets):
                     yield message
                 heard = time.monotonic()
         problem = f"offset {end} of {place[0]}, partition {place[1]}, was not reached"

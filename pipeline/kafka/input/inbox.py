@@ -102,7 +102,9 @@ class Inbox(Generic[Decoded]):
             return
         timestamps = np.array([time for _, time in map(Message.timestamp, messages)], np.int64)
         batch, rejections = self._decode(messages)
-        good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
+        good = np.arange(len(messages))
+        if rejections:
+            good = np.delete(good, [rejection.index for rejection in rejections])
         good = good[good < self._reject(messages, rejections)]
         batch = batch[: len(good)]
         recovered: list[int] = offsets[good][offsets[good] < self._dead_letters_written_to].tolist()

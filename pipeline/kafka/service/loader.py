@@ -56,8 +56,8 @@ class PartitionLoader:
 
     def periodic(self, partitions: Sequence[Partition]) -> None:
         """Tell the observer how the shared model stands. For the loop's thread."""
-        if status := shared_status([partition.sharing for partition in partitions if partition.sharing]):
-            self._observer.shared_model(status)
+        if self._settings.history.shared:
+            self._observer.shared_model(shared_status([one.sharing for one in partitions if one.sharing]))
 
     def are_current(self, partitions: Sequence[Partition]) -> list[bool]:
         """For each, whether nobody has changed its state since this instance last had it."""

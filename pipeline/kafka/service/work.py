@@ -16,7 +16,7 @@ class Work:
     sends: list[Send] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     timestamps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # of the features predicted
-    bytes: int = 0  # of the values in `sends`
+    bytes: int = 0  # of the values and the headers in `sends`
     messages: int = 0  # taken from the inputs
 
     def add(self, *sends: Send) -> None:
@@ -24,3 +24,5 @@ class Work:
             if send.records:
                 self.sends.append(send)
                 self.bytes += sum([len(record[1] or b"") for record in send.records])
+                headers = [record[2] for record in send.records if len(record) > 2]
+                self.bytes += sum([len(value or b"") for some in headers if some for _, value in some])

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _BURST_ROWS = 4_096  # as many at once, in all partitions, are a backlog too
 _PATIENCE_SECONDS = 30
+_LIVE_PATIENCE_SECONDS = 2  # for rows that have only just happened
+_LIVE_SECONDS = 60
 _MAX_MARKS = 10_000
 
 
@@ -38,7 +40,8 @@ class Sharing:
         self.published: Published | None = None  # what the task predicts with
         self._feed, self._task, self._written, self._partitions = feed, task, written, partitions
         self._backlog_end = backlog_end
-        self._waiting_since: float | None = None
+        self._waiting_until: float | None = None
+        self._granted = 0  # the count of labels up to which it may go on, however far the trainer lags
         self._given_up_on: Published | None = None
         # Counts of labels written that the model in use lacks, each with the time at which it was reached.
         self._marks = deque([(written.labelled, time.monotonic())])
@@ -50,7 +53,7 @@ class Sharing:
 
     @property
     def is_waiting(self) -> bool:
-        return self.published is None or self._waiting_since is not None
+        return self.published is None or self._waiting_until is not None
 
     @property
     def unlearned(self) -> int:
@@ -67,9 +70,13 @@ class Sharing:
         """Give the task the newest model. True if it has other learners, which the changelog cannot record."""
         if (newest := self._feed.newest) is self.published or newest is None:
             return False
-        before = _learner_names(self._task)
+        before, unlearned = _learner_names(self._task), self.unlearned if self.published else 0
         self._task.follow(newest.models)
-        self.published, self._waiting_since = newest, None
+        self.published = newest
+        # Behind a lagging trainer, predictions go on at half its pace, so that it still catches up.
+        self._granted = self._written.labelled + (unlearned - self.unlearned) // 2
+        if self._room > 0:
+            self._waiting_until = None
         while self._marks and self._marks[0][0] <= self._written.labelled - self.unlearned:
             self._marks.popleft()
         return _learner_names(self._task) != before
@@ -80,15 +87,19 @@ class Sharing:
             self._backlog_end = max(self._backlog_end, features.next_offset)
         if self._is_patience_over:
             log.warning(
-                "Partition %d has waited %d s for the trainer, and goes on with the model that it has.",
-                *(self._task.partition, _PATIENCE_SECONDS),
+                "Partition %d has waited for the trainer, and goes on with the model that it has.",
+                self._task.partition,
             )
-            self._waiting_since, self._given_up_on = None, self.published
+            self._waiting_until, self._given_up_on = None, self.published
         if features.position[0] >= self._backlog_end or self._given_up_on is self.published:
             return math.inf
-        room = allowed_lead(self._task.learner.version, self._partitions) - self.unlearned
-        if room <= 0 and self._waiting_since is None:
-            self._waiting_since = time.monotonic()
+        if (room := self._room) <= 0 and self._waiting_until is None:
+            is_live = (
+                len(features.batch) and abs(time.time() - features.batch.times[0] / 1000) < _LIVE_SECONDS
+            )
+            self._waiting_until = time.monotonic() + (
+                _LIVE_PATIENCE_SECONDS if is_live else _PATIENCE_SECONDS
+            )
         return max(room, 0)
 
     def counted(self, outcomes: Send) -> Send:
@@ -101,18 +112,21 @@ class Sharing:
         return outcomes._replace(records=[*records, (key, value, [*(headers or ()), count])])
 
     @property
+    def _room(self) -> int:
+        lead = allowed_lead(self._task.learner.version, self._partitions)
+        return max(lead - self.unlearned, self._granted - self._written.labelled)
+
+    @property
     def _is_patience_over(self) -> bool:
-        return self._waiting_since is not None and time.monotonic() - self._waiting_since > _PATIENCE_SECONDS
+        return self._waiting_until is not None and time.monotonic() > self._waiting_until
 
 
-def shared_status(sharings: list[Sharing]) -> SharedModelStatus | None:
-    """Of the partitions of one instance. None while none of them has the model."""
+def shared_status(sharings: list[Sharing]) -> SharedModelStatus:
+    """Of the partitions of one instance, which may be none."""
     versions = [one.published.models.live.learner.version for one in sharings if one.published]
-    if not versions:
-        return None
     return SharedModelStatus(
-        model_version=min(versions),
-        age_seconds=max(one.age for one in sharings),
+        model_version=min(versions, default=None),
+        age_seconds=max((one.age for one in sharings), default=0.0),
         unlearned_labels=sum(one.unlearned for one in sharings),
         trainer_lag=next((one.trainer.lag for one in sharings if one.trainer), None),
         waiting_partitions=sum(one.is_waiting for one in sharings),

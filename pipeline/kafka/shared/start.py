@@ -38,7 +38,7 @@ def start_trainer(
     starts = {number: offset for (_, number), offset in start_offsets(cluster, places).items()}
     with closing(Scanner(cluster, group)) as scanner:
         index = read_index(scanner, (topics.models, 0))
-        if is_stored := bool(index.headers) and index.headers[-1].is_shared:
+        if index.headers and index.headers[-1].is_shared:
             checkpoint = read_checkpoint(scanner, topics.models, index.headers[-1])
             models, offsets = checkpoint.models, starts | dict(checkpoint.header.offsets)
             with naming_damage((topics.models, 0)):
@@ -66,8 +66,7 @@ def start_trainer(
     if len(models.models) > 1:
         history.promotions.fetch()
 
-    is_handing_over = host_progress.spread_copying and progress.handed_over is None
-    if is_handing_over:
+    if host_progress.spread_copying and progress.handed_over is None:
         sources = topics.features, topics.labels
         progress.handed_over = {
             name: position
@@ -85,7 +84,6 @@ def start_trainer(
         models,
         offsets,
         progress,
-        is_unpublished=not is_stored or configured.changed or is_handing_over,
         is_awaited=settings.stop_at_end,
     )
 

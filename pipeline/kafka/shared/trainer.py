@@ -16,6 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from driftline.pipeline.core.history.training import outcome_batch
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.task import Task
+from driftline.pipeline.kafka.client.offsets import is_unseen
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
@@ -47,14 +48,12 @@ class Trainer:
         offsets: Mapping[int, int],
         progress: TrainerProgress,
         *,
-        is_unpublished: bool,
         is_awaited: bool,
     ) -> None:
         """`host` is partition 0's. With `is_awaited`, it publishes as if partitions were always waiting."""
         self._history, self._fetcher, self._writer = history, fetcher, writer
         self._task, self._host_progress = host
         self._models, self._offsets, self._progress = models, dict(offsets), progress
-        self._is_unpublished = is_unpublished
         self._pacing = Pacing(progress.labelled, len(offsets), history.settings.publish, is_awaited)
         self._fetched: list[Message] = []
         self._high_watermarks: dict[int, int] = {}
@@ -108,8 +107,9 @@ class Trainer:
         messages, self._fetched, settings, rows = self._fetched, [], self._task.settings, []
         with naming_damage((self._history.topics.outcomes, 0)):
             for message in messages:
+                if not is_unseen(message, self._offsets):
+                    continue
                 number, headers = message.partition() or 0, message.headers()
-                self._offsets[number] = (message.offset() or 0) + 1
                 if headers and (last := list(headers)[-1])[0] == LABELLED_HEADER:
                     self._progress.labelled[number] = int(last[1] or 0)
                 if (row := training_row(message)) and not row.is_labelled_in(settings.ignore_labels):
@@ -134,7 +134,7 @@ class Trainer:
         return replace(current_models(self._task, self._host_progress.mapping), group=self._models)
 
     def _is_due(self) -> bool:
-        if self._is_unpublished or self._writer.is_due(self._current()):
+        if self._writer.is_due(self._current()):
             return True
         if self._pacing.age > _IDLE_SECONDS and self._offsets != self._published_offsets:
             return True
@@ -146,5 +146,5 @@ class Trainer:
             replace(self._current(), extra=self._progress.state()), self._label_time, self._offsets
         )
         self._events_to_send, self._events, self._label_time = self._events, [], None
-        self._published_offsets, self._is_unpublished = dict(self._offsets), False
+        self._published_offsets = dict(self._offsets)
         self._pacing.published(time.thread_time() - started)

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
-from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, end_offsets, start_offsets
+from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, end_offsets, is_unseen, start_offsets
 from driftline.pipeline.kafka.state.manifest import MANIFEST
 
 _Result = TypeVar("_Result")
@@ -74,7 +74,7 @@ class StateTopic:
             return
         places = [TopicPartition(self.name, partition, starts[partition]) for partition in ends]
         self._call(lambda consumer: consumer.assign(places))
-        heard, cause = time.monotonic(), "the broker gave nothing"
+        heard, cause, next_offsets = time.monotonic(), "the broker gave nothing", dict.fromkeys(ends, 0)
         try:
             while ends:
                 if self._is_cancelled() or time.monotonic() - heard > _PATIENCE_SECONDS:
@@ -87,7 +87,8 @@ class StateTopic:
                     if partition not in ends:  # what follows its end may stop in the middle of a transaction
                         continue
                     if error is None:
-                        yield message
+                        if is_unseen(message, next_offsets):
+                            yield message
                     elif (message.offset() or 0) >= ends[partition]:
                         del ends[partition]
                     else:

@@ -7,6 +7,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.client.offsets import is_unseen
 from driftline.pipeline.kafka.topics.names import partition_count
 
 _BATCH = 1_000
@@ -41,6 +42,7 @@ def _end(consumer: Consumer, topic: str, partition: int) -> int:
 
 def _batches(consumer: Consumer, ends: dict[int, int], stop_at_end: bool) -> Iterator[list[Message]]:
     unfinished: set[int | None] = set(ends)
+    next_offsets: dict[int, int] = {}
     while unfinished:
         batch = []
         for message in consumer.consume(_BATCH, 0.1):
@@ -49,7 +51,7 @@ def _batches(consumer: Consumer, ends: dict[int, int], stop_at_end: bool) -> Ite
                 raise KafkaException(error)
             if error or (stop_at_end and (message.offset() or 0) >= ends[partition or 0]):
                 unfinished.discard(partition)
-            else:
+            elif is_unseen(message, next_offsets):
                 batch.append(message)
         if batch:
             yield batch

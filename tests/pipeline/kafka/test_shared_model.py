@@ -108,6 +108,19 @@ def test_predictions_go_on_while_the_trainer_is_away(four, monkeypatch, caplog):
     assert_each_once(four, 1_200)
 
 
+def test_outcomes_that_the_client_gives_again_are_learned_once(four, monkeypatch):
+    fetch = Trainer._fetch
+
+    def fetch_twice(trainer):
+        fetch(trainer)
+        trainer._fetched *= 2
+
+    monkeypatch.setattr(Trainer, "_fetch", fetch_twice)
+    fill(four, range(1, 101))
+    four.serve(**SHARED)
+    assert_each_once(four, 100)
+
+
 def test_a_stream_is_switched_with_its_waiting_rows_and_is_not_switched_back_by_mistake(four):
     four.send("features", map(row, range(1, 401)))
     four.send("labels", map(label, range(1, 101)))

@@ -1,6 +1,6 @@
 """When checkpoints are written and deleted, and how they are followed."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pytest
@@ -80,6 +80,39 @@ def test_a_follower_starts_at_the_newest_and_never_sees_half_a_checkpoint(stream
             publisher.turn()
             followed = eventually(lambda: follower.poll(0.1))[0]
     assert pack(followed.learner.snapshot()) == pack(publisher.models.group.live.learner.snapshot())
+
+
+def test_each_run_publishes_once_though_it_has_learned_nothing(streams):
+    stream = streams()
+    with stream.opened() as opened:
+        publisher = Publisher(stream, opened, publish=1_000)
+        publisher.turn()
+        settings, place = HistorySettings(publish=1_000), (stream.cluster, stream.topics, 0)
+        publisher.writer = CheckpointWriter(*place, settings, opened.index(0), "h")
+        for _ in range(2):
+            publisher.turn()
+        assert [header.number for header in opened.index(0).headers] == [2]
+
+
+def test_a_follower_fails_until_a_damaged_checkpoint_is_replaced(streams):
+    stream = streams()
+    with stream.opened() as opened:
+        publisher = Publisher(stream, opened, publish=1_000)
+        publisher.writer.start(publisher.models, None)
+        send = publisher.writer.next_send(1 << 30)
+        (key, chunk), *rest = send.records
+        opened.transactions.commit([send._replace(records=[(key, chunk[:-9]), *rest])])
+        with closing(ModelFollower(stream.cluster, stream.topics.models, stream.group)) as follower:
+            for _ in range(2):
+                with pytest.raises(HistoryError):
+                    follower.latest()
+            publisher.turn(1, labels=5)
+
+            def repaired():
+                with suppress(HistoryError):
+                    return follower.poll(0.1)
+
+            assert eventually(repaired)[0].learner.version == 5
 
 
 def test_each_checkpoint_has_learned_exactly_the_outcomes_before_its_offset(streams):
