@@ -10,7 +10,7 @@ from urllib.request import urlopen
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from benchmarks.harness import DRIFTLINE, Figures, Workspace, compare, ratio
+from benchmarks.harness import DRIFTLINE, REPEATS, Figures, Workspace, compare, ratio
 from benchmarks.streams import Backlog
 from driftline.pipeline.devbroker.cluster import LocalCluster
 from driftline.pipeline.devbroker.local import claim_port
@@ -51,10 +51,10 @@ def idle(bench: Workspace) -> None:
 def _trickle(bench: Workspace, partitions: int, rows: int = 6_000) -> Figures:
     """At 200 rows a second: from a feature record's timestamp to its prediction at a `read_committed` reader."""
     backlog = Backlog(bench, partitions)
-    with (
-        backlog.fresh_outputs() as topics,
-        closing(backlog.cluster.consumer({"group.id": "bench", "fetch.wait.max.ms": 500})) as reader,
-    ):
+    topics = bench.enter_context(
+        backlog.fresh_outputs()
+    )  # deleting them now would stall the next run's broker
+    with closing(backlog.cluster.consumer({"group.id": "bench", "fetch.wait.max.ms": 500})) as reader:
         reader.assign([TopicPartition(topics.predictions, n, OFFSET_BEGINNING) for n in range(partitions)])
         port = claim_port(0)
         started, served = time.monotonic(), backlog.serve(topics, "--metrics-port", port)
@@ -81,7 +81,8 @@ def _is_ready(port: int) -> bool:
 
 
 def many_partitions(bench: Workspace) -> None:
-    medians = compare({f"{count} partitions": partial(_trickle, bench, count) for count in (1, 64)})
+    contenders = {f"{count} partitions": partial(_trickle, bench, count) for count in (1, 64)}
+    medians = compare(contenders, max(REPEATS, 3))  # one run's p99 says little
     ratio(medians, "p99, ms", "64 partitions", "1 partitions")
 
 

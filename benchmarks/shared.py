@@ -28,7 +28,6 @@ from driftline.pipeline.kafka.topics.names import Topics
 from driftline.schemas.codec import Codec
 
 PARTITIONS = 16
-RATE = int(os.environ.get("RATE", "50"))  # rows a second, live
 ROWS = int(os.environ.get("ROWS", "3500"))
 _WINDOW = 30 * 86_400_000
 
@@ -36,6 +35,7 @@ _WINDOW = 30 * 86_400_000
 class Source(NamedTuple):
     path: Path | str
     flags: tuple[object, ...]
+    rate: int = 50  # rows a second, live
 
 
 def _timed(name: str) -> Source:
@@ -86,7 +86,7 @@ def _live(bench: Workspace, source: Source) -> Figures:
             while not all(end_offsets(backlog.cluster, places, committed=True).values()):
                 time.sleep(0.5)
             time.sleep(5)  # for the second instance to load its partitions
-            backlog.replay(source.path, *source.flags, "--limit", ROWS, "--rate", RATE).wait()
+            backlog.replay(source.path, *source.flags, "--limit", ROWS, "--rate", source.rate).wait()
             while sum(1 for _ in backlog.messages(topics.predictions)) < ROWS:
                 time.sleep(2)
         return _quality(backlog, topics)
@@ -94,14 +94,14 @@ def _live(bench: Workspace, source: Source) -> Figures:
 
 def accuracy(bench: Workspace) -> None:
     sources = {
-        "ratings": _timed("ratings"),
+        "ratings": _timed("ratings")._replace(rate=20),  # its labels come only a few rows late
         "flights": _timed("flights"),
         "electricity": Source("electricity", ()),
         "electricity, late": Source("electricity", ("--label-delay", 1_000)),
     }
     for name in os.environ.get("STREAMS", ";".join(sources)).split(";"):
         source = sources[name]
-        print(f"{name}: the first {ROWS:,} rows, live at {RATE} a second")
+        print(f"{name}: the first {ROWS:,} rows, live at {source.rate} a second")
         medians = compare(
             {
                 "1 partition": partial(_from_a_backlog, bench, source, 1),
@@ -159,7 +159,7 @@ def _costs(backlog: Backlog, rows: int, sample: float = 1.0, repartition: int | 
 
 
 def costs(bench: Workspace) -> None:
-    rows, source, backlog, few = 40_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
+    rows, source, backlog, few = 100_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
     backlog.replay(source.path, *source.flags, "--limit", rows).wait()
     few.replay(source.path, *source.flags, "--limit", 1_000).wait()
     _costs(few, 1_000)  # loads the kernels

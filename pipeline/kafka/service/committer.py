@@ -16,6 +16,9 @@ from driftline.schemas.codec import Codec
 log = logging.getLogger(__name__)
 
 _LONGEST_WORK_SECONDS = 1  # of one turn, after which the remaining partitions wait for the next
+# Each partition in a transaction costs requests of its own, which delay the predictions of all.
+_LABEL_WAIT_A_PARTITION, _LONGEST_LABEL_WAIT = 0.01, 1.0  # seconds
+_FEW_LABELS = 100
 
 
 class CommitError(KafkaException):
@@ -29,10 +32,21 @@ class Committer:
         self._transactions, self._codec, self._observer, self._clock = transactions, codec, observer, clock
         self._budget = AdaptiveBudget(transactions.timeout)
         self._inputs_seen: WeakKeyDictionary[Partition, object] = WeakKeyDictionary()
+        self._labels_due: WeakKeyDictionary[Partition, float] = WeakKeyDictionary()
         self._last_number = -1
 
     def has_work(self, partition: Partition) -> bool:
-        return partition.has_more or self._inputs_seen.get(partition) != _inputs_of(partition)
+        return partition.has_more or (
+            self._inputs_seen.get(partition) != _inputs_of(partition) and not self._can_wait(partition)
+        )
+
+    def _can_wait(self, partition: Partition) -> bool:
+        """A few labels wait for the partition's next row, unless other partitions' rows need them too."""
+        return (
+            not (partition.features.batch or partition.sharing)
+            and 0 < len(partition.labels.batch) <= _FEW_LABELS
+            and self._clock() < self._labels_due.get(partition, 0)
+        )
 
     def run(self, partitions: Sequence[Partition], credentials: Any) -> bool:
         """Gives whether anything was committed. Raises CommitError."""
@@ -50,6 +64,7 @@ class Committer:
         """Partitions take turns to go first, so that a backlog on one cannot starve another."""
         done, left = {}, self._budget.current
         deadline, last = self._clock() + _LONGEST_WORK_SECONDS, self._last_number
+        label_wait = min(_LABEL_WAIT_A_PARTITION * (len(partitions) - 1), _LONGEST_LABEL_WAIT)
         for partition in sorted(partitions, key=lambda one: (one.number <= last, one.number)):
             if not self.has_work(partition):
                 continue
@@ -57,6 +72,7 @@ class Committer:
             if not work or work.messages:  # otherwise it may not have looked at its inputs
                 self._inputs_seen[partition] = _inputs_of(partition)
             if work:
+                self._labels_due[partition] = self._clock() + label_wait
                 done[partition], self._last_number = work, partition.number
                 left = Budget(left.bytes - work.bytes, left.messages - work.messages)
                 if left.bytes <= 0 or left.messages <= 0 or self._clock() > deadline:

@@ -30,6 +30,7 @@ from driftline.schemas.messages import FeatureBatch, LabelBatch
 __all__ = ["Partition", "Work"]
 
 _STATUS_SECONDS = 5
+_STATUS_EARLY_SECONDS = 1  # with a commit that the partition is in anyway
 _MESSAGES_BESIDE_PAGES = 4_096
 _IDLE_LOOK_SECONDS = 0.5  # for a checkpoint that has come due, or a request to promote
 
@@ -127,7 +128,10 @@ class Partition:
             )
             self._is_unsaved &= self.log.is_snapshotting
         self._is_status_stale |= bool(work.sends)
-        if self._is_status_due:
+        is_nearly_due = (
+            not self._is_stopping and time.monotonic() >= self._next_status - _STATUS_EARLY_SECONDS
+        )
+        if self._is_status_due or (work.sends and is_nearly_due):
             self._is_status_stale, self._next_status = False, time.monotonic() + _STATUS_SECONDS
             work.add(
                 Send(self._layout.topics.state, self.number, [(STATUS, pack(summarise(self.report(work))))])
