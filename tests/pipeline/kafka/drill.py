@@ -9,6 +9,7 @@ from collections import defaultdict
 from contextlib import closing, contextmanager, suppress
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from driftline.pipeline.devbroker.local import java_command
 from driftline.pipeline.kafka.client.offsets import ask
@@ -108,14 +109,21 @@ class Traffic:
 
 
 def await_replicas(rig, count=3):
-    """Wait until every partition of every topic has `count` replicas in sync."""
+    """Wait until every broker says that every partition has `count` replicas in sync.
+
+    One broker's word is not enough: a broker that wakes from a freeze does not yet know that it was dropped.
+    """
 
     def are_in_sync():
-        with suppress(KafkaException):
-            topics = ask(rig.cluster, "list topics", lambda admin: admin.list_topics(timeout=2)).topics
-            return all(
-                len(one.isrs) == count for topic in topics.values() for one in topic.partitions.values()
-            )
+        answered = set()
+        for address in rig.address.split(","):
+            admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
+            with suppress(KafkaException):
+                metadata = admin.list_topics(timeout=2)
+                partitions = (one for topic in metadata.topics.values() for one in topic.partitions.values())
+                if all(len(one.isrs) == count for one in partitions):
+                    answered.add(metadata.orig_broker_name.rpartition("/")[0])  # its host and port
+        return len(answered) == count
 
     eventually(are_in_sync, 180)
 

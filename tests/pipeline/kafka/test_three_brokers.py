@@ -76,8 +76,13 @@ class LiveStream:
 
 
 @pytest.fixture
-def cluster(broker):
-    with LocalCluster() as cluster:
+def properties():
+    return {}
+
+
+@pytest.fixture
+def cluster(broker, properties):
+    with LocalCluster(properties=properties) as cluster:
         yield cluster
 
 
@@ -104,11 +109,16 @@ def test_five_rolling_restarts(live, in_a_lull):
 
 
 @pytest.mark.soak
-def test_each_broker_is_frozen_in_turn(live):
-    for node in live.cluster.nodes * 2:
+@pytest.mark.parametrize(
+    ("properties", "longest"), [({}, 45), ({"request.timeout.ms": 15_000}, 30)], ids=["default", "shorter"]
+)
+def test_each_broker_is_frozen_in_turn(live, longest):
+    """A commit marker that was sent to the frozen broker holds readers up for the brokers' request timeout."""
+    for node in live.cluster.nodes * 3:
         live.freeze(node)
     live.finish()
-    assert max(live.stalls) < 30
+    assert statistics.median(live.stalls) < 30
+    assert max(live.stalls) < longest
 
 
 @pytest.mark.soak
