@@ -102,10 +102,10 @@ def _avro_encoder(registry_url: str, role: str) -> Callable[[Any], bytes]:
 def _measured(backlogs: dict[int, Backlog], start: Callable[[Backlog, Any, int], Process]) -> Figures:
     """A short backlog stands for start-up, whose CPU time is taken off that of the long one."""
     seconds = {}
-    for rows, backlog in backlogs.items():
-        with backlog.fresh_outputs() as topics:
+    for rows in (WARM_UP_ROWS, WARM_UP_ROWS, ROWS):  # the first run may have kernels to compile
+        with backlogs[rows].fresh_outputs() as topics:
             before = os.times()
-            start(backlog, topics, rows).wait()
+            start(backlogs[rows], topics, rows).wait()
             after = os.times()
         seconds[rows] = (
             after.children_user + after.children_system - before.children_user - before.children_system
