@@ -13,8 +13,9 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.harness import Figures, Workspace, compare, ratio
+from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
+from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.client.offsets import end_offsets, member_count
 from driftline.pipeline.kafka.history import follower
@@ -128,10 +129,17 @@ def _timing(owner: object, name: str, seconds: list[float]) -> Iterator[None]:
         yield
 
 
-def _costs(backlog: Backlog, rows: int, sample: float = 1.0, repartition: int | None = None) -> Figures:
+def _costs(
+    model: Path, backlog: Backlog, rows: int, sample: float = 1.0, repartition: int | None = None
+) -> Figures:
     """In this process, so that the roles can be told apart. The total includes the Kafka client's threads."""
     join = TaskSettings(window=_WINDOW, train_sample=sample)
-    settings = ServiceSettings(join=join, history=HistorySettings(shared=True), stop_at_end=True)
+    settings = ServiceSettings(
+        learner=LearnerChoice(model_file=model),
+        join=join,
+        history=HistorySettings(shared=True),
+        stop_at_end=True,
+    )
     spent: dict[str, list[float]] = defaultdict(list)
     with backlog.fresh_outputs() as topics, ExitStack() as stack:
         stack.enter_context(_timing(Trainer, "_learn", spent["learn"]))
@@ -162,11 +170,13 @@ def costs(bench: Workspace) -> None:
     rows, source, backlog, few = 100_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
     backlog.replay(source.path, *source.flags, "--limit", rows).wait()
     few.replay(source.path, *source.flags, "--limit", 1_000).wait()
-    _costs(few, 1_000)  # loads the kernels
+    model = bench.folder / "flights.model"  # a new model has no answers yet, and so costs too little
+    Process([*DRIFTLINE, "evaluate", source.path, *source.flags, "--save-model", model]).wait()
+    _costs(model, few, 1_000)  # loads the kernels
     compare(
         {
-            "every row learned": partial(_costs, backlog, rows),
-            "--train-sample 0.01": partial(_costs, backlog, rows, 0.01),
-            "the same, --repartition": partial(_costs, backlog, rows, 0.01, 2),
+            "every row learned": partial(_costs, model, backlog, rows),
+            "--train-sample 0.01": partial(_costs, model, backlog, rows, 0.01),
+            "the same, --repartition": partial(_costs, model, backlog, rows, 0.01, 2),
         }
     )
