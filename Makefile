@@ -4,12 +4,16 @@ BIN := .venv/bin
 SOURCES := $(shell find models schemas pipeline -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --config-settings editable_mode=strict --editable
 
-.PHONY: demo test soak lint bench install clean
+.PHONY: demo test kernels soak lint bench install clean
 
 demo: .venv/run-$(SOURCES)
 	@$(BIN)/driftline demo $(SOURCE)
 
-test: .venv/dev-$(SOURCES)
+# Compiled once here, or each test process would compile them at the same time.
+kernels: .venv/dev-$(SOURCES)
+	$(BIN)/driftline evaluate sea --limit 2000 --label-delay 100 >/dev/null
+
+test: kernels
 	$(BIN)/pytest --numprocesses 3
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 -m "checked and not soak"
 

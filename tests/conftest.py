@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import uuid
@@ -29,3 +30,12 @@ def data_dir():
 def stream():
     """A stream name that no other test uses."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(autouse=True)
+def _restore_log_levels():
+    """A command that runs in this process sets log levels, which would hide lines from later tests."""
+    yield
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if name.partition(".")[0] == "driftline" and isinstance(logger, logging.Logger):
+            logger.setLevel(logging.NOTSET)
