@@ -1,8 +1,6 @@
 """Fetches the partitions of one topic from given offsets, outside the consumer group's rebalances.
 
-A consumer has one fetch in flight to each broker, and the broker holds an empty one for `fetch.wait.max.ms`. A long
-wait saves requests and delays no new message. But until it ends, no other partition can be added to the fetch, and
-no partition is reported to be at its end. A consumer's wait is fixed, so changing it means a new consumer.
+A consumer's settings are fixed, so a change of polling means a new consumer.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,9 +11,8 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
+from driftline.pipeline.kafka.input.polling import SHORT, Polling
 
-_SHORT_POLL_MS = 10
-_LONG_POLL_MS = 1_000
 _PREFETCHED_MESSAGES = 16_384
 _PREFETCHED_KILOBYTES = 16_384
 
@@ -23,9 +20,7 @@ _PREFETCHED_KILOBYTES = 16_384
 class Fetched(NamedTuple):
     messages: list[Message]
     high_watermarks: dict[int, int]  # as of each partition's latest fetch; negative before the first
-    positions: dict[
-        int, int
-    ]  # when long polling: these pass transaction markers, unlike the messages' offsets
+    positions: dict[int, int]  # unless polling is short; unlike the messages' offsets, these pass markers
 
 
 class _AssignedConsumer:
@@ -51,11 +46,15 @@ class Fetcher:
         self, cluster: Cluster, topic: str, group: str, on_error: Callable[[KafkaError], None]
     ) -> None:
         def new_consumer() -> _AssignedConsumer:
+            wait_ms, min_bytes = self._polling
+            if cluster.setting("fetch.wait.max.ms", wait_ms) != str(wait_ms):
+                min_bytes = 1  # or the user's wait would delay every message
             settings = {
                 "group.id": group,
                 "enable.partition.eof": True,
                 "auto.offset.reset": "error",
-                "fetch.wait.max.ms": _LONG_POLL_MS if self._is_long_polling else _SHORT_POLL_MS,
+                "fetch.wait.max.ms": wait_ms,
+                "fetch.min.bytes": min_bytes,
                 "queued.min.messages": _PREFETCHED_MESSAGES,
                 "queued.max.messages.kbytes": _PREFETCHED_KILOBYTES,
                 "error_cb": on_error,
@@ -64,21 +63,21 @@ class Fetcher:
 
         self._topic = topic
         self._consumer = GuardedClient(new_consumer)
-        self._is_long_polling = False
+        self._polling = SHORT
         self._restarted: set[int] = set()
 
     def restart(self, partition: int) -> None:
         """Drop what was prefetched of a partition, because it will next be wanted from another offset."""
         self._restarted.add(partition)
 
-    def fetch(self, offsets: Mapping[int, int], count: int, long_poll: bool) -> Fetched:
+    def fetch(self, offsets: Mapping[int, int], count: int, polling: Polling) -> Fetched:
         """Take up to `count` messages that have arrived, without waiting.
 
         `offsets` has the partitions to fetch, each with the offset after the last message that was given of it.
         """
-        if long_poll != self._is_long_polling:
+        if polling != self._polling:
             self._consumer.discard()
-            self._is_long_polling = long_poll
+            self._polling = polling
         restarted, self._restarted = self._restarted, set()
 
         def take(assigned: _AssignedConsumer) -> Fetched:
@@ -86,7 +85,7 @@ class Fetcher:
             consumer, places = assigned.consumer, list(assigned.places.values())
             messages = consumer.consume(count, 0) if count else []
             highs = {one.partition: consumer.get_watermark_offsets(one, cached=True)[1] for one in places}
-            positions = consumer.position(places) if long_poll and places else []
+            positions = consumer.position(places) if polling != SHORT and places else []
             return Fetched(messages, highs, {one.partition: one.offset for one in positions})
 
         try:

@@ -18,6 +18,7 @@ from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.errors import REGISTRY, ErrorPolicy
 from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.input.inbox import Inbox
+from driftline.pipeline.kafka.input.polling import PollingPolicy
 from driftline.schemas.codec import RegistryUnavailableError
 
 log = logging.getLogger(__name__)
@@ -27,11 +28,6 @@ _ENOUGH_LOAD = 8_192  # in all inboxes together
 _PAUSE_LOAD = 131_072  # in one
 _REGISTRY_RETRY_SECONDS = 1
 _LONGEST_COUNTED_TURN = 0.05
-_BEHIND_SECONDS = 0.25  # a partition that is behind for this long ends long polling
-_QUIET_SECONDS = (
-    2,
-    64,
-)  # with none behind, it starts after the first; each relapse doubles that, to the second
 
 
 class PositionLostError(Exception):
@@ -59,6 +55,7 @@ class Reader:
         group: str,
         error_policy: ErrorPolicy,
         max_wait: float,
+        commit_interval: float,
         clock: Callable[[], float],
         awaits_transactions: bool = False,
         inspect: Callable[[list[Message]], None] = lambda messages: None,
@@ -68,14 +65,13 @@ class Reader:
         self._awaits_transactions, self._inspect = awaits_transactions, inspect
         self._inputs: dict[int, _PartitionInput] = {}
         self._read_at = self._retry_at = clock()
-        self._quiet_seconds = _QUIET_SECONDS[0]
-        self._long_poll_from = self._read_at + self._quiet_seconds
+        self._polling = PollingPolicy(commit_interval, self._read_at)
         self._fetcher = Fetcher(cluster, topic, group, self._on_error)
 
     def attach(self, inbox: Inbox[Any]) -> None:
         self._inputs[inbox.place[1]] = _PartitionInput(inbox, inbox.next_offset)
         self._fetcher.restart(inbox.place[1])
-        self._long_poll_from = self._clock() + self._quiet_seconds
+        self._polling.on_new_partition(self._clock())
 
     def detach(self, inbox: Inbox[Any]) -> None:
         del self._inputs[inbox.place[1]]
@@ -95,8 +91,8 @@ class Reader:
         offsets = {
             number: max(one.fetch_offset, one.end_seen) for number, one in inputs.items() if not one.is_paused
         }
-        fetched = self._fetcher.fetch(offsets, count, long_poll=now >= self._long_poll_from)
-        errors = self._distribute(fetched.messages)
+        fetched = self._fetcher.fetch(offsets, count, self._polling.current(now))
+        errors = self._distribute(fetched.messages, now)
         for one in inputs.values():
             if one.undecoded and now >= self._retry_at:
                 self._decode(one)
@@ -127,7 +123,7 @@ class Reader:
         )
         return _MESSAGES_A_READ if is_wanted and not any(one.undecoded for one in inputs) else 0
 
-    def _distribute(self, messages: list[Message]) -> list[KafkaError]:
+    def _distribute(self, messages: list[Message], now: float) -> list[KafkaError]:
         """Give each partition its messages, and return the errors among them."""
         by_partition: defaultdict[Any, list[Message]] = defaultdict(list)
         errors = []
@@ -141,6 +137,7 @@ class Reader:
                 raise PositionLostError(f"{self._topic}, partition {message.partition()}")
             else:
                 errors.append(error)
+        self._polling.on_fetched(sum(map(len, by_partition.values())), len(self._inputs), now)
         for partition, fetched in by_partition.items():
             one = self._inputs[partition]
             if not (fetched := _without_repeats(fetched, one.fetch_offset)):
@@ -167,15 +164,12 @@ class Reader:
         )
 
     def _track_backlog(self, one: _PartitionInput, is_at_end: bool, now: float) -> None:
-        """Put long polling off while a partition is behind."""
         if is_at_end:
             one.behind_since, one.waited = None, 0.0
         elif one.behind_since is None:
             one.behind_since = now
-        elif now - one.behind_since > _BEHIND_SECONDS:
-            if now >= self._long_poll_from:
-                self._quiet_seconds = min(2 * self._quiet_seconds, _QUIET_SECONDS[1])
-            self._long_poll_from = now + self._quiet_seconds
+        else:
+            self._polling.on_behind(one.behind_since, now)
 
     def _is_given_up(self, one: _PartitionInput, elapsed: float) -> bool:
         """Whether the merge has waited --max-input-wait for a partition that is behind."""

@@ -132,7 +132,9 @@ class _Loop:
         inspect = PartitionerCheck(layout.inputs, layout.partitions).inspect
         copies = layout.inputs if layout.sources else ()
         self._readers = Readers(
-            lambda topic: Reader(cluster, topic, group, self._errors, max_wait, now, topic in copies, inspect)
+            lambda topic: Reader(
+                cluster, topic, group, self._errors, max_wait, self._interval, now, topic in copies, inspect
+            )
         )
         stack.callback(self._readers.close)
 

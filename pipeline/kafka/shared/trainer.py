@@ -23,6 +23,7 @@ from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.outcomes import training_row
 from driftline.pipeline.kafka.history.recorder import History, current_models, latest
 from driftline.pipeline.kafka.input.fetcher import Fetcher
+from driftline.pipeline.kafka.input.polling import LONG
 from driftline.pipeline.kafka.input.reader import PositionLostError
 from driftline.pipeline.kafka.shared.pacing import Pacing
 from driftline.pipeline.kafka.shared.progress import LABELLED_HEADER, TrainerProgress
@@ -92,7 +93,7 @@ class Trainer:
         self._fetcher.close()
 
     def _fetch(self) -> None:
-        fetched = self._fetcher.fetch(self._offsets, _OUTCOMES_A_TURN, long_poll=True)
+        fetched = self._fetcher.fetch(self._offsets, _OUTCOMES_A_TURN, LONG)
         self._high_watermarks = fetched.high_watermarks
         self._fetched = [message for message in fetched.messages if not message.error()]
         if not fetched.messages:  # past any transaction markers

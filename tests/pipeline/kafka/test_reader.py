@@ -10,6 +10,7 @@ from driftline.pipeline.kafka.client.errors import ErrorPolicy
 from driftline.pipeline.kafka.input import reader as module
 from driftline.pipeline.kafka.input.fetcher import Fetched
 from driftline.pipeline.kafka.input.inbox import Inbox
+from driftline.pipeline.kafka.input.polling import LONG, SHORT
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import LabelBatch
 from tests.pipeline.kafka.rig import label
@@ -19,11 +20,11 @@ class Script:
     """Plays the fetcher of a label topic with two partitions."""
 
     def __init__(self, monkeypatch):
-        self.time, self.long_polls, self.offsets = 0.0, [], [0, 0]
+        self.time, self.pollings, self.offsets = 0.0, [], [0, 0]
         fetcher = SimpleNamespace(fetch=self._fetch, restart=lambda partition: None)
         monkeypatch.setattr(module, "Fetcher", lambda *_: fetcher)
         monkeypatch.setattr(module, "_MESSAGES_A_READ", 2)
-        self.reader = module.Reader(None, "labels", "group", ErrorPolicy(str), 1.0, lambda: self.time)
+        self.reader = module.Reader(None, "labels", "group", ErrorPolicy(str), 1.0, 0.1, lambda: self.time)
         decode = Codec("json").decode_labels
         self.inboxes = [Inbox(("labels", n), [0, 0], decode, LabelBatch.empty(), 0) for n in range(2)]
         for inbox in self.inboxes:
@@ -36,8 +37,8 @@ class Script:
             self.time += seconds
             self.reader.read()
 
-    def _fetch(self, offsets, count, long_poll):
-        self.long_polls.append(long_poll)
+    def _fetch(self, offsets, count, polling):
+        self.pollings.append(polling)
         messages = []
         for number in self._arriving:
             value = json.dumps(label(1)).encode()
@@ -78,12 +79,12 @@ def test_a_high_watermark_from_before_the_assignment_is_not_believed(script):
 def test_long_polling_starts_when_all_are_caught_up_and_ends_when_one_falls_behind(script):
     script.turns(1, 0.1, arriving=[0, 1], ends=(1, 1))
     script.turns(30, 0.1, ends=(1, 1))
-    assert (script.long_polls[0], script.long_polls[-1]) == (False, True)
+    assert (script.pollings[0], script.pollings[-1]) == (SHORT, LONG)
     script.turns(1, 0.1, ends=(2, 1))
     script.turns(5, 0.1, arriving=[0], ends=(2, 1))
-    assert all(script.long_polls[-6:]), "a message on its way is no backlog"
+    assert script.pollings[-6:] == [LONG] * 6, "a message on its way is no backlog"
     script.turns(5, 0.1, arriving=[0], ends=(1_000, 1))
-    assert not script.long_polls[-1]
+    assert script.pollings[-1] == SHORT
 
 
 def test_messages_that_the_client_gives_again_are_taken_once(script):
