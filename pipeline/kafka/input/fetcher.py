@@ -46,15 +46,12 @@ class Fetcher:
         self, cluster: Cluster, topic: str, group: str, on_error: Callable[[KafkaError], None]
     ) -> None:
         def new_consumer() -> _AssignedConsumer:
-            wait_ms, min_bytes = self._polling
-            if cluster.setting("fetch.wait.max.ms", wait_ms) != str(wait_ms):
-                min_bytes = 1  # or the user's wait would delay every message
             settings = {
                 "group.id": group,
                 "enable.partition.eof": True,
                 "auto.offset.reset": "error",
-                "fetch.wait.max.ms": wait_ms,
-                "fetch.min.bytes": min_bytes,
+                "fetch.wait.max.ms": self._polling.wait_ms,
+                "fetch.min.bytes": self._polling.min_bytes,
                 "queued.min.messages": _PREFETCHED_MESSAGES,
                 "queued.max.messages.kbytes": _PREFETCHED_KILOBYTES,
                 "error_cb": on_error,

@@ -18,7 +18,7 @@ from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.errors import REGISTRY, ErrorPolicy
 from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.input.inbox import Inbox
-from driftline.pipeline.kafka.input.polling import PollingPolicy
+from driftline.pipeline.kafka.input.polling import SHORT, Polling, PollingPolicy
 from driftline.schemas.codec import RegistryUnavailableError
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Reader:
         group: str,
         error_policy: ErrorPolicy,
         max_wait: float,
-        commit_interval: float,
+        when_busy: Polling,
         clock: Callable[[], float],
         awaits_transactions: bool = False,
         inspect: Callable[[list[Message]], None] = lambda messages: None,
@@ -65,13 +65,13 @@ class Reader:
         self._awaits_transactions, self._inspect = awaits_transactions, inspect
         self._inputs: dict[int, _PartitionInput] = {}
         self._read_at = self._retry_at = clock()
-        self._polling = PollingPolicy(commit_interval, self._read_at)
+        self._policy, self._polling = PollingPolicy(when_busy, self._read_at), SHORT
         self._fetcher = Fetcher(cluster, topic, group, self._on_error)
 
     def attach(self, inbox: Inbox[Any]) -> None:
         self._inputs[inbox.place[1]] = _PartitionInput(inbox, inbox.next_offset)
         self._fetcher.restart(inbox.place[1])
-        self._polling.on_new_partition(self._clock())
+        self._policy.on_new_partition(self._clock())
 
     def detach(self, inbox: Inbox[Any]) -> None:
         del self._inputs[inbox.place[1]]
@@ -91,7 +91,8 @@ class Reader:
         offsets = {
             number: max(one.fetch_offset, one.end_seen) for number, one in inputs.items() if not one.is_paused
         }
-        fetched = self._fetcher.fetch(offsets, count, self._polling.current(now))
+        self._choose_polling(now)
+        fetched = self._fetcher.fetch(offsets, count, self._polling)
         errors = self._distribute(fetched.messages, now)
         for one in inputs.values():
             if one.undecoded and now >= self._retry_at:
@@ -104,7 +105,7 @@ class Reader:
                 inbox.reach(one.end_seen)
             if one.has_answered:
                 one.high_watermark = max(one.high_watermark, fetched.high_watermarks.get(number, -1))
-            is_at_end = self._is_at_end(one, fetched.positions.get(number, -1))
+            is_at_end = one.has_answered and self._is_at_end(one, fetched.positions.get(number, -1))
             self._track_backlog(one, is_at_end, now)
             if inbox.end is not None or inbox.is_blocked or is_stalled:
                 inbox.is_caught_up = inbox.is_fetched
@@ -115,6 +116,13 @@ class Reader:
             one.is_paused = is_full or inbox.is_fetched or inbox.is_blocked
         for error in errors:
             self._error_policy.raise_if_fatal(KafkaException(error), f"Reading {self._topic}")
+
+    def _choose_polling(self, now: float) -> None:
+        before, self._polling = self._polling, self._policy.current(now)
+        if self._polling.is_batched and not before.is_batched:
+            # The topic is busy, so the consumer that is now replaced had messages that were not yet taken.
+            for one in self._inputs.values():
+                one.has_answered = False
 
     def _wanted_count(self) -> int:
         inputs = self._inputs.values()
@@ -137,7 +145,7 @@ class Reader:
                 raise PositionLostError(f"{self._topic}, partition {message.partition()}")
             else:
                 errors.append(error)
-        self._polling.on_fetched(sum(map(len, by_partition.values())), len(self._inputs), now)
+        self._policy.on_fetched(sum(map(len, by_partition.values())), len(self._inputs), now)
         for partition, fetched in by_partition.items():
             one = self._inputs[partition]
             if not (fetched := _without_repeats(fetched, one.fetch_offset)):
@@ -166,10 +174,12 @@ class Reader:
     def _track_backlog(self, one: _PartitionInput, is_at_end: bool, now: float) -> None:
         if is_at_end:
             one.behind_since, one.waited = None, 0.0
+        elif self._polling.is_batched and not one.has_answered:
+            one.behind_since = None  # the new consumer is connecting
         elif one.behind_since is None:
             one.behind_since = now
         else:
-            self._polling.on_behind(one.behind_since, now)
+            self._policy.on_behind(one.behind_since, now)
 
     def _is_given_up(self, one: _PartitionInput, elapsed: float) -> bool:
         """Whether the merge has waited --max-input-wait for a partition that is behind."""

@@ -28,6 +28,7 @@ from driftline.pipeline.kafka.client.deadline import DeadlineError, Worker, repo
 from driftline.pipeline.kafka.client.errors import KAFKA, REGISTRY, ErrorPolicy
 from driftline.pipeline.kafka.client.transactions import Transactions
 from driftline.pipeline.kafka.input.partitioner_check import PartitionerCheck
+from driftline.pipeline.kafka.input.polling import polling_when_busy
 from driftline.pipeline.kafka.input.reader import PositionLostError, Reader, Readers
 from driftline.pipeline.kafka.service.assignment import AssignedPartitions
 from driftline.pipeline.kafka.service.clock import Clock
@@ -131,9 +132,10 @@ class _Loop:
         max_wait = math.inf if settings.stop_at_end else settings.max_input_wait
         inspect = PartitionerCheck(layout.inputs, layout.partitions).inspect
         copies = layout.inputs if layout.sources else ()
+        when_busy = polling_when_busy(cluster, self._interval)
         self._readers = Readers(
             lambda topic: Reader(
-                cluster, topic, group, self._errors, max_wait, self._interval, now, topic in copies, inspect
+                cluster, topic, group, self._errors, max_wait, when_busy, now, topic in copies, inspect
             )
         )
         stack.callback(self._readers.close)

@@ -1,25 +1,24 @@
 """When fetches are batched."""
 
 import itertools
-from contextlib import closing
 
 import pytest
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.input.fetcher import Fetcher
-from driftline.pipeline.kafka.input.polling import LONG, SHORT, Polling, PollingPolicy
+from driftline.pipeline.kafka.input.polling import LONG, SHORT, Polling, PollingPolicy, polling_when_busy
 from tests.pipeline.kafka.rig import label, row
 from tests.support import eventually
 
 BATCHED = Polling(40, 65_536)
 
 
-def pollings(messages_by_second, partitions=64, commit_interval=0.1):
-    """The polling at the end of each second, once the start's short polling is over."""
-    policy, chosen = PollingPolicy(commit_interval, 0), []
-    for second, messages in enumerate([0, 0, *messages_by_second], 1):
-        policy.on_fetched(messages, partitions, second)
-        chosen.append(policy.current(second))
+def pollings(counts, partitions=64, seconds=1):
+    """The polling after each count of messages, once the start's short polling is over."""
+    policy, chosen = PollingPolicy(BATCHED, 0), []
+    for turn, messages in enumerate([0, 0, *counts], 1):
+        policy.on_fetched(messages, partitions, turn * seconds)
+        chosen.append(policy.current(turn * seconds))
     return chosen[2:]
 
 
@@ -36,13 +35,22 @@ def test_nothing_is_batched_where_that_would_save_little(messages, partitions):
     assert set(pollings(messages, partitions)) == {LONG}
 
 
+def test_one_empty_turn_of_a_long_commit_interval_does_not_end_batching():
+    assert pollings([9_000, 9_000, 0, 9_000, 0, 0], seconds=60) == [LONG, *[BATCHED] * 4, LONG]
+
+
 @pytest.mark.parametrize(("commit_interval", "wait_ms"), [(0.001, 10), (0.05, 25), (60, 40)])
 def test_a_batch_waits_for_a_part_of_the_commit_interval(commit_interval, wait_ms):
-    assert pollings([200] * 2, commit_interval=commit_interval)[-1].wait_ms == wait_ms
+    assert polling_when_busy(Cluster("127.0.0.1:1"), commit_interval) == Polling(wait_ms, 65_536)
+
+
+@pytest.mark.parametrize("name", ["fetch.wait.max.ms", "fetch.min.bytes"])
+def test_the_users_own_fetch_settings_turn_batching_off(name):
+    assert polling_when_busy(Cluster("127.0.0.1:1", {name: "40"}), 0.1) == LONG
 
 
 def test_a_backlog_is_polled_quickly_however_busy_the_topic_is():
-    policy = PollingPolicy(0.1, 0)
+    policy = PollingPolicy(BATCHED, 0)
     for second in range(1, 5):
         policy.on_fetched(10_000, 64, second)
     assert policy.current(4) == BATCHED
@@ -50,15 +58,8 @@ def test_a_backlog_is_polled_quickly_however_busy_the_topic_is():
     assert (policy.current(7.9), policy.current(8)) == (SHORT, BATCHED)
 
 
-def test_the_users_own_wait_does_not_hold_messages_back(rig):
-    rig.send("features", [row(1)])
-    properties = {"fetch.wait.max.ms": "200000", "socket.timeout.ms": "300000"}
-    cluster = Cluster(rig.cluster.bootstrap_servers, properties)
-    with closing(Fetcher(cluster, rig.topics.features, "group", print)) as fetcher:
-        eventually(lambda: fetcher.fetch({0: 0}, 1, BATCHED).messages)
-
-
-def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(rig, monkeypatch):
+@pytest.mark.parametrize("transactional", [False, True])
+def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(rig, monkeypatch, transactional):
     used, fetch, counter = set(), Fetcher.fetch, itertools.count(1)
 
     def noting(self, offsets, count, polling):
@@ -67,14 +68,20 @@ def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(rig
 
     def send_more():
         numbers = list(itertools.islice(counter, 50))
+        if transactional:
+            producer.begin_transaction()
         rig.send("features", map(row, numbers), producer=producer)
         rig.send("labels", map(label, numbers), producer=producer)
+        if transactional:
+            producer.commit_transaction(60)
         return {(rig.topics.features, BATCHED), (rig.topics.labels, BATCHED)} <= used
 
     monkeypatch.setattr(Fetcher, "fetch", noting)
     rig.create("features", 24)
     rig.create("labels", 24)
-    producer = rig.cluster.producer({})
+    producer = rig.cluster.producer({"transactional.id": rig.topics.stream} if transactional else {})
+    if transactional:
+        producer.init_transactions(60)
     with rig.serving(commit_interval=0.1) as service:
         eventually(send_more, seconds=120)
         send_more()

@@ -7,13 +7,16 @@ import pytest
 from confluent_kafka import Message
 
 from driftline.pipeline.kafka.client.errors import ErrorPolicy
+from driftline.pipeline.kafka.input import polling
 from driftline.pipeline.kafka.input import reader as module
 from driftline.pipeline.kafka.input.fetcher import Fetched
 from driftline.pipeline.kafka.input.inbox import Inbox
-from driftline.pipeline.kafka.input.polling import LONG, SHORT
+from driftline.pipeline.kafka.input.polling import LONG, SHORT, Polling
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import LabelBatch
 from tests.pipeline.kafka.rig import label
+
+BATCHED = Polling(500, 1_000)
 
 
 class Script:
@@ -24,7 +27,9 @@ class Script:
         fetcher = SimpleNamespace(fetch=self._fetch, restart=lambda partition: None)
         monkeypatch.setattr(module, "Fetcher", lambda *_: fetcher)
         monkeypatch.setattr(module, "_MESSAGES_A_READ", 2)
-        self.reader = module.Reader(None, "labels", "group", ErrorPolicy(str), 1.0, 0.1, lambda: self.time)
+        self.reader = module.Reader(
+            None, "labels", "group", ErrorPolicy(str), 1.0, BATCHED, lambda: self.time
+        )
         decode = Codec("json").decode_labels
         self.inboxes = [Inbox(("labels", n), [0, 0], decode, LabelBatch.empty(), 0) for n in range(2)]
         for inbox in self.inboxes:
@@ -85,6 +90,19 @@ def test_long_polling_starts_when_all_are_caught_up_and_ends_when_one_falls_behi
     assert script.pollings[-6:] == [LONG] * 6, "a message on its way is no backlog"
     script.turns(5, 0.1, arriving=[0], ends=(1_000, 1))
     assert script.pollings[-1] == SHORT
+
+
+def test_the_consumer_that_starts_batching_is_neither_caught_up_nor_behind_until_it_answers(
+    script, monkeypatch
+):
+    monkeypatch.setattr(polling, "_MANY_PARTITIONS", 2)
+    script.turns(16, 0.125, arriving=[0, 1], ends=(0, 0))
+    assert script.inboxes[0].is_caught_up
+    script.turns(8, 0.125, ends=(-1, -1))
+    assert script.pollings[-9:] == [LONG, *[BATCHED] * 8]
+    assert not script.inboxes[0].is_caught_up
+    script.turns(1, 0.125, arriving=[0], ends=(17, 16))
+    assert script.inboxes[0].is_caught_up
 
 
 def test_messages_that_the_client_gives_again_are_taken_once(script):
