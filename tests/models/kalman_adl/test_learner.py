@@ -173,9 +173,11 @@ def test_each_decile_of_scores_predicts_its_positives_at_one_in_a_thousand():
     learner, rows = KalmanADL(), [[*row, f"shop {n}"] for row, n in zip(features.tolist(), shop, strict=True)]
     said = play(learner, rows, labels, delay=1_000).probabilities[40_000:, learner.classes.index("True")]
     deciles = np.array_split(np.argsort(said), 10)
+    # Against the true chances, since a decile has so few positives that their count is mostly noise.
+    chances = 1 / (1 + np.exp(-log_odds[40_000:]))
     for decile in deciles:
-        expected, found = said[decile].sum(), labels[40_000:][decile].sum()
-        assert expected / 1.5 <= found <= 1.5 * expected or abs(found - expected) <= 3 * np.sqrt(expected)
+        predicted, true = said[decile].sum(), chances[decile].sum()
+        assert true / 1.5 <= predicted <= 1.5 * true or abs(predicted - true) <= np.sqrt(true)
     assert said[deciles[0]].mean() < 1e-4
 
 

@@ -38,6 +38,7 @@ def test_the_demo_runs_on_apache_kafka_and_ends_by_itself(broker, place):
     assert_nothing_is_left(place, done.stderr)
 
 
+@pytest.mark.soak
 def test_without_java_the_built_in_cluster_carries_more_than_it_can_hold(place):
     rows = (
         ",".join([*(f"{(row * column) % 97}.5" for column in range(500)), "ab"[row % 2]])

@@ -1,6 +1,7 @@
 """The deployment files' own commands and settings, on real Kafka, scraped by a real Prometheus.
 
 The Compose service and a Kubernetes pod share one stream. Only addresses and the stream's name are changed.
+Queries are repeated until they hold, because a scrape that times out hides its series until the next.
 A second stream has the flags that the other panels and alerts need, and a broken input.
 """
 
@@ -11,6 +12,7 @@ import re
 import subprocess
 import uuid
 from contextlib import ExitStack, suppress
+from functools import partial
 from types import SimpleNamespace
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
@@ -136,34 +138,36 @@ def test_every_panel_gets_data(stack, partition):
     for title, queries in panel_queries(stack.stream, partition, interval="10m").items():
         assert queries
         for query in queries:
-            values = stack.ask(query.replace(stack.stream, stack.full) if OPTIONAL.search(query) else query)
-            assert values and all(map(math.isfinite, values)), (title, query, values)
+            asked = query.replace(stack.stream, stack.full) if OPTIONAL.search(query) else query
+            values = eventually(partial(stack.ask, asked))
+            assert all(map(math.isfinite, values)), (title, query, values)
 
 
 def test_the_selectors_and_the_annotations_get_data(stack):
     for variable in DASHBOARD["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        found = stack.ask(f"count by ({label}) ({fill(series, stack.stream)})")
-        assert len(found) == {"stream": 2, "partition": 2}[label]
+        assert label in ("stream", "partition")
+        eventually(partial(stack.ask, f"count(count by ({label}) ({fill(series, stack.stream)})) == 2"))
     drift, warning = (
         fill(one["expr"], stack.stream, interval="10m") for one in DASHBOARD["annotations"]["list"]
     )
-    assert stack.ask(drift)
-    assert stack.ask(warning.removesuffix("> 0"))
+    eventually(lambda: stack.ask(drift))
+    eventually(lambda: stack.ask(warning.removesuffix("> 0")))
 
 
 def test_every_series_that_the_alerts_read_exists(stack):
     names = set(re.findall(r"(?<!:)\bdriftline_\w+", (DEPLOY / "prometheus/alerts.yaml").read_text()))
     assert names
-    assert [name for name in names if not stack.ask(name)] == []
-    assert stack.ask('up{job="driftline"}') == [1, 1, 1]
+    for name in names:
+        eventually(partial(stack.ask, name))
+    eventually(lambda: stack.ask('up{job="driftline"}') == [1, 1, 1])
 
 
 def test_a_broken_input_is_logged_and_raises_its_alert(stack):
     eventually(
         lambda: stack.ask('ALERTS{alertname="DriftlineInputBroken", feature="amount", change="scale"}')
     )
-    assert stack.ask('count(ALERTS{alertname="DriftlineInputBroken"})') == [1]
+    assert eventually(lambda: stack.ask('count(ALERTS{alertname="DriftlineInputBroken"})')) == [1]
     assert (stack.folder / "full").read_text().count(
         "The input 'amount' has changed scale"
     ) == 2  # partitions
@@ -175,7 +179,8 @@ def test_the_probes_pass_and_a_stopped_pod_hands_over(stack):
     check = COMPOSE["driftline"]["healthcheck"]["test"][-1].replace("8000", str(stack.ports["service"]))
     subprocess.run([DRIFTLINE[0], "-c", check], check=True)
 
-    (before,) = stack.ask(f'sum(driftline_predictions_total{{stream="{stack.stream}"}})')
+    total = f'sum(last_over_time(driftline_predictions_total{{stream="{stack.stream}"}}[5s]))'
+    (before,) = eventually(lambda: stack.ask(total))
     stack.pod.terminate()
     assert stack.pod.wait(POD["terminationGracePeriodSeconds"]) == 0
     assert json.loads((stack.folder / "pod").read_text().splitlines()[-1])["level"] == "info"

@@ -52,6 +52,7 @@ def rig(broker, tmp_path):
         yield Rig(own.bootstrap_servers, tmp_path)
 
 
+@pytest.mark.soak
 def test_a_thousand_classes_get_through_a_quota_that_the_first_commits_exceed(rig, monkeypatch, caplog):
     monkeypatch.setattr(budget, "_FIRST_BYTES", budget._MOST_BYTES)
     rig.send("features", map(row, range(1, 1_001)))
