@@ -15,9 +15,9 @@ kernels: .venv/dev-$(SOURCES)
 
 test: kernels
 	$(BIN)/pytest --numprocesses 3
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 -m "checked and not soak"
 
 soak: .venv/dev-$(SOURCES)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 -m "checked and not soak"
 	$(BIN)/pytest -m soak
 
 lint: .venv/dev-$(SOURCES)
