@@ -45,6 +45,7 @@ class BaseLearner(ABC):
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
     saved_layout: ClassVar[str] = "none"
+    revises: ClassVar[bool] = False
 
     def __init__(self, seed: int = 0, **settings: Any) -> None:
         if not isinstance(seed, int | np.integer):

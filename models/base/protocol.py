@@ -17,10 +17,11 @@ class Learner(Protocol):
     name: ClassVar[str]  # as in `--learner`
     settings_type: ClassVar[type[Any]]  # a subclass of Settings
     saved_layout: ClassVar[str]  # names the meaning of its saved outputs, and is stored with them
+    revises: ClassVar[bool]  # whether a step may replace a label that it learned before
 
     seed: int
     classes: list[str]  # in the order in which they were first learned
-    version: int  # the number of labels learned
+    version: int  # counts each row learned, and each label revised
 
     def __init__(self, seed: int = 0, **settings: object) -> None: ...
 

@@ -7,6 +7,9 @@ A predict step may write a line of *saved outputs*, such as what each voter said
 while the row waits, and gives it back with the row's label. Only the learner knows what its numbers mean.
 Lines may grow as the learner does: an older one is padded with zeros on the right. A line of zeros means that
 nothing was said about the row.
+
+A learner that `revises` may be given a row's label a second time, with the label that it replaces and the same
+saved outputs. It must cope with a row that it never learned, and with a replaced class that it does not know.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,9 +18,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats, Floats32, Ints
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 
 PREDICT = -1
+NOT_REVISED = -1
 NOTHING_SAVED: Floats32 = np.zeros((0, 0), np.float32)
 
 DRIFT_LEVELS = ("warning", "drift")
@@ -32,6 +36,10 @@ class Steps:
     row: Ints  # per step, an index into `rows`
     label: Ints  # per step, PREDICT or an index into `names`
     names: Sequence[str]
+    previous: Ints | None = (
+        None  # per step, NOT_REVISED or the index into `names` of the label that it replaces
+    )
+    ids: Keys | None = None  # per row, a hash of its id, by which a learner can find a row that it holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +57,7 @@ class Signal:
 class Outcome:
     probabilities: Floats  # per predict step, over the learner's classes as they are after the last step
     known: Ints  # per predict step, how many classes were known; 0 means no prediction
-    versions: Ints  # per predict step, how many labels had been learned
+    versions: Ints  # per predict step, how many rows had been learned and labels revised
     saved: Floats32  # a line for each row of `Steps.rows`
     signals: list[Signal]
 

@@ -48,6 +48,7 @@ class KalmanADL(NetworkLearner):
     settings: KalmanADLSettings
     schema = NETWORK
     saved_layout = LAYOUT
+    revises = True
 
     def _saved_width(self, classes: int) -> int:
         return int(saved_width(classes, len(self._model.columns)))
