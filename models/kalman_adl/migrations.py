@@ -22,7 +22,11 @@ def _network_from_1(stored: Stored, settings: Any, inputs: int, classes: int, ve
     old, places = stored.value, settings.max_nodes
     state, training, memory, history = old["state"][0], old["training"], old["memory"], old["history"]
     features = np.concatenate([np.arange(places), training["taken"].shape[1] + np.arange(1 + inputs)])
-    full = training["covariances"].shape[1]
+    covariances = training["covariances"]
+    if not classes:  # the filters were made at the first label
+        variances = np.array([0.4] * 3 if settings.filter else [0.003, 0.03, 0.3], np.float32)
+        covariances = variances[:, None, None] * np.eye(features[-1] + 1, dtype=np.float32)
+    full = covariances.shape[1]
     correlated, in_tail = features[features < full], features[features >= full] - full
 
     def weights(stack: Tree) -> Tree:
@@ -53,7 +57,7 @@ def _network_from_1(stored: Stored, settings: Any, inputs: int, classes: int, ve
             "waited": training["paces"]["waited"],
             "information": np.full(3, 0.1 * version),
             "taken": training["taken"][:, :places],
-            "covariances": training["covariances"][:, correlated[:, None], correlated],
+            "covariances": covariances[:, correlated[:, None], correlated],
             "variances": training["tails"][:, in_tail],
             "mean_squares": training["mean_squares"][:, :places],
             "trends": columns_of(training["trends"]),

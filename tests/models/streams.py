@@ -87,3 +87,16 @@ def mixed(count):
     ]
     sides = (numbers[:, 0] + numbers[:, 1] + shops % 2 > 0.5) ^ (np.arange(count) // 1_500 == 1)
     return records, np.where(numbers[:, 2] > 1, 2, sides)
+
+
+def purchases(count):
+    """Two columns of ids, a small category and two numbers, of which a threshold matters. Fixtures learned these."""
+    random = np.random.default_rng(11)
+    effects, draws = random.normal(size=(2, 300)), random.random((count, 6))
+    user, shop, (price, hour) = (300 * draws[:, 0]).astype(int), (40 * draws[:, 1]).astype(int), draws.T[2:4]
+    records = [
+        {"user": f"u{user[row]}", "shop": f"s{shop[row]}", "till": f"t{row % 3}", "price": price[row], "hour": hour[row]}
+        for row in range(count)
+    ]  # fmt: skip
+    log_odds = effects[0, user] + effects[1, shop] + 3 * ((price > 0.7) & (hour < 0.5)) - 1
+    return records, (draws[:, 4] < 1 / (1 + np.exp(-log_odds))).astype(int)

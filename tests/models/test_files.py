@@ -12,12 +12,23 @@ from driftline.models.files import load_models, save_models
 from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import pack, unpack
 from tests.models.inputs.test_tables import Frame
-from tests.models.streams import FIXTURES, mixed, plane
+from tests.models.streams import FIXTURES, mixed, plane, purchases
 
 
 def tolerance(name):
     """Of an upgraded model's probabilities. kalman-adl has gained voters since, so its log loss is what counts."""
     return 0.1 if name == "kalman-adl" else 1e-4
+
+
+def log_loss_from(start, learner, records, labels):
+    """And the accuracy, of predicting and then learning ten rows at a time."""
+    parts = []
+    for first in range(start, len(labels), 10):
+        parts.append(learner.predict_proba(records[first : first + 10]))
+        learner.partial_fit(records[first : first + 10], labels[first : first + 10])
+    probabilities, labels = np.vstack(parts), labels[start:]
+    loss = -np.log(probabilities[np.arange(len(labels)), labels]).mean()
+    return loss, (probabilities.argmax(axis=1) == labels).mean()
 
 
 @pytest.fixture
@@ -55,13 +66,20 @@ def test_a_released_model_of_each_learner_goes_on_as_well_as_it_would_have(place
     np.testing.assert_allclose(
         learner.predict_proba(records[3_730:3_735]), recorded["probabilities"], atol=tolerance(learner.name)
     )
-    parts = []
-    for first in range(3_730, 5_000, 10):
-        parts.append(learner.predict_proba(records[first : first + 10]))
-        learner.partial_fit(records[first : first + 10], labels[first : first + 10])
-    probabilities, labels = np.vstack(parts), labels[3_730:]
-    assert -np.log(probabilities[np.arange(len(labels)), labels]).mean() < 1.03 * recorded["log_loss"]
-    assert (probabilities.argmax(axis=1) == labels).mean() > recorded["accuracy"] - 0.01
+    loss, accuracy = log_loss_from(3_730, learner, records, labels)
+    assert loss < 1.03 * recorded["log_loss"] and accuracy > recorded["accuracy"] - 0.01
+
+
+@pytest.mark.parametrize("release", [1, 2])
+def test_released_models_that_are_untrained_or_know_one_class_or_ids_go_on_as_well(release, tmp_path):
+    (tmp_path / "model").write_bytes(gzip.decompress((FIXTURES / f"states-{release}.model.gz").read_bytes()))
+    recorded = json.loads((FIXTURES / f"states-{release}.json").read_text())
+    records, labels = purchases(5_000)
+    for learner, was in zip(load_models(tmp_path / "model"), recorded, strict=True):
+        assert (learner.name, learner.version) == (was["learner"], was["version"])
+        learner.partial_fit(records[3_000:3_100], labels[3_000:3_100])
+        loss = log_loss_from(3_100, learner, records, labels)[0]
+        assert loss < 1.01 * was["log_loss"], was
 
 
 def test_a_loaded_model_reads_raw_records_through_the_mapping_in_its_file(tmp_path):

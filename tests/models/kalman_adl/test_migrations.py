@@ -1,14 +1,17 @@
-"""What the first release stored of `kalman-adl`. `test_files` checks the log loss of its model files."""
+"""What the releases stored of `kalman-adl`. `test_files` checks the log loss of its model files."""
+
+import gzip
 
 import numpy as np
 import pytest
 
 from driftline.models.base.registry import upgrade_saved
+from driftline.models.base.steps import Steps
 from driftline.models.files import load_models
 from driftline.models.kalman_adl import ensemble
 from driftline.models.kalman_adl.saved import CLASSES, CLOCK, HEADER, LAYOUT
 from driftline.models.storage.container import ArchiveError
-from tests.models.streams import FIXTURES, plane, play
+from tests.models.streams import FIXTURES, as_rows, plane, play, purchases
 
 
 def test_an_upgraded_model_gains_the_effects_and_the_trees():
@@ -36,3 +39,16 @@ def test_saved_opinions_that_are_no_probabilities_are_refused():
     saved[0, CLASSES], saved[0, HEADER + 3] = 2, -1
     with pytest.raises(ArchiveError, match="probabilities"):
         upgrade_saved("kalman-adl", LAYOUT, saved)
+
+
+def test_rows_that_waited_under_the_second_release_still_weigh_the_voters(tmp_path):
+    (tmp_path / "model").write_bytes(gzip.decompress((FIXTURES / "states-2.model.gz").read_bytes()))
+    learner = load_models(tmp_path / "model")[2]
+    with gzip.open(FIXTURES / "states-2.saved.npy.gz") as file:
+        saved = upgrade_saved("kalman-adl", "kalman-adl-2", np.load(file))
+    records, labels = purchases(5_000)
+    rows, before = as_rows(records[3_000:3_200]), learner.snapshot()["network"]
+    learner.run(Steps(rows, saved, np.arange(200), labels[3_000:3_200], ["0", "1"]))
+    after = learner.snapshot()["network"]
+    assert (after["ensemble"]["powers"] != before["ensemble"]["powers"]).all()
+    assert after["trees"]["window"]["added"] > before["trees"]["window"]["added"] + 100
