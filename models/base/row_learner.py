@@ -8,7 +8,7 @@ from driftline.models.base.learner import BaseLearner, Run
 from driftline.models.base.segment import Change
 from driftline.models.base.steps import OVERFLOWS, PREDICT, Structure
 from driftline.models.errors import DriftlineError
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows
 from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Stored
 
@@ -78,4 +78,6 @@ class RowLearner(BaseLearner):
 def _as_dict(rows: Rows, row: int) -> Row:
     span = slice(rows.starts[row], rows.starts[row + 1])
     cells = zip(rows.keys[span].tolist(), rows.values[span].tolist(), strict=True)
-    return {key: value for key, value in sorted(cells) if math.isfinite(value)}
+    return {
+        key: 1.0 if key & CATEGORY_MASK else value for key, value in sorted(cells) if math.isfinite(value)
+    }

@@ -1,15 +1,16 @@
 """Raw feature rows, as flat arrays of (key, value) cells.
 
 A key is a hash of the feature's name, so rows are built with no vocabulary and no state. Its low bits are 0
-for a number. For text they hash the category, and the cell's value is 1. Keys are stored in models and in
-the state topic, so the hashing can never change.
+for a number. For text they hold 24 bits of the category's hash, and 28 more bits are the last of the cell's value,
+which is otherwise 1: too few to change it as a float32. Stored cells may lack those, and have exactly 1.
+Cells are stored in models and in the state topic, so the hashing can never change.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +23,7 @@ Record = Mapping[str, Value] | Sequence[Value]
 Texts = NDArray[np.object_]
 
 CATEGORY_MASK = (1 << 24) - 1
+SHARED_BITS = 36  # the low bits that a category's key and its identity have in common
 MAX_FEATURES = 10_000
 MAX_CLASSES = 1_000
 BLANKS = frozenset({"", "?"})  # text that stands for a missing value, wherever it is read
@@ -35,13 +37,28 @@ def feature_key(name: str | int) -> int:
 
 def category_key(name: str | int, category: str) -> int:
     """The key of one text value of a feature."""
-    return feature_key(name) | (1 + xxh3_64_intdigest(category.encode()) % CATEGORY_MASK)
+    return category_cell(feature_key(name), category)[0]
 
 
-def category_keys(name: str | int, categories: Sequence[str]) -> Keys:
-    """`category_key` of each."""
-    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, categories)), np.uint64, len(categories))
-    return np.uint64(feature_key(name)) | (hashes % np.uint64(CATEGORY_MASK) + np.uint64(1))
+def category_cell(feature: int, category: str) -> tuple[int, float]:
+    """The key and the value of a category of the feature that has this key."""
+    code = xxh3_64_intdigest(category.encode())
+    return feature | (1 + code % CATEGORY_MASK), 1.0 + (code >> SHARED_BITS) * 2.0**-52
+
+
+def category_cells(feature: int, categories: Sequence[str]) -> tuple[Keys, Floats]:
+    """`category_cell` of each."""
+    codes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, categories)), np.uint64, len(categories))
+    keys = np.uint64(feature) | (codes % np.uint64(CATEGORY_MASK) + np.uint64(1))
+    return keys, 1.0 + (codes >> np.uint64(SHARED_BITS)) * 2.0**-52
+
+
+def cell_identity(key: Any, value: Any) -> Any:
+    """64 bits that tell a category from every other, in any column. It is the key if the value is exactly 1.
+
+    Takes numpy's arrays or scalars. For a kernel, wrap it: `inlined(cell_identity)`.
+    """
+    return key ^ (value.view(np.uint64) << np.uint64(SHARED_BITS))
 
 
 def starts_of(lengths: ArrayLike) -> Ints:
@@ -67,7 +84,7 @@ class Rows:
     def from_records(cls, records: Iterable[Record], keep_texts: bool = False) -> Self:
         starts, keys, values = [0], list[int](), list[float]()
         names: dict[str | int, None] = {}
-        texts: dict[int, str] = {}
+        texts: dict[int, str] = {}  # by cell
         for record in records:
             for name, value in record.items() if isinstance(record, Mapping) else enumerate(record):
                 names[name] = None
@@ -75,8 +92,9 @@ class Rows:
                     if value in BLANKS:
                         continue
                     texts[len(keys)] = value
-                    keys.append(category_key(name, value))
-                    values.append(1.0)
+                    key, one = category_cell(feature_key(name), value)
+                    keys.append(key)
+                    values.append(one)
                 elif value is not None:
                     keys.append(feature_key(name))
                     values.append(value)

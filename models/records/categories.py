@@ -4,28 +4,29 @@ import logging
 import re
 from collections.abc import Iterable
 
-from driftline.models.inputs.rows import BLANKS, category_key
+from driftline.models.inputs.rows import BLANKS, category_cell
 from driftline.models.records.fields import Field
 from driftline.models.records.limits import shown
 
 log = logging.getLogger(__name__)
 
 NO_KEY = 0  # of a missing value
+Cell = tuple[int, float]
 _MAX_REMEMBERED = 50_000
 _MAX_REMEMBERED_LENGTH = 100
 _NUMBERS_BEFORE_WARNING = 12
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 
 
-class _Keys(dict[str | None, int]):
+class _Keys(dict[str | None, Cell]):
     """One feature's category keys by text. Looking up a new text works its key out."""
 
     def __init__(self, feature: Field, owner: "Categories") -> None:
-        super().__init__(dict.fromkeys((None, *BLANKS), NO_KEY))
+        super().__init__(dict.fromkeys((None, *BLANKS), (NO_KEY, 1.0)))
         self._feature, self._owner, self._numbers = feature, owner, 0
 
-    def __missing__(self, text: str) -> int:
-        key = category_key(self._feature.name, text)
+    def __missing__(self, text: str) -> Cell:
+        key = category_cell(self._feature.key, text)
         if len(text) <= _MAX_REMEMBERED_LENGTH and self._owner.room > 0:
             self[text] = key
             self._owner.room -= 1
@@ -42,11 +43,11 @@ class Categories:
         self._warned: set[str] = set()
         self.room = _MAX_REMEMBERED
 
-    def keys(self, feature: Field, texts: Iterable[str | None]) -> Iterable[int]:
+    def cells(self, feature: Field, texts: Iterable[str | None]) -> Iterable[Cell]:
         """NO_KEY for a text that stands for a missing value."""
         return map(self._of(feature).__getitem__, texts)
 
-    def key(self, feature: Field, text: str) -> int:
+    def cell(self, feature: Field, text: str) -> Cell:
         return self._of(feature)[text]
 
     def _of(self, feature: Field) -> _Keys:

@@ -22,6 +22,7 @@ from driftline.models.records.values import as_text
 Column = Sequence[Any]
 _Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types
 
+CELL = np.dtype([("key", np.uint64), ("value", np.float64)])
 _NULL = type(None)
 _NUMBERS = frozenset({float, int, bool, Milliseconds, _NULL})
 _SPARSEST = 4  # a table with more places than this for each value is slower than the general path
@@ -50,7 +51,8 @@ def read_columns(
             if (category_texts := _texts(feature, column, kinds)) is None:
                 keys[at], values[at] = feature.key, _numbers(column, kinds)
             else:
-                keys[at] = np.fromiter(categories.keys(feature, category_texts), np.uint64, len(records))
+                cells = np.fromiter(categories.cells(feature, category_texts), CELL, len(records))
+                keys[at], values[at] = cells["key"], cells["value"]
                 if texts is not None:
                     texts[at] = np.array(category_texts, object)
     except (_UnusualError, BadRecordError, OverflowError, ValueError):

@@ -55,12 +55,12 @@ class RowReader:
         self._warn_of_unmatched_patterns(len(rows))
         return rows, errors
 
-    def own_cell(self, name: str, text: str | None) -> int:
-        """The key of a number or a category in the `features` of an own message. NO_KEY if it gives no cell."""
+    def own_cell(self, name: str, text: str | None) -> tuple[int, float]:
+        """The cell of a number or a category in the `features` of an own message. NO_KEY if it gives no cell."""
         feature = self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
         if not feature.is_feature:
-            return NO_KEY
-        return feature.key if text is None else self._categories.key(feature, text)
+            return NO_KEY, 1.0
+        return (feature.key, 1.0) if text is None else self._categories.cell(feature, text)
 
     def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
         starts, cells = [0], list[_Cell]()
@@ -91,8 +91,9 @@ class RowReader:
                 continue
             if type(value) in (str, bytes) or "categorical" in feature.flags:
                 text = value if type(value) is str else as_text(value)
-                if (key := self._categories.key(feature, text)) != NO_KEY:
-                    cells.append((feature, key, 1.0, text))
+                key, one = self._categories.cell(feature, text)
+                if key != NO_KEY:
+                    cells.append((feature, key, one, text))
             else:
                 cells.append((feature, feature.key, value, None))
             if len(cells) > MAX_FEATURES:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows, Value, category_keys, feature_key, names_by_key, starts_of
+from driftline.models.inputs.rows import Rows, Value, category_cells, feature_key, names_by_key, starts_of
 from driftline.models.numeric.arrays import Floats, Ints
 
 
@@ -50,8 +50,8 @@ class Examples:
         for column, categories in self.categories.items():
             known = present[:, column]
             indexes = values[known, column].astype(np.int64)
-            keys[known, column] = category_keys(names[column], categories)[indexes]
-            values[:, column] = 1.0
+            own_keys, own_values = category_cells(feature_key(names[column]), categories)
+            keys[known, column], values[known, column] = own_keys[indexes], own_values[indexes]
             if texts is not None:
                 texts[known, column] = np.array(categories, object)[indexes]
         return Rows(

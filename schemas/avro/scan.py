@@ -16,6 +16,7 @@ from driftline.models.inputs.rows import MAX_FEATURES, Rows, feature_key, names_
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import kernel
 from driftline.models.records.categories import NO_KEY
+from driftline.models.records.columns import CELL
 from driftline.models.records.limits import MAX_TEXT, BadRecordError
 from driftline.models.records.reader import RowReader
 from driftline.models.records.times import TIMES
@@ -64,8 +65,10 @@ class Scan:
         except UnicodeDecodeError:
             return None
         positions, position_names = _positions(-int(self._cells.min(initial=0)))
-        table = np.concatenate((np.array(list(map(reader.own_cell, names, texts)), np.uint64), positions))
-        cells, starts, values = self._cells, self._starts, self._values
+        own = np.array(list(map(reader.own_cell, names, texts)), CELL)
+        table = np.concatenate((own["key"], positions))
+        cells, starts = self._cells, self._starts
+        values = self._values * np.concatenate((own["value"], np.ones(len(positions))))[cells]
         if (table == NO_KEY).any():
             is_kept = table[cells] != NO_KEY
             cells, starts, values = cells[is_kept], starts_of(is_kept)[starts], values[is_kept]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from driftline.models.inputs.rows import CATEGORY_MASK
+from driftline.models.inputs.rows import CATEGORY_MASK, SHARED_BITS, cell_identity
 from driftline.models.numeric.arrays import Floats, Keys, Records
-from driftline.models.numeric.jit import inner_kernel
+from driftline.models.numeric.jit import inlined, inner_kernel
 
 MAX_TEXT_COLUMNS = 64
 MAX_CROSSES = 6
@@ -35,6 +35,8 @@ COLUMN = np.dtype(
 _FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.005, 2e-3, 0.03), (0.01, 1e-3, 0.01)
 _ENOUGH_GAIN = 1.0
 _CATEGORY = np.uint64(CATEGORY_MASK)
+KEY, IDENTITY = range(2)  # of a row's category in a column
+_identity = inlined(cell_identity)
 
 
 def with_text_columns(columns: Records, input_keys: Keys) -> Records:
@@ -57,22 +59,33 @@ def with_text_columns(columns: Records, input_keys: Keys) -> Records:
 
 @inner_kernel
 def read_categories(columns: Records, keys: Keys, values: Floats, categories: Keys) -> None:
-    """Fill `categories` with the key that a row's cells give each column, or 0."""
+    """Fill `categories[column]` with the KEY and the IDENTITY that a row's cells give the column, or 0."""
     for place in range(len(columns)):
-        categories[place] = 0
+        categories[place, KEY] = categories[place, IDENTITY] = 0
     place = 0
     for cell in range(len(keys)):
         if keys[cell] & _CATEGORY and math.isfinite(values[cell]):
             for _ in range(len(columns)):  # from the last match on, since most rows keep one order
                 if columns[place].key == keys[cell] & ~_CATEGORY:
-                    categories[place] = max(categories[place], keys[cell])
+                    if keys[cell] > categories[place, KEY]:
+                        categories[place, KEY] = keys[cell]
+                        categories[place, IDENTITY] = _identity(keys[cell], np.float64(values[cell]))
                     break
                 place = place + 1 if place + 1 < len(columns) else 0
     for place in range(len(columns)):
-        column = columns[place]
-        if column.left != NOT_CROSSED and categories[column.left] and categories[column.right]:
-            mixed = categories[column.left] * np.uint64(0xBF58476D1CE4E5B9)
-            categories[place] = (mixed ^ (mixed >> np.uint64(29))) + categories[column.right]
+        left, right = columns[place].left, columns[place].right
+        if left != NOT_CROSSED and categories[left, KEY] and categories[right, KEY]:
+            key = _mixed(categories[left, KEY], categories[right, KEY])
+            categories[place, KEY] = categories[place, IDENTITY] = key
+            if categories[left, IDENTITY] != categories[left, KEY]:
+                both = _mixed(categories[left, IDENTITY], categories[right, IDENTITY])
+                categories[place, IDENTITY] ^= both >> np.uint64(SHARED_BITS) << np.uint64(SHARED_BITS)
+
+
+@inner_kernel
+def _mixed(left: np.uint64, right: np.uint64) -> np.uint64:
+    spread = left * np.uint64(0xBF58476D1CE4E5B9)
+    return (spread ^ (spread >> np.uint64(29))) + right
 
 
 @inner_kernel

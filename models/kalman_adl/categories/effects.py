@@ -18,7 +18,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftline.models.kalman_adl.categories.columns import CROSS_TRIAL, NOT_CROSSED, PACE, PRIOR, RECENCY
+from driftline.models.kalman_adl.categories.columns import (
+    CROSS_TRIAL,
+    IDENTITY,
+    KEY,
+    NOT_CROSSED,
+    PACE,
+    PRIOR,
+    RECENCY,
+)
 from driftline.models.kalman_adl.categories.table import (
     ABSENT,
     INFORMATION,
@@ -52,7 +60,7 @@ _TINY = np.float32(1e-15)  # keeps a fading number from becoming denormal, which
 class RowEffects(NamedTuple):
     """What the table holds for the row in hand."""
 
-    categories: Keys  # per column; 0 if the row has none
+    categories: Keys  # [column, KEY or IDENTITY]; 0 if the row has none
     entries: Ints  # per column
     variances: Floats32  # [column, class]
     weights: Floats32
@@ -66,7 +74,7 @@ class RowEffects(NamedTuple):
         totals, offsets = np.zeros((2, classes), np.float32)
         work = np.zeros((2, classes), np.float32)
         return cls(
-            np.zeros(columns, np.uint64),
+            np.zeros((columns, 2), np.uint64),
             np.zeros(columns, np.int64),
             variances,
             weights,
@@ -81,7 +89,8 @@ def look_up(columns: Records, table: CategoryTable, row: RowEffects) -> None:
     """Fill in the rest of `row` from its categories."""
     filters, classes = table.filters, len(row.offsets)
     for place in range(len(columns)):
-        row.entries[place] = find(table, row.categories[place]) if row.categories[place] else ABSENT
+        key, identity = row.categories[place, KEY], row.categories[place, IDENTITY]
+        row.entries[place] = find(table, key, identity) if key else ABSENT
     for c in range(classes):
         row.offsets[c] = row.total_variances[c] = 0.0
     for place in range(len(columns)):
@@ -94,7 +103,7 @@ def look_up(columns: Records, table: CategoryTable, row: RowEffects) -> None:
                 row.variances[place, c], row.weights[place, c] = variance, weight
                 row.total_variances[c] += variance
                 row.offsets[c] += weight + recency * filters[entry, RECENT_ERROR, c]
-        elif row.categories[place]:
+        elif row.categories[place, KEY]:
             for c in range(classes):
                 row.variances[place, c], row.weights[place, c] = prior, 0.0
                 row.total_variances[c] += prior
@@ -214,12 +223,15 @@ def _admit(columns: Records, table: CategoryTable, row: RowEffects, learned: int
     start, it is raised to one that suits ids, of which a label says more the more classes there are.
     """
     id_prior = _ID_PRIOR * math.log2(max(len(row.offsets), 2)) ** 1.5
-    for entry in row.entries:
-        if entry != ABSENT:
-            table.entries[entry].learned_at = learned
+    for place in range(len(columns)):
+        if row.entries[place] != ABSENT:
+            entry = table.entries[row.entries[place]]
+            entry.learned_at = learned
+            if entry.key == row.categories[place, KEY]:
+                entry.key = row.categories[place, IDENTITY]
     for place in range(len(columns)):
         column = columns[place]
-        if row.entries[place] != ABSENT or not row.categories[place]:
+        if row.entries[place] != ABSENT or not row.categories[place, KEY]:
             continue
         if column.left != NOT_CROSSED:
             left, right = row.entries[column.left], row.entries[column.right]
@@ -232,4 +244,4 @@ def _admit(columns: Records, table: CategoryTable, row: RowEffects, learned: int
                 continue
         elif column.labels < CROSS_TRIAL and column.parameters[PRIOR] < id_prior:
             column.parameters[PRIOR] *= _PRIOR_GROWTH
-        row.entries[place] = insert(table, row.categories[place], learned, generator)
+        row.entries[place] = insert(table, row.categories[place, IDENTITY], learned, generator)

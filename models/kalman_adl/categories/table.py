@@ -1,4 +1,7 @@
-"""A bounded hash table from a category's key to the state of its Kalman filters, one for each class.
+"""A bounded hash table from a category's identity to the state of its Kalman filters, one for each class.
+
+A stored cell or entry may have only the category's key, which ids can share. Such an entry
+goes to the first identity that is learned with that key. Both are in the same bucket, so nothing moves.
 
 When the table is full, a new category replaces the stalest of a few entries drawn at random. Staleness is
 the time since an entry's last label, over the square root of its count, so one-off ids go first.
@@ -10,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from driftline.models.inputs.rows import SHARED_BITS
 from driftline.models.numeric.arrays import Floats32, Ints, Keys, Records
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inner_kernel, kernel_without_refcounts
@@ -22,6 +26,7 @@ INFORMATION, PRECISION, PACE_TRACE, RECENT_ERROR = range(len(FILTER_PARTS))
 ENTRY = np.dtype([("key", "<u8"), ("learned_at", "<i8"), ("count", "<f4"), ("next", "<i4")])
 USED, LIMIT, EVICTED = range(3)
 _EVICTION_CANDIDATES = 8
+_SHARED = np.uint64((1 << SHARED_BITS) - 1)
 
 
 class CategoryTable(NamedTuple):
@@ -82,12 +87,17 @@ def entry_limit(megabytes: int, classes: int) -> int:
 
 
 @inner_kernel
-def find(table: CategoryTable, key: np.uint64) -> int:
-    """The key's entry, or ABSENT."""
-    entry = table.buckets[_bucket(table, key)]
-    while entry != ABSENT and table.entries[entry].key != key:
+def find(table: CategoryTable, key: np.uint64, identity: np.uint64) -> int:
+    """The identity's entry, else one that matches as far as the bits that both have, else ABSENT."""
+    entry, found = table.buckets[_bucket(table, key)], ABSENT
+    while entry != ABSENT:
+        held = table.entries[entry].key
+        if held == identity:
+            return int(entry)
+        if held == key or (identity == key and not (held ^ key) & _SHARED):
+            found = max(found, entry)  # whatever the chain's order, which a restore changes
         entry = table.entries[entry].next
-    return int(entry)
+    return int(found)
 
 
 @inner_kernel
@@ -113,7 +123,8 @@ def insert(table: CategoryTable, key: np.uint64, learned: int, generator: Keys) 
 
 @inner_kernel
 def _bucket(table: CategoryTable, key: np.uint64) -> int:
-    return int(np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33)) & (len(table.buckets) - 1))
+    spread = (key & _SHARED) * np.uint64(0x9E3779B97F4A7C15)
+    return int(np.int64(spread >> np.uint64(33)) & (len(table.buckets) - 1))
 
 
 @inner_kernel

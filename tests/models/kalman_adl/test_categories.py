@@ -1,13 +1,17 @@
 """`kalman-adl` on columns of ids."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from driftline.models import KalmanADL
 from driftline.models.base.registry import learner_from_snapshot
+from driftline.models.files import load_models
+from driftline.models.inputs.rows import Rows, category_cells, category_key, cell_identity, feature_key
 from driftline.models.kalman_adl.categories.columns import PACE, PRIOR
 from driftline.models.storage.container import pack
-from tests.models.streams import play
+from tests.models.streams import FIXTURES, play
 
 
 def with_ids(**columns):
@@ -86,3 +90,41 @@ def test_one_off_ids_give_way_to_those_that_recur_however_the_steps_are_cut():
     assert entries < 16_000 and entries + whole.structure().overflow["categories"] > 40_000
     assert played.accuracy(15_000) > 99
     assert pack(restored[-1].snapshot()) == pack(whole.snapshot())
+
+
+def ids_that_share_a_key(pairs):
+    by_key = {}
+    for number in range(100_000):
+        by_key.setdefault(category_key("user", f"u{number}"), []).append(f"u{number}")
+    return [ids[:2] for ids in by_key.values() if len(ids) > 1][:pairs]
+
+
+def test_a_million_ids_are_told_apart():
+    keys, values = category_cells(feature_key("user"), [f"u{number}" for number in range(1_000_000)])
+    assert len(np.unique(cell_identity(keys, values))) == 1_000_000
+    assert (values.astype(np.float32) == 1).all()
+
+
+def test_ids_that_share_a_key_are_learned_apart():
+    users = np.ravel(ids_that_share_a_key(200))
+    drawn = np.random.default_rng(0).integers(400, size=8_000)
+    assert play(KalmanADL(), with_ids(user=users[drawn]), drawn % 2).accuracy(6_000) > 99
+
+
+def test_a_model_that_stored_only_keys_knows_its_ids_and_keeps_one_entry_for_each():
+    """The fixture learned that each of 300 users has the class of its number's parity."""
+    [learner] = load_models(FIXTURES / "ids-2.model")
+    rows, labels = [{"user": f"u{number}"} for number in range(300)], np.arange(300) % 2
+    for _ in range(2):
+        assert learner.predict_proba(rows)[np.arange(300), labels].min() > 0.9
+        learner.partial_fit(rows, labels)
+    assert len(learner.snapshot()["network"]["categories"]["entries"]["key"]) == 300
+
+
+def test_a_row_that_was_stored_with_only_its_key_finds_what_its_id_has_learned():
+    user = np.random.default_rng(0).integers(300, size=6_000)
+    learner = KalmanADL()
+    play(learner, with_ids(user=user), user % 2)
+    rows = Rows.from_records(with_ids(user=range(300)))
+    assert play(learner, replace(rows, values=np.ones(300)), np.arange(300) % 2).accuracy() == 100
+    assert len(learner.snapshot()["network"]["categories"]["entries"]["key"]) == 300

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driftline.models.errors import BadInputError
-from driftline.models.inputs.rows import Rows, category_key, category_keys
+from driftline.models.inputs.rows import Rows, category_cell, category_cells, feature_key
 from driftline.models.records import reader as reader_module
 from driftline.models.records.fields import FieldTree
 from driftline.models.records.reader import RowReader
@@ -101,6 +101,7 @@ def test_rows_keep_names_and_texts_through_slicing_and_concatenation():
     rows = Rows.concatenate(parts)
     assert rows[1:].records() == [{}, {"c": "é"}]
     assert rows.take(np.array([2, 0])).records() == [{"c": "é"}, records[0]]
-    assert category_keys("b", ["x", "é"]).tolist() == [category_key("b", "x"), category_key("b", "é")]
+    keys, values = category_cells(feature_key("b"), ["x", "é"])
+    assert list(zip(keys, values, strict=True)) == [category_cell(feature_key("b"), text) for text in "xé"]
     with pytest.raises(ValueError, match="keep_texts"):
         Rows.from_records(records).records()

@@ -133,7 +133,7 @@ def _count_value(feature: np.void, category: np.int32, value: float, bits: int, 
             # A float's exponent and leading digits, read as one integer, are within 0.09 of log2 |x|.
             feature["magnitudes"] += ((bits >> 44) & 0x7FFFF) - 1023 * MAGNITUDE_STEPS
             feature["nonzero"] += 1
-    if value != feature["last_value"] or category != feature["last_category"]:
+    if category != feature["last_category"] or (not category and value != feature["last_value"]):
         feature["longest_run"] = max(feature["longest_run"], feature["run"])
         feature["last_value"], feature["last_category"], feature["run"] = value, category, 0
     feature["run"] += 1
