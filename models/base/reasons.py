@@ -87,7 +87,9 @@ class _RunInParts:
             [steps.rows.take(used), _without(steps.rows.take(row[~is_real]), left_out[~is_real])]
         )
         row[is_real], row[~is_real] = places, np.arange(len(used), len(rows))
-        outcome = self._learner.run(Steps(rows, self._saved[used], row, label, steps.names))
+        previous = None if steps.previous is None else steps.previous[origin]
+        ids = None if steps.ids is None else grown(steps.ids[used], (len(rows),))
+        outcome = self._learner.run(Steps(rows, self._saved[used], row, label, steps.names, previous, ids))
 
         if outcome.saved.shape[1] > self._saved.shape[1]:
             self._saved = grown(self._saved, (len(self._saved), outcome.saved.shape[1]))

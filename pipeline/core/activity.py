@@ -1,31 +1,55 @@
-"""What one batch did, for the monitors and the history.
+"""What one batch did, for the models, the monitors and the history.
 
 A row's *number* counts the rows that its partition predicted before it. Classes are numbered by the task.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Self
 
-from driftline.models.numeric.arrays import Flags, Floats32, Ints
+import numpy as np
+
+from driftline.models.numeric.arrays import Flags, Floats32, Ints, Keys
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+
+STILL_WAITS = -1  # in place of an outcome
 
 
 @dataclass(frozen=True, slots=True)
-class SettledRows:
-    """The rows that stopped waiting, in order. A repeated or unsampled row settles as soon as it is predicted."""
+class Updates:
+    """What became of the rows, in order. An update gives a row a provisional label, revises that, or settles the row.
 
+    A repeated or unsampled row settles as soon as it is predicted.
+    """
+
+    ids: Keys  # hashed
     numbers: Ints
-    after: Ints  # how many rows had been predicted when it settled
-    times: Ints  # its own event time
-    outcomes: Ints  # an index into ROW_OUTCOMES
-    labels: Ints  # the class that it is scored and learned as, or -1
-    label_times: Ints  # that label's event time; for a default label, the window's end
-    sent: Ints  # the class that was predicted, or -1
-    probabilities: (
-        Floats32  # those that were sent, per class; all 0 if there were none, or they are not known
-    )
+    after: Ints  # how many rows had been predicted by then
+    times: Ints  # the row's own event time
+    stream_times: Ints  # when it happened
+    outcomes: Ints  # an index into ROW_OUTCOMES, or STILL_WAITS
+    labels: Ints  # the row's class from now on, or -1
+    previous: Ints  # its provisional class until now, or -1
+    label_times: Ints  # the label's event time; for a default label, the time at which it fell due
+    is_default: Flags
+    is_learned: Flags  # whether the models get the label
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @property
+    def settles(self) -> Flags:
+        return np.asarray(self.outcomes != STILL_WAITS)
+
+    def take(self, which: Ints | Flags) -> Self:
+        return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """The predictions that were sent for some rows."""
+
+    classes: Ints  # -1 for none
+    probabilities: Floats32  # per row and class; all 0 if there were none, or they are not known
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +62,6 @@ class Activity:
     positive: int  # the class of --positive-label, or -1
 
     first_number: int  # of the first row of `features`
-    sent: Ints  # per row, the class that was predicted, or -1
-    probabilities: Floats32  # per row and class
-    settled: SettledRows
+    sent: Sent  # per row of `features`
+    updates: Updates
+    updates_sent: Sent  # per update, for its row

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from driftline.models.base.steps import PREDICT, Signal, Steps
-from driftline.models.numeric.arrays import Ints
+from driftline.models.base.steps import Signal
+from driftline.pipeline.core.intake import Intake
 from driftline.pipeline.core.model_group import Answers, ModelGroup
 from driftline.pipeline.core.monitors.status import InputEvent
+from driftline.pipeline.core.steps import Schedule
 from driftline.schemas.messages import Event
 
 
@@ -16,17 +17,16 @@ def batch_events(
     models: ModelGroup,
     answers: Answers,
     findings: Sequence[InputEvent],
-    steps: Steps,
-    row_times: Ints,
-    learn_times: Ints,
+    schedule: Schedule,
+    intake: Intake,
     partition: int,
 ) -> list[Event]:
     """The live model's signals and the monitors' findings, in the order of their steps."""
     if not findings and not answers.signals:
         return []
-    predicts = steps.label == PREDICT
+    predicts = schedule.predicts
     predict_steps, times = np.flatnonzero(predicts), np.empty(len(predicts), np.int64)
-    times[predicts], times[~predicts] = row_times, learn_times
+    times[predicts], times[~predicts] = intake.features.times, intake.joined.updates["at"]
     by_step: list[tuple[int, Signal | InputEvent]] = [(signal.step, signal) for signal in answers.signals]
     by_step += [(int(predict_steps[finding.row]), finding) for finding in findings]
     events = []

@@ -1,23 +1,37 @@
 """Takes a batch through the join, as far as its limit on bytes allows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from driftline.models.numeric.arrays import Ints
+from driftline.models.numeric.arrays import Flags, Ints, Records
+from driftline.pipeline.core.activity import Updates
 from driftline.pipeline.core.batch import Batch
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
 from driftline.pipeline.core.join.kernel import Limits
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.schemas.messages import FeatureBatch
 
 # `--promote auto` looks after fixed rows, so that a promotion does not depend on the batches.
 ROWS_BETWEEN_LOOKS = 1_000
 
 
+class Intake(NamedTuple):
+    """What the join made of a batch."""
+
+    batch: Batch  # as much of it as was taken. Its labels have got class numbers.
+    features: FeatureBatch  # the rows to predict
+    is_label: Flags  # per message, leaving out the repeats that were skipped
+    first_number: int  # of the first row to predict
+    joined: Joined
+    updates: Updates
+
+
 def take_batch(
     batch: Batch, join: Join, classes: Classes, models: ModelGroup, settings: TaskSettings, until: int
-) -> tuple[Batch, Joined]:
-    """The part of the batch that was taken, and what became of it. That part's labels get class numbers."""
+) -> Intake:
     before = len(classes)
     values = np.zeros(len(batch), np.int64)  # a label's class, or a row's size
     values[batch.is_label] = classes.number(batch.labels.labels)
@@ -39,7 +53,22 @@ def take_batch(
 
     count = len(joined.is_used)
     classes.truncate(int(known[count - 1]) if count else before)
-    return batch[:count], joined
+    batch = batch[:count]
+    features, is_label = batch.features, batch.is_label
+    if not joined.is_used.all():
+        features, is_label = (
+            features.take(np.flatnonzero(joined.is_used[~is_label])),
+            is_label[joined.is_used],
+        )
+    return Intake(batch, features, is_label, predicted, joined, _updates(joined.updates, settings))
+
+
+def _updates(records: Records, settings: TaskSettings) -> Updates:
+    names = ("id", "number", "after", "time", "stream_time", "outcome", "label", "previous", "label_time")
+    return Updates(
+        *(records[name].copy() for name in (*names, "is_default")),
+        is_learned=records["is_learned"] & (not settings.pause_learning),
+    )
 
 
 def looks_for_winner(models: ModelGroup, settings: TaskSettings) -> bool:

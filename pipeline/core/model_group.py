@@ -1,4 +1,4 @@
-"""A task's second stage: the live model and its challengers, which all take the same steps."""
+"""The live model and its challengers, which all predict the same rows and get the same labels."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,19 @@ from xxhash import xxh3_64_hexdigest
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.base.registry import learner_from_snapshot
-from driftline.models.base.steps import DRIFT_LEVELS, NOTHING_SAVED, PREDICT, STRUCTURE_CHANGES, Signal, Steps
+from driftline.models.base.steps import DRIFT_LEVELS, NOTHING_SAVED, STRUCTURE_CHANGES, Signal
 from driftline.models.errors import BadInputError
 from driftline.models.numeric.arrays import Floats, Ints
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
+from driftline.pipeline.core.activity import Updates
 from driftline.pipeline.core.choice import INITIAL, LearnerChoice
 from driftline.pipeline.core.comparison import Comparison
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch, stacked
 from driftline.pipeline.core.scores import log_losses
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import ChallengerStatus
+from driftline.pipeline.core.steps import Schedule, schedule_of
 from driftline.schemas.messages import Event, Reasons
 
 _SCHEMA = Schema("the group of models")
@@ -102,23 +104,21 @@ class ModelGroup:
 
     def run(
         self,
-        steps: Steps,
+        schedule: Schedule,
         earlier: Mapping[str, ModelOutputs],
-        learn: bool,
         reasons: int = 0,
         target: str | None = None,
     ) -> Answers:
         """Take the steps. `earlier` is what each model said of the first rows, which earlier calls predicted.
 
-        The other rows must be predicted once each, in order. Without `learn`, the learn steps are passed over.
+        The other rows must be predicted once each, in order.
         """
-        predicts = steps.label == PREDICT
-        taken = np.arange(len(predicts)) if learn else np.flatnonzero(predicts)
-        first_new = len(steps.rows) - int(predicts.sum())
+        first_new = len(schedule.steps.rows) - int(schedule.predicts.sum())
         outputs, answers = {}, None
         for name, model in self.models.items():
             before = earlier.get(name) or ModelOutputs(NOTHING_SAVED, np.zeros((first_new, 0), np.float32))
-            own = replace(steps, saved=before.saved, row=steps.row[taken], label=steps.label[taken])
+            own, taken = schedule.steps_of(model.learner)
+            own = replace(own, saved=before.saved)
             if reasons and answers is None:
                 outcome, explained = run_with_reasons(model.learner, own, reasons, target)
             else:
@@ -133,11 +133,12 @@ class ModelGroup:
         return answers
 
     def compare(
-        self, outputs: Mapping[str, ModelOutputs], rows: Ints, labels: Ints, names: Sequence[str]
+        self, outputs: Mapping[str, ModelOutputs], updates: Updates, rows: Ints, names: Sequence[str]
     ) -> None:
-        """Score the challengers against the live model, on those of these labelled rows that both predicted."""
-        if len(self.models) == 1 or not len(rows):
+        """Score the challengers against the live model, on the settled rows that both predicted."""
+        if len(self.models) == 1 or not (scored := updates.settles & (updates.labels >= 0)).any():
             return
+        rows, labels = rows[scored], updates.labels[scored]
         losses = {}
         for name, model in self.models.items():
             numbers = {label: number for number, label in enumerate(model.learner.classes)}
@@ -152,13 +153,12 @@ class ModelGroup:
             self.models[name].comparison.record(live[both], own[both])
 
     def learn(self, outcomes: OutcomeBatch, settings: TaskSettings, partition: int) -> list[Event]:
-        """Learn rows that were predicted and settled elsewhere."""
-        settled = outcomes.settled
-        rows = np.flatnonzero(settled.labels >= 0)
-        steps = Steps(outcomes.rows, NOTHING_SAVED, rows, settled.labels[rows], outcomes.classes)
-        signals = self.run(steps, outcomes.outputs, learn=outcomes.is_learned).signals
-        self.compare(outcomes.outputs, rows, steps.label, outcomes.classes)
-        times = settled.label_times[rows]
+        """Learn rows that were predicted and joined elsewhere."""
+        updates, rows, names = outcomes.updates, np.arange(len(outcomes)), list(outcomes.classes)
+        schedule = schedule_of(outcomes.rows, updates.ids, names, updates, rows, rows[:0], 0)
+        signals = self.run(schedule, outcomes.outputs).signals
+        self.compare(outcomes.outputs, updates, rows, names)
+        times = updates.label_times
         events = [self.event(signal, int(times[signal.step]), partition) for signal in signals]
         if len(rows) and settings.promote == "auto" and (winner := self.winner()):
             events.append(self.promote(winner, int(times[-1]), partition))

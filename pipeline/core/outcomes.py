@@ -1,4 +1,4 @@
-"""Settled rows in full, for the outcomes topic and for learning them again."""
+"""Updated rows in full, for the outcomes topic and for learning them again."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import numpy as np
 import orjson
 
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
-from driftline.pipeline.core.activity import SettledRows
+from driftline.models.numeric.arrays import Floats, Floats32, Ints
+from driftline.pipeline.core.activity import Sent, Updates
 from driftline.schemas.messages import PredictionBatch
 
 
@@ -51,17 +51,18 @@ class RowDetails(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class OutcomeBatch:
-    settled: SettledRows
+    """All but `classes` and `saved_layouts` are per update."""
+
+    updates: Updates
+    sent: Sent
     classes: Sequence[str]
-    is_learned: bool  # whether those with a label were learned, which --pause-learning prevents
-    id_hashes: Keys
     rows: Rows
     outputs: Mapping[str, ModelOutputs]  # by model name
     saved_layouts: Mapping[str, str]  # likewise
     details: list[RowDetails | None]  # None for a row that arrived before outcomes were kept
 
     def __len__(self) -> int:
-        return len(self.settled)
+        return len(self.updates)
 
 
 def pack_details(predictions: PredictionBatch, rows: Rows) -> list[bytes]:

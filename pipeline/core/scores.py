@@ -10,7 +10,9 @@ from driftline.models.numeric.arrays import Floats, Floats32, Ints, Records
 from driftline.models.numeric.jit import kernel
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored, columns_of
+from driftline.pipeline.core.activity import Sent, Updates
 from driftline.pipeline.core.status import LABEL_DELAY_BUCKETS, MAX_COUNT, RECENT_LABELS, Score
+from driftline.pipeline.core.steps import Schedule
 
 Guesses = NDArray[np.int16]  # per row, the classes that SENT, MAJORITY and LAST_LABEL gave it, or -1
 SENT, MAJORITY, LAST_LABEL = range(3)
@@ -92,11 +94,12 @@ class Scores:
             self.learned = np.pad(self.learned, (0, extra))
             self.confusion = np.pad(self.confusion, (0, extra))
 
-    def record(self, rows: Ints, labels: Ints, guesses: Guesses, losses: Floats) -> None:
-        """Take a batch's steps. The baselines' guesses for its new rows are written into `guesses`.
-
-        `losses` has the log loss of each learn step, or NaN if what was sent is not known.
-        """
+    def record(self, schedule: Schedule, updates: Updates, guesses: Guesses, sent: Sent) -> None:
+        """Score the rows that settled with a label. The baselines' guesses for new rows are written into `guesses`."""
+        scored, taken = updates.settles & (updates.labels >= 0), schedule.predicts.copy()
+        taken[~taken] = scored
+        rows, labels = schedule.steps.row[taken], schedule.steps.label[taken]
+        losses = log_losses(sent.probabilities[scored], updates.labels[scored])
         _record(self.totals, self.latest, self.learned, self.confusion, rows, labels, guesses, losses)
 
     def record_delays(self, milliseconds: Ints) -> None:

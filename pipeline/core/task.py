@@ -1,6 +1,6 @@
 """One partition's task: predict on arrival, hold the row, join its label, score what was sent, learn.
 
-A batch passes three stages, each with state of its own: the join, the models, and the scores and monitors.
+A batch passes stages that each have their own state: join, waiting rows, models, scores and monitors.
 """
 
 import time
@@ -9,30 +9,30 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from driftline.models.base.protocol import Learner
-from driftline.models.base.steps import NOTHING_SAVED, Steps
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats32, Ints, Keys
+from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError
-from driftline.pipeline.core.activity import Activity, SettledRows
+from driftline.pipeline.core.activity import Activity, Sent, Updates
 from driftline.pipeline.core.batch import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, Batch, Processed, Recorded
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.decision import FlagRate
 from driftline.pipeline.core.events import batch_events
-from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, looks_for_winner, take_batch
+from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, Intake, looks_for_winner, take_batch
 from driftline.pipeline.core.join import order
-from driftline.pipeline.core.join.index import EARLY, NONE, WAITING
+from driftline.pipeline.core.join.index import EARLY, WAITING
 from driftline.pipeline.core.join.joiner import Join
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
 from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
+from driftline.pipeline.core.model_stage import answer, to_record
 from driftline.pipeline.core.monitors.monitors import Monitors
-from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch, pack_details, stacked, unpack_details
+from driftline.pipeline.core.outcomes import OutcomeBatch, pack_details, unpack_details
 from driftline.pipeline.core.pending import PendingRows, PendingStore
 from driftline.pipeline.core.predictions import predictions_of
-from driftline.pipeline.core.scores import SENT, Scores, log_losses
+from driftline.pipeline.core.scores import Scores
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
-from driftline.pipeline.core.steps import interleave
+from driftline.pipeline.core.steps import schedule_of
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
 __all__ = ["Batch", "Processed", "Task"]
@@ -103,99 +103,34 @@ class Task:
     ) -> Processed:
         """Take as much of a batch as its limit allows. Windows that end before `until` are ended too."""
         events = [self._promote(batch.promote)] if batch.promote else []
-        first_number = self.predictions
-        self._apply_settings()
-        # A shared model can know classes before this partition meets them. A redo must number them alike.
-        self.classes.number(
-            recorded.answers.classes if recorded and recorded.answers else self.learner.classes
-        )
-        batch, joined = take_batch(batch, self.join, self.classes, self.models, self.settings, until)
-        features, is_label, settled = batch.features, batch.is_label, joined.settled
-        if not joined.is_used.all():
-            features, is_label = (
-                features.take(np.flatnonzero(joined.is_used[~is_label])),
-                is_label[joined.is_used],
-            )
+        intake = self._join(batch, recorded, until)
+        features, updates = intake.features, intake.updates
         if recorded is not None and len((recorded := recorded[: len(features)]).sent) < len(features):
             raise ArchiveError("is damaged: its changelog lacks a prediction")
 
-        # 1. The steps. The rows from earlier batches that have now settled come before the new ones.
-        is_earlier = settled["row"] < 0
-        earlier_slots = ~settled["row"][is_earlier]
-        earlier = self.pending.get(earlier_slots, self.models.models, self.settings.keep_outcomes)
-        first_new = len(earlier_slots)
-        positions = np.where(is_earlier, np.cumsum(is_earlier) - 1, settled["row"] + first_new)
-        rows = Rows.concatenate([earlier.rows, features.rows]) if first_new else features.rows
-        labelled = np.flatnonzero(settled["label"] != NONE)
-        learned, labels = positions[labelled], settled["label"][labelled]
-        order_of_steps = interleave(
-            np.arange(first_new, len(rows)), learned, labels, settled["after"][labelled] - first_number
+        rows = self.pending.gather(
+            intake.joined, features.rows, self.models.models, self.settings.keep_outcomes
         )
-        steps = Steps(rows, NOTHING_SAVED, *order_of_steps, list(self.classes))
-
-        # 2. Predict and learn.
-        answers, outputs = self._answer(steps, earlier, recorded)
-        predictions = predictions_of(
-            features, answers, self.settings, self.flag_rate, self.partition, self.model_id
+        schedule = schedule_of(
+            rows.cells, rows.ids, list(self.classes), updates, rows.updated, rows.new, intake.first_number
         )
-        numbers = self.classes.number(answers.classes)
-        probabilities = np.zeros((len(features), len(self.classes)), np.float32)
-        probabilities[:, numbers] = answers.probabilities
-        if recorded is None:
-            recorded = self._record(predictions, features.rows, numbers, answers, first_new)
-        sent = recorded.sent
-        if sent.max(initial=-1) >= len(self.classes):
-            raise ArchiveError("is damaged: its changelog has a prediction of an unknown class")
+        answers = answer(self.models, schedule, rows.earlier, self.settings, recorded)
+        predictions, sent, recorded = self._send(features, answers, recorded, len(rows.earlier.rows))
 
-        # 3. Score, and keep the rows that still wait.
-        guesses = np.concatenate([earlier.guesses, np.empty((len(features), 3), np.int16)])
-        guesses[first_new:, SENT] = sent
-        details = None if earlier.details is None else [*earlier.details, *(recorded.details or ())]
-        every = PendingRows(rows, guesses, stacked(earlier.probabilities, probabilities), outputs, details)
+        every = rows.completed(sent, answers.outputs, recorded.details)
+        updates_sent = every.sent(rows.updated)
         self.scores.widen(len(self.classes))
-        self.scores.record(steps.row, steps.label, guesses, log_losses(every.probabilities[learned], labels))
-        self.scores.record_delays(joined.delays)
-        self.pending.drop(earlier_slots)
-        waiting = np.flatnonzero(joined.slots != NONE)
-        self.pending.put(joined.slots[waiting], every, waiting + first_new)
+        self.scores.record(schedule, updates, every.guesses, updates_sent)
+        self.scores.record_delays(intake.joined.delays)
+        self.pending.keep(intake.joined, every)
 
-        # 4. Report.
-        settled_rows = SettledRows(
-            numbers=settled["number"].copy(),
-            after=settled["after"].copy(),
-            times=settled["time"].copy(),
-            outcomes=settled["outcome"].copy(),
-            labels=settled["label"].copy(),
-            label_times=settled["label_time"].copy(),
-            sent=guesses[positions, SENT].astype(np.int64),
-            probabilities=every.probabilities[positions],
-        )
-        activity = Activity(
-            features=features,
-            labels=batch.labels,
-            is_label=is_label,
-            label_outcomes=joined.label_outcomes,
-            positive=self.classes.find(self.settings.positive_label),
-            first_number=first_number,
-            sent=sent,
-            probabilities=probabilities,
-            settled=settled_rows,
-        )
-        findings, learn_times = self.monitors.observe(activity), settled["at"][labelled]
-        events += batch_events(
-            self.models, answers, findings, steps, features.times, learn_times, self.partition
-        )
-        outcomes = self._outcomes(settled_rows, settled["id"], every, positions)
+        findings = self.monitors.observe(self._activity(intake, sent, updates_sent))
+        events += batch_events(self.models, answers, findings, schedule, intake, self.partition)
+        outcomes = self._outcomes(updates, every, rows.updated)
         if not self.settings.shared_model:
-            self.models.compare(outputs, learned, labels, steps.names)
-            is_time_to_look = bool(features) and self.predictions % ROWS_BETWEEN_LOOKS == 0
-            if (
-                looks_for_winner(self.models, self.settings)
-                and is_time_to_look
-                and (winner := self.models.winner())
-            ):
-                events.append(self._promote(winner))
-        return Processed(batch, predictions, events, outcomes, recorded, self.has_overdue)
+            self.models.compare(answers.outputs, updates, rows.updated, schedule.steps.names)
+            events += self._promote_winner(intake)
+        return Processed(intake.batch, predictions, events, outcomes, recorded, self.has_overdue)
 
     def end_windows(self, until: int | None = None) -> Iterator[Processed]:
         """End the waits that end before `until`, or all of them, because no message will follow."""
@@ -211,47 +146,68 @@ class Task:
         )
         self.join.use(settings, self.classes.find(settings.default_label))
 
-    def _answer(
-        self, steps: Steps, earlier: PendingRows, recorded: Recorded | None
-    ) -> tuple[Answers, dict[str, ModelOutputs]]:
-        """The live model's answers, and what every model has said of every row of the steps."""
-        if recorded is not None and (answers := recorded.answers) is not None:
-            nothing = ModelOutputs(*np.zeros((2, len(earlier.rows), 0), np.float32))
-            return answers, {
-                name: ModelOutputs.concatenate([earlier.outputs.get(name, nothing), outputs])
-                for name, outputs in answers.outputs.items()
-            }
+    def _join(self, batch: Batch, redo: Recorded | None, until: int) -> Intake:
+        self._apply_settings()
+        # A shared model can know classes before this partition meets them. A redo must number them alike.
+        self.classes.number(redo.answers.classes if redo and redo.answers else self.learner.classes)
+        return take_batch(batch, self.join, self.classes, self.models, self.settings, until)
+
+    def _send(
+        self, features: FeatureBatch, answers: Answers, recorded: Recorded | None, first_new: int
+    ) -> tuple[PredictionBatch, Sent, Recorded]:
+        """The predictions, in the task's class numbers too, and what the changelog must hold of them."""
         settings = self.settings
-        learn = not (settings.pause_learning or settings.shared_model)
-        reasons = settings.reasons if recorded is None else 0
-        answers = self.models.run(steps, earlier.outputs, learn, reasons, settings.positive_label)
-        return answers, dict(answers.outputs)
+        predictions = predictions_of(
+            features, answers, settings, self.flag_rate, self.partition, self.model_id
+        )
+        numbers = self.classes.number(answers.classes)
+        probabilities = np.zeros((len(features), len(self.classes)), np.float32)
+        probabilities[:, numbers] = answers.probabilities
+        if recorded is None:
+            recorded = Recorded(
+                np.append(numbers, -1)[predictions.predicted],
+                pack_details(predictions, features.rows) if settings.keep_outcomes else None,
+                to_record(answers, first_new, settings),
+            )
+        if recorded.sent.max(initial=-1) >= len(self.classes):
+            raise ArchiveError("is damaged: its changelog has a prediction of an unknown class")
+        return predictions, Sent(recorded.sent, probabilities), recorded
 
-    def _record(
-        self, predictions: PredictionBatch, rows: Rows, numbers: Ints, answers: Answers, first_new: int
-    ) -> Recorded:
-        sent = np.append(numbers, -1)[predictions.predicted]
-        details = pack_details(predictions, rows) if self.settings.keep_outcomes else None
-        if not self.settings.shared_model:
-            return Recorded(sent, details)
-        outputs = {name: outputs.take(slice(first_new, None)) for name, outputs in answers.outputs.items()}
-        return Recorded(sent, details, answers._replace(outputs=outputs))
+    def _activity(self, intake: Intake, sent: Sent, updates_sent: Sent) -> Activity:
+        return Activity(
+            features=intake.features,
+            labels=intake.batch.labels,
+            is_label=intake.is_label,
+            label_outcomes=intake.joined.label_outcomes,
+            positive=self.classes.find(self.settings.positive_label),
+            first_number=intake.first_number,
+            sent=sent,
+            updates=intake.updates,
+            updates_sent=updates_sent,
+        )
 
-    def _outcomes(
-        self, settled: SettledRows, ids: Keys, every: PendingRows, positions: Ints
-    ) -> OutcomeBatch | None:
+    def _outcomes(self, updates: Updates, every: PendingRows, updated: Ints) -> OutcomeBatch | None:
         if every.details is None:
             return None
         return OutcomeBatch(
-            settled=settled,
+            updates=updates,
+            sent=every.sent(updated),
             classes=tuple(self.classes),
-            is_learned=not self.settings.pause_learning,
-            id_hashes=np.ascontiguousarray(ids),
-            rows=every.rows.take(positions),
-            outputs={name: outputs.take(positions) for name, outputs in every.outputs.items()},
+            rows=every.rows.take(updated),
+            outputs={name: outputs.take(updated) for name, outputs in every.outputs.items()},
             saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
-            details=[unpack_details(every.details[position]) for position in positions.tolist()],
+            details=[unpack_details(every.details[row]) for row in updated.tolist()],
         )
+
+    def _promote_winner(self, intake: Intake) -> list[Event]:
+        is_time_to_look = bool(intake.features) and self.predictions % ROWS_BETWEEN_LOOKS == 0
+        if (
+            is_time_to_look
+            and looks_for_winner(self.models, self.settings)
+            and (winner := self.models.winner())
+        ):
+            return [self._promote(winner)]
+        return []
 
     def _promote(self, name: str) -> Event:
         return self.models.promote(name, max(self.join.stream_time, 0), self.partition)

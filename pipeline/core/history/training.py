@@ -19,7 +19,7 @@ from driftline.models.errors import DriftlineError
 from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
-from driftline.pipeline.core.activity import SettledRows
+from driftline.pipeline.core.activity import Sent, Updates
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch
 from driftline.pipeline.core.settings import TimeRange
 from driftline.pipeline.core.status import ROW_OUTCOMES
@@ -63,12 +63,12 @@ def line_tag(name: str, layout: str) -> int:
 def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes | None]:
     """Per outcome its bytes, or None if it was not learned."""
     packed: list[bytes | None] = [None] * len(outcomes)
-    settled = outcomes.settled
-    learned = np.flatnonzero((settled.labels >= 0) & outcomes.is_learned)
-    facts = settled.numbers, settled.after, settled.times, settled.label_times, settled.outcomes == _DEFAULTED
+    updates = outcomes.updates
+    learned = np.flatnonzero(updates.is_learned)
+    facts = updates.numbers, updates.after, updates.times, updates.label_times, updates.is_default
     heads = zip(*(column[learned].tolist() for column in facts), strict=True)
     names = [name.encode() for name in outcomes.classes]
-    labels = map(names.__getitem__, settled.labels[learned].tolist())
+    labels = map(names.__getitem__, updates.labels[learned].tolist())
     blocks = [
         _tagged_lines(line_tag(name, layout), matrix[learned])
         for name, outputs in outcomes.outputs.items()
@@ -119,12 +119,21 @@ def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) 
 
     layouts = {name: learner.saved_layout for name, learner in learners.items()}
     return OutcomeBatch(
-        settled=SettledRows(
-            numbers, after, times, outcomes, labels, label_times, np.full(len(rows), -1), nothing
+        updates=Updates(
+            ids=np.zeros(len(rows), np.uint64),
+            numbers=numbers,
+            after=after,
+            times=times,
+            stream_times=label_times,
+            outcomes=outcomes,
+            labels=labels,
+            previous=np.full(len(rows), -1),
+            label_times=label_times,
+            is_default=is_default != 0,
+            is_learned=np.ones(len(rows), bool),
         ),
+        sent=Sent(np.full(len(rows), -1), nothing),
         classes=classes,
-        is_learned=True,
-        id_hashes=np.zeros(len(rows), np.uint64),
         rows=unpack_cells([row.cells for row in rows]),
         outputs={
             name: ModelOutputs(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from driftline.models.numeric.arrays import Flags, Ints, Records
+from driftline.models.numeric.arrays import Flags, Ints, Keys, Records
 from driftline.pipeline.core.join import kernel
 from driftline.pipeline.core.join.deadlines import is_due
 from driftline.pipeline.core.join.index import EARLY, NONE, WAITING, new_index, slots_in, with_capacity
@@ -23,7 +23,8 @@ BYTES_PER_CELL = 16
 
 class Joined(NamedTuple):
     is_used: Flags  # per message taken; not for a repeat that was skipped
-    settled: Records  # of kernel.SETTLED_ROW
+    updates: Records  # of kernel.UPDATE
+    ids: Keys  # per row predicted, hashed
     slots: Ints  # per row predicted, the slot in which it still waits, or NONE
     label_outcomes: Ints  # per label taken
     delays: Ints  # per label joined, the milliseconds since its row
@@ -48,7 +49,7 @@ class Join:
         earlier = min(
             self.index.lengths[WAITING], limits.max_bytes // BYTES_PER_ROW + kernel.EXPIRIES_FIRST + 2
         )
-        progress, settled = np.zeros(1, kernel.PROGRESS), np.empty(count + earlier, kernel.SETTLED_ROW)
+        progress, settled = np.zeros(1, kernel.PROGRESS), np.empty(count + earlier, kernel.UPDATE)
         delays, label_outcomes, slots = np.empty((3, count), np.int64)
         is_used = np.ones(count, bool)
         work = kernel.Work(
@@ -68,6 +69,7 @@ class Join:
         return Joined(
             is_used[:taken],
             settled[: done["settled"]],
+            messages["id"][:taken][is_used[:taken] & ~messages["is_label"][:taken]],
             slots[: done["rows"]],
             label_outcomes[: done["labels"]],
             delays[: done["delays"]],

@@ -66,14 +66,15 @@ MESSAGE = np.dtype(
     [("is_label", "?"), ("id", "u8"), ("time", "i8"), ("value", "i8"), ("wall_time", "i8")], align=True
 )
 # `row` is a position among the batch's rows, or ~slot for a row from an earlier batch. `at` is when it settled.
-SETTLED_ROW = np.dtype(
+UPDATE = np.dtype(
     [
         ("id", "u8"),
-        *(
-            (name, "i8")
-            for name in ("row", "number", "after", "time", "outcome", "label", "label_time", "at")
-        ),
-    ]
+        *((name, "i8") for name in ("row", "number", "after", "time", "stream_time", "at")),
+        *((name, "i8") for name in ("outcome", "label", "previous", "label_time")),
+        ("is_default", "?"),
+        ("is_learned", "?"),
+    ],
+    align=True,
 )
 COUNTS = np.dtype(
     [
@@ -310,6 +311,7 @@ def _settle(work: Work, slot: int, outcome: int, time: int) -> None:
         settled["label"], settled["label_time"] = entry["label"], entry["label_time"]
     elif outcome == _DEFAULTED:
         settled["label"] = work.rules.default_label
+    settled["is_default"], settled["is_learned"] = outcome == _DEFAULTED, settled["label"] != NONE
     counts["pending_bytes"] -= entry["size"]
     move(work.ids, slot, SETTLED)
     _remember(work, slot, time)
@@ -337,3 +339,5 @@ def _report(work: Work, row: int, number: int, source: np.void, outcome: int, ti
     )
     settled["after"], settled["outcome"], settled["label"] = work.counts[0]["predictions"], outcome, NONE
     settled["label_time"] = settled["at"] = time
+    settled["previous"], settled["stream_time"] = NONE, work.clock.reading[0]["now"]
+    settled["is_default"] = settled["is_learned"] = False

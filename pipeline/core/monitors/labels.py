@@ -102,9 +102,9 @@ def _labels_up_to_last_join(activity: Activity) -> int | None:
     """How many of the batch's labels had been read at its last join, or None if it had no join."""
     joined = _HAS_ROW[activity.label_outcomes].nonzero()[0]
     count = int(joined[-1]) + 1 if len(joined) else None
-    if count != len(activity.labels) and len(settled := activity.settled):
+    if count != len(activity.labels) and len(updates := activity.updates):
         # A label that came early joins when its row arrives.
-        rows = settled.numbers[(settled.outcomes == _ROW_JOINED) & (settled.numbers + 1 == settled.after)]
+        rows = updates.numbers[(updates.outcomes == _ROW_JOINED) & (updates.numbers + 1 == updates.after)]
         if len(rows) and (row := int(rows[-1]) - activity.first_number) >= 0:
             count = max(count or 0, int((~activity.is_label).nonzero()[0][row]) - row)
     return count

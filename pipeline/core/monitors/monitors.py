@@ -57,7 +57,7 @@ class Monitors:
             self._predictions.forget_recent()
             self._ranking.forget_scores()
         self._labels.observe(activity)
-        if len(activity.settled):
+        if len(activity.updates):
             self._ranking.observe(activity)
         if not len(features := activity.features):
             return []

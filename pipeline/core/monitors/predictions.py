@@ -60,10 +60,11 @@ class PredictionMonitor:
         return float(self._totals[_SCORES])
 
     def observe(self, activity: Activity) -> None:
-        if (extra := int(activity.sent.max()) + 1 - len(self.sent)) > 0:
+        sent = activity.sent
+        if (extra := int(sent.classes.max()) + 1 - len(self.sent)) > 0:
             self.sent = np.pad(self.sent, (0, extra))
         sums = self.sent, self.score_counts, self._totals, self._blocks
-        _record(*sums, activity.sent, activity.probabilities, activity.features.times, activity.positive)
+        _record(*sums, sent.classes, sent.probabilities, activity.features.times, activity.positive)
 
     def forget_recent(self) -> None:
         self._blocks[:] = 0

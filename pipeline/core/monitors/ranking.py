@@ -123,8 +123,8 @@ class RankingMonitor:
         return ratio(self._times.sum(), min(self._scored, _RECENT_ROWS))
 
     def observe(self, activity: Activity) -> None:
-        settled, before = activity.settled, self._scored
-        rows = settled.labels, settled.sent, settled.probabilities, settled.times
+        updates, sent, before = activity.updates, activity.updates_sent, self._scored
+        rows = np.where(updates.settles, updates.labels, -1), sent.classes, sent.probabilities, updates.times
         self._scored = _record(self._bins, self._sums, self._times, self._scored, *rows, activity.positive)
         if self._scored > before and activity.positive >= 0:
             self._rankings = None

@@ -65,16 +65,17 @@ def learned_rows(
 
 
 def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
-    settled, classes = outcomes.settled, outcomes.classes
+    updates, classes = outcomes.updates, outcomes.classes
     columns = (
-        settled.times,
-        settled.sent,
-        settled.probabilities,
-        settled.outcomes,
-        settled.labels,
-        settled.label_times,
+        updates.times,
+        outcomes.sent.classes,
+        outcomes.sent.probabilities,
+        updates.outcomes,
+        updates.labels,
+        updates.label_times,
+        updates.is_learned,
     )
-    for details, time, sent, probabilities, outcome, label, label_time in zip(
+    for details, time, sent, probabilities, outcome, label, label_time, is_learned in zip(
         outcomes.details, *(column.tolist() for column in columns), strict=True
     ):
         yield {
@@ -88,6 +89,6 @@ def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
             "outcome": ROW_OUTCOMES[outcome],
             "label": classes[label] if label >= 0 else None,
             "label_time": label_time if label >= 0 else None,
-            "learned": label >= 0 and outcomes.is_learned,
+            "learned": is_learned,
             "partition": partition,
         }

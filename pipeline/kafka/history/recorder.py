@@ -184,7 +184,7 @@ class Recorder:
         if not (outcomes := processed.outcomes):
             return []
         progress, partition = self.progress, self._task.partition
-        label_times = outcomes.settled.label_times[(outcomes.settled.labels >= 0) & outcomes.is_learned]
+        label_times = outcomes.updates.label_times[outcomes.updates.is_learned]
         if len(label_times):
             progress.labelled += len(label_times)
             progress.label_time = latest(progress.label_time, int(label_times.max()))

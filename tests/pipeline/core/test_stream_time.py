@@ -34,7 +34,7 @@ def fates(task, results):
         details.id: (ROW_OUTCOMES[outcome], batch.classes[label] if label >= 0 else None)
         for batch in (processed.outcomes for processed in (*results, *task.end_windows()))
         for details, outcome, label in zip(
-            batch.details, batch.settled.outcomes, batch.settled.labels, strict=True
+            batch.details, batch.updates.outcomes, batch.updates.labels, strict=True
         )
     }
 
