@@ -1,61 +1,28 @@
-"""Streams that the first release served, and was killed on, carry on. A fixture is never written again.
+"""Streams that a release served, and was killed on, carry on. released.py says what the fixtures hold."""
 
-Each is a zip of topics as [partition, offset, key, value], from `serve` with kalman-adl on Apache Kafka. It has
-2,000 generated rows, whose labels come 200 rows late. The release stopped cleanly after 700, and on its next run
-was killed with SIGKILL after three commits. So the state has a snapshot, waiting rows and a changelog to redo,
-and under `--repartition 2` there are copies that no task has read. `facts.json` has the accuracy and the log loss
-of the predictions that the release itself then went on to make.
-"""
-
-import json
 import math
-import zipfile
-from base64 import b64decode
-from itertools import groupby
-from pathlib import Path
+from contextlib import closing
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from driftline.models.storage.container import pack, unpack
+from driftline.pipeline.cli.main import main
 from driftline.pipeline.core.choice import LearnerChoice
-from driftline.pipeline.kafka.client.offsets import topic_ids
-from driftline.pipeline.kafka.topics.names import Topics, ensure_topic
+from driftline.pipeline.kafka.state.restore import StateReader
+from tests.pipeline.kafka.released import install
+from tests.pipeline.kafka.test_shared_model import version
 
-FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def install(rig, name):
-    """Put a fixture's topics on the broker as the rig's stream, and give its facts."""
-    with zipfile.ZipFile(FIXTURES / f"{name}.zip") as archive:
-        topics = {Path(file).stem: json.loads(archive.read(file)) for file in archive.namelist()}
-    facts, stream = topics.pop("facts"), rig.topics.stream
-    counts = {suffix: 1 + max(record[0] for record in records) for suffix, records in topics.items()}
-    for suffix, count in (counts | dict.fromkeys(("events", "dead-letters"), counts["state"])).items():
-        config = {"cleanup.policy": "compact"} if suffix == "state" else {}
-        ensure_topic(rig.cluster, f"{stream}.{suffix}", partitions=count, create=True, config=config)
-
-    def renamed(manifest):
-        """The names and ids of the topics are all that differs on this broker."""
-        tree = json.loads(json.dumps(unpack(manifest)).replace(facts["stream"], stream))
-        tree["progress"]["topic_ids"] = topic_ids(rig.cluster, tree["progress"]["topic_ids"])
-        return pack(tree)
-
-    producer = rig.cluster.producer({"transactional.id": f"{rig.group}.fixture"})
-    producer.init_transactions(60)
-    for suffix, records in topics.items():
-        # The state's offsets must hold. A gap in the copies' is a transaction's marker, so each ends one here.
-        runs = groupby(enumerate(records), lambda at: (at[1][0], at[1][1] - at[0]))
-        for _, run in runs if suffix.endswith("by-id") else [(None, enumerate(records))]:
-            producer.begin_transaction()
-            for _, (partition, _, key, value) in run:
-                key, value = b64decode(key), b64decode(value)
-                producer.produce(
-                    f"{stream}.{suffix}", renamed(value) if key == b"manifest" else value, key, partition
-                )
-            producer.commit_transaction(60)
-    rig.format, rig.topics = "avro", Topics.of(stream, create=False)
-    return facts | {"predicted": {b64decode(key).decode() for _, _, key, _ in topics["predictions"]}}
+# "untrained" has learned no label, and "one-class" only "no". The "window" streams have a default label, and were
+# killed in their first window or after it. The "settling" ones have --label-settle, and a tenth of their labels change.
+STREAMS = (
+    *("untrained-1", "first-window-1", "first-window-2", "repartitioned-2", "challenger-2"),
+    *("later-window-history-2", "later-window-shared-2", "settling-shared-2"),
+)
+STREAMS_IN_THE_SOAK = (
+    *("one-class-1", "ids-1", "untrained-2", "one-class-2", "ids-2"),
+    *("killed-2", "shared-2", "history-2", "later-window-2", "settling-2"),
+)
 
 
 def quality(predictions, truth):
@@ -90,3 +57,45 @@ def test_a_killed_stream_of_the_first_release_carries_on_with_no_new_topic(rig, 
 
     again = rig.serve(learner=LearnerChoice(), repartition=repartition)
     assert (again.total("predictions"), again.total("model_version")) == (2_000, 2_000)
+
+
+@pytest.mark.parametrize(
+    "name", [*STREAMS, *(pytest.param(name, marks=pytest.mark.soak) for name in STREAMS_IN_THE_SOAK)]
+)
+def test_a_released_stream_predicts_each_id_once_joins_every_label_and_is_no_worse(rig, name):
+    facts = install(rig, name)
+    flags = [*rig.flags, *facts["flags"], "--stop-at-end", "--metrics-port", "0", "--no-create-topics"]
+    result = CliRunner().invoke(main, ["serve", *flags], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+    predictions, ids = (
+        rig.read("predictions"),
+        [message.key().decode() for message in rig.messages("features")],
+    )
+    assert sorted(one["id"] for one in predictions) == sorted(ids)
+    labels = rig.read("labels")
+    reported = {label["id"]: label["label"] for label in labels}
+    with closing(StateReader(rig.cluster, rig.topics.state, rig.group)) as reader:
+        statuses = [reader.restore(number).task.status() for number in range(facts["partitions"]["state"])]
+
+    def total(kind, outcome):
+        return sum(getattr(status, kind)[outcome] for status in statuses)
+
+    # The rows beyond the first 1,200 are only there to end the waits of those.
+    assert (total("rows", "joined"), total("rows", "defaulted")) == (len(reported), 1_200 - len(reported))
+    assert (total("labels", "joined"), total("labels", "corrected")) == (
+        len(reported),
+        len(labels) - len(reported),
+    )
+    assert sum(status.pending_rows for status in statuses) == len(ids) - 1_200
+    steps = version(rig) if "shared" in name else sum(status.model_version for status in statuses)
+    assert 1_200 <= steps <= 1_200 + (len(reported) if "window" in name else 0), "a report may revise a row"
+    assert all(len(status.challengers) == ("challenger" in name) for status in statuses)
+
+    compared = set(facts["compared"])
+    truth = dict.fromkeys(ids, "no") | reported
+    losses = [
+        -math.log(one["probabilities"][truth[one["id"]]]) for one in predictions if one["id"] in compared
+    ]
+    print(f"Log loss {np.mean(losses):.4f}, and {facts['log_loss']:.4f} under the release")
+    assert np.mean(losses) < facts["log_loss"] * 1.03
