@@ -6,7 +6,7 @@ late labels, and on its next run was killed with SIGKILL after a few commits. So
 rows and a changelog to redo, and under `--repartition` there are copies that no task has read.
 
 `facts.json` has the accuracy and the log loss of the predictions that the release itself then went on to make.
-In all but `killed-1` and `repartitioned-1` it also has the flags, and the ids of the predictions that those figures cover.
+In all but `killed-1` and `repartitioned-1` it also has the flags, and the ids that those figures cover.
 """
 
 import json
