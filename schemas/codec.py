@@ -10,6 +10,7 @@ import orjson
 from driftline.models.inputs.rows import Record
 from driftline.models.records.limits import MAX_TEXT
 from driftline.schemas.avro import templates
+from driftline.schemas.earlier import fields_in_headers
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.formats.writer import MessageWriter
 from driftline.schemas.limits import RegistryUnavailableError
@@ -26,7 +27,6 @@ from driftline.schemas.messages import (
     PredictionBatch,
     Rejection,
 )
-from driftline.schemas.outputs.added_fields import added_fields, write_with_added
 from driftline.schemas.outputs.dead_letters import dead_letter_record, read_dead_letter
 from driftline.schemas.outputs.predictions import prediction_records
 
@@ -40,7 +40,7 @@ class Codec:
     """Decoding is for one thread at a time.
 
     `one_topic` says that the two inputs are the same topic. Without `id_required`, an absent id is "".
-    `reasons` and `outcomes` say that they will be written, so that `prepare_outputs` registers their schemas.
+    `outcomes` says that they will be written, so that `prepare_outputs` registers their schema.
     """
 
     def __init__(
@@ -52,7 +52,6 @@ class Codec:
         keep_texts: bool = False,
         one_topic: bool = False,
         id_required: bool = True,
-        reasons: bool = False,
         outcomes: bool = False,
     ) -> None:
         self.format, self.mapping, self._registry = format, mapping or FieldMapping(), registry
@@ -67,11 +66,10 @@ class Codec:
         self._writers: dict[str, MessageWriter] = {}
         self._features = FeatureDecoder(self._readers["features"], mapping, id_required)
         self._labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
-        self._is_extended, self._writes_outcomes = reasons or bool(mapping.pass_through), outcomes
+        self._writes_outcomes = outcomes
         self._options = {
             "one_topic": one_topic,
             "id_required": id_required,
-            "reasons": reasons,
             "outcomes": outcomes,
         }
         self.keep_texts = keep_texts
@@ -102,8 +100,8 @@ class Codec:
         return self._readers[role].record(value)
 
     def decode_message(self, role: str, message: KafkaMessage) -> dict[str, Any]:
-        """As `decode`, with the fields that travel in its headers."""
-        return self.decode(role, message.value()) | added_fields(role, message.headers())
+        """As `decode`, with the fields that earlier releases put in headers."""
+        return self.decode(role, message.value()) | fields_in_headers(role, message.headers())
 
     def read_dead_letter(self, message: KafkaMessage) -> DeadLetter:
         """Raises BadRecordError."""
@@ -114,8 +112,7 @@ class Codec:
         self.decode_labels([])
         self._readers["labels"].compile_kernels()
         self._readers["features"].compile_kernels()
-        self._predictions_writer(self._is_extended).avro_header()
-        for role in ("events", "dead_letters", *["outcomes"] * self._writes_outcomes):
+        for role in ("predictions", "events", "dead_letters", *["outcomes"] * self._writes_outcomes):
             self._writer(role).avro_header()
 
     def encode_outcome(self, record: dict[str, Any]) -> bytes:
@@ -134,24 +131,18 @@ class Codec:
         return orjson.dumps({"id": row_id, "label": label, "event_time": time})
 
     def prediction_records(self, batch: PredictionBatch) -> list[Outgoing]:
-        is_extended = self._is_extended or bool(batch.context or batch.reasons)
-        return prediction_records(self._predictions_writer(is_extended), batch, is_extended)
+        return prediction_records(self._writer("predictions"), batch)
 
     def event_record(self, event: Event) -> Outgoing:
         record = {name: getattr(event, name) for name in Event.__slots__}
-        feature, detail = record.pop("feature"), record.pop("detail")
-        detail = detail and detail[: 10 * MAX_TEXT]
-        value, headers = write_with_added(self._writer("events"), record, feature=feature, detail=detail)
-        return event.model_id, value, headers or None
+        optional = {"feature": record.pop("feature"), "detail": (record.pop("detail") or "")[: 10 * MAX_TEXT]}
+        record |= {name: text for name, text in optional.items() if text}
+        return event.model_id, self._writer("events").write(record), None
 
     def dead_letter_record(self, letter: DeadLetter) -> Outgoing:
         return dead_letter_record(self._writer("dead_letters"), letter)
 
-    def _predictions_writer(self, is_extended: bool) -> MessageWriter:
-        return self._writer("predictions", "predictions_v2" if is_extended else None)
-
-    def _writer(self, role: str, schema_name: str | None = None) -> MessageWriter:
-        name = schema_name or role
-        if name not in self._writers:
-            self._writers[name] = MessageWriter(role, name, self.format, self._registry)
-        return self._writers[name]
+    def _writer(self, role: str) -> MessageWriter:
+        if role not in self._writers:
+            self._writers[role] = MessageWriter(role, self.format, self._registry)
+        return self._writers[role]

@@ -147,7 +147,7 @@ def serve(
         commit_interval=commit_interval / 1000, max_input_wait=max_input_wait / 1000, **flags
     )
     exporter = Exporter(kafka.stream)
-    codec = kafka.codec(mapping, reasons=settings.join.reasons > 0, outcomes=settings.history.writes_outcomes)
+    codec = kafka.codec(mapping, outcomes=settings.history.writes_outcomes)
     service = Service(kafka.cluster(), kafka.topics(), codec, settings, exporter)
     with stopping_on_signals(service.stop), exporter.serving(metrics_host, metrics_port) as port:
         log.info("Metrics are at http://%s:%d/metrics", metrics_host, port)

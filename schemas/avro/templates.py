@@ -1,6 +1,6 @@
 """Writes Driftline's frequent Avro messages from ready-made pieces, many times faster than fastavro."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, repeat
 from struct import Struct
@@ -34,12 +34,17 @@ def label(header: bytes, row_id: str, text: str, time: int) -> bytes:
     return b"".join((header, _string(row_id), b"\0", _name(text), b"\2", _long(time)))
 
 
-def predictions(header: bytes, batch: PredictionBatch) -> list[bytes]:
+def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = False) -> list[bytes]:
     names = [_name(name) for name in batch.classes[: batch.known.max(initial=0)]]
     choices = {
         at: b"\2" + _name(batch.classes[at]) if at >= 0 else b"\0" for at in set(batch.predicted.tolist())
     }
     ids = list(map(str.encode, batch.ids))
+    source, last = _long(batch.partition) + _name(batch.model_id), bytes([is_truncated])
+    ends: Iterable[bytes] = repeat(source + b"\0\0" + last)
+    if batch.reasons or batch.context:
+        extras = map(_reasons_and_context, batch.reasons or repeat(None), batch.context or repeat(None))
+        ends = (source + extra + last for extra in extras)
     columns = (
         repeat(header),
         map(_size, map(len, ids)),
@@ -49,7 +54,7 @@ def predictions(header: bytes, batch: PredictionBatch) -> list[bytes]:
         repeat(b"\0"),
         _longs(batch.versions),
         _longs(batch.times),
-        repeat(_long(batch.partition) + _name(batch.model_id)),
+        ends,
     )
     return list(map(b"".join, zip(*columns, strict=False)))
 
@@ -93,8 +98,7 @@ def _optional_long(number: int | None) -> bytes:
     return b"\0" if number is None else b"\2" + _long(number)
 
 
-def reasons_and_context(reasons: Reasons | None, context: Context | None) -> bytes:
-    """The two fields that the second schema of predictions adds at the end."""
+def _reasons_and_context(reasons: Reasons | None, context: Context | None) -> bytes:
     pairs = None if reasons is None else [_name(feature) + _double(share) for feature, share in reasons]
     entries = None if context is None else [_name(name) + _context(value) for name, value in context.items()]
     return _optional_block(pairs) + _optional_block(entries)

@@ -13,6 +13,7 @@ from uuid import UUID
 from driftline.models.errors import BadInputError
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.reader import WORTH_COLUMNS
+from driftline.schemas import earlier
 from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.formats.json import JsonSchema, read_objects
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 # By a message's first byte: Confluent's prefix with a schema's id, the one with its GUID, and Avro's own.
 _PREFIX_SIZES = {b"\x00": 5, b"\x01": 17, SINGLE_OBJECT[:1]: 10}
-_LATER_SCHEMAS = {"predictions": ("predictions_v2",)}
 _INPUTS = ("features", "labels")
 _JSON = JsonSchema()
 _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
@@ -61,7 +61,9 @@ class MessageReader:
                 f"--{role}-message names a type in that file."
             )
         self._given = given[0] if given else None
-        own = [own_schema(name) for name in (role, *_LATER_SCHEMAS.get(role, ()))] if self._reads_avro else []
+        own = (
+            [own_schema(name) for name in (role, *earlier.SCHEMAS.get(role, ()))] if self._reads_avro else []
+        )
         self._by_prefix: dict[str, dict[bytes, _Schema]] = {
             part: {schema.header: schema for schema in (*own, *avro) if schema.header}
             for part in ("key", "value")

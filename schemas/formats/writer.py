@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 
 class MessageWriter:
-    def __init__(self, role: str, schema_name: str, format: str, registry: Registry | None) -> None:
+    def __init__(self, role: str, format: str, registry: Registry | None) -> None:
         self._role, self._registry = role, registry
-        self._schema = own_schema(schema_name) if format == "avro" else None
+        self._schema = own_schema(role) if format == "avro" else None
         self._header: bytes | None = None
 
     def avro_header(self) -> bytes | None:

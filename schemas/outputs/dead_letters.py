@@ -10,7 +10,6 @@ from driftline.schemas.formats.json import base64_text
 from driftline.schemas.formats.writer import MessageWriter
 from driftline.schemas.mapping.context import trace_headers
 from driftline.schemas.messages import DeadLetter, Outgoing
-from driftline.schemas.outputs.added_fields import write_with_added
 
 # In base64, and with the key again as the record's own, these fit a producer's default 1,000,000 bytes.
 MAX_KEPT_KEY = 10_000
@@ -37,17 +36,17 @@ def dead_letter_record(writer: MessageWriter, letter: DeadLetter) -> Outgoing:
         "detail": letter.detail[:MAX_TEXT],
         "truncated": letter.truncated or (key, value) != (letter.key, letter.value) or not headers_fit,
     }
-    kept = headers if headers and headers_fit else None
-    encoded, added = write_with_added(
-        writer, record, original_timestamp=letter.timestamp, original_headers=kept
-    )
-    return key, encoded, [*added, *(trace_headers(letter.headers) or ())] or None
+    if letter.timestamp is not None:
+        record["original_timestamp"] = letter.timestamp
+    if headers and headers_fit:
+        record["original_headers"] = headers
+    return key, writer.write(record), trace_headers(letter.headers)
 
 
 def read_dead_letter(record: dict[str, Any]) -> DeadLetter:
     """From a decoded record of either format."""
     try:
-        headers = [(str(name), _bytes(data)) for name, data in record.get("original_headers", ())]
+        headers = [(str(name), _bytes(data)) for name, data in record.get("original_headers") or ()]
         timestamp = record.get("original_timestamp")
         return DeadLetter(
             str(record["topic"]),

@@ -24,11 +24,10 @@ _BYTES_A_NUMBER = 26
 _throttled = ThrottledLog(logging.getLogger(__name__), seconds=3_600)
 
 
-def prediction_records(writer: MessageWriter, batch: PredictionBatch, is_extended: bool) -> list[Outgoing]:
-    """`is_extended` says that the writer's schema has the fields `reasons` and `context`."""
+def prediction_records(writer: MessageWriter, batch: PredictionBatch) -> list[Outgoing]:
     too_long = batch.known > _classes_that_fit(tuple(batch.classes))
     if not too_long.any():
-        return _records(writer, batch, is_extended, is_truncated=False)
+        return _records(writer, batch, is_truncated=False)
     _throttled.warning(
         "The names of the %d classes are too long for one message, so predictions list only the %d most probable.",
         len(batch.classes),
@@ -43,7 +42,7 @@ def prediction_records(writer: MessageWriter, batch: PredictionBatch, is_extende
             else [_part(batch, rows[0], rows[-1])]
         )
         for part in parts:
-            records += _records(writer, part, is_extended, bool(is_truncated))
+            records += _records(writer, part, bool(is_truncated))
     return records
 
 
@@ -86,20 +85,12 @@ def _most_probable(batch: PredictionBatch, row: int) -> PredictionBatch:
     )
 
 
-def _records(
-    writer: MessageWriter, batch: PredictionBatch, is_extended: bool, is_truncated: bool
-) -> list[Outgoing]:
+def _records(writer: MessageWriter, batch: PredictionBatch, is_truncated: bool) -> list[Outgoing]:
     headers: Any = batch.headers or repeat(None)
+    has_more = batch.reasons or batch.context or is_truncated
     if header := writer.avro_header():
-        values = templates.predictions(header, batch)
-        if is_extended:
-            ends = map(
-                templates.reasons_and_context, batch.reasons or repeat(None), batch.context or repeat(None)
-            )
-            values = list(map(bytes.__add__, values, ends))
-        if is_truncated:
-            headers = ([*(one or ()), ("truncated", b"true")] for one in headers)
-    elif not (is_extended or is_truncated) and len(batch) > 1 and batch.known.min() == batch.known.max() > 0:
+        values = templates.predictions(header, batch, is_truncated)
+    elif not has_more and len(batch) > 1 and batch.known.min() == batch.known.max() > 0:
         values = _from_json_template(batch)
     else:
         # Copied, because each of orjson's results keeps a buffer of kilobytes.
@@ -132,7 +123,7 @@ def _from_json_template(batch: PredictionBatch) -> list[bytes]:
 
 def as_dicts(batch: PredictionBatch, is_truncated: bool = False) -> list[dict[str, Any]]:
     """The predictions as JSON has them."""
-    records = list(_released_fields(batch))
+    records = list(_usual_fields(batch))
     for record, reasons in zip(records, batch.reasons or (), strict=False):
         record["reasons"] = reasons and [
             {"feature": name, "contribution": float(share)} for name, share in reasons
@@ -144,7 +135,7 @@ def as_dicts(batch: PredictionBatch, is_truncated: bool = False) -> list[dict[st
     return records
 
 
-def _released_fields(batch: PredictionBatch) -> Iterator[dict[str, Any]]:
+def _usual_fields(batch: PredictionBatch) -> Iterator[dict[str, Any]]:
     classes = batch.classes
     listed: dict[int, Sequence[str]] = {known: classes[:known] for known in set(batch.known.tolist())}
     probabilities = batch.probabilities[:, : max(listed, default=0)]

@@ -261,4 +261,6 @@ def test_the_documented_messages_and_producer(monkeypatch):
     assert decode(Codec("json"), "features", rows)[0].ids == ["r17", "r18"]
     assert decode(Codec("json"), "labels", [label])[0].labels == ["UP"]
     for role, line in (("predictions", prediction), ("events", event)):
-        assert list(json.loads(line)) == [field["name"] for field in schema_of(role)["fields"]]
+        fields = schema_of(role)["fields"]
+        assert list(json.loads(line)) == [field["name"] for field in fields[: len(json.loads(line))]]
+        assert all("default" in field for field in fields[len(json.loads(line)) :])

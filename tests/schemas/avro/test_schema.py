@@ -10,9 +10,9 @@ from tests.schemas.support import bare, record_schema
 RELEASED = {
     "features": "e48a19bc3711060d",
     "labels": "e919a3f218521369",
-    "predictions": "3ec74336ee6693c5",
-    "events": "77327931abc8a60a",
-    "dead_letters": "e8cfb803372f04fc",
+    "earlier/predictions-1": "3ec74336ee6693c5",
+    "earlier/events-1": "77327931abc8a60a",
+    "earlier/dead_letters-1": "e8cfb803372f04fc",
 }
 HUGE = bare("long", 2**62)
 CHAIN = record_schema("Link", next=["null", "Link"])
