@@ -32,6 +32,9 @@ class Updates:
     label_times: Ints  # the label's event time; for a default label, the time at which it fell due
     is_default: Flags
     is_learned: Flags  # whether the models get the label
+    is_scored: (
+        Flags  # whether it settles with a label, and the models had not met the row before it was predicted
+    )
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -9,7 +9,7 @@ from driftline.pipeline.core.activity import Updates
 from driftline.pipeline.core.batch import Batch
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
-from driftline.pipeline.core.join.kernel import Limits
+from driftline.pipeline.core.join.work import CallLimits
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import FeatureBatch
@@ -49,7 +49,7 @@ def take_batch(
         ROWS_BETWEEN_LOOKS - predicted % ROWS_BETWEEN_LOOKS if looks_for_winner(models, settings) else -1
     )
     messages = join_messages(batch.features, batch.labels, batch.is_label, values, batch.wall_time)
-    joined = join.take(messages, Limits(batch.max_bytes, widest - narrowest, max_rows, until))
+    joined = join.take(messages, CallLimits(batch.max_bytes, widest - narrowest, max_rows, until))
 
     count = len(joined.is_used)
     classes.truncate(int(known[count - 1]) if count else before)
@@ -64,10 +64,19 @@ def take_batch(
 
 
 def _updates(records: Records, settings: TaskSettings) -> Updates:
-    names = ("id", "number", "after", "time", "stream_time", "outcome", "label", "previous", "label_time")
     return Updates(
-        *(records[name].copy() for name in (*names, "is_default")),
+        ids=records["id"].copy(),
+        numbers=records["number"].copy(),
+        after=records["after"].copy(),
+        times=records["time"].copy(),
+        stream_times=records["stream_time"].copy(),
+        outcomes=records["outcome"].copy(),
+        labels=records["label"].copy(),
+        previous=records["previous"].copy(),
+        label_times=records["label_time"].copy(),
+        is_default=records["is_default"].copy(),
         is_learned=records["is_learned"] & (not settings.pause_learning),
+        is_scored=records["is_scored"].copy(),
     )
 
 

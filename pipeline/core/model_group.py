@@ -136,7 +136,7 @@ class ModelGroup:
         self, outputs: Mapping[str, ModelOutputs], updates: Updates, rows: Ints, names: Sequence[str]
     ) -> None:
         """Score the challengers against the live model, on the settled rows that both predicted."""
-        if len(self.models) == 1 or not (scored := updates.settles & (updates.labels >= 0)).any():
+        if len(self.models) == 1 or not (scored := updates.is_scored).any():
             return
         rows, labels = rows[scored], updates.labels[scored]
         losses = {}

@@ -24,8 +24,6 @@ def answer(
         if redo.answers is not None:
             return _as_recorded(redo.answers, earlier)
         settings = replace(settings, reasons=0)
-    if settings.shared_model:
-        schedule = schedule.without_learning()
     return models.run(schedule, earlier.outputs, settings.reasons, settings.positive_label)
 
 

@@ -96,7 +96,7 @@ class Scores:
 
     def record(self, schedule: Schedule, updates: Updates, guesses: Guesses, sent: Sent) -> None:
         """Score the rows that settled with a label. The baselines' guesses for new rows are written into `guesses`."""
-        scored, taken = updates.settles & (updates.labels >= 0), schedule.predicts.copy()
+        scored, taken = updates.is_scored, schedule.predicts.copy()
         taken[~taken] = scored
         rows, labels = schedule.steps.row[taken], schedule.steps.label[taken]
         losses = log_losses(sent.probabilities[scored], updates.labels[scored])
@@ -158,6 +158,10 @@ def _record(
             totals["majority"] = label
         if guesses[row, SENT] < 0:
             continue
+        # The model can answer before any row has settled. A baseline is not wrong for having known nothing then.
+        for guesser in (MAJORITY, LAST_LABEL):
+            if guesses[row, guesser] < 0:
+                guesses[row, guesser] = totals["majority"]
 
         scored = latest[totals["scored"] % len(latest)]
         scored["label"], scored["loss"] = label, np.nan

@@ -20,6 +20,7 @@ class TaskSettings:
     skip_repeats: bool = False  # whether a known id's later records are updates, and not rows to predict
 
     label_settle: int = 0
+    provisional_labels: bool = True  # False only in changelogs that were written before there were any
     ignore_labels: tuple[TimeRange, ...] = ()
     pause_learning: bool = False
     promote: str = "manual"

@@ -114,6 +114,8 @@ class Task:
         schedule = schedule_of(
             rows.cells, rows.ids, list(self.classes), updates, rows.updated, rows.new, intake.first_number
         )
+        if self.settings.shared_model:
+            schedule = schedule.without_learning()
         answers = answer(self.models, schedule, rows.earlier, self.settings, recorded)
         predictions, sent, recorded = self._send(features, answers, recorded, len(rows.earlier.rows))
 
@@ -189,6 +191,9 @@ class Task:
     def _outcomes(self, updates: Updates, every: PendingRows, updated: Ints) -> OutcomeBatch | None:
         if every.details is None:
             return None
+        if not any(learner.revises for learner in self.models.learners.values()):
+            updates, updated = updates.take(updates.settles), updated[updates.settles]
+            updates.previous[:] = -1
         return OutcomeBatch(
             updates=updates,
             sent=every.sent(updated),

@@ -3,7 +3,7 @@
 A learner learns from what it said of a row on arrival, so predictions are replayed as well as labels, in their
 original order. Outcomes are stored in the order of settling, and a row can settle a whole window after it
 arrived. The steps are therefore sorted on disk, and memory holds only the saved outputs of the rows that were
-waiting at one time.
+waiting at one time. A row whose label is revised is predicted once for each label, which changes nothing.
 """
 
 import sqlite3
@@ -35,11 +35,12 @@ _STEPS_AT_ONCE = 1_024
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
-    CREATE TABLE row (number, after, slot, cells, saved, label);
+    CREATE TABLE row (number, after, slot, cells, saved, label, previous, id);
     CREATE TABLE step (position, is_prediction, row, PRIMARY KEY (position, is_prediction, row)) WITHOUT ROWID;
 """
 _STEPS_IN_ORDER = """
-    SELECT row.rowid, row.slot, row.cells, row.saved, CASE WHEN NOT step.is_prediction THEN row.label END
+    SELECT row.rowid, row.slot, row.cells, row.saved, CASE WHEN NOT step.is_prediction THEN row.label END,
+        CASE WHEN NOT step.is_prediction THEN row.previous END, row.id
     FROM step CROSS JOIN row ON row.rowid = step.row ORDER BY step.position, step.is_prediction, step.row
 """
 
@@ -50,6 +51,8 @@ class _Step(NamedTuple):
     cells: bytes
     saved: bytes  # the stored line of a row that is not predicted again
     label: str | None  # None for a prediction
+    previous: str | None
+    id: int  # its hash, as the signed number that SQLite can hold
 
 
 def relearn_in_task(
@@ -69,7 +72,7 @@ def relearn_shared(learner: Learner, name: str, rows: Iterable[TrainingRow], sin
 
     The rows may be of many partitions, which have no order in common but that of event time.
     """
-    by_time = (row._replace(number=row.time, after=max(row.time, row.label_time) + 1) for row in rows)
+    by_time = (row._replace(number=row.time, after=max(row.time, row.learned_at) + 1) for row in rows)
     _relearn(learner, name, by_time, [], -MAX_TIME if since is None else since, lambda slots, saved: None)
 
 
@@ -95,11 +98,14 @@ def _relearn(
             row.cells,
             row.line(tag) if row.number < first_number else b"",
             row.label,
+            row.previous,
+            row.id_hash - (row.id_hash >> 63 << 64),
         )
         for row in learned
+        if row.is_taken_by(learner)
     )
     unsettled = (
-        (number, None, slot, cells, b"", None)
+        (number, None, slot, cells, b"", None, None, 0)
         for slots, numbers, rows in waiting
         for slot, number, cells in zip(slots.tolist(), numbers.tolist(), pack_cells(rows), strict=True)
     )
@@ -120,7 +126,7 @@ def _sorted_steps(
 ) -> Iterator[list[_Step]]:
     database.executescript(_TABLES)
     for rows in sources:
-        database.executemany("INSERT INTO row VALUES (?, ?, ?, ?, ?, ?)", rows)
+        database.executemany("INSERT INTO row VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
     database.execute("INSERT INTO step SELECT after, FALSE, rowid FROM row WHERE after IS NOT NULL")
     database.execute("INSERT INTO step SELECT number, TRUE, rowid FROM row WHERE number >= ?", [first_number])
     cursor = database.execute(_STEPS_IN_ORDER)
@@ -138,8 +144,10 @@ def _take_steps(
     places = {step.row: place for place, step in enumerate(rows)}
     saved = unpack_lines([saved_by_row.pop(step.row, step.saved) for step in earlier])
     order = np.array([places[step.row] for step in steps], np.int64)
-    cells, labels = unpack_cells([step.cells for step in rows]), number_labels([step.label for step in steps])
-    saved = learner.run(Steps(cells, saved, order, *labels)).saved
+    labels, previous, names = number_labels([step.label for step in steps], [step.previous for step in steps])
+    cells, ids = unpack_cells([step.cells for step in rows]), np.array([step.id for step in rows], np.int64)
+    revised = previous if learner.revises else None
+    saved = learner.run(Steps(cells, saved, order, labels, names, revised, ids.view(np.uint64))).saved
 
     learned = {step.row for step in steps if step.label is not None}
     later = [step.row for step in predicted.values() if step.slot is None and step.row not in learned]

@@ -1,14 +1,15 @@
-"""A learned row as bytes: all that is needed to learn it again exactly, whatever the format of the messages.
+"""A row and a label for it, as bytes: all that is needed to learn it again exactly, whatever the messages' format.
 
     schema (u8) | number, after, time, label time (i64) | is default (u8) | label size, cells (u32)
-    the label in UTF-8 | the cells' keys (u64) | their values (f64)
+    from schema 2 on: the id's hash (u64) | stream time (i64) | settles (u8) | previous label's size, or -1 (i32)
+    the label and the previous one in UTF-8 | the cells' keys (u64) | their values (f64)
     any number of lines, each: a tag and a size in bytes (u32) | numbers (f32), without trailing zeros
 
 A line is one model's saved outputs or, beside challengers, its probabilities. All numbers are little-endian.
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,15 @@ from driftline.models.errors import DriftlineError
 from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
-from driftline.pipeline.core.activity import Sent, Updates
+from driftline.pipeline.core.activity import STILL_WAITS, Sent, Updates
+from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch
 from driftline.pipeline.core.settings import TimeRange
 from driftline.pipeline.core.status import ROW_OUTCOMES
 
-_SCHEMA = 1
+_SCHEMA = 2
 _HEAD = struct.Struct("<Bqqqq?II")
+_HEAD_SINCE_2 = struct.Struct("<Qq?i")
 _LINE_HEAD = struct.Struct("<II")
 _JOINED, _DEFAULTED = map(ROW_OUTCOMES.index, ("joined", "defaulted"))
 _PROBABILITIES = "probabilities"  # in place of a layout of saved outputs
@@ -35,14 +38,28 @@ class TrainingRow(NamedTuple):
     number: int  # how many rows its partition had predicted before it
     after: int  # and before it was learned
     time: int
-    label_time: int  # for a default label, the end of the row's window
+    label_time: int  # for a default label, the time at which it fell due
     is_default: bool
     label: str
     cells: bytes  # the keys, then the values
     lines: bytes  # what the models said of it on arrival
+    id_hash: int = 0
+    stream_time: int = MIN_STREAM_TIME
+    settles: bool = True  # otherwise the label is provisional
+    previous: str | None = None  # the row's provisional label until now
 
-    def is_labelled_in(self, ranges: Sequence[TimeRange]) -> bool:
-        return not self.is_default and any(first <= self.label_time <= last for first, last in ranges)
+    @property
+    def learned_at(self) -> int:
+        """An event time by which the updates of several partitions can be sorted, with each row's in order."""
+        return max(self.label_time, self.stream_time) if self.settles else self.stream_time
+
+    def is_taken_by(self, learner: Learner) -> bool:
+        return self.label != self.previous if learner.revises else self.settles
+
+    def is_labelled_in(self, ranges: Sequence[TimeRange], defaults: bool = False) -> bool:
+        """A default label counts only with `defaults`."""
+        in_ranges = any(first <= self.label_time <= last for first, last in ranges)
+        return in_ranges and (defaults or not self.is_default)
 
     def line(self, tag: int) -> bytes:
         """Empty if that model said nothing about the row."""
@@ -53,6 +70,30 @@ class TrainingRow(NamedTuple):
             if found == tag:
                 return lines[start - size : start]
         return b""
+
+
+class Omissions:
+    """Leaves updates out of a history. A later revision then replaces the label that its row really has."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, str | None] = {}  # by id, for the rows whose latest update was left out
+
+    def apply(self, row: TrainingRow, is_left_out: bool) -> TrainingRow | None:
+        previous = self._held.pop(row.id_hash, row.previous)
+        if is_left_out:
+            if not row.settles:
+                self._held[row.id_hash] = previous
+            return None
+        # A default that was left out stays so when its row settles.
+        return row if row.is_default or previous == row.previous else row._replace(previous=previous)
+
+
+def without(
+    rows: Iterable[TrainingRow], ranges: Sequence[TimeRange], defaults: bool = False
+) -> Iterator[TrainingRow]:
+    """The rows but for those that are labelled in these ranges."""
+    omissions = Omissions()
+    return filter(None, (omissions.apply(row, row.is_labelled_in(ranges, defaults)) for row in rows))
 
 
 def line_tag(name: str, layout: str) -> int:
@@ -68,7 +109,8 @@ def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes | None]:
     facts = updates.numbers, updates.after, updates.times, updates.label_times, updates.is_default
     heads = zip(*(column[learned].tolist() for column in facts), strict=True)
     names = [name.encode() for name in outcomes.classes]
-    labels = map(names.__getitem__, updates.labels[learned].tolist())
+    facts_since_2 = updates.ids, updates.stream_times, updates.settles, updates.previous, updates.labels
+    others = zip(*(column[learned].tolist() for column in facts_since_2), strict=True)
     blocks = [
         _tagged_lines(line_tag(name, layout), matrix[learned])
         for name, outputs in outcomes.outputs.items()
@@ -78,11 +120,12 @@ def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes | None]:
         )
         if matrix.size
     ]
-    rows = zip(learned.tolist(), heads, labels, pack_cells(outcomes.rows.take(learned)), *blocks, strict=True)
-    for place, head, label, cells, *saved in rows:
-        packed[place] = b"".join(
-            (_HEAD.pack(_SCHEMA, *head, len(label), len(cells) // 16), label, cells, *saved)
-        )
+    rows = zip(learned.tolist(), heads, others, pack_cells(outcomes.rows.take(learned)), *blocks, strict=True)
+    for place, head, (*more, previous, label), cells, *saved in rows:
+        label, before = names[label], names[previous] if previous >= 0 else b""
+        first = _HEAD.pack(_SCHEMA, *head, len(label), len(cells) // 16)
+        second = _HEAD_SINCE_2.pack(*more, len(before) if previous >= 0 else -1)
+        packed[place] = b"".join((first, second, label, before, cells, *saved))
     return packed
 
 
@@ -92,26 +135,43 @@ def unpack_training_row(data: bytes) -> TrainingRow:
             f"was written by a newer Driftline (an outcome has schema {data[0]}; this release reads {_SCHEMA})"
         )
     try:
-        _, number, after, time, label_time, is_default, label_size, cell_count = _HEAD.unpack_from(data)
-        cells_start = _HEAD.size + label_size
+        schema, number, after, time, label_time, is_default, label_size, cell_count = _HEAD.unpack_from(data)
+        label_start, (id_hash, stream_time, settles, previous_size) = _HEAD.size, (0, label_time, True, -1)
+        if schema >= 2:
+            id_hash, stream_time, settles, previous_size = _HEAD_SINCE_2.unpack_from(data, _HEAD.size)
+            label_start += _HEAD_SINCE_2.size
+        cells_start = label_start + label_size + max(previous_size, 0)
         saved_start = cells_start + 16 * cell_count
-        label = data[_HEAD.size : cells_start].decode()
+        label = data[label_start : label_start + label_size].decode()
+        previous = data[label_start + label_size : cells_start].decode() if previous_size >= 0 else None
     except (struct.error, UnicodeError):
         raise ArchiveError("is damaged: an outcome's training data cannot be read") from None
     if saved_start > len(data) or after <= number:
         raise ArchiveError("is damaged: an outcome's training data contradicts itself")
+    cells, lines = data[cells_start:saved_start], data[saved_start:]
     return TrainingRow(
-        number, after, time, label_time, is_default, label, data[cells_start:saved_start], data[saved_start:]
+        number,
+        after,
+        time,
+        label_time,
+        is_default,
+        label,
+        cells,
+        lines,
+        id_hash,
+        stream_time,
+        settles,
+        previous,
     )
 
 
 def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) -> OutcomeBatch:
     """The rows as `ModelGroup.learn` takes them, for the models of these names."""
-    labels, classes = number_labels([row.label for row in rows])
-    numbers, after, times, label_times, is_default = (
-        np.array([row[:5] for row in rows], np.int64).reshape(-1, 5).T
-    )
-    outcomes, nothing = np.where(is_default, _DEFAULTED, _JOINED), np.zeros((len(rows), 0), np.float32)
+    labels, previous, classes = number_labels([row.label for row in rows], [row.previous for row in rows])
+    facts = np.array([(*row[:5], row.stream_time, row.settles) for row in rows], np.int64).reshape(-1, 7)
+    numbers, after, times, label_times, is_default, stream_times, settles = facts.T
+    outcomes = np.where(settles, np.where(is_default, _DEFAULTED, _JOINED), STILL_WAITS)
+    nothing = np.zeros((len(rows), 0), np.float32)
 
     def matrix(name: str, layout: str) -> Floats32:
         tag = line_tag(name, layout)
@@ -120,17 +180,18 @@ def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) 
     layouts = {name: learner.saved_layout for name, learner in learners.items()}
     return OutcomeBatch(
         updates=Updates(
-            ids=np.zeros(len(rows), np.uint64),
+            ids=np.array([row.id_hash for row in rows], np.uint64),
             numbers=numbers,
             after=after,
             times=times,
-            stream_times=label_times,
+            stream_times=stream_times,
             outcomes=outcomes,
             labels=labels,
-            previous=np.full(len(rows), -1),
+            previous=previous,
             label_times=label_times,
             is_default=is_default != 0,
             is_learned=np.ones(len(rows), bool),
+            is_scored=settles != 0,
         ),
         sent=Sent(np.full(len(rows), -1), nothing),
         classes=classes,
@@ -146,11 +207,15 @@ def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) 
     )
 
 
-def number_labels(labels: Sequence[str | None]) -> tuple[Ints, list[str]]:
-    """`Steps.label` and `Steps.names`. None stands for a predict step."""
-    names = [label for label in dict.fromkeys(labels) if label is not None]
+def number_labels(
+    labels: Sequence[str | None], previous: Sequence[str | None]
+) -> tuple[Ints, Ints, list[str]]:
+    """`Steps.label`, `Steps.previous` and `Steps.names`. None stands for a predict step, or for no revision."""
+    both = [*labels, *previous]
+    names = [label for label in dict.fromkeys(both) if label is not None]
     numbers = {label: number for number, label in enumerate([None, *names], -1)}
-    return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels)), names
+    numbered = np.fromiter(map(numbers.__getitem__, both), np.int64, len(both))
+    return numbered[: len(labels)], numbered[len(labels) :], names
 
 
 def pack_cells(rows: Rows) -> list[bytes]:

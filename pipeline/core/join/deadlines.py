@@ -1,4 +1,4 @@
-"""The waiting rows and labels by deadline, as a binary heap of their slots.
+"""The waiting rows and labels by the time at which each is due, as a binary heap of their slots.
 
 Order of arrival would not do: one row that is dated ten years ahead would keep all later ones from expiring.
 """
@@ -9,8 +9,8 @@ from driftline.pipeline.core.join.index import JoinIndex
 
 @inlined
 def is_due(index: JoinIndex, now: int) -> bool:
-    """Whether the first deadline, which is that of `index.heap[0]`, has passed."""
-    return bool(index.heap_size[0] > 0 and index.entries[index.heap[0]]["deadline"] < now)
+    """Whether the time of the first entry, `index.heap[0]`, has passed."""
+    return bool(index.heap_size[0] > 0 and index.entries[index.heap[0]]["due"] < now)
 
 
 @kernel_without_refcounts
@@ -54,8 +54,8 @@ def _put(index: JoinIndex, slot: int, position: int) -> None:
 @inlined
 def _precedes(index: JoinIndex, slot: int, other: int) -> bool:
     one, two = index.entries[slot], index.entries[other]
-    if one["deadline"] != two["deadline"]:
-        return bool(one["deadline"] < two["deadline"])
+    if one["due"] != two["due"]:
+        return bool(one["due"] < two["due"])
     if one["number"] != two["number"]:
         return bool(one["number"] < two["number"])
     return bool(one["id"] < two["id"])

@@ -27,12 +27,15 @@ _ENTRY = np.dtype(
         ("label_time", "i8"),
         ("number", "i8"),  # a row's, among those predicted
         ("deadline", "i8"),  # the last moment of its wait
+        ("due", "i8"),  # the deadline, or the earlier time at which a row gets a provisional label
         ("size", "i4"),  # the bytes that a waiting row counts for
         ("label", "i2"),
+        ("learned", "i2"),  # the label that the models were last given for it, which may be the default
         ("queue", "i1"),
         ("is_ignored", "?"),  # whether --ignore-labels covers its label
         *((link, "i4") for link in ("older", "newer", "chain", "heap_position")),
-    ]
+    ],
+    align=True,
 )
 
 
@@ -40,7 +43,7 @@ class JoinIndex(NamedTuple):
     entries: Records
     buckets: NDArray[np.int32]  # each starts a chain of entries; their number is a power of two
     lengths: Ints  # per queue
-    heap: NDArray[np.int32]  # the WAITING and EARLY slots, by deadline: see deadlines.py
+    heap: NDArray[np.int32]  # the WAITING and EARLY slots, by `due`: see deadlines.py
     heap_size: Ints  # one number
 
 
@@ -93,7 +96,7 @@ def find(index: JoinIndex, id_hash: np.uint64) -> int:
 def add(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     slot = oldest(index, FREE)
     index.entries[slot]["id"] = id_hash
-    index.entries[slot]["label"] = NONE
+    index.entries[slot]["label"] = index.entries[slot]["learned"] = NONE
     index.entries[slot]["is_ignored"] = False
     _hash(index, slot)
     move(index, slot, queue)

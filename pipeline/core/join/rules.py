@@ -20,6 +20,11 @@ class Rules(NamedTuple):
     max_rows: int
     max_bytes: int
     max_settled: int
+    is_provisional: bool  # whether rows get labels before they settle
+    default_ages: Ints  # see `Delays.default_ages`; empty while the delays are not known
+    # The models came from a file, and have learned the rows up to one event time, with their labels up to another.
+    known_rows: int
+    known_labels: int
 
 
 @inlined
@@ -36,6 +41,23 @@ def set_deadline(entry: np.void, rules: Rules) -> None:
         entry["deadline"] = (
             label_final if rules.default_label == NONE else max(entry["deadline"], label_final)
         )
+    entry["due"] = entry["deadline"]
+    if entry["queue"] != WAITING or not rules.is_provisional:
+        return
+    # Ages run from the arrival, so that the lag of stream time behind event time cancels out.
+    has_ages = len(rules.default_ages) > 0
+    if entry["label"] == NONE:
+        if has_ages and entry["learned"] == NONE and not entry["is_ignored"]:
+            entry["due"] = min(entry["due"], entry["arrival"] + _default_age(rules, entry["id"]))
+    elif entry["label"] != entry["learned"] and (has_ages or rules.default_label == NONE):
+        entry["due"] = min(entry["due"], entry["arrival"] + max(entry["label_time"] - entry["time"], 0))
+
+
+@inlined
+def _default_age(rules: Rules, id_hash: np.uint64) -> int:
+    # Mixed, because the hash's own bits already decide the bucket and the sample.
+    draw = (id_hash * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+    return int(rules.default_ages[np.int64(draw) * len(rules.default_ages) >> 32])
 
 
 @inlined

@@ -124,7 +124,12 @@ class RankingMonitor:
 
     def observe(self, activity: Activity) -> None:
         updates, sent, before = activity.updates, activity.updates_sent, self._scored
-        rows = np.where(updates.settles, updates.labels, -1), sent.classes, sent.probabilities, updates.times
+        rows = (
+            np.where(updates.is_scored, updates.labels, -1),
+            sent.classes,
+            sent.probabilities,
+            updates.times,
+        )
         self._scored = _record(self._bins, self._sums, self._times, self._scored, *rows, activity.positive)
         if self._scored > before and activity.positive >= 0:
             self._rankings = None

@@ -16,7 +16,7 @@ from driftline.pipeline.core.stored import migrations, values
 from driftline.pipeline.core.task import Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
-_SCHEMA = Schema("the changelog", [migrations.record_from_1])
+_SCHEMA = Schema("the changelog", [migrations.record_from_1, migrations.record_from_2])
 _FEW_NAMES = 256
 _MESSAGES_AT_ONCE = 4_096
 

@@ -93,3 +93,24 @@ def page_from_1(stored: Stored, task: Task) -> Tree:
 def record_from_1(stored: Stored) -> Tree:
     old: Tree = stored.value
     return old | {"settings": _SETTINGS_SINCE_1 | old["settings"], "names": [], "wall_time": _WALL_TIME_1}
+
+
+def head_from_2(stored: Stored) -> Tree:
+    old: Tree = stored.value
+    known = {"rows": _NO_TIME_1, "labels": _NO_TIME_1}
+    return old | {"settings": old["settings"] | {"provisional_labels": False}, "known": known}
+
+
+def page_from_2(stored: Stored, task: Task) -> Tree:
+    """No row that waited had been learned. One that had settled without a label had, if there was a default."""
+    old: Tree = stored.value
+    default = task.classes.find(task.settings.default_label) if old["queue"] == "finished" else -1
+    return old | {
+        "entries": old["entries"] | {"learned": np.full(len(old["entries"]["id"]), default, np.int16)}
+    }
+
+
+def record_from_2(stored: Stored) -> Tree:
+    """A redo must not give provisional labels that the outcomes topic never got."""
+    old: Tree = stored.value
+    return old | {"settings": old["settings"] | {"provisional_labels": False}}

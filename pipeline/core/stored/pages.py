@@ -12,7 +12,8 @@ from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.decision import FlagRate
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add_all, slots_in, with_capacity
-from driftline.pipeline.core.join.joiner import BYTES_PER_ROW
+from driftline.pipeline.core.join.joiner import BYTES_PER_ROW, Known
+from driftline.pipeline.core.join.reports import Reports
 from driftline.pipeline.core.join.stream_time import (
     MAX_STREAM_TIME,
     MIN_STREAM_TIME,
@@ -28,16 +29,16 @@ from driftline.pipeline.core.status import LABEL_OUTCOMES, MAX_COUNT, ROW_OUTCOM
 from driftline.pipeline.core.stored import migrations, values
 from driftline.pipeline.core.task import Task
 
-_HEAD = Schema("the task", [migrations.head_from_1])
-_PAGE = Schema("a page of the task", [migrations.page_from_1])
+_HEAD = Schema("the task", [migrations.head_from_1, migrations.head_from_2])
+_PAGE = Schema("a page of the task", [migrations.page_from_1, migrations.page_from_2])
 _PAGE_BYTES = 4 << 20
 _MOST_CLASSES = 8 * MAX_CLASSES  # those of earlier models are kept too
 _QUEUES = {"rows": WAITING, "labels": EARLY, "finished": SETTLED}
 # The fields of the index's entries that each queue stores. Deadlines and links are derived.
 _FIELDS = {
-    "rows": ("id", "time", "arrival", "label", "label_time", "is_ignored", "number", "size"),
+    "rows": ("id", "time", "arrival", "label", "label_time", "is_ignored", "learned", "number", "size"),
     "labels": ("id", "time", "arrival", "label", "label_time", "is_ignored"),
-    "finished": ("id", "time", "arrival", "label"),
+    "finished": ("id", "time", "arrival", "label", "learned"),
 }
 
 
@@ -56,6 +57,8 @@ def snapshot(task: Task) -> Iterator[Tree]:
         "predictions": task.predictions,
         "rows": dict(zip(ROW_OUTCOMES, counts["rows"].tolist(), strict=True)),
         "labels": dict(zip(LABEL_OUTCOMES, counts["labels"].tolist(), strict=True)),
+        "reports": task.join.reports and task.join.reports.state(),
+        "known": task.join.known._asdict(),
         "scores": task.scores.state(),
         "flag_rate": task.flag_rate.state(),
         "monitors": task.monitors.state(),
@@ -128,6 +131,9 @@ def _from_head(head: Stored, partition: int) -> Task:
     counts["predictions"] = head["predictions"].integer(most=MAX_COUNT)
     counts["rows"] = [head["rows"][outcome].integer() for outcome in ROW_OUTCOMES]
     counts["labels"] = [head["labels"][outcome].integer() for outcome in LABEL_OUTCOMES]
+    if reports := head.get("reports"):
+        task.join.reports = Reports.from_state(reports)
+    task.join.known = Known(*(head["known"][name].integer(MIN_STREAM_TIME) for name in Known._fields))
     task.scores = Scores.from_state(head["scores"], len(task.classes))
     task.flag_rate = FlagRate.from_state(head.get("flag_rate"))
     if monitors := head.get("monitors"):
@@ -147,6 +153,7 @@ def _add_page(task: Task, page: Stored) -> None:
         "arrival": times,
         "label_time": times,
         "label": (0 if queue == "labels" else NONE, classes - 1),
+        "learned": (NONE, classes - 1),
         "number": (0, task.predictions - 1),
         "size": (BYTES_PER_ROW, 2**31 - 1),
     }

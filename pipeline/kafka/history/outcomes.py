@@ -1,4 +1,4 @@
-"""The outcomes topic: a record for each settled row, and reading the learned ones back.
+"""The outcomes topic: a record for each settled row and each provisional label, and reading the learned ones back.
 
 A record's value is for people and their programs. A learned row also has a binary header, from which Driftline
 learns it again with no need for the format, a registry or the features' names.
@@ -11,6 +11,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
+from driftline.pipeline.core.activity import STILL_WAITS
 from driftline.pipeline.core.history.training import TrainingRow, pack_training_rows, unpack_training_row
 from driftline.pipeline.core.outcomes import OutcomeBatch, RowDetails
 from driftline.pipeline.core.status import ROW_OUTCOMES
@@ -78,6 +79,9 @@ def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
     for details, time, sent, probabilities, outcome, label, label_time, is_learned in zip(
         outcomes.details, *(column.tolist() for column in columns), strict=True
     ):
+        waits = outcome == STILL_WAITS
+        if waits and details:  # the row's last record has these
+            details = details._replace(features=None, context=None)
         yield {
             **(details._asdict() if details else _NO_DETAILS),
             "event_time": time,
@@ -86,9 +90,10 @@ def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
             "probabilities": {
                 name: chance for name, chance in zip(classes, probabilities, strict=False) if chance
             },
-            "outcome": ROW_OUTCOMES[outcome],
-            "label": classes[label] if label >= 0 else None,
+            "outcome": "waiting" if waits else ROW_OUTCOMES[outcome],
+            "label": classes[label] if label >= 0 and not waits else None,
+            "provisional_label": classes[label] if waits else None,
             "label_time": label_time if label >= 0 else None,
-            "learned": is_learned,
+            "learned": is_learned and not waits,
             "partition": partition,
         }

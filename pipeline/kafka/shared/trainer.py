@@ -116,9 +116,9 @@ class Trainer:
                 if (row := training_row(message)) and not row.is_labelled_in(settings.ignore_labels):
                     rows.append(row)
         if rows:
-            rows.sort(key=attrgetter("label_time"))  # they were fetched a partition at a time
+            rows.sort(key=attrgetter("learned_at"))  # they were fetched a partition at a time
             self._pacing.learned(rows)
-            self._label_time = latest(self._label_time, rows[-1].label_time)
+            self._label_time = latest(self._label_time, *(row.label_time for row in rows))
             self._events += self._models.learn(outcome_batch(rows, self._models.learners), settings, 0)
         if name := self._promotion():
             self._events.append(self._models.promote(name, max(self._task.join.stream_time, 0), 0))

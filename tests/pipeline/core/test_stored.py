@@ -88,7 +88,7 @@ def test_a_released_state_whose_clock_was_wrong_learns_again():
 def test_state_from_a_newer_release_is_refused_by_name(part, name):
     pages, record = present()
     [*pages, record][part]["schema"] += 1
-    with pytest.raises(NewerArchiveError, match=f"{name} has schema 3"):
+    with pytest.raises(NewerArchiveError, match=f"{name} has schema 4"):
         redo_all(from_snapshot(pages, 0), [record])
 
 

@@ -7,7 +7,12 @@ from driftline.models.base.registry import create_learner, learner_from_snapshot
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, pack
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.history import relearn
-from driftline.pipeline.core.history.training import outcome_batch, pack_training_rows, unpack_training_row
+from driftline.pipeline.core.history.training import (
+    outcome_batch,
+    pack_training_rows,
+    unpack_training_row,
+    without,
+)
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Task
@@ -61,7 +66,7 @@ def test_relearning_without_some_labels_gives_the_model_that_ignored_them(
     rows = learned(poisoned, [one._replace(label="wrong") if is_bad(one) else one for one in middle])
     assert snapshot(poisoned.learner) != snapshot(clean.learner)
 
-    good = [row for row in rows if not row.is_labelled_in([BAD])]
+    good = without(rows, [BAD])
     relearn.relearn_in_task(poisoned, "initial", checkpoint, good, first_number)
     assert bool(poisoned.ignore_waiting_labels([BAD])) == bool(default_label)
     assert snapshot(poisoned.learner) == snapshot(clean.learner)
@@ -114,5 +119,5 @@ def test_training_data_that_is_cut_short_or_newer_is_refused():
     for size in range(len(data) - len(unpack_training_row(data).lines)):
         with pytest.raises(ArchiveError, match="is damaged"):
             unpack_training_row(data[:size])
-    with pytest.raises(NewerArchiveError, match="schema 2"):
-        unpack_training_row(b"\2" + data[1:])
+    with pytest.raises(NewerArchiveError, match="schema 3"):
+        unpack_training_row(b"\3" + data[1:])

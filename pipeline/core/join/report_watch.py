@@ -1,0 +1,142 @@
+"""Compares the reports that come with those that the delays predict, and notices a silence or a flood.
+
+Both tests are cumulative sums. Reports that come in a daily file are silent all day and then many at once. That
+holds the default labels back like any silence, but opens no finding.
+"""
+
+from dataclasses import asdict, dataclass, fields
+from typing import NamedTuple, Self
+
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
+
+SILENCE, FLOOD, RECOVERED = "label_silence", "label_flood", "recovered"
+
+_FEW, _MANY = 0.2, 3.0  # times the reports expected
+_SHORTFALL_LIMIT, _EXCESS_LIMIT = 4.0, 200.0  # reports
+# In windows:
+_SHORTEST_FINDING = 1 / 24
+_LONGEST_USUAL_GAP = 1 / 8
+_NEW_NORMAL = 1 / 2
+
+
+class LabelEvent(NamedTuple):
+    change: str
+    time: int
+    detail: str
+
+
+@dataclass
+class Spell:
+    """A stretch of stream time in which too few reports came, or too many."""
+
+    since: int = MIN_STREAM_TIME
+    evidence: float = 0.0
+    reports: float = 0.0
+    expected: float = 0.0
+    is_found: bool = False  # whether its finding is open
+
+    def add(self, evidence: float, reports: float, expected: float) -> None:
+        self.evidence = max(self.evidence + evidence, 0.0)
+        self.reports, self.expected = self.reports + reports, self.expected + expected
+
+    @property
+    def detail(self) -> str:
+        return f"{self.reports:,.0f} labels have come where their usual delays predict {self.expected:,.0f}."
+
+    @classmethod
+    def from_state(cls, stored: Stored) -> Self:
+        numbers = (stored[name].number(0) for name in ("evidence", "reports", "expected"))
+        evidence, reports, expected = numbers
+        since = stored["since"].integer(MIN_STREAM_TIME, MAX_STREAM_TIME)
+        return cls(since, evidence, reports, expected, stored["is_found"].flag())
+
+
+class Verdict(NamedTuple):
+    events: list[LabelEvent]
+    new_level: (
+        float | None
+    )  # if a spell has lasted: how many times the reports expected are normal from now on
+
+
+@dataclass
+class ReportWatch:
+    silence: Spell
+    flood: Spell
+    is_silent: bool = False
+    usual_gap: float = 0.0  # the longest recent silence, in windows
+    overdue: float = 0.0  # the reports that were lately missing, and are no flood when they come
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls(Spell(), Spell())
+
+    def judge(self, reports: float, expected: float, before: int, now: int, window: int) -> Verdict:
+        """Take the reports from the stream time `before` until `now`."""
+        windows = max(now - before, 0) / window
+        self.usual_gap *= 0.5**windows
+        self.overdue *= 0.5 ** (4 * windows)
+        events, level = list[LabelEvent](), None
+        for spell in (self.silence, self.flood):
+            if spell.evidence == 0 and not spell.is_found:
+                spell.since, spell.reports, spell.expected = before, 0.0, 0.0
+
+        silence, lasted = self.silence, (now - self.silence.since) / window
+        silence.add(_FEW * expected - reports, reports, expected)
+        silence.evidence = min(silence.evidence, 2 * _SHORTFALL_LIMIT + _FEW * silence.expected / 4)
+        if silence.is_found and lasted > _NEW_NORMAL and silence.reports >= 10 and silence.evidence > 0:
+            level, silence.evidence = silence.reports / silence.expected, 0.0
+        if self.is_silent and silence.evidence == 0:
+            self.usual_gap = max(self.usual_gap, min(lasted, _LONGEST_USUAL_GAP))
+        self.is_silent = silence.evidence > (0 if self.is_silent else _SHORTFALL_LIMIT)
+        if self.is_silent:
+            self.overdue = max(self.overdue, 2 * silence.expected)
+        is_long = silence.is_found or lasted > max(_SHORTEST_FINDING, 1.25 * self.usual_gap)
+        events += _changes(silence, SILENCE, self.is_silent and is_long, now, level)
+
+        flood, lasted = self.flood, (now - self.flood.since) / window
+        excess = reports - _MANY * expected
+        late = min(max(excess, 0.0), self.overdue)
+        self.overdue -= late
+        flood.add(excess - late, reports, expected)
+        flood.evidence = min(flood.evidence, 2 * _EXCESS_LIMIT)
+        if flood.is_found and lasted > _NEW_NORMAL and flood.evidence > 0:
+            level, flood.evidence = flood.reports / max(flood.expected, 1.0), 0.0
+        stays = flood.is_found and (flood.evidence > 0 or lasted < _SHORTEST_FINDING)
+        events += _changes(flood, FLOOD, stays or flood.evidence > _EXCESS_LIMIT, now, level)
+        return Verdict(events, level)
+
+    def findings(self) -> list[LabelEvent]:
+        spells = (SILENCE, self.silence), (FLOOD, self.flood)
+        return [LabelEvent(kind, one.since, _describe(kind, one)) for kind, one in spells if one.is_found]
+
+    def state(self) -> Tree:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, stored: Stored) -> Self:
+        silence, flood = (Spell.from_state(stored[field.name]) for field in fields(cls)[:2])
+        return cls(
+            silence,
+            flood,
+            stored["is_silent"].flag(),
+            stored["usual_gap"].number(0),
+            stored["overdue"].number(0),
+        )
+
+
+def _changes(spell: Spell, kind: str, is_found: bool, now: int, level: float | None) -> list[LabelEvent]:
+    if is_found == spell.is_found:
+        return []
+    spell.is_found = is_found
+    if is_found:
+        return [LabelEvent(kind, now, _describe(kind, spell))]
+    ending = "is over" if level is None else "has lasted, and is taken as the new normal"
+    return [LabelEvent(RECOVERED, now, f"The finding '{kind}' {ending}.")]
+
+
+def _describe(kind: str, spell: Spell) -> str:
+    if kind == SILENCE:
+        return f"Only {spell.detail} No row is learned as the default, and no window ends, until they resume."
+    return f"{spell.detail} If they are false, `driftline rewind` takes them back."

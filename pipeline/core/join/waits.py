@@ -1,0 +1,130 @@
+"""What happens to an entry when its time comes: a row gets a provisional label or settles, or an id is forgotten."""
+
+import numpy as np
+
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.pipeline.core.activity import STILL_WAITS
+from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
+from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, forget, move, oldest
+from driftline.pipeline.core.join.reports import window_time
+from driftline.pipeline.core.join.rules import can_forget, set_deadline
+from driftline.pipeline.core.join.work import (
+    DEFAULTED,
+    EVICTED,
+    EXPIRED,
+    IGNORED,
+    JOINED,
+    LABEL_UNMATCHED,
+    Work,
+)
+
+
+@kernel_without_refcounts
+def release_one(work: Work) -> bool:
+    """Deal with one entry that is overdue or over a cap. Gives whether there was one."""
+    index, rules, now = work.ids, work.rules, window_time(work.pace, work.clock, work.limits.until)
+    if is_due(index, now):
+        take_first_due(work)
+    elif index.lengths[WAITING] > rules.max_rows or work.counts[0]["pending_bytes"] > rules.max_bytes:
+        unschedule(index, oldest(index, WAITING))
+        settle(work, oldest(index, WAITING), EVICTED, max(work.clock.reading[0]["now"], work.limits.until))
+    elif index.lengths[EARLY] > rules.max_rows:
+        expire(work, oldest(index, EARLY))
+    elif can_forget(index, rules, now):
+        forget(index, oldest(index, SETTLED))
+    else:
+        return False
+    return True
+
+
+@kernel_without_refcounts
+def take_first_due(work: Work) -> None:
+    slot = int(work.ids.heap[0])
+    entry = work.ids.entries[slot]
+    if entry["due"] == entry["deadline"]:
+        expire(work, slot)
+    else:
+        unschedule(work.ids, slot)
+        label_provisionally(work, slot, entry["due"] if entry["label"] == NONE else entry["label_time"])
+
+
+@kernel_without_refcounts
+def label_provisionally(work: Work, slot: int, time: int) -> None:
+    """Give the models the label that an unscheduled row has so far, or else the default. It goes on waiting."""
+    entry = work.ids.entries[slot]
+    _update_entry(work, slot, STILL_WAITS, time)
+    set_deadline(entry, work.rules)
+    schedule(work.ids, slot)
+
+
+@kernel_without_refcounts
+def expire(work: Work, slot: int) -> None:
+    entry = work.ids.entries[slot]
+    if entry["queue"] != SETTLED:
+        unschedule(work.ids, slot)
+    if entry["queue"] != WAITING:
+        work.counts[0]["labels"][LABEL_UNMATCHED] += entry["queue"] == EARLY
+        forget(work.ids, slot)
+        return
+    if entry["label"] != NONE:
+        outcome = JOINED
+    elif entry["is_ignored"]:
+        outcome = IGNORED
+    else:
+        outcome = EXPIRED if work.rules.default_label == NONE else DEFAULTED
+    settle(work, slot, outcome, entry["deadline"])
+
+
+@kernel_without_refcounts
+def settle(work: Work, slot: int, outcome: int, time: int) -> None:
+    """End the wait of an unscheduled row."""
+    _update_entry(work, slot, outcome, time)
+    work.counts[0]["pending_bytes"] -= work.ids.entries[slot]["size"]
+    move(work.ids, slot, SETTLED)
+    remember(work, slot, time)
+
+
+@inlined
+def remember(work: Work, slot: int, time: int) -> None:
+    """Start the window for which a SETTLED id is known."""
+    entry = work.ids.entries[slot]
+    entry["time"], entry["arrival"] = time, work.clock.reading[0]["now"]
+    set_deadline(entry, work.rules)
+
+
+@kernel_without_refcounts
+def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
+    entry, rules, progress = work.ids.entries[slot], work.rules, work.progress[0]
+    row = entry["number"] - (work.counts[0]["predictions"] - progress["rows"])
+    if row < 0:
+        row = ~slot
+        progress["bytes"] += entry["size"] + work.limits.extra_row_bytes
+    elif outcome != STILL_WAITS:
+        work.slots[row] = NONE
+    update = work.updates[progress["updates"]]
+    add_update(work, row, entry["number"], entry, outcome, time)
+    if outcome not in (STILL_WAITS, JOINED, DEFAULTED):
+        return
+    update["is_default"] = entry["label"] == NONE
+    if update["is_default"]:
+        update["label"] = rules.default_label
+    else:
+        update["label"], update["label_time"] = entry["label"], entry["label_time"]
+    update["previous"], entry["learned"] = entry["learned"], update["label"]
+    is_known_row = entry["time"] <= rules.known_rows
+    update["is_learned"] = not (is_known_row and time <= rules.known_labels)
+    update["is_scored"] = outcome != STILL_WAITS and not is_known_row
+
+
+@inlined
+def add_update(work: Work, row: int, number: int, source: np.void, outcome: int, time: int) -> None:
+    """List an update that has no label so far, and count its outcome. `source` is the row's message or its entry."""
+    update, counts = work.updates[work.progress[0]["updates"]], work.counts[0]
+    work.progress[0]["updates"] += 1
+    if outcome != STILL_WAITS:
+        counts["rows"][outcome] += 1
+    update["id"], update["time"], update["row"], update["number"] = source["id"], source["time"], row, number
+    update["after"], update["stream_time"] = counts["predictions"], work.clock.reading[0]["now"]
+    update["outcome"], update["label"], update["previous"] = outcome, NONE, NONE
+    update["label_time"] = update["at"] = time
+    update["is_default"] = update["is_learned"] = update["is_scored"] = False
