@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,12 +21,14 @@ from driftline.models.numeric.arrays import Floats, Ints, Keys
 Value = float | bool | str | None
 Record = Mapping[str, Value] | Sequence[Value]
 Texts = NDArray[np.object_]
+_Names = TypeVar("_Names")
 
 CATEGORY_MASK = (1 << 24) - 1
 SHARED_BITS = 36  # the low bits that a category's key and its identity have in common
 MAX_FEATURES = 10_000
 MAX_CLASSES = 1_000
-BLANKS = frozenset({"", "?"})  # text that stands for a missing value, wherever it is read
+# Text that stands for a missing value, wherever it is read.
+BLANKS = frozenset({"", "?", "__debezium_unavailable_value"})
 
 
 @lru_cache(maxsize=2 * MAX_FEATURES)
@@ -79,6 +81,7 @@ class Rows:
     values: Floats
     names: Mapping[int, str] = field(default_factory=dict)  # by `feature_key`; may hold other rows' too
     texts: Texts | None = None  # beside `keys`: each category's text, and None for a number
+    aliases: Mapping[int, Sequence[str]] = field(default_factory=dict)  # other names, by `feature_key`
 
     @classmethod
     def from_records(cls, records: Iterable[Record], keep_texts: bool = False) -> Self:
@@ -125,6 +128,19 @@ class Rows:
         cells = list(zip(names, values.tolist(), strict=True))
         return [dict(cells[start:stop]) for start, stop in pairwise(self.starts.tolist())]
 
+    def named_as(self, known: Keys) -> "Rows":
+        """With each feature that is not among a model's `known` ones under its alias that is, if it has one."""
+        if not self.aliases:
+            return self
+        features = set((known & ~np.uint64(CATEGORY_MASK)).tolist())
+        keys, names = self.keys.copy(), dict(self.names)
+        owners = keys & ~np.uint64(CATEGORY_MASK)
+        for key in self.aliases.keys() - features:
+            if alias := next((name for name in self.aliases[key] if feature_key(name) in features), None):
+                keys[owners == key] ^= np.uint64(key ^ feature_key(alias))
+                names[feature_key(alias)] = alias
+        return Rows(self.starts, keys, self.values, names, self.texts)
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -142,7 +158,7 @@ class Rows:
 
     def _with_cells(self, starts: Ints, cells: slice | Ints) -> "Rows":
         texts = None if self.texts is None else self.texts[cells]
-        return Rows(starts, self.keys[cells], self.values[cells], self.names, texts)
+        return Rows(starts, self.keys[cells], self.values[cells], self.names, texts, self.aliases)
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
@@ -155,8 +171,9 @@ class Rows:
             starts_of(np.concatenate([np.diff(part.starts) for part in parts])),
             keys,
             np.concatenate([part.values for part in parts]),
-            _merged_names([part.names for part in parts], keys),
+            _merged([part.names for part in parts], keys),
             texts,
+            _merged([part.aliases for part in parts], keys),
         )
 
 
@@ -177,7 +194,7 @@ def _columns(names: Sequence[str | int]) -> tuple[Keys, Mapping[int, str]]:
     return np.array([feature_key(name) for name in names], np.uint64), names_by_key(names)
 
 
-def _merged_names(parts: Sequence[Mapping[int, str]], keys: Keys) -> Mapping[int, str]:
+def _merged(parts: Sequence[Mapping[int, _Names]], keys: Keys) -> Mapping[int, _Names]:
     distinct = list({id(names): names for names in parts if names}.values())
     if len(distinct) == 1:
         return distinct[0]

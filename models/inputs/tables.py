@@ -1,7 +1,8 @@
 """From a Python caller's arrays, lists and data frames to steps, and from classes back to their labels."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Container, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,28 @@ from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value
 from driftline.models.numeric.arrays import Ints, Keys
+from driftline.models.records.doubts import QUOTED_NUMBERS, TextDoubts
+from driftline.models.records.limits import BadRecordError
 from driftline.models.records.reader import RowReader
 from driftline.models.records.selection import OWN_FIELD, FeatureSelection
-from driftline.models.records.values import as_text
+from driftline.models.records.texts import code_text, is_blank, label_text, spelled_as
+from driftline.models.records.values import as_text, plain
 from driftline.models.storage.container import Tree
-from driftline.models.storage.migrations import TABLES
-from driftline.models.storage.stored import Stored
+from driftline.models.storage.stored import Schema, Stored
 
 Label = str | bool | int | float
 
 _ROWS_A_BATCH = 4_096
 _PANDAS_MISSING = ("<NA>", "NaT")
+
+
+def _with_classes(old: Stored) -> Tree:
+    """Schema 1 stored only the caller's labels, each of which gave its class's name."""
+    labels = [one.value if isinstance(one.value, str | int) else one.number() for one in old["labels"]]
+    return {"columns": old["columns"].value, "labels": labels, "classes": list(map(as_text, labels))}
+
+
+TABLES = Schema("the learner's label types", [_with_classes])
 
 
 def predict_only(rows: Rows) -> Steps:
@@ -37,20 +49,25 @@ def predict_then_learn(rows: Rows, names: Sequence[str]) -> Steps:
 
 def class_name(label: Label) -> str:
     """A label's text, the same as on the topics: 1 and 1.0 are "1", and True is "true"."""
-    if isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label)):
-        return as_text(label)
-    raise BadInputError(f"A label must be text, a number or a boolean, not {label!r}. Leave that row out.")
+    if isinstance(label, str) and is_blank(label):
+        return label  # on a topic that is no label, but a caller has left such rows out
+    try:
+        return label_text(label)
+    except BadRecordError:
+        raise BadInputError(
+            f"A label must be text, a number or a boolean, not {label!r:.60}. Leave that row out."
+        ) from None
 
 
 def cell_value(cell: Any) -> Value:
+    """A time is its milliseconds since 1970, as on the topics."""
     if cell is None or isinstance(cell, str):
         return cell
     try:
-        return float(cell)
-    except (TypeError, OverflowError):
-        if str(cell) in _PANDAS_MISSING:
-            return None
-        raise BadInputError(f"X holds {cell!r}. Turn it into a number, text or None.") from None
+        value = cell if isinstance(cell, float | int | Fraction) else plain(cell)
+        return as_text(value) if isinstance(value, bytes | str) else None if value is None else float(value)
+    except (BadRecordError, TypeError, OverflowError):
+        raise BadInputError(f"X holds {cell!r}. Turn it into a number, text, a time or None.") from None
 
 
 class Tables:
@@ -64,6 +81,7 @@ class Tables:
         self._labels: dict[str, Label] = {}
         self._mapping: FeatureSelection | None = None
         self._reader: RowReader | None = None
+        self._doubts = TextDoubts()
 
     @property
     def mapping(self) -> FeatureSelection | None:
@@ -78,7 +96,9 @@ class Tables:
         rows, _ = self._read(table, known)
         return (rows[first : first + _ROWS_A_BATCH] for first in range(0, len(rows) or 1, _ROWS_A_BATCH))
 
-    def labelled_batches(self, table: Any, y: Any, known: Keys) -> Iterator[tuple[Rows, list[str]]]:
+    def labelled_batches(
+        self, table: Any, y: Any, known: Keys, classes: Sequence[str]
+    ) -> Iterator[tuple[Rows, list[str]]]:
         """Everything is checked before the first batch, so a refused call teaches nothing."""
         rows, columns = self._read(table, known)
         column = np.asarray(y, object)
@@ -88,10 +108,11 @@ class Tables:
             )
         labels = [label.item() if isinstance(label, np.generic) else label for label in column.ravel()]
         names = [class_name(label) for label in labels]
+        names = list(map(spelled_as(names, classes).__getitem__, names))
         self._columns = self._columns or columns
         for first in range(0, len(rows), _ROWS_A_BATCH):
             span = slice(first, first + _ROWS_A_BATCH)
-            self._labels = dict(zip(names[span], labels[span], strict=True)) | self._labels
+            self._labels = dict(zip(names[span][::-1], labels[span][::-1], strict=True)) | self._labels
             yield rows[span], names[span]
 
     def keep_labels(self, classes: Sequence[str]) -> None:
@@ -106,18 +127,24 @@ class Tables:
         return np.array([labels[i] for i in order], object if mixed else None), np.array(order, np.int64)
 
     def state(self) -> Tree:
-        return TABLES.write({"columns": self._columns, "labels": list(self._labels.values())})
+        return TABLES.write(
+            {"columns": self._columns, "classes": list(self._labels), "labels": list(self._labels.values())}
+        )
 
     def restore(self, stored: Stored) -> None:
         stored = TABLES.read(stored)
         self._columns = None if stored["columns"].value is None else stored["columns"].integer()
         labels = [one.value if isinstance(one.value, str | int) else one.number() for one in stored["labels"]]
-        self._labels = {class_name(label): label for label in labels}
+        names = stored["classes"].texts(len(labels))
+        self._labels = dict(zip(names, labels, strict=True))
 
     def _read(self, table: Any, known: Keys) -> tuple[Rows, int | None]:
         """The rows, and the table's width if its columns have no names."""
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
-            return self._read_records(table), None
+            return self._read_records(table).named_as(known), None
+        coded = _category_columns(table)
+        if coded:
+            table = table.astype({name: object for name in table.columns if str(name) in coded})
         matrix = _as_matrix(table)
         names = [str(name) for name in getattr(table, "columns", ())] or None
         if names and len(set(names)) < len(names):
@@ -130,8 +157,13 @@ class Tables:
         if names and self.mapping and not self.mapping.own_messages:
             cells = np.asarray(table, object).tolist()  # with each column's own type
             rows = self._read_records([dict(zip(names, map(_as_field, row), strict=True)) for row in cells])
+        elif matrix.dtype.kind in "biuf":
+            rows = Rows.from_matrix(matrix, names)
         else:
-            rows = _to_rows(matrix, names)
+            columns = names or [str(position) for position in range(matrix.shape[1])]
+            cells = [list(row) for row in matrix] if matrix.dtype.kind in "Mm" else matrix.tolist()
+            rows = self._flat_rows([dict(zip(columns, row, strict=True)) for row in cells], coded)
+        rows = rows.named_as(known)
         if share_no_feature(rows.keys, known):
             raise BadInputError(
                 "The learner knows none of X's columns. Give them as it was taught them: by name, in a data "
@@ -144,9 +176,44 @@ class Tables:
             are_messages = all(isinstance(record.get(OWN_FIELD), dict | list) for record in records)
             if are_messages or not self._mapping.own_messages:
                 return self._reader.rows(records)
-        return Rows.from_records(
-            {name: cell_value(cell) for name, cell in record.items()} for record in records
-        )
+        return self._flat_rows(records)
+
+    def _flat_rows(self, records: Sequence[Mapping[str, Any]], coded: Container[str] = ()) -> Rows:
+        """The numbers of the `coded` columns are categories."""
+        cells = [
+            {name: _code(cell) if name in coded else cell_value(cell) for name, cell in record.items()}
+            for record in records
+        ]
+        for name in dict.fromkeys(
+            name for row in cells[:_ROWS_A_BATCH] for name in row if type(row[name]) is str
+        ):
+            texts = (text for row in cells if isinstance(text := row.get(name), str))
+            if (
+                name not in coded
+                and (doubt := self._doubts.doubt(str(name), texts))
+                and doubt[0] == QUOTED_NUMBERS
+            ):
+                warnings.warn(
+                    f"The column {name!r} holds numbers as text, such as {doubt[1]!r}, so each is a category of its "
+                    "own. If they are amounts, turn them into floats.",
+                    stacklevel=2,
+                )
+        return Rows.from_records(cells)
+
+
+def _category_columns(table: Any) -> set[str]:
+    """Those of a pandas frame that it declares as categories."""
+    dtypes = getattr(table, "dtypes", None)
+    return {str(name) for name, dtype in getattr(dtypes, "items", tuple)() if str(dtype) == "category"}
+
+
+def _code(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return cell
+    value = (
+        plain(cell) if isinstance(cell, int | float | np.generic) or _as_field(cell) is None else str(cell)
+    )
+    return None if value is None or value != value else code_text(value)
 
 
 def _as_field(cell: Any) -> Any:
@@ -164,13 +231,6 @@ def _as_matrix(table: Any) -> NDArray[Any]:
             f"X must be a table of equally long rows; its shape is {matrix.shape}. For one row, give [row]."
         )
     return matrix
-
-
-def _to_rows(matrix: NDArray[Any], names: list[str] | None) -> Rows:
-    if matrix.dtype.kind in "biuf":
-        return Rows.from_matrix(matrix, names)
-    columns = names or [str(position) for position in range(matrix.shape[1])]
-    return Rows.from_records(dict(zip(columns, map(cell_value, row), strict=True)) for row in matrix.tolist())
 
 
 def share_no_feature(keys: Keys, known: Keys) -> bool:

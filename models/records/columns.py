@@ -5,19 +5,19 @@ defines what a record means and alone rejects.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, repeat, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
 
 from driftline.models.inputs.rows import MAX_FEATURES, Rows, starts_of
 from driftline.models.records.categories import NO_KEY, Categories
-from driftline.models.records.fields import Field, FieldTree
+from driftline.models.records.fields import Field, FieldTree, names_and_aliases
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError
 from driftline.models.records.selection import OWN_FIELD
 from driftline.models.records.table import Table
+from driftline.models.records.texts import code_text
 from driftline.models.records.times import Milliseconds
-from driftline.models.records.values import as_text
 
 Column = Sequence[Any]
 _Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types
@@ -41,26 +41,29 @@ def read_columns(
 ) -> Rows | None:
     """A row from each record, or None if the batch is not usual."""
     try:
-        leaves = list(_all_leaves(records, own_messages, tree))
+        leaves = list(islice(_all_leaves(records, own_messages, tree), MAX_FEATURES + 1))
         if len(leaves) > MAX_FEATURES:
             return None
         shape = len(leaves), len(records)
         keys, values = np.empty(shape, np.uint64), np.ones(shape)
-        texts = np.empty(shape, object) if keep_texts else None
+        texts, watched = np.empty(shape, object) if keep_texts else None, []
         for at, (feature, column, kinds) in enumerate(leaves):
             if (category_texts := _texts(feature, column, kinds)) is None:
                 keys[at], values[at] = feature.key, _numbers(column, kinds)
             else:
                 cells = np.fromiter(categories.cells(feature, category_texts), CELL, len(records))
                 keys[at], values[at] = cells["key"], cells["value"]
+                watched.append((feature, category_texts))
                 if texts is not None:
                     texts[at] = np.array(category_texts, object)
     except (_UnusualError, BadRecordError, OverflowError, ValueError):
         return None
+    for feature, category_texts in watched:
+        categories.watch(feature, category_texts)
     present = (np.isfinite(values) & (keys != NO_KEY)).T
-    names = {feature.key: feature.name for feature, _, _ in leaves}
+    names, aliases = names_and_aliases(feature for feature, _, _ in leaves)
     kept = None if texts is None else texts.T[present]
-    return Rows(starts_of(present.sum(axis=1)), keys.T[present], values.T[present], names, kept)
+    return Rows(starts_of(present.sum(axis=1)), keys.T[present], values.T[present], names, kept, aliases)
 
 
 def is_dense(width: int, count: int, values: int) -> bool:
@@ -130,10 +133,10 @@ def _texts(feature: Field, column: Column, kinds: set[type]) -> Column | None:
         return None
     if "numeric" in feature.flags:
         raise _UnusualError
-    if kinds <= {str, _NULL}:
+    if "categorical" not in feature.flags and kinds <= {str, _NULL}:
         return column
-    if "categorical" in feature.flags and (kinds <= {int, _NULL} or kinds <= {bool, _NULL}):
-        texts = {value: as_text(value) for value in set(column) - {None}}
+    if "categorical" in feature.flags and kinds - {_NULL} in ({str}, {int}, {bool}, set()):
+        texts = {value: code_text(value) for value in set(column) - {None}}
         return list(map(texts.get, column))
     raise _UnusualError
 

@@ -1,40 +1,42 @@
 """Flattens nested records. What the selection says of each path is worked out once, and kept in a tree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from driftline.models.inputs.rows import MAX_FEATURES, feature_key
 from driftline.models.records.connect import PAYLOAD
-from driftline.models.records.limits import MAX_DEPTH, MAX_TEXT, BadRecordError, too_deep
+from driftline.models.records.limits import MAX_DEPTH, MAX_FIELDS, MAX_TEXT, BadRecordError, too_deep
+from driftline.models.records.paths import names_of
 from driftline.models.records.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
 from driftline.models.records.values import plain
 
 _MAX_REMEMBERED_FIELDS = 5 * MAX_FEATURES
+_MAX_PATHS = 16
 _SCALARS = frozenset({float, int, str, bool, bytes, type(None)})
 
 
 @dataclass(slots=True, eq=False)
 class Field:
     path: str
-    name: (
-        str  # the feature's: the path without a leading `features.`, so that mapping a stream renames nothing
-    )
+    name: str  # the feature's: its first path, without a leading `features.` or an envelope's `payload.`
     key: int
     flags: frozenset[str] = frozenset()  # those that match it or a field that holds it
     is_feature: bool = False
     is_skipped: bool = False  # with all that it holds
     in_envelope: bool = False
+    paths: tuple[str, ...] = ()  # by each name that it has had, the oldest first
+    aliases: tuple[str, ...] = ()  # the other names by which a model may know it
     children: dict[Any, "Field"] = field(default_factory=dict)
 
 
 class FieldTree:
     def __init__(self, selection: FeatureSelection) -> None:
-        self._selection, self._names_payload = selection, selection.names_payload
+        self._selection = selection
         self._patterns = [(flag, text) for flag in PATTERN_FLAGS for text in getattr(selection, flag)]
         self.unmatched = dict.fromkeys(self._patterns)  # the patterns that have matched no field yet
         self.root = Field("", "", 0)
-        self._remembered = 0
+        self._remembered = self._visited = 0
 
     def flatten(self, record: dict[Any, Any] | list[Any]) -> dict[str, Any]:
         """Each selected value by its dotted path, nulls included. Raises BadRecordError."""
@@ -46,8 +48,15 @@ class FieldTree:
 
     def leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
         """The selected values in a dict or a list, which is the value of `parent`."""
+        self._visited = 0
+        return self._leaves(node, parent, depth)
+
+    def _leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
         if depth > MAX_DEPTH:
             raise too_deep()
+        self._visited += len(node)
+        if self._visited > MAX_FIELDS:  # nulls and empty lists are no features, but each takes time
+            raise BadRecordError("over_limit", f"more than {MAX_FIELDS} fields and list items")
         known = parent.children
         for step, value in node.items() if type(node) is dict else enumerate(node):
             child = known.get(step) or self.child(parent, step)
@@ -57,7 +66,7 @@ class FieldTree:
                 if type(value) is not dict and type(value) is not list:
                     value = plain(value)
                 if type(value) is dict or type(value) is list:
-                    yield from self.leaves(value, child, depth + 1)
+                    yield from self._leaves(value, child, depth + 1)
                     continue
             if child.is_feature:
                 yield child, value
@@ -79,22 +88,27 @@ class FieldTree:
 
     def _describe(self, parent: Field, step: Any) -> Field:
         selection, in_envelope = self._selection, parent.in_envelope or step is PAYLOAD
-        path = "payload" if step is PAYLOAD else str(step) if parent is self.root else f"{parent.path}.{step}"
-        inner = path.removeprefix("payload.") if in_envelope else path
-        short = inner.removeprefix(f"{OWN_FIELD}.")
-        name = path if in_envelope and self._names_payload else short
+        prefixes = [""] if parent is self.root else [f"{path}." for path in parent.paths]
+        steps = ("payload",) if step is PAYLOAD else names_of(step)
+        paths = tuple(prefix + name for prefix in prefixes for name in steps)
+        paths = paths[:-1][:_MAX_PATHS] + paths[-1:]
+        inner = [path.removeprefix("payload.") for path in paths] if in_envelope else paths
+        name, *aliases = short = [path.removeprefix(f"{OWN_FIELD}.") for path in inner]
         if len(name) > MAX_TEXT:
             raise BadRecordError("over_limit", f"a field's name has more than {MAX_TEXT} characters")
-        spellings, flags = {path, inner, short}, parent.flags
+        spellings, flags = {*paths, *inner, *short}, parent.flags
         for flag, text in self._patterns:
             if any(map(compiled(text).fullmatch, spellings)):
                 flags |= {flag}
                 self.unmatched.pop((flag, text), None)
-        is_reserved = selection.label in spellings or not {path, inner}.isdisjoint(selection.reserved)
+        is_reserved = selection.label in spellings or not {*paths, *inner}.isdisjoint(selection.reserved)
         is_skipped = "exclude" in flags or is_reserved
         is_feature = not is_skipped and (not selection.include or "include" in flags)
         is_skipped = is_skipped or not (is_feature or step is PAYLOAD or self._leads_to_included(spellings))
-        return Field(path, name, feature_key(name), flags, is_feature, is_skipped, in_envelope)
+        others = (*reversed(aliases), *(paths if in_envelope else ()))
+        return Field(
+            paths[-1], name, feature_key(name), flags, is_feature, is_skipped, in_envelope, paths, others
+        )
 
     def _leads_to_included(self, spellings: set[str]) -> bool:
         """Whether a field inside this one could be included. What cannot is never looked at."""
@@ -103,3 +117,9 @@ class FieldTree:
             for start, star, _ in (pattern.partition("*") for pattern in self._selection.include)
             for inside in (f"{spelling}." for spelling in spellings)
         )
+
+
+def names_and_aliases(features: Iterable[Field]) -> tuple[dict[int, str], dict[int, tuple[str, ...]]]:
+    """`Rows.names` and `Rows.aliases`."""
+    distinct = dict.fromkeys(features)
+    return {one.key: one.name for one in distinct}, {one.key: one.aliases for one in distinct if one.aliases}

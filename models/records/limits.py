@@ -3,6 +3,7 @@
 from typing import Any
 
 MAX_DEPTH = 32
+MAX_FIELDS = 50_000  # that are looked at in one record, whether or not they have values
 MAX_TEXT = 1_000  # characters in an id, a label or a feature's name
 
 

@@ -7,6 +7,17 @@ from driftline.models.records.connect import PAYLOAD
 ABSENT = object()
 
 
+class Renamed(str):
+    """The name of a field that its schema says has had others."""
+
+    aliases: tuple[str, ...]
+
+
+def names_of(step: Any) -> tuple[str, ...]:
+    """A field's names, the oldest first."""
+    return (*step.aliases, str(step)) if type(step) is Renamed else (str(step),)
+
+
 def find(record: Any, path: str) -> Any:
     """The value, or ABSENT. What lies inside a null is null."""
     steps = steps_to(record, path)
@@ -40,7 +51,13 @@ def steps_to(node: Any, path: str) -> list[Any] | None:
     while dot and head not in node:
         more, dot, rest = rest.partition(".")
         head += f".{more}"
-    return _then(head, steps_to(node[head], rest)) if dot else None
+    if dot:
+        return _then(head, steps_to(node[head], rest))
+    head, dot, rest = path.partition(".")
+    for name in node if Renamed in map(type, node) else ():
+        if head in names_of(name):
+            return _then(name, steps_to(node[name], rest) if dot else [])
+    return None
 
 
 def _then(step: Any, rest: list[Any] | None) -> list[Any] | None:

@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,10 @@ from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, text_array
 from driftline.models.records.categories import NO_KEY, Categories
 from driftline.models.records.columns import read_columns
 from driftline.models.records.connect import Envelopes
-from driftline.models.records.fields import Field, FieldTree
+from driftline.models.records.fields import Field, FieldTree, names_and_aliases
 from driftline.models.records.limits import BadRecordError, shown
 from driftline.models.records.selection import OWN_FIELD, FeatureSelection
+from driftline.models.records.texts import code_text
 from driftline.models.records.values import as_text
 
 log = logging.getLogger(__name__)
@@ -62,6 +65,10 @@ class RowReader:
             return NO_KEY, 1.0
         return (feature.key, 1.0) if text is None else self._categories.cell(feature, text)
 
+    def watch_own(self, name: str, texts: Iterable[str | None]) -> None:
+        """For the warnings, each row's text in a feature of own messages."""
+        self._categories.watch(self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name), texts)
+
     def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
         starts, cells = [0], list[_Cell]()
         for index, record in enumerate(records):
@@ -71,12 +78,19 @@ class RowReader:
             except BadRecordError as error:
                 errors[index] = error
         features, keys, values, texts = zip(*cells, strict=True) if cells else ((), (), (), ())
+        names, aliases = names_and_aliases(features)
+        by_feature = defaultdict(list)
+        for feature, text in compress(zip(features, texts, strict=True), texts):
+            by_feature[feature].append(text)
+        for feature, own_texts in by_feature.items():
+            self._categories.watch(feature, own_texts)
         return Rows(
             np.array(starts, np.int64),
             np.array(keys, np.uint64),
             np.array(values, np.float64),
-            {feature.key: feature.name for feature in set(features)},
+            names,
             text_array(len(texts), dict(enumerate(texts))) if self.keep_texts else None,
+            aliases,
         )
 
     def _cells(self, node: Any) -> list[_Cell]:
@@ -90,7 +104,7 @@ class RowReader:
             if value is None or (type(value) is float and not math.isfinite(value)):
                 continue
             if type(value) in (str, bytes) or "categorical" in feature.flags:
-                text = value if type(value) is str else as_text(value)
+                text = code_text(value) if "categorical" in feature.flags else as_text(value)
                 key, one = self._categories.cell(feature, text)
                 if key != NO_KEY:
                     cells.append((feature, key, one, text))

@@ -27,15 +27,6 @@ class FeatureSelection:
     reserved: tuple[str, ...] = ()  # the paths of the id and the times, which are not either
     own_messages: bool = False  # whether only the field `features` is read
 
-    @property
-    def names_payload(self) -> bool:
-        """Whether the paths spell out a Connect envelope. The features' names then start with `payload.`."""
-        paths = (*self.include, *self.exclude, *self.categorical, *self.numeric, *self.reserved, self.label)
-        return any(
-            path.removeprefix("@key.").partition(".")[0] in ("payload", "payload*")
-            for path in filter(None, paths)
-        ) or any(path.partition(".")[0] in ("schema", "schema*") for path in self.exclude)
-
     def matches(self, flag: str, name: str) -> bool:
         """Whether a pattern of this flag matches a flat column's dotted name, or a field that would hold it."""
         name = name.removeprefix(f"{OWN_FIELD}.")

@@ -29,6 +29,8 @@ def decimal(unscaled: bytes, scale: int) -> float | int:
 
 def as_text(value: str | float | bytes) -> str:
     """1 and 1.0 are "1", and True is "true". Bytes are UTF-8 text where they can be, otherwise hex."""
+    if type(value) is str:
+        return value
     if isinstance(value, bytes):
         try:
             return value.decode()
@@ -44,12 +46,18 @@ def plain(value: Any) -> Any:
     match value:
         case np.datetime64():
             return plain(value.astype("datetime64[us]").item())
+        case np.timedelta64():
+            return plain(value.astype("timedelta64[us]").item())
         case np.ndarray() | np.generic():
             return value.tolist()
         case Mapping():
             return dict(value)
         case list() | tuple():
             return list(value)
+        case Decimal() if (
+            value.is_finite() and value.as_tuple().exponent == 0
+        ):  # whole, so that it can be an id
+            return int(value)
         case Decimal() | float():
             return float(value)
         case str() | UUID():

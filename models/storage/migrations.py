@@ -98,7 +98,6 @@ def _kalman_from_1(stored: Stored, settings: Any, *_: int) -> Tree:
 
 MODEL_FILE = Schema("the model file")
 LEARNER = Schema("the learner")
-TABLES = Schema("the learner's label types")
 ENCODER = Schema("the encoder", [_encoder_from_1])
 ADL_NETWORK = Schema("adl", [_adl_from_1])
 KALMAN_NETWORK = Schema("kalman", [_kalman_from_1])

@@ -26,6 +26,7 @@ from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM
 from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
 from driftline.pipeline.core.model_stage import answer, to_record
 from driftline.pipeline.core.monitors.monitors import Monitors
+from driftline.pipeline.core.naming import known_features, known_labels, known_settings
 from driftline.pipeline.core.outcomes import OutcomeBatch, pack_details, unpack_details
 from driftline.pipeline.core.pending import PendingRows, PendingStore
 from driftline.pipeline.core.predictions import predictions_of
@@ -94,9 +95,9 @@ class Task:
         times, wall_time = (features.times, labels.times), time.time_ns() // 1_000_000
         is_label = order.merge(times, supplies, self.join.clock, self.settings.window, wall_time, limit)
         label_count = int(np.count_nonzero(is_label))
-        return Batch(
-            features[: len(is_label) - label_count], labels[:label_count], is_label, wall_time, max_bytes
-        )
+        features = known_features(features[: len(is_label) - label_count], self.learner, self.monitors)
+        labels = known_labels(labels[:label_count], self.learner.classes, self.classes, self.settings)
+        return Batch(features, labels, is_label, wall_time, max_bytes)
 
     def process(
         self, batch: Batch, recorded: Recorded | None = None, until: int = MIN_STREAM_TIME
@@ -142,7 +143,7 @@ class Task:
             yield self.process(Batch(), until=until)
 
     def _apply_settings(self) -> None:
-        settings = self.settings
+        settings = self.settings = known_settings(self.settings, self.learner.classes, self.classes)
         self.classes.number(
             [name for name in (settings.default_label, settings.positive_label) if name is not None]
         )

@@ -12,6 +12,7 @@ from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.inputs.tables import predict_only
 from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
+from driftline.models.records.texts import spelled_as
 from driftline.pipeline.core.decision import FlagRate
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.predictions import predictions_of
@@ -83,6 +84,8 @@ class Scorer:
         return [answers[index] for index in range(len(messages))]
 
     def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
+        if features.rows.aliases:
+            features = replace(features, rows=features.rows.named_as(model.learner.feature_keys()))
         learner, steps, decision = model.learner, predict_only(features.rows), self._decision(model)
         if learner.knows_none_of(features.rows):
             self._throttled.warning("Requests share no feature with the model. Check their field names.")
@@ -104,6 +107,8 @@ class Scorer:
 
     def _decision(self, model: ServedModel) -> TaskSettings:
         label, threshold = self._settings.positive_label or model.positive_label, self._settings.threshold
+        if label is not None:
+            label = spelled_as([label], model.learner.classes, filter(None, [model.positive_label]))[label]
         if threshold is None and label == model.positive_label:
             threshold = model.threshold
         return TaskSettings(positive_label=label, threshold=threshold)

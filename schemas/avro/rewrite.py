@@ -16,6 +16,7 @@ from fastavro.read import LOGICAL_READERS
 
 from driftline.models.records.connect import NAMED_TYPES, VARIABLE_DECIMAL, scaled
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
+from driftline.models.records.paths import Renamed
 from driftline.models.records.times import Milliseconds
 from driftline.models.records.values import DAY, decimal
 
@@ -155,15 +156,28 @@ class Rewriter:
             body = {"size": int(schema["size"])}
         else:
             namespace = full_name.rpartition(".")[0]
+            taken = {str(one["name"]) for one in schema["fields"]}
             types = (
-                (one["name"], self.rewrite(one["type"], namespace, depth + 1)) for one in schema["fields"]
+                (_field_name(one, taken), self.rewrite(one["type"], namespace, depth + 1))
+                for one in schema["fields"]
             )
-            body = {"fields": [{"name": str(name), "type": type} for name, type in types if type != "null"]}
+            body = {"fields": [{"name": name, "type": type} for name, type in types if type != "null"]}
         if not any(body.values()):
             self._copies[full_name, depth] = "null"
             return "null"
         name = self._copies[full_name, depth] = f"Type{len(self._copies)}"
         return {"type": kind, "name": name, **body, **_logical_type(schema)}
+
+
+def _field_name(field: dict[str, Any], taken: set[str]) -> str:
+    """An alias that is another field's name belongs to that field."""
+    given = field.get("aliases")
+    aliases = [one for one in given if type(one) is str and one not in taken] if type(given) is list else []
+    if not aliases:
+        return str(field["name"])
+    name = Renamed(field["name"])
+    name.aliases = tuple(aliases)
+    return name
 
 
 def _full_name(schema: dict[str, Any], enclosing: str) -> str:

@@ -6,8 +6,9 @@ Names, categories and labels repeat, so the loop makes them symbols, and Python 
 Every reader returns the position after what it read. A position past `end` means "not usual", and stays so.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +20,10 @@ from driftline.models.records.categories import NO_KEY
 from driftline.models.records.columns import CELL
 from driftline.models.records.limits import MAX_TEXT, BadRecordError
 from driftline.models.records.reader import RowReader
+from driftline.models.records.texts import label_text
 from driftline.models.records.times import TIMES
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
-from driftline.schemas.mapping.texts import label_text
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 Bytes = NDArray[np.uint8]
@@ -64,6 +65,8 @@ class Scan:
             ids = self._id_texts()
         except UnicodeDecodeError:
             return None
+        for name in dict.fromkeys(compress(names, texts)):
+            reader.watch_own(name, self._texts_of(name, names, texts))
         positions, position_names = _positions(-int(self._cells.min(initial=0)))
         own = np.array(list(map(reader.own_cell, names, texts)), CELL)
         table = np.concatenate((own["key"], positions))
@@ -75,6 +78,9 @@ class Scan:
         by_key = position_names | names_by_key(set(names)) if names else position_names
         kept_texts = np.array(texts + [None] * len(positions), object)[cells] if reader.keep_texts else None
         return FeatureBatch(ids, self._times, Rows(starts, table[cells], values, by_key, kept_texts))
+
+    def _texts_of(self, name: str, names: list[str], texts: list[str | None]) -> Iterator[str | None]:
+        yield from (texts[cell] for cell in self._cells.tolist() if cell >= 0 and names[cell] == name)
 
     def labels(self) -> LabelBatch | None:
         try:

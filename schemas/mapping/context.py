@@ -78,7 +78,7 @@ def _as_json(value: Any, depth: int) -> Any:
         case int():
             return int(value) if value.bit_length() < 64 else str(value)
         case dict():
-            return {name: _as_json(inner, depth + 1) for name, inner in value.items()}
+            return {str(name): _as_json(inner, depth + 1) for name, inner in value.items()}
         case list():
             return [_as_json(inner, depth + 1) for inner in value]
     return as_text(value)

@@ -12,13 +12,13 @@ from driftline.models.records.connect import PAYLOAD, Envelopes, is_delete
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.table import Table
+from driftline.models.records.texts import id_text, usual_ids
 from driftline.models.records.times import TIMES
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.event_time import EventTimes, are_within
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.mapping.settings import EVENT_TIME, FieldMapping
-from driftline.schemas.mapping.texts import id_text, usual_texts
 from driftline.schemas.messages import FeatureBatch, KafkaMessage, LabelBatch, Rejection
 
 Messages = Sequence[KafkaMessage]
@@ -109,7 +109,7 @@ class Decoder(ABC, Generic[Batch]):
             return id_text(batch.require(value, at, self._id))
 
         values = self._id.column(batch.records, batch.messages)
-        if ids := usual_texts(values, booleans=False):
+        if ids := usual_ids(values):
             batch.columns["ids"] = ids
         else:
             batch.convert("ids", values, read_id)

@@ -7,16 +7,17 @@ import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.models.records.connect import is_change_event
+from driftline.models.records.doubts import LabelDoubts
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.selection import LABEL
+from driftline.models.records.texts import is_blank, label_text, usual_labels
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.decoder import Decoder, Messages, is_about_deletes
 from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.mapping.settings import ID, FieldMapping
-from driftline.schemas.mapping.texts import label_text, usual_texts
 from driftline.schemas.messages import LabelBatch, Rejection
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,19 @@ class LabelDecoder(Decoder[LabelBatch]):
             EventTimes(format, bool(own_format), not mapping.foreign, "--label-"),
         )
         self._label = Locator(mapping.label_field or LABEL, "--label-field", self._read_key)
-        self._constant, self._missing, self._one_topic = mapping.label_value, mapping.missing_label, one_topic
+        self._constant = mapping.label_value and label_text(mapping.label_value)
+        self._missing, self._one_topic = (
+            mapping.missing_label and label_text(mapping.missing_label),
+            one_topic,
+        )
         self._skips_deletes = self._skips_deletes and not is_about_deletes(self._label.field)
+        self._doubts = LabelDoubts()
         self._absent_so_far: int | None = 0  # messages, until one has the label's field
+
+    def decode(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:
+        batch, rejections = super().decode(messages)
+        self._doubts.warn(batch.labels)
+        return batch, rejections
 
     def general_path(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:
         batch = self._records(messages)
@@ -50,7 +61,7 @@ class LabelDecoder(Decoder[LabelBatch]):
         else:
             values = self._label.column(batch.records, batch.messages)
             self._warn_if_never_there(values)
-            if labels := usual_texts(values, booleans=True):
+            if labels := usual_labels(values):
                 batch.columns["labels"] = labels
             else:
                 batch.convert("labels", values, lambda value, at: self._read_label(batch, value, at))
@@ -59,7 +70,7 @@ class LabelDecoder(Decoder[LabelBatch]):
         return LabelBatch(batch.columns["ids"], times, batch.columns["labels"]), batch.rejections
 
     def _read_label(self, batch: RecordBatch, value: Any, at: int) -> str:
-        if value is ABSENT or value is None or value == "":
+        if value is ABSENT or is_blank(value):
             # In a table, null means "not known yet". Only a field that is left out can mean a default.
             if self._missing and (value is ABSENT or not self._one_topic):
                 return self._missing

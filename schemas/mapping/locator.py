@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import chain, repeat
 from operator import contains, itemgetter
 from typing import Any
 
 from driftline.models.errors import BadInputError
 from driftline.models.records.connect import PAYLOAD
 from driftline.models.records.limits import BadRecordError
-from driftline.models.records.paths import ABSENT, find, steps_to
+from driftline.models.records.paths import ABSENT, Renamed, find, steps_to
 from driftline.models.records.table import Table
 from driftline.schemas.messages import KafkaMessage, last_header
 
@@ -39,7 +39,9 @@ class Locator:
         if isinstance(records, Table):
             return records.column(self.field) or self.column(list(records), messages)
         if "." not in self.field and not any(map(contains, records, repeat(PAYLOAD))):
-            return list(map(dict.get, records, repeat(self.field), repeat(ABSENT)))
+            found = list(map(dict.get, records, repeat(self.field), repeat(ABSENT)))
+            if ABSENT not in found or Renamed not in map(type, chain.from_iterable(records)):
+                return found
         steps = steps_to(records[0], self.field) if records else None
         if steps and int not in map(type, steps) and find(records[0], self.field) is not None:
             with suppress(LookupError, TypeError):  # the others most likely keep it where the first does

@@ -9,6 +9,7 @@ from typing import Self
 from driftline.models.errors import BadInputError
 from driftline.models.records.limits import MAX_TEXT
 from driftline.models.records.selection import LABEL, FeatureSelection
+from driftline.models.records.texts import is_blank
 from driftline.models.records.times import UNITS, parse_time
 
 ID = "id"
@@ -45,7 +46,7 @@ class FieldMapping:
 
     def __post_init__(self) -> None:
         for flag, text in (("--label-value", self.label_value), ("--missing-label", self.missing_label)):
-            if text is not None and not 0 < len(text) <= MAX_TEXT:
+            if text is not None and (is_blank(text) or len(text) > MAX_TEXT):
                 raise BadInputError(f"{flag} needs 1 to {MAX_TEXT} characters.")
         _check_time_format("--time-format", self.time_format)
         _check_time_format("--label-time-format", self.label_time_format)

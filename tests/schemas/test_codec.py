@@ -46,7 +46,8 @@ def test_a_message_from_javas_binary_message_encoder():
 
 @both_formats
 def test_labels_come_back_as_text(format):
-    texts = [(1, "1"), (1.0, "1"), (-0.0, "0"), (2.5, "2.5"), (True, "true"), ("01", "01"), (" a", " a")]
+    texts = [(1, "1"), (1.0, "1"), (-0.0, "0"), (2.5, "2.5"), (True, "true"), ("01", "01"), (" a", "a")]
+    texts += [("1.0", "1"), ("1.10", "1.10"), ("True", "true"), ("FALSE ", "false"), ("Yes", "Yes")]
     texts.append((2**63 - 1, "9223372036854775807"))
     messages = [write(format, "labels", {"id": "r", "label": label}) for label, _ in texts]
     assert decode(Codec(format), "labels", messages)[0].labels == [text for _, text in texts]

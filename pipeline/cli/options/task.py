@@ -67,6 +67,16 @@ def _probability(context: click.Context, parameter: click.Parameter, value: floa
     return value
 
 
+def _label(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    from driftline.models.records.limits import BadRecordError
+    from driftline.models.records.texts import label_text
+
+    try:
+        return value and label_text(value)
+    except BadRecordError as error:
+        raise click.BadParameter(f"{error.detail}.") from None
+
+
 ignore_labels_option = click.option(
     "--ignore-labels",
     multiple=True,
@@ -77,7 +87,9 @@ ignore_labels_option = click.option(
 
 decision_flags = section(
     "Decisions",
-    click.option("--positive-label", metavar="LABEL", help="The class that matters, such as fraud."),
+    click.option(
+        "--positive-label", callback=_label, metavar="LABEL", help="The class that matters, such as fraud."
+    ),
     click.option(
         "--threshold",
         type=float,
@@ -114,7 +126,10 @@ task_options = bundle(
         "--join-window", "window", type=DURATION, default="24h", help="How long a row waits for its label."
     ),
     click.option(
-        "--default-label", metavar="LABEL", help="Learn a row as this if its window ends without a label."
+        "--default-label",
+        callback=_label,
+        metavar="LABEL",
+        help="Learn a row as this if its window ends without a label.",
     ),
     click.option(
         "--label-settle",

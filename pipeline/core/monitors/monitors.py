@@ -8,6 +8,7 @@ import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Keys
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.activity import Activity
@@ -64,6 +65,9 @@ class Monitors:
         self._predictions.observe(activity)
         self._sample.observe(features.rows, self._inputs.rows)
         return self._inputs.observe(features.rows, features.times)
+
+    def feature_keys(self) -> Keys:
+        return np.fromiter(self._inputs.names_by_key(), np.uint64)
 
     def status(self, learner: Learner) -> MonitorStatus:
         inputs, predictions = self._inputs, self._predictions

@@ -75,7 +75,7 @@ class ColumnChoice:
 
     def _find_label(self, settings: SourceSettings) -> int:
         mapping, others = self._mapping, self._others()
-        named = [self._named(mapping.label_field), self._named(LABEL)] if mapping.foreign else []
+        named = [self._named(mapping.label_field), *({self._named(LABEL)} & set(others))]
         if settings.label_column is not None:
             label = self._find("--label-column", settings.label_column)
         else:

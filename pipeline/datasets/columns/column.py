@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.models.inputs.rows import BLANKS
-from driftline.models.inputs.tables import class_name
 from driftline.models.numeric.arrays import Flags, Floats, Ints
-from driftline.pipeline.datasets.columns.spelling import MISSING
+from driftline.models.records.texts import code_text
 from driftline.pipeline.datasets.readers.table import Cells, Kind
 
 
@@ -21,15 +20,16 @@ class Column:
     name: str
     kind: Kind | None  # as the file or a flag declares it
     forced: bool  # by a flag
+    is_typed: bool  # whether the file declares it, and so has a null of its own
     padded: bool
     decimal: str | None
     missing: frozenset[str]  # from --missing
 
-    def distinct(self, cells: Cells) -> "Distinct":
-        """The cells as text. Where text is declared, NA is a category like any other, not a missing value."""
+    def distinct(self, cells: Cells, missing: frozenset[str]) -> "Distinct":
+        """The cells as text. `missing` counts unless the file declares text."""
         encoded = as_text(cells).dictionary_encode()
         texts = pc.utf8_trim_whitespace(encoded.dictionary) if self.padded else encoded.dictionary
-        usual = BLANKS if self.kind is Kind.TEXT else MISSING
+        usual = BLANKS if self.is_typed and self.kind is Kind.TEXT else missing
         is_missing = pc.is_in(texts, pa.array(usual | self.missing, pa.string()))
         return Distinct(texts, encoded.indices.to_numpy(), is_missing.to_numpy(zero_copy_only=False))
 
@@ -58,9 +58,32 @@ def as_text(cells: Cells) -> Cells:
     if not pa.types.is_floating(cells.type):
         return cells.cast(pa.string()).fill_null("")
     numbers, indexes = np.unique(cells.to_numpy(zero_copy_only=False), return_inverse=True)
-    return pa.array([class_name(number) if isfinite(number) else "" for number in numbers.tolist()]).take(
+    return pa.array([code_text(number) if isfinite(number) else "" for number in numbers.tolist()]).take(
         indexes
     )
+
+
+def without_point_zero(cells: Cells) -> Cells:
+    """Text, less the .0 of whole numbers if every cell has one, as where pandas has made floats of ids."""
+    cells = pc.utf8_trim_whitespace(as_text(cells))
+    if pc.match_substring_regex(cells, r"^(-?\d+\.0+)?$").false_count:
+        return cells
+    return pc.replace_substring_regex(cells, r"\.0+$", "")
+
+
+def read_ids(cells: Cells) -> list[str]:
+    """Refuses floats that have lost digits, as topics do: two ids could have become one."""
+    if pa.types.is_floating(cells.type):
+        is_rounded = pc.greater_equal(pc.abs(cells), 2.0**53)
+    else:
+        is_rounded = pc.match_substring_regex(as_text(cells), r"^\s*\d\.\d+[eE]\+\d\d\s*$")
+    if is_rounded.true_count:
+        raise BadCellError(
+            pc.index(is_rounded, True).as_py(),
+            "the id is a float that has lost digits. Save the ids as text.",
+        )
+    ids: list[str] = without_point_zero(cells).to_pylist()
+    return ids
 
 
 def with_nulls(cells: Cells, missing: frozenset[str]) -> Cells:

@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.models.numeric.arrays import Floats
+from driftline.models.records.texts import code_text
 from driftline.pipeline.datasets.columns.column import (
     BadCellError,
     Column,
     Distinct,
+    as_text,
     plain_numbers,
     with_nulls,
 )
@@ -21,6 +23,7 @@ from driftline.pipeline.datasets.columns.spelling import (
     MAY_BE_NUMBER,
     MISSING,
     NO_NUMBER,
+    NULLS,
     is_number,
     parse_number,
 )
@@ -72,6 +75,7 @@ class FeatureColumn:
     def __init__(self, column: Column) -> None:
         self.column, self.kind = column, column.kind
         self._is_checked, self._has_had_values = column.forced, False
+        self._are_codes = column.forced or None
         self._has_gaps = False  # or padding; then the plainest conversion would only fail again
         self._missing_numbers = [
             number for text in column.missing if (number := parse_number(text, column.decimal)) is not None
@@ -83,16 +87,23 @@ class FeatureColumn:
             if np.isfinite(numbers).any():
                 self.kind = Kind.NUMBER
             return self._without_missing(numbers), None
-        distinct = self.column.distinct(cells)
+        distinct = self.column.distinct(cells, NULLS if self._holds_codes(cells) else MISSING)
         if self.kind is None or (self.kind is Kind.TEXT and not self._is_checked):
             self._infer_kind(distinct)
         texts = distinct.texts.to_pylist()
         if self.kind is Kind.TEXT:
+            texts = list(map(code_text, texts)) if self.column.forced else texts
             return np.where(distinct.is_missing, np.nan, np.arange(len(texts)))[distinct.indexes], texts
         values = list(map(self._number, texts))
         if None in values:
             raise _not_a_number(distinct, values.index(None))
         return self._without_missing(np.array(values))[distinct.indexes], None
+
+    def _holds_codes(self, cells: Cells) -> bool:
+        """Whether most values are a few capitals, as countries and regions are."""
+        if self._are_codes is None and len(words := with_nulls(as_text(cells), MISSING).drop_null()):
+            self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
+        return bool(self._are_codes)
 
     def _plain_numbers(self, cells: Cells) -> Floats | None:
         numbers = None if self._has_gaps else plain_numbers(cells, self.column.decimal)

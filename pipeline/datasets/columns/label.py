@@ -7,18 +7,18 @@ from math import isfinite
 import numpy as np
 
 from driftline.models.inputs.rows import BLANKS, MAX_CLASSES
-from driftline.models.inputs.tables import class_name
+from driftline.models.records.doubts import FEW_CLASSES, LabelDoubts
 from driftline.models.records.limits import MAX_TEXT
+from driftline.models.records.texts import code_text, is_blank
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.datasets.columns.column import BadCellError, Column
-from driftline.pipeline.datasets.columns.spelling import parse_number
+from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
 
 log = logging.getLogger(__name__)
 
 # Not 01 or 5%, which are names. Not digits alone, which need no change and may be too long for a float.
 _OTHER_NUMBER_FORM = re.compile(r"(?!0\d|\d+$)[-+.,\deE]+")
-_FEW_CLASSES = 20
 
 
 class LabelColumn:
@@ -29,14 +29,14 @@ class LabelColumn:
         self._numeric = None if column.kind is None else column.kind is Kind.NUMBER
         self._labels: dict[str, str | None] = {}  # by the cell's text
         self._classes: dict[str, float | None] = {}  # with the number that each is
-        self._count = 0
+        self._count, self._doubts = 0, LabelDoubts()
 
     def read(self, cells: Cells) -> list[str | None]:
-        distinct = self.column.distinct(cells)
+        distinct = self.column.distinct(cells, BLANKS if self.column.kind is Kind.TEXT else MISSING)
         texts = distinct.texts.to_pylist()
         numbers = {}  # of the texts that are new labels
         for text, is_missing in zip(texts, distinct.is_missing.tolist(), strict=True):
-            if text not in self._labels and is_missing:
+            if text not in self._labels and (is_missing or is_blank(text)):
                 self._labels[text] = None
                 self._note_missing(text.strip())
             elif text not in self._labels:
@@ -55,6 +55,8 @@ class LabelColumn:
         labels: list[str | None] = np.array([self._labels[text] for text in texts], object)[
             distinct.indexes
         ].tolist()
+        if not self.column.forced and self.column.kind is not Kind.TEXT:
+            self._doubts.warn(self._classes)
         return labels
 
     def _number(self, text: str) -> float | None:
@@ -63,7 +65,7 @@ class LabelColumn:
 
     def _label(self, text: str, number: float | None) -> str:
         respelled = self._numeric and _OTHER_NUMBER_FORM.fullmatch(text)
-        return class_name(number) if respelled and number is not None else text
+        return code_text(number if respelled and number is not None else text.strip())
 
     def _problem(self) -> str | None:
         distinct = len(self._classes)
@@ -84,9 +86,9 @@ class LabelColumn:
         seldom_repeated = len(numbers) > max(self._count / 2, 4)
         if all(number.is_integer() for number in numbers):
             return (
-                seldom_repeated and len(numbers) > _FEW_CLASSES and max(numbers) - min(numbers) > MAX_CLASSES
+                seldom_repeated and len(numbers) > FEW_CLASSES and max(numbers) - min(numbers) > MAX_CLASSES
             )
-        return seldom_repeated or len(numbers) > _FEW_CLASSES
+        return seldom_repeated or len(numbers) > FEW_CLASSES
 
     def _note_missing(self, text: str) -> None:
         if text not in BLANKS and text not in self.column.missing:
@@ -103,7 +105,7 @@ class LabelColumn:
     def _warning(self) -> str | None:
         if len({*self._classes, self._default_label} - {None}) < 2:
             return f"{'has one class' if self._classes else 'is always missing'}; check --label-column"
-        if len(self._classes) > max(_FEW_CLASSES, 0.9 * self._count):
+        if len(self._classes) > max(FEW_CLASSES, 0.9 * self._count):
             return "hardly repeats a value; check --label-column"
         words = [label for label, number in self._classes.items() if number is None]
         if self.column.kind is not Kind.TEXT and 0 < 2 * len(words) <= len(self._classes):

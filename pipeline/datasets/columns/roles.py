@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from driftline.models.errors import BadInputError
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.pipeline.datasets.columns.choice import OWN_PREFIX, ColumnChoice, distinct_names
-from driftline.pipeline.datasets.columns.column import BadCellError, Column, as_text
+from driftline.pipeline.datasets.columns.column import BadCellError, Column, read_ids
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
 from driftline.pipeline.datasets.columns.label import LabelColumn
 from driftline.pipeline.datasets.columns.time import NO_TIME, TimeColumn
@@ -100,11 +100,7 @@ class Roles:
             labels = self._read(block, choice.label, self._labels.read)
         is_named = self._table.named or len(self._features) > len(choice.features)
         names = [feature.name for feature in self._features] if is_named else None
-        ids = (
-            None
-            if choice.id is None
-            else [cell.strip() for cell in as_text(block.columns[choice.id]).to_pylist()]
-        )
+        ids = None if choice.id is None else self._read(block, choice.id, read_ids)
         return Examples(values, labels, names, categories, *self._times(block, labels), ids)
 
     def finish(self) -> None:
@@ -170,4 +166,12 @@ class Roles:
         table, forced = self._table, self._choice.forced
         kind = forced.get(index, table.kinds.get(index))
         missing = frozenset(text.strip() for text in (*self._settings.missing, *table.missing))
-        return Column(self._names[index], kind, index in forced, table.padded, table.decimal, missing)
+        return Column(
+            self._names[index],
+            kind,
+            index in forced,
+            index in table.kinds,
+            table.padded,
+            table.decimal,
+            missing,
+        )

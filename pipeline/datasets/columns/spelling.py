@@ -8,7 +8,9 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import BLANKS
 from driftline.pipeline.datasets.readers.table import shown
 
-MISSING = BLANKS | {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+# How a file that has no types writes a null. NA is not always one: among codes it is Namibia or North America.
+NULLS = BLANKS | {"N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+MISSING = NULLS | {"NA"}
 # Among numbers these mean "missing" too, in any case. Among words they could be categories.
 NO_NUMBER = frozenset({text.lower() for text in MISSING} | {"none", "nil", "-", "--", "–", "—", "."})
 BOOLEANS = {"true": 1.0, "false": 0.0}

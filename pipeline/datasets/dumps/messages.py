@@ -14,7 +14,8 @@ import orjson
 from driftline.models.errors import BadInputError
 from driftline.models.records.times import TIMES
 from driftline.models.records.values import as_text, plain
-from driftline.pipeline.datasets.columns.column import as_text as cells_as_text
+from driftline.pipeline.datasets.columns.column import without_point_zero
+from driftline.pipeline.datasets.columns.spelling import NULLS
 from driftline.pipeline.datasets.readers.jsonl import json_values
 from driftline.pipeline.datasets.readers.opening import parts, read_errors, read_lines
 from driftline.pipeline.datasets.readers.parquet import parquet_records
@@ -93,10 +94,10 @@ def table_messages(table: Table) -> Messages:
 
     def values() -> Iterator[tuple[int, bytes]]:
         for block in table.blocks:
-            columns = (cells_as_text(cells).to_pylist() for cells in block.columns)
+            columns = (without_point_zero(cells).to_pylist() for cells in block.columns)
             for line, *row in zip(block.lines, *columns, strict=True):
                 cells = zip(table.names, row, strict=True)
-                yield line, _as_json({name: cell.strip() or None for name, cell in cells})
+                yield line, _as_json({name: None if cell in NULLS else cell for name, cell in cells})
 
     return Messages(table.form, _bare(values()))
 

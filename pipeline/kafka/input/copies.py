@@ -4,7 +4,8 @@
     row          2 | event time (i64) | cells (u32) | length of the names (u32) | keys | values | names | details
     earlier row  1 | event time (i64) | keys | values
 
-The names are a JSON list. The details, if there are any, are a JSON pair: each cell's category text, and the
+The names are a JSON list, in which one that has aliases is a list of itself and them.
+The details, if there are any, are a JSON pair: each cell's category text, and the
 pass-through fields. Trace headers stay headers.
 """
 
@@ -17,7 +18,7 @@ import numpy as np
 import orjson
 
 from driftline.models.errors import DriftlineError
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows, names_by_key, starts_of
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, feature_key, names_by_key, starts_of
 from driftline.schemas.messages import FeatureBatch, KafkaMessage, LabelBatch, Outgoing, Rejection
 
 _HEAD = struct.Struct("<Bq")
@@ -49,7 +50,7 @@ def encode_copies(batch: FeatureBatch | LabelBatch) -> list[Outgoing]:
         if (names := known_names.get(features[span])) is None:
             used = np.frombuffer(features[span], np.uint64).tolist()
             names = known_names[features[span]] = orjson.dumps(
-                [rows.names[k] for k in used if k in rows.names]
+                [_with_aliases(rows, key) for key in used if key in rows.names]
             )
         details = orjson.dumps([texts and texts[start:stop], context]) if texts or context else b""
         if 16 * (stop - start) + len(names) + len(details) > _MAX_BYTES:  # learning needs neither
@@ -72,12 +73,14 @@ def decode_copied_features(messages: Sequence[KafkaMessage]) -> tuple[FeatureBat
                 texts = np.empty(starts[-1], object)
                 for (cells, _), (start, stop) in zip(pairs, pairwise(starts.tolist()), strict=True):
                     texts[start:stop] = cells
+        named = [name for listed in dict.fromkeys(names) for name in orjson.loads(listed)]
         rows = Rows(
             starts,
             np.frombuffer(bytearray().join(keys), np.uint64),
             np.frombuffer(bytearray().join(values), np.float64),
-            names_by_key(name for listed in set(names) for name in orjson.loads(listed)),
+            names_by_key(name[0] if isinstance(name, list) else name for name in named),
             texts,
+            {feature_key(name[0]): name[1:] for name in named if isinstance(name, list)},
         )
         headers = [message.headers() for message in messages]
         extras: Any = context if context and any(context) else None, headers if any(headers) else None
@@ -96,6 +99,10 @@ def decode_copied_labels(messages: Sequence[KafkaMessage]) -> tuple[LabelBatch, 
         return LabelBatch(_ids(messages), np.array(times, np.int64), labels), []
     except (struct.error, ValueError) as error:
         raise _foreign() from error
+
+
+def _with_aliases(rows: Rows, key: int) -> str | list[str]:
+    return [rows.names[key], *rows.aliases[key]] if key in rows.aliases else rows.names[key]
 
 
 def _split_row(value: bytes) -> tuple[int, bytes, bytes, bytes, bytes]:

@@ -1,6 +1,6 @@
 """The public methods on arrays."""
 
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import pytest
@@ -8,7 +8,9 @@ import pytest
 from driftline.models import SGDMLP
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.tables import Tables
 from tests.models.streams import plane, play
+from tests.schemas.support import cells, cells_of
 
 FEATURES, LABELS = plane(600, width=3)
 
@@ -88,7 +90,7 @@ def test_a_frames_columns_go_by_name_as_a_dicts_keys_do():
         (FEATURES, np.eye(2)[LABELS], r"its shape is \(600, 2\)"),
         (FEATURES[:2], [1, np.nan], "must be text, a number or a boolean, not nan"),
         (FEATURES[:2], [1, None], "not None"),
-        ([[1, 2, date(2020, 1, 1)]], [1], "Turn it into a number"),
+        ([[1, 2, {3}]], [1], "Turn it into a number"),
     ],
 )
 def test_a_wrong_table_is_refused_and_teaches_nothing(features, labels, message):
@@ -96,3 +98,29 @@ def test_a_wrong_table_is_refused_and_teaches_nothing(features, labels, message)
     with pytest.raises(BadInputError, match=message):
         learner.partial_fit(features, labels)
     assert learner.version == len(LABELS)
+
+
+def test_1_and_true_are_one_class():
+    learner = SGDMLP().partial_fit(FEATURES, LABELS).partial_fit(FEATURES, LABELS == 1)
+    assert learner.classes_.tolist() == [0, 1]
+
+
+def test_a_time_is_a_number_as_on_a_topic():
+    day, rows = date(2026, 1, 1), Tables().batches
+    for table in ([{"0": day}], [[datetime(2026, 1, 1)]], np.array([[day]], "datetime64[ns]")):
+        assert next(rows(table, np.zeros(0, np.uint64))).values.tolist() == [1_767_225_600_000]
+
+
+def test_a_frames_categories_are_categories_though_they_are_numbers():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"zip": pandas.Categorical([7, None, 9]), "x": [1, 2, 3]})
+    rows = next(Tables().batches(frame, np.zeros(0, np.uint64)))
+    assert cells(rows) == cells_of({"zip": "7", "x": 1}, {"x": 2}, {"zip": "9", "x": 3})
+
+
+def test_numbers_as_text_get_a_warning_that_names_the_column():
+    learner = SGDMLP()
+    with pytest.warns(UserWarning, match="'amount' holds numbers as text") as caught:
+        for row in range(40):
+            learner.partial_fit([{"amount": f"{row}.5", "shop": f"s{row}"}], [row % 2])
+    assert len(caught) == 1

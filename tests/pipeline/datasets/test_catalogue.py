@@ -89,7 +89,7 @@ def test_rlcps_joins_its_blocks_in_order_and_drops_the_ids(folder):
     contents = read("rlcps")
     assert list(contents.records[0]) == list("abcdefghi")
     assert (contents.column("a"), contents.column("b")) == ([1, 2, 10], [None] * 3)
-    assert contents.labels == ["TRUE", "FALSE", "FALSE"]
+    assert contents.labels == ["true", "false", "false"]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def test_a_late_decimal_comma_is_not_read_as_thousands(refusal):
         (["1", "", "NaN", "inf", "-", "None", "n/a", "1e3", "007"], {}, [1, *[None] * 6, 1000, 7]),
         (["TRUE", "false", "?"], {}, [1, 0, None]),
         (["red", "none", "-", "NA"], {}, ["red", "none", "-", None]),
-        (["DE", "NA"], {"text_columns": ("a",)}, ["DE", "NA"]),
+        (["DE", "NA", "NULL"], {}, ["DE", "NA", None]),
+        (["red", "NA", "NULL"], {"text_columns": ("a",)}, ["red", "NA", None]),
+        (["123.0", "True", "07", "2.5"], {"text_columns": ("a",)}, ["123", "true", "07", "2.5"]),
         (["-999", "-999.0", "5"], {"missing": ("-999",)}, [None, None, 5]),
         (["2", "4", "5more"] * 2, {}, ["2", "4", "5more"] * 2),
         (["none"] * 40 + ["red"], {}, ["none"] * 40 + ["red"]),
@@ -83,7 +85,7 @@ def test_a_doubtful_reading_is_announced_once(load, caplog, text, warning):
         (["01", "1", "12345678901234567891"], ["01", "1", "12345678901234567891"]),
         (["1.10", "1.1", "beta"], ["1.10", "1.1", "beta"]),
         (["5%", "$10"], ["5%", "$10"]),
-        (["+", "-", "None", "TRUE"], ["+", "-", "None", "TRUE"]),
+        (["+", "-", "None", "TRUE"], ["+", "-", "None", "true"]),
         (["a", "", "?", "b"], ["a", None, None, "b"]),
         (["0.5", "1.0", "1.5"] * 3, ["0.5", "1", "1.5"] * 3),
         ([str(row % 120) for row in range(600)], [str(row % 120) for row in range(600)]),
@@ -208,8 +210,8 @@ def test_a_file_of_feature_messages_has_the_features_that_serve_finds(load):
 
 def test_a_column_named_label_is_never_a_feature(load, caplog):
     text = lines("label,a,city", *["yes,1,Paris", "no,2,Rome"] * 5)
-    assert load(text).records[0] == {"a": 1} and "--label-column label" in caplog.text
-    assert load(text, label_column="label").records[0] == {"a": 1, "city": "Paris"}
+    assert (load(text).records[0], load(text).labels[0]) == ({"a": 1, "city": "Paris"}, "yes")
+    assert load(text, label_column="city").records[0] == {"a": 1} and "--label-column label" in caplog.text
 
 
 def test_an_accountants_negative_numbers(load):

@@ -90,8 +90,8 @@ def test_json_lines(load, name):
     assert contents.labels == ["1", "0", None]
 
 
-def test_json_labels_keep_their_type(load):
-    assert load(lines('[1, "1.0"]', '[2, " 01"]'), "data.jsonl").labels == ["1.0", " 01"]
+def test_json_labels_follow_the_rule_of_topics(load):
+    assert load(lines('[1, "1.0"]', '[2, " 01"]'), "data.jsonl").labels == ["1", "01"]
     assert load(lines('{"a": 1}', *['{"a": 1, "y": true}'] * 2), "data.jsonl").labels == [
         None,
         "true",

@@ -1,10 +1,11 @@
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from driftline.models.errors import DriftlineError
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.rows import Rows, feature_key
 from driftline.pipeline.kafka.input.copies import decode_copied_features, decode_copied_labels, encode_copies
 from driftline.schemas.messages import FeatureBatch, LabelBatch, PlainMessage
 
@@ -39,7 +40,10 @@ def test_copies_of_the_first_release_are_read_among_new_ones():
     old = PlainMessage(struct.pack("<Bq", 1, 9) + rows.keys.tobytes() + rows.values.tobytes(), b"old")
     copy, _ = decode_copied_features([old, *sent(FeatureBatch(["new"], np.array([10]), rows))])
     assert (copy.ids, copy.times.tolist(), copy.rows.starts.tolist()) == (["old", "new"], [9, 10], [0, 2, 4])
-    assert (copy.rows.keys.tolist(), copy.rows.values.tolist()) == (2 * rows.keys.tolist(), [2.5, 1, 2.5, 1])
+    assert (copy.rows.keys.tolist(), copy.rows.values.tolist()) == (
+        2 * rows.keys.tolist(),
+        2 * rows.values.tolist(),
+    )
 
 
 def test_a_row_whose_names_would_not_fit_a_message_goes_without_them():
@@ -54,3 +58,9 @@ def test_a_row_whose_names_would_not_fit_a_message_goes_without_them():
 def test_another_program_s_message_is_named(decode, value):
     with pytest.raises(DriftlineError, match="did not write"):
         decode([PlainMessage(value, b"key")])
+
+
+def test_a_copy_keeps_the_aliases_of_its_features():
+    rows = replace(Rows.from_records(RECORDS[:1]), aliases={feature_key("amount"): ("total", "sum")})
+    copy, _ = decode_copied_features(sent(FeatureBatch(["a"], np.array([1]), rows)))
+    assert (copy.rows.names, copy.rows.aliases) == (rows.names, {feature_key("amount"): ["total", "sum"]})

@@ -8,6 +8,7 @@ from uuid import UUID
 import pytest
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.rows import Rows
 from driftline.schemas.avro.schema import AvroSchema
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
@@ -121,3 +122,24 @@ def test_a_bad_default_and_a_type_defined_twice_do_no_harm(tmp_path):
     money = record_schema("Money", cents="long")
     twice = AvroSchema(json.dumps(record_schema(net=money, tax=money)))
     assert twice.read(b"\2\4", 0) == {"net": {"cents": 1}, "tax": {"cents": 2}}
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_field_that_is_renamed_with_an_alias_stays_the_same_field(tmp_path, count):
+    def renamed(name, kind, alias):
+        return {"name": name, "type": kind, "aliases": [alias]}
+
+    fields = [
+        renamed("ref", "long", "id"),
+        renamed("total", "double", "amount"),
+        renamed("pan", "long", "card"),
+    ]
+    schema = {"type": "record", "name": "Order", "fields": fields}
+    mapping = FieldMapping(features_schema=(schema_file(tmp_path, schema),), exclude=("card",))
+    messages = [avro(schema, {"ref": 7, "total": 2.5, "pan": 4111})] * count
+    batch, _ = decode(Codec("avro", mapping), "features", messages)
+    assert (batch.ids, cells(batch.rows)) == (["7"] * count, cells_of({"amount": 2.5}) * count)
+    rows = batch.rows.named_as(
+        Rows.from_records([{"total": 0}]).keys
+    )  # for a model that came after the change
+    assert cells(rows) == cells_of({"total": 2.5}) * count

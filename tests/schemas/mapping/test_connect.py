@@ -2,6 +2,7 @@
 
 import pytest
 
+from driftline.models.inputs.rows import Rows
 from tests.schemas.support import NEW_YEAR, cells, cells_of, mapped, reasons
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
@@ -44,21 +45,23 @@ def test_the_schema_gives_values_their_meaning_and_is_no_feature(schema, value, 
     assert (batch.ids, cells(batch.rows)) == (["1"] * 40, cells_of(features) * 40)
 
 
-def test_paths_that_spell_out_the_payload_keep_it_in_the_features_names():
+def test_paths_that_spell_out_the_payload_change_no_name():
     schema = struct(id={"type": "int64"}, day=debezium("int32", "time.Date"), x=DECIMAL)
     envelope = {"schema": schema, "payload": {"id": 1, "day": 20_454, "x": "ZA==", "label": "ok"}}
     batch, _ = mapped("features", [envelope], id_field="payload.id", time_field="day")
-    assert (batch.times.tolist(), cells(batch.rows)) == ([NEW_YEAR], cells_of({"payload.x": 1}))
+    assert (batch.times.tolist(), cells(batch.rows)) == ([NEW_YEAR], cells_of({"x": 1}))
     assert mapped("labels", [envelope], id_field="payload.id")[0].labels == ["ok"]
 
 
 @pytest.mark.parametrize(
     "flags", [{"label_field": "payload.y"}, {"exclude": ("schema.*",)}, {"include": ("payload*",)}], ids=str
 )
-def test_a_mapping_written_for_the_whole_envelope_keeps_its_features_names(flags):
+def test_a_mapping_written_for_the_whole_envelope_gives_the_names_that_a_stored_model_has(flags):
     envelope = {"schema": struct(x={"type": "int64"}), "payload": {"x": 1}}
     batch, _ = mapped("features", [envelope], [b"r"], id_field="@key", **flags)
-    assert cells(batch.rows) == cells_of({"payload.x": 1})
+    for name in ("x", "payload.x"):
+        rows = batch.rows.named_as(Rows.from_records([{name: 0}]).keys)
+        assert cells(rows) == cells_of({name: 1}) and rows.names[int(rows.keys[0])] == name
 
 
 def test_a_field_named_payload_makes_no_envelope():

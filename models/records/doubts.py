@@ -1,0 +1,101 @@
+"""Notices features and labels that are probably not read as they were meant. Every way of reading shares this."""
+
+import logging
+import math
+import re
+from collections.abc import Collection, Iterable
+
+from driftline.models.records.limits import shown
+
+log = logging.getLogger(__name__)
+
+FEW_CLASSES = 20
+_MOST_FIELDS = 1_000  # that are watched
+_MOST_WARNINGS = 20
+_NUMBERS_BEFORE_WARNING = 12
+_TEXTS_BEFORE_WARNING = 1_000
+_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+
+QUOTED_NUMBERS, NEVER_REPEATS = "quoted numbers", "never repeats"
+
+
+class TextDoubts:
+    """Looks at the first values of each field of text, and doubts it at most once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[
+            str, tuple[set[int], list[int]]
+        ] = {}  # the texts' hashes; counts of cells and of numbers
+        self._finished: set[str] = set()
+        self._doubted = 0
+
+    def is_watching(self, name: str) -> bool:
+        has_room = name in self._seen or len(self._seen) + len(self._finished) < _MOST_FIELDS
+        return name not in self._finished and has_room and self._doubted < _MOST_WARNINGS
+
+    def doubt(self, name: str, texts: Iterable[str | None]) -> tuple[str, str] | None:
+        """QUOTED_NUMBERS or NEVER_REPEATS, and an example."""
+        if not self.is_watching(name):
+            return None
+        distinct, counts = self._seen.setdefault(name, (set(), [0, 0]))
+        for text in filter(None, texts):
+            counts[0] += 1
+            is_new = hash(text) not in distinct
+            distinct.add(hash(text))
+            if is_new and _NUMBER.fullmatch(text[:100]):
+                counts[1] += 1
+                if counts[1] >= max(_NUMBERS_BEFORE_WARNING, 0.8 * len(distinct)):
+                    return self._finish(name, (QUOTED_NUMBERS, text))
+            if counts[0] == _TEXTS_BEFORE_WARNING:
+                return self._finish(name, (NEVER_REPEATS, text) if len(distinct) == counts[0] else None)
+        return None
+
+    def _finish(self, name: str, doubt: tuple[str, str] | None) -> tuple[str, str] | None:
+        del self._seen[name]
+        self._finished.add(name)
+        self._doubted += doubt is not None
+        return doubt
+
+    def warn(self, name: str, texts: Iterable[str | None]) -> None:
+        match self.doubt(name, texts):
+            case (kind, example) if kind == QUOTED_NUMBERS:
+                log.warning(
+                    "The field %a holds numbers in quotes, such as %s, so each is a category of its own. If they "
+                    "are amounts, give the field to --numeric. If they are codes, give it to --categorical.",
+                    *(name, shown(example)),
+                )
+            case (_, example):
+                log.warning(
+                    "The field %a has not repeated a value in %d, such as %s, and a category teaches only when it "
+                    "comes again. Give it to --exclude, or send its parts as fields. If it is an id that does "
+                    "recur, give it to --categorical.",
+                    *(name, _TEXTS_BEFORE_WARNING, shown(example)),
+                )
+
+
+def are_quantities(classes: Collection[str]) -> bool:
+    """Whether the labels are many, and nearly all numbers."""
+    return len(classes) > FEW_CLASSES and sum(map(_is_number, classes)) >= 0.9 * len(classes)
+
+
+def _is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) and math.isfinite(float(text)) and not re.match(r"0\d", text)
+
+
+class LabelDoubts:
+    """Warns once if the first classes look like quantities."""
+
+    def __init__(self) -> None:
+        self._classes: dict[str, None] = {}
+
+    def warn(self, labels: Iterable[str | None]) -> None:
+        if len(self._classes) > FEW_CLASSES:
+            return
+        self._classes |= dict.fromkeys(filter(None, labels))
+        if are_quantities(self._classes):
+            log.warning(
+                "The labels are many different numbers, such as %s. Driftline predicts classes, and takes each for "
+                "one of its own, with no order. If they are quantities, group them into a few ranges, or check "
+                "--label-field.",
+                ", ".join(list(self._classes)[:3]),
+            )

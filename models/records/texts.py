@@ -1,0 +1,90 @@
+"""The one rule each for ids, labels and codes, which are text whatever their type in a file, a record or a flag."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from driftline.models.inputs.rows import BLANKS, MAX_CLASSES
+from driftline.models.records.limits import MAX_TEXT, BadRecordError, shown
+from driftline.models.records.values import as_text
+
+_EXACT_FLOATS = 2**53
+_WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
+_BOOLEANS = {"true": "1", "false": "0"}
+
+
+def id_text(value: Any) -> str:
+    """Text is never changed, because a prediction must give the id back as it came."""
+    # A larger float has lost digits, so two ids could become one.
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS
+    if whole or (isinstance(value, str | int | bytes) and type(value) is not bool):
+        return _within_limit(as_text(value), "id")
+    raise BadRecordError("invalid", f"the id is {shown(value)}, not text or a whole number of 64 bits")
+
+
+def code_text(value: str | float | bytes) -> str:
+    """7, 7.0 and "7.0" are "7". True, "True" and "TRUE" are "true". Other text stays, and so does "07"."""
+    if type(value) is not str:
+        return as_text(value) if type(value) is not bytes else code_text(as_text(value))
+    if whole := _WHOLE_FLOAT.fullmatch(value):
+        return whole[1]
+    return value.lower() if value.lower() in _BOOLEANS else value
+
+
+def label_text(value: Any) -> str:
+    """As a code, without the spaces around it."""
+    if isinstance(value, str | int | bytes) or (isinstance(value, float) and math.isfinite(value)):
+        return _within_limit("" if is_blank(value) else code_text(as_text(value).strip()), "label")
+    remedy = ": see --missing-label" if value is None else ""
+    raise BadRecordError("invalid", f"the label is {shown(value)}, not text, a number or a boolean{remedy}")
+
+
+def is_blank(label: Any) -> bool:
+    return label is None or (isinstance(label, str | bytes) and as_text(label).strip() in BLANKS)
+
+
+def spelled_as(labels: Iterable[str], *classes: Iterable[str]) -> dict[str, str]:
+    """Each label's class: itself, or an earlier spelling of it. The first of `classes` that has either counts.
+
+    That takes in true for 1 and false for 0, and the spellings in models that were stored without `label_text`.
+    """
+    known = [(set(names), {_meaning(name): name for name in reversed(names)}) for names in map(list, classes)]
+    spelled, new = {}, dict[str, str]()
+    for label in dict.fromkeys(labels):
+        found = (label if label in names else by_meaning.get(_meaning(label)) for names, by_meaning in known)
+        spelled[label] = next(filter(None, found), None) or new.setdefault(_meaning(label), label)
+    return spelled
+
+
+@lru_cache(maxsize=4 * MAX_CLASSES)
+def _meaning(label: str) -> str:
+    text = code_text(re.sub(r"^\+(?=[0-9])", "", label.strip()))
+    return _BOOLEANS.get(text, text)
+
+
+def usual_ids(values: list[Any]) -> list[str] | None:
+    """The texts of a whole column, if it is all of one usual type and within the limits."""
+    kinds = set(map(type, values))
+    if kinds == {str} and all(values) and max(map(len, values)) <= MAX_TEXT:
+        return values
+    return list(map(str, values)) if kinds == {int} else None
+
+
+def usual_labels(values: list[Any]) -> list[str] | None:
+    """Likewise. Each different value is read once."""
+    if set(map(type, values)) not in ({str}, {int}, {bool}, {float}):
+        return None
+    try:
+        return list(map({value: label_text(value) for value in set(values)}.__getitem__, values))
+    except BadRecordError:
+        return None
+
+
+def _within_limit(text: str, what: str) -> str:
+    if not text:
+        raise BadRecordError("invalid", f"the {what} is empty")
+    if len(text) > MAX_TEXT:
+        raise BadRecordError("over_limit", f"the {what} has more than {MAX_TEXT} characters")
+    return text
