@@ -28,6 +28,7 @@ def _idle(address: str, partitions: int) -> Figures:
         f"idle-{time.time_ns()}",
         "--partitions",
         str(partitions),
+        "--separate-models",
     )
     command = [*DRIFTLINE, "serve", *where, "--learner", "sgd", "--metrics-port", "0", "-X", "debug=protocol"]
     requests, start = 0, float("inf")

@@ -45,6 +45,8 @@ class Backlog:
     def serve(self, topics: Topics, *flags: object, core: int = 0) -> Process:
         where = "--bootstrap-servers", self.address, "--stream", topics.stream, "--metrics-port", 0
         inputs = "--features-topic", topics.features, "--labels-topic", topics.labels
+        if not {"--shared-model", "--repartition"} & set(flags):
+            flags = *flags, "--separate-models"
         return Process([*DRIFTLINE, "serve", *where, *inputs, "--log-format", "json", *flags], [CORES[core]])
 
     def messages(self, topic: str) -> Iterator[Message]:

@@ -74,9 +74,10 @@ class Codec:
         }
         self.keep_texts = keep_texts
 
-    def copy(self) -> Codec:
-        """The same codec with decoders of its own, for another thread."""
-        return Codec(self.format, self.mapping, self._registry, keep_texts=self.keep_texts, **self._options)
+    def copy(self, mapping: FieldMapping | None = None) -> Codec:
+        """The same codec with decoders of its own, for another thread or another mapping."""
+        mapping = mapping or self.mapping
+        return Codec(self.format, mapping, self._registry, keep_texts=self.keep_texts, **self._options)
 
     @property
     def keep_texts(self) -> bool:

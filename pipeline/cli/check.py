@@ -38,6 +38,8 @@ def _start_at(context: click.Context, parameter: click.Parameter, text: str) -> 
         help="Read the oldest messages, the newest, or those written from this time.",
     ),
     click.option("--repartition", type=click.IntRange(1), metavar="N", help="As it will be given to serve."),
+    click.option("--separate-models", is_flag=True, help="Likewise."),
+    click.option("--shared-model", is_flag=True, help="Likewise."),
     click.option("--max-bad-run", type=click.IntRange(0), default=100, metavar="N", help="Likewise."),
 )
 @kafka_options
@@ -50,6 +52,8 @@ def check(
     sample: int,
     start_at: StartAt,
     repartition: int | None,
+    separate_models: bool,
+    shared_model: bool,
     max_bad_run: int,
 ) -> None:
     """Show how `serve` would read your topics, and whether it would learn.
@@ -73,10 +77,10 @@ def check(
     with progress("Reading", None) as advance:
         rows = sampler.sample(topics.features, codec.decode_features, advance)
         labels = sampler.sample(topics.labels, codec.decode_labels, advance)
-    by_partition = not repartition and rows.partitions == labels.partitions
-    joins = join_samples(rows, labels, join, by_partition)
+    by_partition = (separate_models or shared_model) and not repartition
+    joins = join_samples(rows, labels, join, by_partition and rows.partitions == labels.partitions)
     diagnosis = Diagnosis(
-        rows, labels, list(summarise_features(rows)), joins, mapping, join, repartition, max_bad_run
+        rows, labels, list(summarise_features(rows)), joins, mapping, join, by_partition, max_bad_run
     )
 
     click.echo(describe(diagnosis, left_out_fields(rows, codec)))

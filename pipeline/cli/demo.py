@@ -57,7 +57,9 @@ def demo(
 
     is_own_stream = click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT
     rate = rate or _watchable_rate(arrivals.total_rows)
-    run = DemoRun(arrivals, first_learner, ServiceSettings(learner, join), rate, break_input=is_own_stream)
+    # The built-in cluster gives every topic several partitions, of which the demo uses one.
+    settings = ServiceSettings(learner, join, separate_models=True)
+    run = DemoRun(arrivals, first_learner, settings, rate, break_input=is_own_stream)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: run.interrupt())
     run.run()

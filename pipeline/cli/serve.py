@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION, Command, bundle, section
+from driftline.pipeline.cli.options.common import DURATION, Command, bundle, is_given, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.mapping import mapping_options
-from driftline.pipeline.cli.options.task import TIME, task_options
+from driftline.pipeline.cli.options.task import TIME, given_task_options
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.service.held import HELD, HELD_MAPPING
 from driftline.pipeline.kafka.service.settings import ServiceSettings, StartAt
 
 if TYPE_CHECKING:
@@ -63,7 +65,12 @@ _scaling_options = section(
         "--repartition",
         type=_PARTITION_COUNT,
         metavar="N",
-        help="Copy both inputs to internal topics of N partitions, keyed by id.",
+        help="Copy both inputs to internal topics of N partitions, keyed by id, each with a model.",
+    ),
+    click.option(
+        "--separate-models",
+        is_flag=True,
+        help="Give a new stream a model for each input partition. The inputs must be keyed alike.",
     ),
     group_option,
     click.option("--instance-id", metavar="NAME", help="A name that this instance keeps across restarts."),
@@ -86,7 +93,7 @@ _history_options = bundle(
     section(
         "Partitions and instances",
         click.option(
-            "--shared-model", "shared", is_flag=True, help="One model for all partitions and instances."
+            "--shared-model", "shared", is_flag=True, help="One model that all instances predict with."
         ),
     ),
     title="History",
@@ -116,7 +123,7 @@ _monitoring_options = section(
 @kafka_options
 @mapping_options
 @_input_options
-@task_options
+@given_task_options
 @learner_options
 @_history_options
 @_scaling_options
@@ -124,6 +131,7 @@ _monitoring_options = section(
 def serve(
     kafka: KafkaOptions,
     mapping: "FieldMapping",
+    given: dict[str, Any],
     commit_interval: int,
     max_input_wait: int,
     metrics_host: str,
@@ -134,17 +142,27 @@ def serve(
 ) -> None:
     """Predict, join labels and learn, exactly once.
 
-    Every flag can also come from a DRIFTLINE_* variable or from the --config file.
+    Every flag can also come from a DRIFTLINE_* variable or from the --config file. A stream keeps its layout,
+    and the flags that say what its labels mean, when a restart leaves them out. An empty value takes one away.
     """
     from driftline.pipeline.kafka.service.loop import Service
     from driftline.pipeline.kafka.service.shutdown import stopping_on_signals
     from driftline.pipeline.observe.exporter import Exporter
     from driftline.pipeline.observe.logs import configure_logs
 
+    if flags["separate_models"] and flags["history"].shared:
+        raise click.UsageError(
+            "--separate-models and --shared-model contradict each other. Give one of them."
+        )
     configure_logs(log_level, log_format)
     _keep_the_heap_compact()
     settings = ServiceSettings(
-        commit_interval=commit_interval / 1000, max_input_wait=max_input_wait / 1000, **flags
+        join=TaskSettings(**{name: value for name, value in given.items() if name not in HELD}),
+        given={name: value for name, value in given.items() if name in HELD},
+        given_mapping={name: getattr(mapping, name) for name in HELD_MAPPING if is_given(name)},
+        commit_interval=commit_interval / 1000,
+        max_input_wait=max_input_wait / 1000,
+        **flags,
     )
     exporter = Exporter(kafka.stream)
     codec = kafka.codec(mapping, outcomes=settings.history.writes_outcomes)

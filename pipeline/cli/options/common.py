@@ -42,6 +42,21 @@ SIZE = Quantity(
 )
 
 
+class OrEmpty(click.ParamType[Any]):
+    """A value of another type, or the empty text for none. That takes away a setting that a stream has stored."""
+
+    def __init__(self, kind: click.ParamType[Any]) -> None:
+        self.name, self._kind = kind.name, kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return None if value == "" else self._kind.convert(value, param, ctx)
+
+
+def is_given(name: str) -> bool:
+    """Whether the running command has this parameter from a flag, a variable or the --config file."""
+    return click.get_current_context().get_parameter_source(name) is not click.core.ParameterSource.DEFAULT
+
+
 class Command(click.Command):
     """A command whose --help lists its options under the headings that `section` and `bundle` gave them."""
 

@@ -45,7 +45,8 @@ _MAPPING_OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
 def _mapping(**given: Any) -> "FieldMapping":
     from driftline.schemas.mapping import FieldMapping
 
-    return FieldMapping(**given)
+    # An empty value is none, which takes away what a stream has stored.
+    return FieldMapping(**{name: value for name, value in given.items() if value != ""})
 
 
 def mapping_options_without(*left_out: str) -> Decorator:

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION, SIZE, bundle, section
+from driftline.pipeline.cli.options.common import DURATION, SIZE, OrEmpty, bundle, is_given, section
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 
 _DEFAULTS = TaskSettings()
 _DAY = 86_400_000
+_LABEL = OrEmpty(click.STRING)
 
 
 class _Time(click.ParamType[int]):
@@ -43,7 +44,7 @@ def _time_ranges(
     context: click.Context, parameter: click.Parameter, texts: Sequence[str]
 ) -> tuple[TimeRange, ...]:
     ranges = []
-    for text in texts:
+    for text in filter(None, texts):
         if len(ends := text.split("..")) != 2:
             raise click.BadParameter(f"{text!r} is not FROM..TO.")
         first, last = (TIME.convert(end, parameter, context) for end in ends)
@@ -88,18 +89,22 @@ ignore_labels_option = click.option(
 decision_flags = section(
     "Decisions",
     click.option(
-        "--positive-label", callback=_label, metavar="LABEL", help="The class that matters, such as fraud."
+        "--positive-label",
+        type=_LABEL,
+        callback=_label,
+        metavar="LABEL",
+        help="The class that matters, such as fraud.",
     ),
     click.option(
         "--threshold",
-        type=float,
+        type=OrEmpty(click.FLOAT),
         callback=_probability,
         metavar="P",
         help="Predict the positive label from this probability up.",
     ),
     click.option(
         "--flag-rate",
-        type=float,
+        type=OrEmpty(click.FLOAT),
         callback=_fraction,
         metavar="FRACTION",
         help="Move the threshold so that this share of the rows gets the positive label.",
@@ -115,25 +120,26 @@ decision_flags = section(
 )
 
 
-def _settings(label_settle: int | None, **given: Any) -> TaskSettings:
-    return TaskSettings(label_settle=label_settle or 0, **given)
+def _given(**values: Any) -> dict[str, Any]:
+    values["label_settle"] = values["label_settle"] or 0
+    return {name: value for name, value in values.items() if is_given(name)}
 
 
-task_options = bundle(
-    "join",
-    _settings,
+_task_flags = section(
+    "Joining labels",
     click.option(
         "--join-window", "window", type=DURATION, default="24h", help="How long a row waits for its label."
     ),
     click.option(
         "--default-label",
+        type=_LABEL,
         callback=_label,
         metavar="LABEL",
         help="Learn a row as this if its window ends without a label.",
     ),
     click.option(
         "--label-settle",
-        type=DURATION,
+        type=OrEmpty(DURATION),
         help="A labelled row waits this much longer, and the last label wins.",
     ),
     ignore_labels_option,
@@ -170,5 +176,9 @@ task_options = bundle(
             help="With auto, a challenger becomes the live model once it is surely the better.",
         ),
     ),
-    title="Joining labels",
 )
+
+# Passes the flags as `join: TaskSettings`.
+task_options = bundle("join", lambda **values: TaskSettings(**_given(**values)), _task_flags)
+# Passes those that were given as `given`, by the names of TaskSettings' fields, for a stream that has stored others.
+given_task_options = bundle("given", _given, _task_flags)

@@ -58,11 +58,10 @@ class Reader:
         when_busy: Polling,
         clock: Callable[[], float],
         awaits_transactions: bool = False,
-        inspect: Callable[[list[Message]], None] = lambda messages: None,
     ) -> None:
         """With `awaits_transactions`, a partition with an open transaction is not caught up."""
         self._topic, self._error_policy, self._max_wait, self._clock = topic, error_policy, max_wait, clock
-        self._awaits_transactions, self._inspect = awaits_transactions, inspect
+        self._awaits_transactions = awaits_transactions
         self._inputs: dict[int, _PartitionInput] = {}
         self._read_at = self._retry_at = clock()
         self._policy, self._polling = PollingPolicy(when_busy, self._read_at), SHORT
@@ -152,7 +151,6 @@ class Reader:
                 continue
             one.undecoded, one.fetch_offset = fetched, (fetched[-1].offset() or 0) + 1
             one.waited, one.has_answered = 0.0, True
-            self._inspect(fetched)
         return errors
 
     def _decode(self, one: _PartitionInput) -> None:

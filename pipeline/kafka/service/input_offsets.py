@@ -42,7 +42,10 @@ class InputOffsets:
     def check(self, progress: Progress, inputs: Sequence[Input]) -> None:
         """Refuse a state whose offsets are not those of these inputs."""
         where, read_before = f"The state in {self._layout.topics.state}", progress.topic_ids.keys()
-        if read_before and not set(self._layout.inputs) <= read_before <= self._topic_ids.keys():
+        layout = self._layout
+        # One task can go on from copies where it stopped in the topics themselves.
+        needed = layout.sources if layout.sources and layout.partitions == 1 else layout.inputs
+        if read_before and not set(needed) <= read_before <= self._topic_ids.keys():
             raise BadInputError(
                 f"{where} was learned from {', '.join(sorted(read_before))}, which are not this run's inputs. "
                 "Use the same topics and --repartition as before, or another --stream."

@@ -1,11 +1,13 @@
 """Makes assigned partitions ready for work: from the tasks still in memory, from their state, or afresh."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.offline import compile_kernels
+from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
@@ -14,6 +16,7 @@ from driftline.pipeline.kafka.history.recorder import History, Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
 from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.input.watermarks import Watermarks
+from driftline.pipeline.kafka.service.held import HELD_MAPPING, held_values, log_changes, with_held
 from driftline.pipeline.kafka.service.input_offsets import InputOffsets
 from driftline.pipeline.kafka.service.inputs import inputs_of
 from driftline.pipeline.kafka.service.partition import Partition
@@ -77,13 +80,22 @@ class PartitionLoader:
         committed = committed_offsets(self._cluster, self._group, places)
         indexes = self._reader.topic.index(numbers)
         offsets = InputOffsets(self._cluster, layout, self._group, committed)
+        first_settings = cache(self._first_settings)
         for number in numbers:
-            state = self._reader.restore(number, indexes.pop(number)) or self._fresh(number, offsets)
+            state = self._reader.restore(number, indexes.pop(number)) or self._fresh(
+                number, offsets, first_settings() if number else None
+            )
             yield self._open(state, offsets)
 
-    def _fresh(self, number: int, offsets: InputOffsets) -> PartitionState:
+    def _first_settings(self) -> TaskSettings | None:
+        """Partition 0's, which a partition that is added later must have too."""
+        first = self._reader.restore(0)
+        return first.task.settings if first else None
+
+    def _fresh(self, number: int, offsets: InputOffsets, stored: TaskSettings | None) -> PartitionState:
         layout, settings, progress = self._layout, self._settings, Progress()
-        if is_state_token(offsets.committed[layout.inputs[0], number].metadata):
+        places = [one.place for one in inputs_of(number, layout, self._codec)]
+        if any(is_state_token(offsets.committed[place].metadata) for place in places):
             raise StateError(
                 f"The state in {layout.topics.state}, partition {number}, is gone, though the group has "
                 f"worked on that partition. Was the topic deleted, or is --state-topic wrong? {START_OVER}"
@@ -93,7 +105,9 @@ class PartitionLoader:
             theirs = [one for one in inputs_of(number, layout, self._codec.copy()) if not one.is_copy]
             first = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
             progress.positions = {name: [offset, offset] for name, offset in first.items()}
-        task = Task.start(settings.learner, settings.join, number, layout.partitions)
+        task = Task.start(
+            settings.learner, with_held(settings.join, stored, settings.given), number, layout.partitions
+        )
         return PartitionState(task, StateLog(), progress)
 
     def _open(self, state: PartitionState, offsets: InputOffsets) -> Partition:
@@ -116,8 +130,9 @@ class PartitionLoader:
             for name in task.models.models:
                 task.pending.forget_model(name)
             changed = True
+        before, join = held_values(task.settings), with_held(settings.join, task.settings, settings.given)
         task.settings = replace(
-            settings.join, shared_model=is_shared, skip_repeats=layout.topics.features == layout.topics.labels
+            join, shared_model=is_shared, skip_repeats=layout.topics.features == layout.topics.labels
         )
         for learner in task.models.learners.values():
             if learner.name not in self._compiled:
@@ -125,6 +140,7 @@ class PartitionLoader:
                 self._compiled.add(learner.name)
         progress.mapping = self._codec.mapping.selection.state()
         recorder = self._history.open(task, progress.history, new_challengers, progress.mapping)
+        changed |= self._hold(task, progress, before)
 
         copier, sources = None, list(inboxes.values())[2:]
         if sources or progress.spread_copying:
@@ -137,6 +153,19 @@ class PartitionLoader:
             partition.save_whole()
         return partition
 
+    def _hold(self, task: Task, progress: Progress, before: Mapping[str, Any]) -> bool:
+        """Whether a setting that the stream keeps has changed, which must be stored even if no message comes."""
+        mapping = self._codec.mapping
+        label_mapping = {name: value for name in HELD_MAPPING if (value := getattr(mapping, name))}
+        # Earlier releases stored no mapping, so for them it is no change that there is one.
+        is_comparable = bool(progress.label_mapping)
+        if task.partition == 0:
+            log_changes(before, held_values(task.settings))
+            log_changes(progress.label_mapping, label_mapping if is_comparable else {})
+        is_changed = (before, progress.label_mapping) != (held_values(task.settings), label_mapping)
+        progress.label_mapping = label_mapping
+        return is_changed
+
     def _claim(self, progress: Progress) -> None:
         if progress.group not in ("", self._group) and member_count(self._cluster, progress.group):
             raise BadInputError(
@@ -145,8 +174,7 @@ class PartitionLoader:
             )
         if progress.shared_model and not self._settings.history.shared:
             raise BadInputError(
-                "This stream has a shared model. Pass --shared-model. For a model in each partition again, "
-                "`driftline model export` it, and start another --stream with --load-model."
+                "Another instance has switched this stream to a shared model. Start this one again."
             )
         progress.group, progress.shared_model = self._group, self._settings.history.shared
 

@@ -18,6 +18,7 @@ import secrets
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from confluent_kafka import KafkaException
 
@@ -27,21 +28,23 @@ from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import DeadlineError, Worker, reporting_waits
 from driftline.pipeline.kafka.client.errors import KAFKA, REGISTRY, ErrorPolicy
 from driftline.pipeline.kafka.client.transactions import Transactions
-from driftline.pipeline.kafka.input.partitioner_check import PartitionerCheck
+from driftline.pipeline.kafka.input.key_check import KeyCheck
 from driftline.pipeline.kafka.input.polling import polling_when_busy
 from driftline.pipeline.kafka.input.reader import PositionLostError, Reader, Readers
 from driftline.pipeline.kafka.service.assignment import AssignedPartitions
 from driftline.pipeline.kafka.service.clock import Clock
 from driftline.pipeline.kafka.service.committer import CommitError, Committer
+from driftline.pipeline.kafka.service.held import held_mapping, with_held
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition, Work
 from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
 from driftline.pipeline.kafka.service.stop_at_end import StopAtEnd
+from driftline.pipeline.kafka.service.stored_layout import StoredLayout, read_stored_layout, with_layout
 from driftline.pipeline.kafka.service.waiting import WaitReporter
 from driftline.pipeline.kafka.state.restore import StateReader
 from driftline.pipeline.kafka.topics.layout import Layout, prepare_layout
-from driftline.pipeline.kafka.topics.names import Topics
+from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec, RegistryUnavailableError
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
@@ -81,9 +84,11 @@ class Service:
         self.stopping.set()
 
     def run(self) -> None:
-        settings = self.settings
         self.waits.report("Kafka, to find or create the topics")
         self.cluster.check_reachable()
+        if (keys := self._follow_what_is_stored()) is None:
+            return
+        settings = self.settings
         layout = prepare_layout(
             self.cluster, self.topics, settings.partitions, settings.repartition, settings.optional_topics
         )
@@ -92,13 +97,43 @@ class Service:
             self.waits.report("the learner's kernels to compile")
             compile_kernels(settings.learner.fresh())
         while not self._register_outputs():
-            self.waits.report(REGISTRY, is_logged=True)
-            self.observer.turned(False)
-            if self.stopping.wait(1):
+            if not self._wait_for(REGISTRY):
                 return
         with ExitStack() as stack:
-            _Loop(self, layout, stack).run()
+            _Loop(self, layout, keys, stack).run()
         log.info("Stopped")
+
+    def _follow_what_is_stored(self) -> KeyCheck | None:
+        """Settle the layout and the labels' mapping, before any topic is created. None if it was stopped."""
+        cluster, topics, given = self.cluster, self.topics, self.settings
+        group = group_of(topics.stream, given.group_id)
+        while (stored := self._read_stored_layout(group)) is None:
+            if not self._wait_for(KAFKA):
+                return None
+        counts = {partition_count(cluster, name) or 0 for name in (topics.features, topics.labels)} - {0}
+        inputs, is_new = max(counts, default=given.partitions), stored.progress is None
+        self.settings = with_layout(given, stored, topics, inputs)
+        if stored.progress:
+            held = held_mapping(stored.progress.label_mapping, given.given_mapping)
+            self.codec = self.codec.copy(replace(self.codec.mapping, **held))
+        else:
+            with_held(given.join, None, given.given)  # refuses flags that contradict each other
+
+        apart = 1 if self.settings.repartition or len(counts) > 1 else inputs
+        keys = KeyCheck(cluster, topics, self.codec, group, apart, is_new, is_new or given.separate_models)
+        keys.poll()
+        while keys.is_sampling and (is_new or given.stop_at_end):
+            if self.stopping.wait(_RESTORE_PAUSE):
+                return None
+            keys.poll()
+        return keys
+
+    def _read_stored_layout(self, group: str) -> StoredLayout | None:
+        try:
+            return read_stored_layout(self.cluster, self.topics, group)
+        except KafkaException as exception:
+            self.error_policy.raise_if_fatal(exception, f"Reading {self.topics.state}")
+            return None
 
     def _register_outputs(self) -> bool:
         try:
@@ -109,14 +144,22 @@ class Service:
         self.error_policy.is_back(REGISTRY)
         return True
 
+    def _wait_for(self, what: str) -> bool:
+        """Pause before another try. False if the service is to stop."""
+        self.waits.report(what, is_logged=True)
+        self.observer.turned(False)
+        return not self.stopping.wait(1)
+
 
 class _Loop:
-    def __init__(self, service: Service, layout: Layout, stack: ExitStack) -> None:
+    def __init__(self, service: Service, layout: Layout, keys: KeyCheck, stack: ExitStack) -> None:
         """Opens the clients, which `stack` closes."""
         cluster, settings, now = service.cluster, service.settings, service.clock.now
         self._layout, self._observer, self._clock = layout, service.observer, service.clock
         self._errors, self._waits, self._stopping = service.error_policy, service.waits, service.stopping
-        self._cluster, self._interval = cluster, settings.commit_interval
+        self._cluster, self._keys = cluster, keys
+        # A row that is copied takes two commits.
+        self._interval = settings.commit_interval / (2 if layout.sources else 1)
         self._next_lag = self._next_layout = -math.inf
         self._stop_at_end = StopAtEnd(cluster, layout) if settings.stop_at_end else None
         group = group_of(layout.topics.stream, settings.group_id)
@@ -130,12 +173,11 @@ class _Loop:
         self._committer = Committer(self._transactions, service.codec, self._observer, now)
 
         max_wait = math.inf if settings.stop_at_end else settings.max_input_wait
-        inspect = PartitionerCheck(layout.inputs, layout.partitions).inspect
         copies = layout.inputs if layout.sources else ()
         when_busy = polling_when_busy(cluster, self._interval)
         self._readers = Readers(
             lambda topic: Reader(
-                cluster, topic, group, self._errors, max_wait, when_busy, now, topic in copies, inspect
+                cluster, topic, group, self._errors, max_wait, when_busy, now, topic in copies
             )
         )
         stack.callback(self._readers.close)
@@ -236,6 +278,7 @@ class _Loop:
         now = self._clock.now()
         if now >= self._next_lag:
             self._next_lag = now + _LAG_INTERVAL
+            self._keys.poll()
             self._loader.periodic(partitions)
             for partition in partitions:
                 lags = {FeatureBatch: 0, LabelBatch: 0}

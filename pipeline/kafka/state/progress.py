@@ -19,7 +19,7 @@ def _from_schema_1(old: Stored) -> Tree:
     }
 
 
-_SCHEMA = Schema("the progress", [_from_schema_1])
+_SCHEMA = Schema("the progress", [_from_schema_1, lambda old: {**old.value, "label_mapping": {}}])
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Progress:
     group: str = ""
     history: Tree = field(default_factory=dict)  # kafka/history reads and checks it
     mapping: Tree | None = None  # how records were last read, which `model export` puts in its file
+    label_mapping: dict[str, str] = field(default_factory=dict)  # the flags by which labels are read
     shared_model: bool = False
     spread_copying: bool = (
         False  # whether it copies its own share of the user's partitions under --repartition
@@ -50,6 +51,7 @@ class Progress:
                 "group": self.group,
                 "history": self.history,
                 "mapping": self.mapping,
+                "label_mapping": self.label_mapping,
                 "shared_model": self.shared_model,
                 "spread_copying": self.spread_copying,
             }
@@ -63,10 +65,11 @@ class Progress:
             dead_letters=_counts(stored["dead_letters"], DEAD_LETTER_REASONS),
             skipped=_counts(stored["skipped"], SKIP_REASONS),
             skipped_offsets=stored["skipped_offsets"].integer(),
-            topic_ids={topic: value.text() for topic, value in stored["topic_ids"].mapping().items()},
+            topic_ids=_texts(stored["topic_ids"]),
             group=stored["group"].text(),
             history=_tree(stored["history"]),
             mapping=_tree(mapping) if (mapping := stored.get("mapping")) else None,
+            label_mapping=_texts(stored["label_mapping"]),
             shared_model=stored["shared_model"].flag(),
             spread_copying=stored["spread_copying"].flag(),
         )
@@ -78,6 +81,10 @@ def read_positions(stored: Stored) -> dict[str, list[int]]:
 
 def _counts(stored: Stored, reasons: tuple[str, ...]) -> dict[str, int]:
     return dict.fromkeys(reasons, 0) | {reason: count.integer() for reason, count in stored.mapping().items()}
+
+
+def _texts(stored: Stored) -> dict[str, str]:
+    return {key: value.text() for key, value in stored.mapping().items()}
 
 
 def _tree(stored: Stored) -> Tree:

@@ -45,11 +45,13 @@ class Layout:
         return topic, partition % self.counts[topic]
 
     def check_unchanged(self, consumer: Consumer) -> None:
+        theirs = self.topics.features, self.topics.labels
         for topic in (*self.inputs, *self.sources, self.topics.state):
             described = consumer.list_topics(topic, timeout=0.5).topics[topic]
             # A broker that is starting up may know of none for a moment.
             if (count := len(described.partitions)) not in (0, self.counts[topic]):
-                remedy = "Start the service again." if topic in self.sources else _EQUALISE
+                is_copied = topic in self.sources or (self.partitions == 1 and topic in theirs)
+                remedy = "Start the service again." if is_copied else _EQUALISE
                 raise BadInputError(f"{topic} went from {self.counts[topic]} to {count} partitions. {remedy}")
 
 
@@ -88,12 +90,17 @@ def prepare_layout(
     if ensure("labels", partitions) != partitions and not repartition:
         raise BadInputError(
             f"{topics.features} has {partitions} partitions and {topics.labels} has {counts[topics.labels]}, so a "
-            "row and its label would not meet. Give them equal counts, or pass --repartition N."
+            "row and its label would not meet. Give them equal counts, pass --repartition N, or serve them as a "
+            "new stream without --separate-models and --shared-model."
         )
     inputs, partitions = (copies_of(topics), repartition) if repartition else (theirs, partitions)
     for role, topic in (("state", topics.state), ("features", inputs[0]), ("labels", inputs[1])):
         if ensure(role, partitions, topic) != partitions:
-            wanted = f"--repartition says {partitions}" if repartition else f"the inputs have {partitions}"
+            wanted = (
+                f"the copies of the inputs are to have {partitions}"
+                if repartition
+                else f"the inputs have {partitions}"
+            )
             raise BadInputError(f"{topic} has {counts[topic]} partitions, but {wanted}. {_EQUALISE}")
     for role in ("predictions", "events", "dead_letters"):
         ensure(role, partitions)

@@ -115,11 +115,14 @@ def test_binary_keys_are_recognised(write, check):
 
 
 @pytest.mark.parametrize("label_partitions", [3, 2])
-def test_topics_that_are_partitioned_differently_need_repartitioning(write, check, label_partitions):
+def test_topics_that_are_partitioned_differently_join_unless_each_partition_is_apart(
+    write, check, label_partitions
+):
     write("features", ROWS, 3, partition=lambda value: value["id"] % 3)
     write("labels", LABELS, label_partitions, partition=lambda value: value["id"] % 2)
-    assert "--repartition 3" in check(status=2)
-    assert "150 of 150 labels" in check("--repartition", 1)
+    assert "150 of 150 labels" in check()
+    assert "--repartition 3" in check("--separate-models", status=2)
+    assert "150 of 150 labels" in check("--shared-model", "--repartition", 3)
 
 
 def test_what_would_spoil_the_learning_is_a_warning(write, check):

@@ -43,7 +43,7 @@ def test_the_readme_goes_from_a_data_set_to_predictions(run, tmp_path):
 def test_a_model_is_trained_served_backed_up_and_rolled_back(run):
     printed = {" ".join(step[:2]): run(step) for step in commands(ROOT / "docs" / "models.md")}
     learned = list(map(int, re.findall(r"model_version +(\d+)", printed["model inspect"])))
-    assert len(learned) == 2 and sum(learned) == 2 * 20_000 + 5_000
+    assert learned == [20_000 + 5_000]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -111,8 +111,8 @@ def stack(broker, tmp_path_factory):
         start("full", [*DRIFTLINE, "serve", *flags.split(), "--shared-model"], {}, full)
         create_inputs(Cluster(broker), Topics.of(stream), partitions=2)
         service, replay = COMPOSE["driftline"], COMPOSE["replay"]
-        start("service", [*DRIFTLINE, *service["command"]], service["environment"])
-        pod = start("pod", [*DRIFTLINE, *CONTAINER["args"]], POD_SETTINGS)
+        start("service", [*DRIFTLINE, *service["command"], "--separate-models"], service["environment"])
+        pod = start("pod", [*DRIFTLINE, *CONTAINER["args"], "--separate-models"], POD_SETTINGS)
         eventually(
             lambda: sorted(ask("count by (instance) (driftline_predictions_total)")) == [1, 1, 2], seconds=300
         )

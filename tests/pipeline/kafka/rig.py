@@ -21,6 +21,7 @@ from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import end_offsets
 from driftline.pipeline.kafka.service.clock import Clock
+from driftline.pipeline.kafka.service.held import held_values
 from driftline.pipeline.kafka.service.loop import Service
 from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
 from driftline.pipeline.kafka.tools.replay import create_inputs, replay
@@ -99,6 +100,7 @@ class Rig:
         self.group = group_of(self.topics.stream, None)
         self.flags = ["--bootstrap-servers", address, "--stream", self.topics.stream]
         self.cleanup = ExitStack()
+        self.separate_models = False  # whether it is served with that flag, unless it has a shared model
 
     def create(self, role, partitions=1, **config):
         config = {name.replace("_", "."): value for name, value in config.items()}
@@ -124,13 +126,19 @@ class Rig:
         )
 
     def service(self, watcher, learner=None, join=None, properties=None, clock=None, **settings):
-        """No input is given up on, unless a test asks for that, so a slow machine cannot change the order."""
+        """No input is given up on, unless a test asks for that, so a slow machine cannot change the order.
+
+        All of `join` counts as given, and so replaces what the stream has stored.
+        """
         chosen = ServiceSettings(
             learner or LearnerChoice("sgd"),
             join or TaskSettings(),
+            held_values(join or TaskSettings()),
             commit_interval=0.02,
             max_input_wait=math.inf,
         )
+        is_shared = "history" in settings and settings["history"].shared
+        settings.setdefault("separate_models", self.separate_models and not is_shared)
         cluster = Cluster(self.address, properties)
         codec = Codec(self.format, one_topic=self.topics.features == self.topics.labels)
         return Service(cluster, self.topics, codec, replace(chosen, **settings), watcher, clock)
@@ -173,6 +181,7 @@ class Rig:
 
     def _spawn(self, command, *flags):
         arguments = ["serve", *self.flags, "--format", self.format, "--metrics-port", "0", *map(str, flags)]
+        arguments += ["--separate-models"] * (self.separate_models and "--shared-model" not in flags)
         log_path = self.logs / f"serve-{uuid.uuid4().hex[:6]}.log"
         with log_path.open("w") as log:
             process = subprocess.Popen([*command, *arguments], stderr=log, cwd=ROOT)

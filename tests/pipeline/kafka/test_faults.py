@@ -85,6 +85,7 @@ def test_ten_faults(tmp_path):
     with LocalBroker() as broker:
         calm, rough = (Rig(broker.bootstrap_servers, tmp_path, "avro") for _ in range(2))
         for rig in (calm, rough):
+            rig.separate_models = True
             rig.replay(partitions=PARTITIONS, limit=rows, label_delay=1_000)
         calm.serve(learner=LearnerChoice(learner))
         expected = calm.outputs()

@@ -46,6 +46,7 @@ def test_train_on_history_start_warm_back_up_and_roll_back(rig, tmp_path):
     history, backup = tmp_path / "history.model", tmp_path / "backup.model"
     driftline("evaluate", "sea", "--limit", 1_000, "--learner", "sgd", "--save-model", history)
     warm = LearnerChoice(model_file=history)
+    rig.separate_models = True
     rig.create("features", 2)
     rig.create("labels", 2)
     rig.send("features", map(row, range(30)))

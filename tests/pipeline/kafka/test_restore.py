@@ -1,6 +1,7 @@
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -163,12 +164,19 @@ def test_a_reader_starts_again_when_the_cleaner_removes_the_snapshot_between_its
     [
         ({"learner": LearnerChoice("adl")}, "the learner sgd, but --learner says adl.*--challenger"),
         ({"learner": LearnerChoice(settings={"nodes": "3"})}, "nodes.*challenger"),
-        ({"repartition": 1}, "not this run's inputs"),
     ],
 )
-def test_state_from_another_learner_or_other_inputs_is_refused_and_kept(served, settings, cause):
+def test_state_from_another_learner_is_refused_and_kept(served, settings, cause):
     with pytest.raises(BadInputError, match=cause):
         served.serve(**settings)
+    assert_goes_on(served)
+
+
+def test_state_from_other_inputs_is_refused_and_kept(served):
+    topics, served.topics = served.topics, replace(served.topics, labels=f"{served.topics.labels}-2")
+    with pytest.raises(BadInputError, match="not this run's inputs"):
+        served.serve()
+    served.topics = topics
     assert_goes_on(served)
 
 

@@ -44,6 +44,7 @@ def await_version(client, version):
 def test_a_replica_follows_the_stream_and_gives_its_predictions(rig, shared):
     for role in ("features", "labels"):
         rig.create(role, partitions=2)
+    rig.separate_models = True
     join = TaskSettings(positive_label="2", threshold=0.15, reasons=2, shared_model=shared)
     with following(rig, reasons=2) as client:
         eventually(lambda: "--publish-model" in client.call("/readyz")[1])

@@ -1,7 +1,6 @@
 import csv
 import re
 import subprocess
-import time
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -123,6 +122,7 @@ def test_labels_that_cannot_be_fetched_hold_predictions_up_only_for_a_while(rig,
 
 def test_many_partitions_that_are_read_a_little_at_a_time_keep_their_order(rig, monkeypatch):
     monkeypatch.setattr(reader, "_MESSAGES_A_READ", 100)
+    rig.separate_models = True
     rig.replay("sea", partitions=12, limit=6_000, label_delay=20)
     with rig.serving(max_input_wait=4, join=TaskSettings(window=200), clock=ManualClock()) as service:
         eventually(lambda: service.total("predictions") == 6_000 and not service.total("pending_rows"))
@@ -149,7 +149,7 @@ def test_inputs_from_transactional_producers(rig):
 
 
 def test_waiting_rows_move_with_their_partitions(rig):
-    with rig.serving(partitions=4) as first:
+    with rig.serving(partitions=4, separate_models=True) as first:
         rig.send("features", map(row, range(400)))
         eventually(lambda: first.total("pending_rows") == 400)
         with rig.serving() as second:
@@ -164,16 +164,19 @@ def test_waiting_rows_move_with_their_partitions(rig):
     assert len(rig.messages("predictions")) == 400
 
 
-def test_four_instances_start_a_second_apart_over_a_large_state(rig):
+def test_four_instances_start_one_after_another_over_a_large_state(rig):
     rig.create("features", partitions=4)
     wide = [{"id": f"w{number}", "features": [number] * 300} for number in range(8_000)]
     rig.send("features", wide)
-    assert rig.serve().total("pending_rows") == 8_000
+    assert rig.serve(separate_models=True).total("pending_rows") == 8_000
     with ThreadPoolExecutor(4) as pool:
         watchers = [Watcher() for _ in range(4)]
         services = [rig.service(watcher) for watcher in watchers]
         try:
-            runs = [(pool.submit(service.run), time.sleep(1))[0] for service in services]
+            runs = []
+            for service, watcher in zip(services, watchers, strict=True):
+                runs.append(pool.submit(service.run))  # the next joins as this one begins to restore
+                eventually(lambda watcher=watcher: "partitions to be restored" in watcher.waits)
             eventually(lambda: all(watcher.ready and len(watcher.reports) == 1 for watcher in watchers))
             rig.send("labels", [{"id": message["id"], "label": "x"} for message in wide])
             eventually(lambda: sum(watcher.total("model_version") for watcher in watchers) == 8_000)

@@ -8,7 +8,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from driftline.models.errors import BadInputError
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.history.training import line_tag
 from driftline.pipeline.core.settings import TaskSettings
@@ -49,6 +48,7 @@ def assert_each_once(rig, rows):
 def four(rig):
     rig.create("features", 4)
     rig.create("labels", 4)
+    rig.separate_models = True
     return rig
 
 
@@ -133,8 +133,9 @@ def test_a_stream_is_switched_with_its_waiting_rows_and_is_not_switched_back_by_
     # Only partition 0's rows were predicted by the model that now learns them.
     tag = line_tag("initial", shared_models(four).live.learner.saved_layout)
     assert {one.partition() for one in four.messages("outcomes") if training_row(one).line(tag)} == {0}
-    with pytest.raises(BadInputError, match="Pass --shared-model"):
-        four.serve()
+    fill(four, range(401, 501))
+    four.serve(learner=LearnerChoice())
+    assert version(four) == first.model_version + 400
 
 
 def test_a_challenger_of_a_shared_model_is_compared_and_promoted_for_every_partition(four):

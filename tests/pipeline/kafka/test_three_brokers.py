@@ -21,6 +21,7 @@ from tests.support import eventually
 class LiveStream:
     def __init__(self, rig, cluster):
         self.rig, self.cluster, self.stalls = rig, cluster, []
+        rig.separate_models = True
         rig.create("features", PARTITIONS)
         rig.create("labels", PARTITIONS)
         self.audience, self.traffic = Audience(rig, PARTITIONS), Traffic(rig)

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -31,10 +32,10 @@ def quality(predictions, truth):
     return accuracy, [-math.log(one["probabilities"].get(truth[one["id"]], 1)) for one in answered]
 
 
-@pytest.mark.parametrize(("name", "repartition"), [("killed-1", None), ("repartitioned-1", 2)])
-def test_a_killed_stream_of_the_first_release_carries_on_with_no_new_topic(rig, name, repartition):
+@pytest.mark.parametrize("name", ["killed-1", "repartitioned-1"])
+def test_a_killed_stream_of_the_first_release_carries_on_with_no_new_topic(rig, name):
     facts = install(rig, name)
-    served = rig.serve(learner=LearnerChoice(), repartition=repartition)
+    served = rig.serve(learner=LearnerChoice())
 
     predictions = rig.read("predictions")
     truth = {label["id"]: label["label"] for label in rig.read("labels")}
@@ -55,7 +56,7 @@ def test_a_killed_stream_of_the_first_release_carries_on_with_no_new_topic(rig, 
     loss = sum(status.overall.log_loss * status.overall.scored for status in statuses) / scored
     assert loss == pytest.approx(np.mean(losses), rel=0.03)
 
-    again = rig.serve(learner=LearnerChoice(), repartition=repartition)
+    again = rig.serve(learner=LearnerChoice())
     assert (again.total("predictions"), again.total("model_version")) == (2_000, 2_000)
 
 
@@ -64,7 +65,11 @@ def test_a_killed_stream_of_the_first_release_carries_on_with_no_new_topic(rig, 
 )
 def test_a_released_stream_predicts_each_id_once_joins_every_label_and_is_no_worse(rig, name):
     facts = install(rig, name)
-    flags = [*rig.flags, *facts["flags"], "--stop-at-end", "--metrics-port", "0", "--no-create-topics"]
+    # The stream has stored its layout, and what its labels mean. These two flags must be given at each start.
+    given = [
+        part for pair in pairwise(facts["flags"]) if pair[0] in ("--history", "--challenger") for part in pair
+    ]
+    flags = [*rig.flags, *given, "--stop-at-end", "--metrics-port", "0", "--no-create-topics"]
     result = CliRunner().invoke(main, ["serve", *flags], catch_exceptions=False)
     assert result.exit_code == 0, result.output
 

@@ -135,6 +135,7 @@ def run_waves(rig, cluster, waves, seed, *flags):
 
 def backlog(address, logs, rows):
     rig = Rig(address, logs, "avro")
+    rig.separate_models = True
     rig.replay(partitions=PARTITIONS, limit=rows, label_delay=1_000)
     rig.create("state", PARTITIONS, **BUSY_CLEANER)
     return rig

@@ -35,7 +35,7 @@ class Diagnosis:
     joins: Joins
     mapping: FieldMapping
     settings: TaskSettings
-    repartition: int | None
+    by_partition: bool  # whether a row and its label meet only within their own partition
     max_bad_run: int
 
     def issues(self) -> list[Issue]:
@@ -116,8 +116,10 @@ class Diagnosis:
 
     def _about_joins(self) -> Iterator[Issue]:
         rows, labels, joins = self.rows, self.labels, self.joins
-        repartition = f"Pass --repartition {rows.partitions}, or --repartition 1 for a single model."
-        if rows.partitions != labels.partitions and not self.repartition:
+        repartition = (
+            f"Leave out --separate-models and --shared-model, or pass --repartition {rows.partitions}."
+        )
+        if rows.partitions != labels.partitions and self.by_partition:
             counts = (
                 f"{rows.topic} has {rows.partitions} partitions and {labels.topic} has {labels.partitions}"
             )

@@ -104,10 +104,8 @@ class Sampler:
         sample = Sample(topic, partitions := partition_count(self.cluster, topic) or 0)
         if not partitions:
             return sample
-        settings = {"group.id": self.group, "enable.partition.eof": True, "auto.offset.reset": "earliest"}
         try:
-            consumer = self.cluster.consumer({**settings, "fetch.wait.max.ms": 100})
-            with closing(consumer), _decoder_warnings(sample.warnings):
+            with closing(self._consumer()) as consumer, _decoder_warnings(sample.warnings):
                 spans, sample.is_whole = self._spans(consumer, topic, partitions)
                 for messages in _read(consumer, topic, spans):
                     sample.add(messages, *decode(messages))
@@ -119,6 +117,16 @@ class Sampler:
                 f"Cannot read {topic}: {failure.args[0].str()}. Check the brokers and this user's Read right."
             ) from None
         return sample
+
+    def messages(self, topic: str) -> Iterator[list[Message]]:
+        """The same messages, as they are. Raises KafkaException."""
+        if partitions := partition_count(self.cluster, topic):
+            with closing(self._consumer()) as consumer:
+                yield from _read(consumer, topic, self._spans(consumer, topic, partitions)[0])
+
+    def _consumer(self) -> Consumer:
+        settings = {"group.id": self.group, "enable.partition.eof": True, "auto.offset.reset": "earliest"}
+        return self.cluster.consumer({**settings, "fetch.wait.max.ms": 100})
 
     def _spans(self, consumer: Consumer, topic: str, partitions: int) -> tuple[dict[int, range], bool]:
         """The offsets to read in each partition, and whether they are all that `serve` would find."""

@@ -10,6 +10,7 @@ def streams(broker, tmp_path):
 
     def make(partitions=1, format="json"):
         made.append(stream := Stream(broker, tmp_path, format))
+        stream.separate_models = partitions > 1
         for role in ("features", "labels"):
             stream.create(role, partitions)
         return stream
