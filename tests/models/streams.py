@@ -95,8 +95,8 @@ def purchases(count):
     effects, draws = random.normal(size=(2, 300)), random.random((count, 6))
     user, shop, (price, hour) = (300 * draws[:, 0]).astype(int), (40 * draws[:, 1]).astype(int), draws.T[2:4]
     records = [
-        {"user": f"u{user[row]}", "shop": f"s{shop[row]}", "till": f"t{row % 3}", "price": price[row], "hour": hour[row]}
-        for row in range(count)
+        {"user": f"u{user[n]}", "shop": f"s{shop[n]}", "till": f"t{n % 3}", "price": price[n], "hour": hour[n]}
+        for n in range(count)
     ]  # fmt: skip
     log_odds = effects[0, user] + effects[1, shop] + 3 * ((price > 0.7) & (hour < 0.5)) - 1
     return records, (draws[:, 4] < 1 / (1 + np.exp(-log_odds))).astype(int)
