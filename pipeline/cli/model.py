@@ -159,7 +159,7 @@ def rewind(
         stream.require_state_topic()
         stream.require_stopped()
         rewinder = Rewinder(stream, ignore_labels)
-        _echo_plan(rewinder, ignore_labels)
+        _echo_plan(rewinder)
         if not yes:
             click.confirm(f"Rewind {kafka.stream}?", abort=True, err=True)
         for partition in rewinder.run():
@@ -167,8 +167,8 @@ def rewind(
     click.echo(f"{kafka.stream} is rewound. Start `serve` again.")
 
 
-def _echo_plan(rewinder: "Rewinder", ranges: tuple[TimeRange, ...]) -> None:
-    for first, last in ranges:
+def _echo_plan(rewinder: "Rewinder") -> None:
+    for first, last in rewinder.ignored_ranges:
         click.echo(f"Labels from {time_text(first)} to {time_text(last)} will be ignored, read yet or not.")
     for rebuild in rewinder.rebuilds.values():
         base, owner = (
@@ -181,8 +181,10 @@ def _echo_plan(rewinder: "Rewinder", ranges: tuple[TimeRange, ...]) -> None:
         )
         for name in rebuild.from_nothing:
             click.echo(f"  That checkpoint lacks the model {name}, which will learn the whole history anew.")
+        for restored in rebuild.restores:
+            click.echo(f"  That undoes the `model restore` of {time_text(restored.written_at)}.")
     if not rewinder.rebuilds:
-        click.echo("No model has learned such a label.")
+        click.echo("No model has learned such a label from this stream.")
     click.echo(f"{rewinder.waiting_labels} waiting label(s) will be dropped. All waiting rows stay.")
 
 
@@ -190,19 +192,25 @@ def _echo_plan(rewinder: "Rewinder", ranges: tuple[TimeRange, ...]) -> None:
 @click.argument("name")
 @kafka_options
 @group_option
-def promote(name: str, kafka: KafkaOptions, group_id: str | None) -> None:
-    """Make the challenger NAME the live model, while the stream runs. The live one stays as a challenger."""
-    from driftline.pipeline.kafka.tools import promote as tool
+@click.option(
+    "-y", "--yes", is_flag=True, help="Do not ask, even if it has not been compared with the live model."
+)
+def promote(name: str, kafka: KafkaOptions, group_id: str | None, yes: bool) -> None:
+    """Make the challenger NAME the live model, running or stopped. The live one stays as a challenger."""
+    from driftline.pipeline.kafka.tools.promote import Promoter
 
     with opened_stream(kafka, group_id) as stream:
         stream.require_state_topic()
-        promotion = tool.promote(stream, name)
-    if not promotion.replaced:
-        click.echo(f"{name} is the live model already.")
-    elif promotion.is_pending:
-        click.echo(
-            f"{kafka.stream} is not running. {name} will be promoted when it starts, before any message."
-        )
+        promoter = Promoter(stream, name)
+        if promoter.uncompared and not yes:
+            click.confirm(
+                f"{name} has not been compared with the live model on any row, in {len(promoter.uncompared)} "
+                "partition(s). Promote it all the same, as --yes does?",
+                abort=True,
+                err=True,
+            )
+        promoter.run()
+    if promoter.replaced:
+        click.echo(f"{name} is the live model. To go back, promote {' or '.join(promoter.replaced)}.")
     else:
-        former = " or ".join(dict.fromkeys(promotion.replaced.values()))
-        click.echo(f"{name} is the live model. To go back, promote {former}.")
+        click.echo(f"{name} is the live model already.")

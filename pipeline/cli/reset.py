@@ -17,12 +17,12 @@ from driftline.pipeline.cli.stored_stream import opened_stream
 def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bool) -> None:
     """Discard a stopped stream's models, waiting rows and scores."""
     from driftline.pipeline.kafka.client.group_offsets import group_offsets
-    from driftline.pipeline.kafka.tools import maintenance
+    from driftline.pipeline.kafka.tools import reset as tool
 
     afterwards = (
         "goes on from where the inputs were left"
         if keep_offsets
-        else "reads the inputs from their start, and predicts those rows again"
+        else "reads the inputs from their start, or from its --start-at, and predicts those rows again"
     )
     with opened_stream(kafka, group_id) as stream:
         # A group without a state topic means that the topic was deleted, which is a reason to be here.
@@ -34,6 +34,5 @@ def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bo
                 f"Discard the models and waiting rows of {kafka.stream}? The next `serve` {afterwards}."
             )
             click.confirm(question, abort=True, err=True)
-            stream.require_stopped()
-        maintenance.reset(stream, keep_offsets)
+        tool.reset(stream, keep_offsets)
     click.echo(f"{kafka.stream} is reset. The next `serve` {afterwards}.")

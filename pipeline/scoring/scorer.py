@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from confluent_kafka import murmur2
 
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
@@ -17,12 +16,17 @@ from driftline.pipeline.core.decision import FlagRate
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.predictions import predictions_of
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.kafka.history.placement import PARTITIONERS, RULES
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import FeatureBatch, PlainMessage, PredictionBatch, Rejection
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
+
+_NEEDS_KEY = (
+    "each partition has its own model, and the stream's key is not the id. Add ?key=TEXT to the address"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +43,9 @@ class ServedModel:
 class Models:
     """What a replica answers with. It is replaced whole, so a request never sees half a change."""
 
-    by_partition: Mapping[int, ServedModel]  # at least one
+    by_partition: Mapping[int, ServedModel]
     partitions: int  # that have models of their own; 1 if the model is shared
-
-    @property
-    def first(self) -> int:
-        return min(self.by_partition)
+    placement: tuple[str, ...] = RULES  # the rules by which the stream's rows may have been put in those
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ class Scorer:
 
     def score(self, models: Models, messages: Sequence[PlainMessage]) -> list[bytes | Rejection]:
         """Each message's prediction, or why it has none."""
-        codec = self._codec(models.by_partition[models.first].mapping)
+        codec = self._codec(models.by_partition[0].mapping)
         if codec.mapping.id_field == "@key:int":
             messages = [replace(one, key_data=_integer_key(one.key_data)) for one in messages]
         features, rejections = codec.decode_features(messages)
@@ -75,9 +76,14 @@ class Scorer:
         accepted = [index for index in range(len(messages)) if index not in answers]
         rows_of = defaultdict(list)
         for row, index in enumerate(accepted):
-            rows_of[_partition(models, messages[index].key_data or features.ids[row].encode())].append(row)
+            if (
+                partition := _partition(models, messages[index].key_data, features.ids[row].encode())
+            ) is None:
+                answers[index] = Rejection(index, "invalid", _NEEDS_KEY)
+            else:
+                rows_of[partition].append(row)
         for partition, rows in rows_of.items():
-            batch = features if len(rows_of) == 1 else features.take(np.array(rows))
+            batch = features if len(rows) == len(features) else features.take(np.array(rows))
             predictions = self._predict(models.by_partition[partition], partition, batch)
             for row, (_, value, _) in zip(rows, codec.prediction_records(predictions), strict=True):
                 answers[accepted[row]] = value
@@ -148,7 +154,12 @@ def _integer_key(text: bytes | None) -> bytes | None:
         return b"?"
 
 
-def _partition(models: Models, key: bytes) -> int:
-    """Where Kafka's usual partitioner puts this key, or else the first partition that has a model."""
-    partition = murmur2(key, models.partitions) if key and models.partitions > 1 else -1
-    return partition if partition in models.by_partition else models.first
+def _partition(models: Models, key: bytes | None, id: bytes) -> int | None:
+    """The partition in which the stream would have this record. None if that needs a key, and it has none."""
+    if models.partitions == 1:
+        return 0
+    fields = [rule.split(":") for rule in models.placement]
+    for field, partitioner in fields:
+        if hashed := key if field == "key" else id:
+            return PARTITIONERS[partitioner](hashed, models.partitions)
+    return 0 if fields[-1][0] == "id" else None  # a record without an id has no partition of its own

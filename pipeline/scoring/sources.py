@@ -18,13 +18,20 @@ from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import predict_only
 from driftline.models.storage.container import pack
 from driftline.pipeline.kafka.client.cluster import Cluster
+from driftline.pipeline.kafka.history.checkpoints import Checkpoint, CheckpointHeader
 from driftline.pipeline.kafka.history.follower import ModelFollower
+from driftline.pipeline.kafka.history.placement import PARTITIONERS, RULES
 from driftline.pipeline.scoring.scorer import Models, ServedModel
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS, _SECONDS_AFTER_A_FAILURE = 0.2, 1.0
+_REMEDY = "run `driftline serve` with --history or --publish-model."
+
+
+class NoModelError(DriftlineError):
+    """The source has no right model now, so any that it gave before must not be used."""
 
 
 class ModelSource(Protocol):
@@ -61,40 +68,82 @@ def _content_id(learner: Learner) -> str:
 
 class TopicSource:
     def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
-        self._place = cluster, topic, group
-        self._follower: ModelFollower | None = None
-        self._served: dict[int, ServedModel] = {}
-        self._is_shared = self._has_caught_up = False
+        self._topic, self._follower = topic, ModelFollower(cluster, topic, group)
+        self._loaded: dict[int, Checkpoint] = {}
+        self._given: list[CheckpointHeader] = []
 
     def newer(self) -> Models | None:
-        self._follower = self._follower or ModelFollower(*self._place)
-        # The first answer waits for every partition's model, or some ids would meet another partition's.
-        checkpoints = self._follower.poll(_POLL_SECONDS) if self._has_caught_up else self._follower.latest()
-        self._has_caught_up = True
-        for partition, checkpoint in checkpoints.items():
-            header = checkpoint.header
-            self._is_shared = header.is_shared if partition == 0 else self._is_shared
-            self._served[partition] = ServedModel(
-                checkpoint.learner,
-                header.model_id,
-                header.written_at / 1000,
-                checkpoint.mapping,
-                header.positive_label,
-                header.threshold,
-            )
-        if not checkpoints:
+        follower = self._follower
+        try:
+            self._loaded |= follower.poll(_POLL_SECONDS)
+        except (DriftlineError, KafkaException) as error:
+            if any(map(self._is_discarded, self._given)):
+                self._given = []
+                raise NoModelError(
+                    f"The stream's model was replaced, and cannot be loaded: {error}"
+                ) from error
+            raise
+        self._loaded = {n: one for n, one in self._loaded.items() if not self._is_discarded(one.header)}
+        try:
+            checkpoints = self._whole_set()
+        except NoModelError:
+            self._given = []
+            raise
+        if (headers := [checkpoint.header for checkpoint in checkpoints]) == self._given:
             return None
-        if self._is_shared:
-            return Models({0: self._served[0]}, 1)
-        return Models(dict(self._served), self._follower.partitions)
+        self._given = headers
+        return Models(dict(enumerate(map(_served, checkpoints))), len(headers), _placement(headers))
 
     def close(self) -> None:
-        if self._follower:
-            self._follower.close()
+        self._follower.close()
+
+    def _is_discarded(self, header: CheckpointHeader) -> bool:
+        newest = self._follower.newest.get(header.partition)
+        return newest is None or newest.model_id != header.model_id
+
+    def _whole_set(self) -> list[Checkpoint]:
+        """The shared model, or that of every partition. With one missing, some ids would meet another's."""
+        if not (partitions := self._follower.partitions):
+            raise NoModelError(f"There is no topic {self._topic}. Check --stream, and {_REMEDY}")
+        if 0 in self._loaded and self._loaded[0].header.is_shared:
+            return [self._loaded[0]]
+        # The topic gets its new partitions before the stream takes them up.
+        count = max((checkpoint.header.partitions for checkpoint in self._loaded.values()), default=0)
+        if missing := [number for number in range(count or partitions) if number not in self._loaded]:
+            if self._follower.is_catching_up:
+                raise NoModelError(f"{self._topic} is being read.")
+            raise NoModelError(
+                f"{self._topic} has no model in partition {missing[0]}. The stream is new, was reset, or has "
+                f"stopped publishing: {_REMEDY}"
+            )
+        checkpoints = [self._loaded[number] for number in range(count or partitions)]
+        if not _placement([checkpoint.header for checkpoint in checkpoints]):
+            raise NoModelError(
+                "Each partition has its own model, and no partitioner that Driftline knows explains where the rows "
+                f"are: it knows {', '.join(PARTITIONERS)}. Serve the stream with --shared-model."
+            )
+        return checkpoints
+
+
+def _served(checkpoint: Checkpoint) -> ServedModel:
+    header = checkpoint.header
+    return ServedModel(
+        checkpoint.learner,
+        header.model_id,
+        header.written_at / 1000,
+        checkpoint.mapping,
+        header.positive_label,
+        header.threshold,
+    )
+
+
+def _placement(headers: list[CheckpointHeader]) -> tuple[str, ...]:
+    """The rules that hold in every partition."""
+    return tuple(rule for rule in RULES if len(headers) == 1 or all(rule in one.placement for one in headers))
 
 
 class ModelKeeper:
-    """Holds the newest usable models. Whatever fails, it keeps those that it has, and tries again."""
+    """Holds the newest usable models. Through a failure it keeps them, unless the stream has discarded them."""
 
     def __init__(self, source: ModelSource) -> None:
         self.models: Models | None = None
@@ -134,6 +183,10 @@ class ModelKeeper:
             except Exception as error:
                 expected = isinstance(error, DriftlineError | KafkaException | OSError)
                 self.problem = str(error) if expected else repr(error)
+                if isinstance(error, NoModelError):
+                    self.models = None
+                    self._throttled.warning("There is no model to serve: %s", error, key=self.problem)
+                    continue  # the source has waited already, and has more to read
                 self._throttled.warning("Cannot load a newer model: %s", self.problem, key=self.problem)
                 self._stopping.wait(_SECONDS_AFTER_A_FAILURE)
         self._source.close()

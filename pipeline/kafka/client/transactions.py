@@ -76,8 +76,13 @@ class Transactions:
         self._is_open = True
 
     def commit(
-        self, sends: Iterable[Send], offsets: Sequence[TopicPartition] = (), member: Any = None
+        self,
+        sends: Iterable[Send],
+        offsets: Sequence[TopicPartition] = (),
+        member: Any = None,
+        check: Callable[[], None] = lambda: None,
     ) -> None:
+        """`check` is called once the records are in the log, and may raise to keep them from being committed."""
         self.open(_REQUEST_SECONDS)
         deadline = time.monotonic() + self.timeout  # about when the broker will abort the transaction
 
@@ -88,6 +93,7 @@ class Transactions:
         self._step(
             "write a transaction", self.timeout, lambda producer, limit: _write(producer, sends, limit)
         )
+        check()
         # 2. Add the offsets. The group refuses a member that has lost its partitions.
         if offsets:
             self._step(

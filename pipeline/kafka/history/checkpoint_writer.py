@@ -17,7 +17,8 @@ from driftline.pipeline.kafka.history.checkpoints import (
     pack_checkpoint,
     pack_index,
 )
-from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.history.placement import RULES, Placement
+from driftline.pipeline.kafka.history.settings import USUAL_PUBLISHING, HistorySettings
 from driftline.pipeline.kafka.topics.names import Topics
 
 CHUNK_BYTES = 512 << 10  # well under a broker's default limit on a message
@@ -60,15 +61,22 @@ class CheckpointWriter:
         history_id: str,
         is_superseded: Callable[[CheckpointHeader], bool] = lambda header: False,
         clock: Callable[[], float] = time.time,
+        placement: Placement | None = None,
     ) -> None:
-        """Checkpoints of another history, and superseded ones, are deleted when the next one is written."""
+        """Checkpoints of another history, and superseded ones, are deleted when the next one is written.
+
+        Without `placement`, each checkpoint repeats what the one before says of that.
+        """
         self._cluster, self._topics, self._partition = cluster, topics, partition
         self._settings, self._history_id, self._clock = settings, history_id, clock
         self._stored = index.headers
         self.headers = [h for h in index.headers if index.history_id == history_id and not is_superseded(h)]
         self._unwritten: deque[tuple[str, bytes | None]] = deque()
         # Followers must hear of this run's mapping and threshold, even if it learns nothing.
-        self._owes_first = settings.shared or settings.publish is not None
+        self._owes_first = True
+        self._placement = placement
+        if placement and index.headers and not index.headers[-1].is_shared:
+            placement.go_on_from(index.headers[-1].placement, index.headers[-1].partitions)
 
     @property
     def is_busy(self) -> bool:
@@ -88,9 +96,11 @@ class CheckpointWriter:
             return True
         if (last.positive_label, last.is_shared) != (models.positive_label, self._settings.shared):
             return True
-        has_changed = (last.model_version, last.threshold) != (models.version, models.threshold)
-        interval = self._settings.publish
-        return has_changed and (at_once or (interval is not None and self._age(last) >= interval))
+        interval = self._settings.publish or USUAL_PUBLISHING
+        if (last.threshold, last.placement) != (models.threshold, self._placed()[1]):
+            # A replica decides by these, so a long --publish-model does not hold them back.
+            return at_once or self._age(last) >= min(interval, USUAL_PUBLISHING)
+        return last.model_version != models.version and (at_once or self._age(last) >= interval)
 
     def start(
         self,
@@ -98,6 +108,7 @@ class CheckpointWriter:
         label_time: int | None,
         offsets: Mapping[int, int] | None = None,
         keep: bool = False,
+        is_restored: bool = False,
     ) -> None:
         """Copy the models as they are now. `label_time` and `offsets` are as in the header.
 
@@ -109,6 +120,7 @@ class CheckpointWriter:
         is_kept = keep or self._must_keep(models)
         data = pack_checkpoint(models.group, models.mapping, models.extra)
         chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+        partitions, placement = self._placed()
         header = CheckpointHeader(
             partition=self._partition,
             number=self._stored[-1].number + 1 if self._stored else 1,
@@ -126,6 +138,9 @@ class CheckpointWriter:
             offsets={self._partition: ends[outcomes]} if finds_offset else dict(offsets or {}),
             predictions=models.predictions,
             label_time=self._label_time_since_kept(label_time),
+            is_restored=is_restored,
+            partitions=partitions,
+            placement=placement,
         )
         retention = self._settings.keep
         self.headers = [
@@ -147,6 +162,11 @@ class CheckpointWriter:
             records.append(record := self._unwritten.popleft())
             size += len(record[1] or b"")
         return Send(self._topics.models, self._partition, records)
+
+    def _placed(self) -> tuple[int, tuple[str, ...]]:
+        if self._placement:
+            return self._placement.partitions, self._placement.rules
+        return (self._stored[-1].partitions, self._stored[-1].placement) if self._stored else (0, RULES)
 
     def _must_keep(self, models: CurrentModels) -> bool:
         if self._settings.keep is None:

@@ -4,10 +4,11 @@
     index           the header of each checkpoint that there is, oldest first
 
 A checkpoint exists once an index that lists it is committed, so its chunks can take many transactions.
-Checkpoints that an index no longer lists are tombstoned. A shared model is in partition 0.
+Checkpoints that an index no longer lists are tombstoned. So is the index, when the stream is reset or stops
+publishing, and the partition then has no model. A shared model is in partition 0.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -20,12 +21,26 @@ from driftline.models.storage.container import ArchiveError, Tree, pack, unpack
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
+from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.history.placement import RULES
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.schemas.messages import MAX_TIME
 
 INDEX = "index"
 
-_INDEX_SCHEMA = Schema("the index of checkpoints")
+
+def _index_from_schema_1(old: Stored) -> Tree:
+    headers = []
+    for header in (one.value for one in old["headers"]):
+        header = header | {"is_restored": False, "partitions": 0, "placement": list(RULES)}
+        if header["label_time"] is None and header["model_version"] and header["predictions"]:
+            # A model that had just become the shared one. Its labels' times were not recorded.
+            header["label_time"] = header["written_at"]
+        headers.append(header)
+    return {**old.value, "headers": headers}
+
+
+_INDEX_SCHEMA = Schema("the index of checkpoints", [_index_from_schema_1])
 _CHECKPOINT_SCHEMA = Schema("a checkpoint")
 
 
@@ -53,6 +68,10 @@ class CheckpointHeader:
     offsets: Mapping[int, int]  # by partition of the outcomes topic, the first offset that it has not learned
     predictions: int  # the rows that its partition had predicted
     label_time: int | None  # the latest event time among the labels learned since the checkpoint before it
+    is_restored: bool  # from a model file, so the outcomes do not tell what it has learned
+
+    partitions: int  # how many the stream had, or 0 if that is not known
+    placement: tuple[str, ...]  # the rules that explain which rows its partition gets
 
     @property
     def chunk_keys(self) -> list[str]:
@@ -114,6 +133,12 @@ def read_index(scanner: Scanner, place: TopicPartitionKey) -> CheckpointIndex:
         return unpack_index(None if message is None else message.value(), place[1])
 
 
+def withdrawal(place: TopicPartitionKey, headers: Iterable[CheckpointHeader]) -> Send:
+    """Deletes a partition's checkpoints. Its replicas then stop answering."""
+    keys = [INDEX, *(key for header in headers for key in header.chunk_keys)]
+    return Send(*place, [(key, None) for key in keys])
+
+
 def read_checkpoint(scanner: Scanner, topic: str, header: CheckpointHeader) -> Checkpoint:
     place, wanted = (topic, header.partition), {key.encode() for key in header.chunk_keys}
     chunks: dict[bytes | None, bytes | None] = {}
@@ -153,6 +178,9 @@ def _header_tree(header: CheckpointHeader) -> Tree:
         "offsets": np.array(list(header.offsets.items()), np.int64).reshape(-1, 2),
         "predictions": header.predictions,
         "label_time": header.label_time,
+        "is_restored": header.is_restored,
+        "partitions": header.partitions,
+        "placement": list(header.placement),
     }
 
 
@@ -177,4 +205,7 @@ def _read_header(stored: Stored, partition: int) -> CheckpointHeader:
         offsets=dict(stored["offsets"].array(np.int64, None, 2, least=0).tolist()),
         predictions=stored["predictions"].integer(),
         label_time=None if label_time is None else label_time.integer(-MAX_TIME, MAX_TIME),
+        is_restored=stored["is_restored"].flag(),
+        partitions=stored["partitions"].integer(most=2**31 - 1),
+        placement=tuple(stored["placement"].texts()),
     )

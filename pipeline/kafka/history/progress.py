@@ -1,15 +1,23 @@
 """What a partition's state records of its history. It is committed with the outcomes that it describes."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import asdict, dataclass, field
 
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
+from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, recent_times
 from driftline.pipeline.core.settings import TimeRange
+from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.checkpoints import CheckpointHeader, naming_damage
+from driftline.schemas.messages import MAX_TIME, Event
 
-_SCHEMA = Schema("the history's progress")
+_SCHEMA = Schema(
+    "the history's progress",
+    [lambda old: old.value | {"has_published": bool(old["id"].value), "unsent_events": []}],
+)
 _EARLIEST = -(2**62)
+_WRONG_BY = 30 * 60_000  # milliseconds ahead of the present
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +26,11 @@ class Rewind:
     offset: int  # the outcomes before this offset lost their labels in those ranges
     time: int  # when it was run, by the wall clock
     superseded: range  # the numbers of the checkpoints that had learned them
+
+    @property
+    def ignored_ranges(self) -> tuple[TimeRange, ...]:
+        """A range that was open at the time of its rewind ends there, or a generous end would stop all learning."""
+        return tuple((first, self.time if first <= self.time < last else last) for first, last in self.ranges)
 
 
 @dataclass
@@ -29,25 +42,20 @@ class HistoryProgress:
     labelled: int = 0  # how many of its outcomes are to be learned
     label_time: int | None = None  # the latest among the labels learned since the last checkpoint
     rewinds: list[Rewind] = field(default_factory=list)
+    has_published: bool = False  # whether the partition has ever written to the models topic
+    unsent_events: list[Event] = field(default_factory=list)  # of promotions while the stream was stopped
 
     @property
     def ignored_ranges(self) -> tuple[TimeRange, ...]:
-        """The event times at which labels stay ignored, so that those still unread cannot poison the model.
-
-        A range that was open at the time of its rewind ends there, or a generous end would stop all learning.
-        """
-        return tuple(
-            (first, past.time if first <= past.time < last else last)
-            for past in self.rewinds
-            for first, last in past.ranges
-        )
+        """The event times at which labels stay ignored, so that those still unread cannot poison the model."""
+        return tuple(one for past in self.rewinds for one in past.ignored_ranges)
 
     def is_superseded(self, header: CheckpointHeader) -> bool:
         return any(header.number in past.superseded for past in self.rewinds)
 
     def tree(self) -> Tree:
-        """Empty for a stream that has no history and no rewind."""
-        if not self.id and not self.rewinds:
+        """Empty for a stream that has nothing to record."""
+        if not (self.id or self.rewinds or self.has_published or self.unsent_events):
             return {}
         rewinds = [
             {
@@ -67,6 +75,8 @@ class HistoryProgress:
                 "labelled": self.labelled,
                 "label_time": self.label_time,
                 "rewinds": rewinds,
+                "has_published": self.has_published,
+                "unsent_events": list(map(asdict, self.unsent_events)),
             }
         )
 
@@ -99,7 +109,26 @@ def read_progress(tree: Tree, place: TopicPartitionKey) -> HistoryProgress:
                 )
                 for past in stored["rewinds"]
             ],
+            has_published=stored["has_published"].flag(),
+            unsent_events=list(map(_promotion, stored["unsent_events"])),
         )
+
+
+def learned_until(task: Task) -> int | None:
+    """No label that the task has read is later than this, unless its time was wrong. None before any message."""
+    times = recent_times(task.join.clock)
+    believable = times[times <= max(task.join.stream_time, int(1000 * time.time())) + _WRONG_BY]
+    return int(believable.max()) if task.join.stream_time > MIN_STREAM_TIME else None
+
+
+def _promotion(stored: Stored) -> Event:
+    version, layers, nodes, partition = (
+        stored[name].integer() for name in ("model_version", "layers", "nodes", "partition")
+    )
+    when, model_id = stored["event_time"].integer(most=MAX_TIME), stored["model_id"].text()
+    return Event(
+        "promotion", None, version, layers, nodes, partition, when, model_id, detail=stored["detail"].text()
+    )
 
 
 def _pair(stored: Stored) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource
 
+from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.history.relearn import relearn_in_task
 from driftline.pipeline.core.monitors.labels import format_time
@@ -17,14 +18,16 @@ from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, ask, topic_ids
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
-from driftline.pipeline.kafka.history.checkpoints import read_index
+from driftline.pipeline.kafka.history.checkpoints import read_index, withdrawal
 from driftline.pipeline.kafka.history.outcomes import learned_rows, outcome_records, training_records
-from driftline.pipeline.kafka.history.progress import HistoryProgress, read_progress
+from driftline.pipeline.kafka.history.placement import Placement
+from driftline.pipeline.kafka.history.progress import HistoryProgress, learned_until, read_progress
 from driftline.pipeline.kafka.history.promotions import PromotionRequests
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.history.settings import HistorySettings
-from driftline.pipeline.kafka.topics.names import Topics
+from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec
+from driftline.schemas.messages import Event
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,12 @@ class History:
         self._group, self._is_cancelled = group, is_cancelled
 
     def open(
-        self, task: Task, stored: Tree, new_challengers: Sequence[str] = (), mapping: Tree | None = None
+        self,
+        task: Task,
+        stored: Tree,
+        new_challengers: Sequence[str] = (),
+        mapping: Tree | None = None,
+        placement: Placement | None = None,
     ) -> "Recorder":
         """May take long. `stored` is the partition's `Progress.history`, which is kept up to date in place."""
         progress = read_progress(stored, (self.topics.state, task.partition))
@@ -74,14 +82,30 @@ class History:
                 if self.settings.writes_outcomes:
                     self._continue_or_begin(scanner, task, progress)
                 if not self.settings.shared:  # otherwise the trainer has the models
-                    writer = self._writer(scanner, task.partition, progress)
+                    writer = self._writer(scanner, task.partition, progress, placement)
                     for name in new_challengers if progress.id else ():
                         self._catch_up(scanner, task, name, progress)
+        withdrawn = self._withdrawal(task.partition) if progress.has_published else []
+        progress.has_published |= self.settings.writes_models
         if len(task.models.models) > 1:
-            # A promotion that was asked for while the stream was stopped comes before its first batch.
+            # A promotion that the last owner left undone comes before the first batch.
             self.promotions.fetch()
         progress.store(stored)
-        return Recorder(self, task, progress, stored, mapping, writer)
+        return Recorder(self, task, progress, stored, mapping, writer, withdrawn)
+
+    def _withdrawal(self, partition: int) -> list[Send]:
+        """A run that publishes no model deletes the last one, or replicas would go on with it."""
+        place = self.topics.models, partition
+        with suppress(DriftlineError):  # the topic is no longer this stream's concern
+            if not self.settings.writes_models and partition < (partition_count(self.cluster, place[0]) or 0):
+                with closing(Scanner(self.cluster, self._group, self._is_cancelled)) as scanner:
+                    if headers := read_index(scanner, place).headers:
+                        log.warning(
+                            "Partition %d runs without --publish-model or --history, so replicas lose its model.",
+                            partition,
+                        )
+                        return [withdrawal(place, headers)]
+        return []
 
     def _check_retention(self, keep: int) -> None:
         """The topic may have been made by hand, or under a shorter --history."""
@@ -109,16 +133,24 @@ class History:
             self.settings.shared,
         )
         progress.start, progress.labelled = scanner.extent((topic, task.partition))[1], 0
-        # The times of the labels that it has learned are not known. They end at about the stream's time.
-        progress.label_time = task.status().stream_time if task.learner.version else None
+        progress.label_time = learned_until(task) if task.learner.version else None
         progress.rewinds = [replace(past, offset=0, superseded=range(0)) for past in progress.rewinds]
 
-    def _writer(self, scanner: Scanner, partition: int, progress: HistoryProgress) -> CheckpointWriter:
+    def _writer(
+        self, scanner: Scanner, partition: int, progress: HistoryProgress, placement: Placement | None
+    ) -> CheckpointWriter:
         index = read_index(scanner, (self.topics.models, partition))
         if not index.headers:  # the topic is new, so its numbers start again
             progress.rewinds = [replace(past, superseded=range(0)) for past in progress.rewinds]
         return CheckpointWriter(
-            self.cluster, self.topics, partition, self.settings, index, progress.id, progress.is_superseded
+            self.cluster,
+            self.topics,
+            partition,
+            self.settings,
+            index,
+            progress.id,
+            progress.is_superseded,
+            placement=placement,
         )
 
     def _catch_up(self, scanner: Scanner, task: Task, name: str, progress: HistoryProgress) -> None:
@@ -145,8 +177,9 @@ class Recorder:
         stored: Tree,
         mapping: Tree | None,
         writer: CheckpointWriter | None,
+        withdrawn: list[Send],
     ) -> None:
-        self.progress, self._mapping = progress, mapping
+        self.progress, self._mapping, self._withdrawn = progress, mapping, withdrawn
         self._history, self._task, self._stored, self._writer = history, task, stored, writer
         # `progress.label_time` must cover a checkpoint that is under way too, in case that is never finished.
         self._label_time_since_start: int | None = None
@@ -159,7 +192,8 @@ class Recorder:
     def checkpoint(self, stopping: bool = False, max_bytes: int = 4 << 20) -> list[Send]:
         """The next records of a checkpoint, if one is due. Call it before the turn's batch."""
         if (writer := self._writer) is None:
-            return []
+            sends, self._withdrawn = self._withdrawn, []
+            return sends
         if writer.is_due(models := current_models(self._task, self._mapping), at_once=stopping):
             writer.start(models, self.progress.label_time)
             self._label_time_since_start = None
@@ -170,6 +204,13 @@ class Recorder:
             self.progress.label_time = self._label_time_since_start
             self.progress.store(self._stored)
         return [send]
+
+    def take_events(self) -> list[Event]:
+        """Those of what commands did while the stream was stopped."""
+        events, self.progress.unsent_events = self.progress.unsent_events, []
+        if events:
+            self.progress.store(self._stored)
+        return events
 
     def promotion(self) -> str | None:
         """The challenger that `driftline model promote` has asked for. It does not wait for Kafka."""

@@ -1,7 +1,7 @@
 """Reads a stretch of one partition, or its last record of a key, without joining a consumer group."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -70,13 +70,15 @@ class Scanner:
         problem = f"offset {end} of {place[0]}, partition {place[1]}, was not reached"
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
 
-    def last(self, place: TopicPartitionKey, key: str | None = None) -> Message | None:
-        """The last record, or the last with this key. It reads backwards, in growing steps."""
+    def last(
+        self, place: TopicPartitionKey, key: str | None = None, ignoring: Container[bytes | None] = ()
+    ) -> Message | None:
+        """The last record with this key, or with any but those ignored. It reads backwards, in growing steps."""
         (first, end), step = self.extent(place), 8
         while end > first:
             start, found = max(first, end - step), None
             for message in self.scan(place, start, end):
-                if key is None or message.key() == key.encode():
+                if message.key() == key.encode() if key else message.key() not in ignoring:
                     found = message
             if found is not None:
                 return found

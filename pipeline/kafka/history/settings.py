@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # How long outcomes are kept for the trainer of a shared model, without --history.
 _TRAINER_RETENTION = 24 * 60 * 60 * 1000
+# How soon a change is published without --publish-model. A replica then has it within a minute.
+USUAL_PUBLISHING = 30_000
 
 
 @dataclass(frozen=True, slots=True)

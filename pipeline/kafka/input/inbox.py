@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -12,7 +13,14 @@ from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, CUT_OFF, LOOKAHEAD
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
-from driftline.schemas.messages import DeadLetter, FeatureBatch, KafkaMessage, LabelBatch, Rejection
+from driftline.schemas.messages import (
+    DeadLetter,
+    FeatureBatch,
+    KafkaMessage,
+    LabelBatch,
+    Rejection,
+    last_header,
+)
 
 Decoded = TypeVar("Decoded", FeatureBatch, LabelBatch)
 Decode = Callable[[Sequence[KafkaMessage]], tuple[Decoded, list[Rejection]]]
@@ -32,8 +40,10 @@ class Inbox(Generic[Decoded]):
         decode: Decode[Decoded],
         empty: Decoded,
         max_bad_run: int,
+        first_backlog: range = range(0),
     ) -> None:
-        self.place = place
+        """`first_backlog` has the offsets that were there when the stream began, or began again after a reset."""
+        self.place, self._first_backlog = place, first_backlog
         self.batch: Decoded = empty
         self.next_offset, self._dead_letters_written_to = position[:2]
         self._recovered: list[int] = list(position[2:])
@@ -100,6 +110,11 @@ class Inbox(Generic[Decoded]):
             return
         if self.is_blocked:
             return
+        if offsets[0] < self._first_backlog.stop and len(kept := self._originals(messages)) < len(messages):
+            if kept:
+                self.add(kept)
+            self.reach(int(offsets[-1]) + 1)
+            return
         timestamps = np.array([time for _, time in map(Message.timestamp, messages)], np.int64)
         batch, rejections = self._decode(messages)
         good = np.arange(len(messages))
@@ -151,6 +166,17 @@ class Inbox(Generic[Decoded]):
                 f"The first, at offset {first.offset}, is {first.reason}: {first.detail}. Nothing from there on is "
                 "committed. Check --format and the field mapping, or pass --max-bad-run 0 to make dead letters of them."
             )
+
+    def _originals(self, messages: list[Message]) -> list[Message]:
+        """Without what was redriven before the stream began, if it reads the original too."""
+        backlog = self._first_backlog
+
+        def is_copy(message: Message) -> bool:
+            original: KafkaMessage = message
+            origin = (last_header(original.headers(), REDRIVEN_HEADER) or b"")[:19]
+            return origin.isdigit() and backlog.start <= int(origin) < (message.offset() or 0) < backlog.stop
+
+        return list(filterfalse(is_copy, messages))
 
     def _without_copies(self, messages: list[Message], good: Ints) -> Ints:
         """Positions in `good`, but for redriven copies of recovered messages, which would count twice."""

@@ -37,7 +37,7 @@ class InputOffsets:
         self._cluster, self._layout, self._group = cluster, layout, group
         self._starts = start_offsets(cluster, committed)
         self._ends = end_offsets(cluster, committed, committed=False)
-        self._topic_ids = topic_ids(cluster, {*layout.inputs, *layout.sources})
+        self.topic_ids = topic_ids(cluster, {*layout.inputs, *layout.sources})
 
     def check(self, progress: Progress, inputs: Sequence[Input]) -> None:
         """Refuse a state whose offsets are not those of these inputs."""
@@ -45,17 +45,17 @@ class InputOffsets:
         layout = self._layout
         # One task can go on from copies where it stopped in the topics themselves.
         needed = layout.sources if layout.sources and layout.partitions == 1 else layout.inputs
-        if read_before and not set(needed) <= read_before <= self._topic_ids.keys():
+        if read_before and not set(needed) <= read_before <= self.topic_ids.keys():
             raise BadInputError(
                 f"{where} was learned from {', '.join(sorted(read_before))}, which are not this run's inputs. "
                 "Use the same topics and --repartition as before, or another --stream."
             )
-        for topic, topic_id in self._topic_ids.items():
+        for topic, topic_id in self.topic_ids.items():
             if len({topic_id, progress.topic_ids.get(topic, topic_id)} - {_NO_TOPIC_ID}) > 1:
                 raise StateError(
                     f"{topic} was deleted and made again, so the stored offsets are not its own. {START_OVER}"
                 )
-        progress.topic_ids = dict(self._topic_ids)
+        progress.topic_ids = dict(self.topic_ids)
         for one in inputs[:2] if progress.group == self._group else ():
             committed, (stored, *_) = self.committed[one.place], progress.positions.get(one.name, [0, 0])
             if is_state_token(committed.metadata) and committed.offset > stored:
@@ -81,6 +81,18 @@ class InputOffsets:
             progress.skipped_offsets += gap
             log.error("Retention deleted %d offsets of %s, partition %d, before they were read", gap, *place)
         return [max(offset, self._starts[place]), dead_letters_written_to, *recovered]
+
+    def first_backlog(self, progress: Progress, source: Input, is_new: bool) -> range:
+        """The offsets that awaited the stream when it began, until they are all read. Call `position` first."""
+        name, offset = f"{source.name}/backlog", progress.positions[source.name][0]
+        if is_new and not source.is_copy and not progress.positions[source.name][1] > offset:
+            progress.positions.setdefault(
+                name, [max(offset, self._starts[source.place]), self._ends[source.place]]
+            )
+        backlog = range(*progress.positions.get(name, [0, 0])[:2])
+        if offset >= backlog.stop:
+            progress.positions.pop(name, None)
+        return backlog
 
     def backlog_end(self, number: int) -> int:
         """The offset at which a task's features end, counting its share of the rows still to be copied."""

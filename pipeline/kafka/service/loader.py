@@ -11,11 +11,13 @@ from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
-from driftline.pipeline.kafka.client.offsets import committed_offsets, is_state_token, member_count
+from driftline.pipeline.kafka.client.offsets import committed_offsets, member_count
+from driftline.pipeline.kafka.history.placement import Placement
 from driftline.pipeline.kafka.history.recorder import History, Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
 from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.input.watermarks import Watermarks
+from driftline.pipeline.kafka.service.fresh_start import resumed_positions
 from driftline.pipeline.kafka.service.held import HELD_MAPPING, held_values, log_changes, with_held
 from driftline.pipeline.kafka.service.input_offsets import InputOffsets
 from driftline.pipeline.kafka.service.inputs import inputs_of
@@ -26,8 +28,10 @@ from driftline.pipeline.kafka.shared.feed import ModelFeed
 from driftline.pipeline.kafka.shared.sharing import Sharing, shared_status
 from driftline.pipeline.kafka.shared.start import start_trainer
 from driftline.pipeline.kafka.state.changelog import StateLog
+from driftline.pipeline.kafka.state.manifest import RESUME
 from driftline.pipeline.kafka.state.progress import Progress
-from driftline.pipeline.kafka.state.restore import START_OVER, PartitionState, StateError, StateReader
+from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
+from driftline.pipeline.kafka.state.topic import Index
 from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
 
@@ -82,8 +86,9 @@ class PartitionLoader:
         offsets = InputOffsets(self._cluster, layout, self._group, committed)
         first_settings = cache(self._first_settings)
         for number in numbers:
-            state = self._reader.restore(number, indexes.pop(number)) or self._fresh(
-                number, offsets, first_settings() if number else None
+            index = indexes.pop(number)
+            state = self._reader.restore(number, index) or self._fresh(
+                number, index, offsets, first_settings() if number else None
             )
             yield self._open(state, offsets)
 
@@ -92,23 +97,24 @@ class PartitionLoader:
         first = self._reader.restore(0)
         return first.task.settings if first else None
 
-    def _fresh(self, number: int, offsets: InputOffsets, stored: TaskSettings | None) -> PartitionState:
+    def _fresh(
+        self, number: int, index: Index, offsets: InputOffsets, stored: TaskSettings | None
+    ) -> PartitionState:
         layout, settings, progress = self._layout, self._settings, Progress()
-        places = [one.place for one in inputs_of(number, layout, self._codec)]
-        if any(is_state_token(offsets.committed[place].metadata) for place in places):
-            raise StateError(
-                f"The state in {layout.topics.state}, partition {number}, is gone, though the group has "
-                f"worked on that partition. Was the topic deleted, or is --state-topic wrong? {START_OVER}"
-            )
+        resumed = resumed_positions(self._cluster, layout, number, index, offsets)
         if settings.start_at is not None:
             # The loop's thread may be decoding with the codec itself.
             theirs = [one for one in inputs_of(number, layout, self._codec.copy()) if not one.is_copy]
             first = first_offsets(self._cluster, layout, self._group, theirs, settings.start_at)
             progress.positions = {name: [offset, offset] for name, offset in first.items()}
+        for name in (one.name for one in inputs_of(number, layout, self._codec)):
+            progress.positions |= {key: resumed[key] for key in (name, f"{name}/backlog") if key in resumed}
         task = Task.start(
             settings.learner, with_held(settings.join, stored, settings.given), number, layout.partitions
         )
-        return PartitionState(task, StateLog(), progress)
+        return PartitionState(
+            task, StateLog(obsolete=[RESUME] if RESUME.encode() in index.offsets else []), progress
+        )
 
     def _open(self, state: PartitionState, offsets: InputOffsets) -> Partition:
         task, progress, layout, settings = state.task, state.progress, self._layout, self._settings
@@ -117,10 +123,14 @@ class PartitionLoader:
         was_shared = progress.shared_model
         self._claim(progress)
         inboxes: dict[str, Inbox[Any]] = {}
+        placement = Placement(task.partition, layout.partitions, is_copied=bool(layout.sources))
         for one in inputs:
             decode = limiting_classes(one.decode, task.classes) if one is inputs[1] else one.decode
+            if one is inputs[0] and settings.history.writes_models:
+                decode = placement.watching(one.decode)
             position = offsets.position(progress, one)
-            inboxes[one.name] = Inbox(one.place, position, decode, one.empty, settings.max_bad_run)
+            backlog = offsets.first_backlog(progress, one, is_new=not state.log.pages)
+            inboxes[one.name] = Inbox(one.place, position, decode, one.empty, settings.max_bad_run, backlog)
 
         # The trainer applies the flags to a shared model.
         is_shared = settings.history.shared
@@ -139,7 +149,7 @@ class PartitionLoader:
                 compile_kernels(learner)
                 self._compiled.add(learner.name)
         progress.mapping = self._codec.mapping.selection.state()
-        recorder = self._history.open(task, progress.history, new_challengers, progress.mapping)
+        recorder = self._history.open(task, progress.history, new_challengers, progress.mapping, placement)
         changed |= self._hold(task, progress, before)
 
         copier, sources = None, list(inboxes.values())[2:]

@@ -224,6 +224,7 @@ class Partition:
     def _publish(self, codec: Codec, budget: Budget, work: Work) -> None:
         """The next records of a checkpoint: the partition's own, or the trainer's."""
         work.add(*self._recorder.checkpoint(self._is_stopping, max(1, budget.bytes // 2)))
+        self._processor.send_events(codec, self._recorder.take_events(), work)
         if self._trainer:
             sends, events = self._trainer.work(max(1, budget.bytes), self._is_stopping)
             work.add(*sends)

@@ -59,6 +59,10 @@ def start_trainer(
                 offsets[number] = start
 
         configured = models.configure(settings.learner)
+        if index.headers and index.headers[0].is_shared:  # earlier outcomes may be from before a reset
+            starts |= {p: max(starts[p], offset) for p, offset in index.headers[0].offsets.items()}
+        else:
+            starts = offsets
         for name in configured.new_challengers if history.settings.keep else ():
             _catch_up(scanner, history, models, name, task, past, starts, offsets)
     for learner in models.learners.values():

@@ -21,6 +21,7 @@ from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.outcomes import training_row
+from driftline.pipeline.kafka.history.progress import learned_until
 from driftline.pipeline.kafka.history.recorder import History, current_models, latest
 from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.input.polling import LONG
@@ -58,7 +59,10 @@ class Trainer:
         self._pacing = Pacing(progress.labelled, len(offsets), history.settings.publish, is_awaited)
         self._fetched: list[Message] = []
         self._high_watermarks: dict[int, int] = {}
-        self._label_time: int | None = None
+        # A model that has just become the shared one has learned labels as partition 0's own.
+        self._label_time = (
+            None if writer.headers or not models.live.learner.version else learned_until(self._task)
+        )
         self._events: list[Event] = []  # since the last checkpoint was started
         self._events_to_send: list[Event] = []  # with the end of that one
         self._published_offsets = dict(offsets)
@@ -82,7 +86,7 @@ class Trainer:
         """Learn what was fetched. Gives the next records of a checkpoint, and the events to send with them."""
         if not stopping:
             self._learn()
-        if not self.is_busy and (self._is_due() or (stopping and self._pacing.has_news)):
+        if not self.is_busy and (self._is_due(stopping) or (stopping and self._pacing.has_news)):
             self._start_checkpoint()
         if not self.is_busy:
             return [], []
@@ -134,8 +138,8 @@ class Trainer:
     def _current(self) -> CurrentModels:
         return replace(current_models(self._task, self._host_progress.mapping), group=self._models)
 
-    def _is_due(self) -> bool:
-        if self._writer.is_due(self._current()):
+    def _is_due(self, at_once: bool = False) -> bool:
+        if self._writer.is_due(self._current(), at_once):
             return True
         if self._pacing.age > _IDLE_SECONDS and self._offsets != self._published_offsets:
             return True

@@ -3,6 +3,8 @@
     manifest               names a snapshot, and the first changelog record after it
     SERIES/NUMBER/CHUNK    a piece of one blob: a page of a snapshot, or a record of the changelog
     status                 a summary for `driftline status`, which a restore ignores
+    resume                 left by `driftline reset`, until the partition has state again
+    redriven               in partition 0, how far `driftline redrive` has come
 
 Each snapshot is a series of its own. The changelog is one series, which runs on across snapshots.
 """
@@ -16,6 +18,11 @@ from driftline.pipeline.kafka.state.progress import Progress
 
 MANIFEST = "manifest"
 STATUS = "status"
+RESUME = "resume"
+REDRIVEN = "redriven"
+COMMAND_KEYS = frozenset(
+    {RESUME.encode(), REDRIVEN.encode()}
+)  # written by commands, and no part of the state
 
 _SERIES = re.compile(r"[0-9a-f]{1,32}")
 CHUNK_KEY = re.compile(rf"({_SERIES.pattern})/(\d{{1,18}})/(\d{{1,9}})", re.ASCII)

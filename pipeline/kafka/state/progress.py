@@ -26,6 +26,7 @@ _SCHEMA = Schema("the progress", [_from_schema_1, lambda old: {**old.value, "lab
 class Progress:
     # Per input partition: the next offset to process, the offset below which dead letters are written,
     # and then any offsets whose dead letters were since read as good messages.
+    # Under NAME/backlog: the offsets that the input held when the stream began, as a start and an end.
     positions: dict[str, list[int]] = field(default_factory=dict)
     dead_letters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(DEAD_LETTER_REASONS, 0))
     skipped: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SKIP_REASONS, 0))

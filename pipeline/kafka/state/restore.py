@@ -21,7 +21,9 @@ from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.state.changelog import Series, StateLog
 from driftline.pipeline.kafka.state.manifest import (
     CHUNK_KEY,
+    COMMAND_KEYS,
     MANIFEST,
+    REDRIVEN,
     STATUS,
     Span,
     chunk_key,
@@ -66,7 +68,7 @@ class StateReader:
         return self.topic.index([partition])[partition]
 
     def restore(self, partition: int, index: Index | None = None) -> PartitionState | None:
-        """None if the partition holds nothing at all. The service may be running."""
+        """None if the partition holds no state. The service may be running."""
         where = f"The state in {self.topic.name}, partition {partition},"
         index = index or self.index(partition)
         for _ in range(_ATTEMPTS):
@@ -98,11 +100,11 @@ class StateReader:
 
 def rebuild(partition: int, index: Index, read: ReadValues) -> PartitionState | None:
     """Raises ArchiveError for anything that a release of Driftline would not have written."""
-    if not index.offsets:
+    if index.offsets.keys() <= COMMAND_KEYS:
         return None
     if index.manifest is None:
         raise ArchiveError("is damaged: it has records, but no manifest")
-    manifest, chunks = read_manifest(index.manifest), _chunk_counts(index.offsets)
+    manifest, chunks = read_manifest(index.manifest), _chunk_counts(index.offsets.keys() - COMMAND_KEYS)
     known, progress = manifest.changelog, manifest.progress
     last = max((number for series, number in chunks if series == known.series), default=-1)
     snapshot = _series(manifest.snapshot, chunks)
@@ -123,7 +125,7 @@ def rebuild(partition: int, index: Index, read: ReadValues) -> PartitionState | 
     with closing(read(keys)) as values:
         task = from_snapshot(map(unpack, _blobs(snapshot, values)), partition)
         redo_all(task, batches(_blobs(changelog, values)))
-    obsolete = index.offsets.keys() - {*keys, MANIFEST.encode(), STATUS.encode()}
+    obsolete = index.offsets.keys() - {*keys, MANIFEST.encode(), STATUS.encode(), REDRIVEN.encode()}
     return PartitionState(task, StateLog(snapshot, changelog, map(bytes.decode, obsolete)), progress)
 
 

@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, end_offsets, is_unseen, start_offsets
-from driftline.pipeline.kafka.state.manifest import MANIFEST
+from driftline.pipeline.kafka.state.manifest import COMMAND_KEYS, MANIFEST
 
 _Result = TypeVar("_Result")
 
@@ -25,7 +25,7 @@ class Index:
     """What one partition holds."""
 
     offsets: dict[bytes, int] = field(default_factory=dict)  # of each key that has a value
-    values: dict[bytes, bytes] = field(default_factory=dict)  # the manifest's, and others while they are few
+    values: dict[bytes, bytes] = field(default_factory=dict)  # the chunks only while they are few
 
     @property
     def manifest(self) -> bytes | None:
@@ -61,7 +61,7 @@ class StateTopic:
                     index.offsets.pop(key, None)
                     continue
                 index.offsets[key] = message.offset() or 0
-                if kept < _MAX_KEPT_BYTES or key == MANIFEST.encode():
+                if kept < _MAX_KEPT_BYTES or key == MANIFEST.encode() or key in COMMAND_KEYS:
                     index.values[key] = value
                     kept += len(value)
         return indexes

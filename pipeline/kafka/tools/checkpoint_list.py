@@ -39,9 +39,12 @@ def list_checkpoints(stream: StoredStream) -> list[Tree]:
 def rewindable(stream: StoredStream, headers: list[CheckpointHeader]) -> list[CheckpointHeader]:
     """Those that are kept, and after which retention has deleted no outcome."""
     topic, kept = stream.topics.outcomes, [header for header in headers if header.is_kept]
-    starts = start_offsets(
-        stream.cluster, {(topic, partition) for header in kept for partition in header.offsets}
-    )
+    # A shared model has learned nothing of the partitions that were added after its checkpoint.
+    newest = dict.fromkeys(headers[-1].offsets, 0) if kept and headers[-1].is_shared else {}
+    needed = [newest | dict(header.offsets) for header in kept]
+    starts = start_offsets(stream.cluster, {(topic, partition) for one in needed for partition in one})
     return [
-        h for h in kept if all(offset >= starts[topic, partition] for partition, offset in h.offsets.items())
+        header
+        for header, offsets in zip(kept, needed, strict=True)
+        if all(offset >= starts[topic, partition] for partition, offset in offsets.items())
     ]

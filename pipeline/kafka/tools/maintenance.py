@@ -1,19 +1,13 @@
-"""Exporting a stream's models, replacing them, and discarding its state."""
+"""Exporting a stream's models, and replacing them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import cycle, islice
 
 from driftline.models.base.protocol import Learner
-from driftline.models.errors import DriftlineError
 from driftline.models.records.selection import FeatureSelection
-from driftline.pipeline.kafka.client.group_offsets import group_offsets
-from driftline.pipeline.kafka.client.offsets import end_offsets, start_offsets
-from driftline.pipeline.kafka.client.transactions import Send
-from driftline.pipeline.kafka.history.checkpoints import INDEX, read_mapping
+from driftline.pipeline.kafka.history.checkpoints import read_mapping
+from driftline.pipeline.kafka.history.progress import learned_until
+from driftline.pipeline.kafka.history.recorder import latest
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
-from driftline.pipeline.kafka.topics.layout import copies_of
-from driftline.pipeline.kafka.topics.names import partition_count
 
 
 def is_shared(stream: StoredStream) -> bool:
@@ -34,44 +28,18 @@ def live_learners(
 
 def replace_learners(stream: StoredStream, learners: Sequence[Learner]) -> None:
     """Give each partition its learner, or all of them the shared one. Waiting rows, counts and offsets stay."""
-    if is_shared(stream):
-        checkpoint = stream.shared_checkpoint()
-        checkpoint.models.replace_learner(checkpoint.models.live_name, learners[0])
-        stream.write_shared(checkpoint)
-    for partition, learner in enumerate(islice(cycle(learners), stream.partitions)):
-        state = stream.state(partition)
-        state.task.replace_learner(learner)
+    if not is_shared(stream):
+        for state, learner in zip(stream.states(), learners, strict=True):
+            state.task.replace_learner(learner)
+            stream.write_state(state)
+            stream.publish(state, learned_until(state.task), is_restored=True)
+        return
+    checkpoint = stream.shared_checkpoint()
+    checkpoint.models.replace_learner(checkpoint.models.live_name, learners[0])
+    label_time = None
+    for state in stream.states():
+        state.task.pending.forget_model(checkpoint.models.live_name)
+        state.task.follow(checkpoint.models)
         stream.write_state(state)
-
-
-def reset(stream: StoredStream, keep_offsets: bool) -> None:
-    """It works on state that is damaged, or of a newer release."""
-    cluster, topics, progress = stream.cluster, stream.topics, stream.first_progress()
-    tombstones = [
-        Send(topics.state, partition, [(key, None) for key in stream.reader.index(partition).offsets])
-        for partition in range(stream.partitions)
-    ]
-    if progress is None or progress.shared_model:
-        tombstones += _shared_model_tombstones(stream)
-    if tombstones:
-        stream.transactions.commit(tombstones)
-    # The offsets go last. With a state token and no state they stop the service, so a reset cut short is noticed.
-    offsets = group_offsets(cluster, stream.group)
-    # The sources will be copied again, so the old copies are skipped.
-    copies = [
-        (topic, number)
-        for topic in copies_of(topics)
-        for number in range(partition_count(cluster, topic) or 0)
-    ]
-    restarts = start_offsets(cluster, offsets) | end_offsets(cluster, copies, committed=False)
-    stream.set_offsets(restarts | (offsets if keep_offsets else {}), "")
-
-
-def _shared_model_tombstones(stream: StoredStream) -> list[Send]:
-    """No tombstone if the topic of that name is out of this user's reach, or holds something else."""
-    with suppress(DriftlineError):
-        headers = stream.index(0).headers if partition_count(stream.cluster, stream.topics.models) else []
-        if headers and headers[-1].is_shared:
-            keys = [INDEX, *(key for header in headers for key in header.chunk_keys)]
-            return [Send(stream.topics.models, 0, [(key, None) for key in keys])]
-    return []
+        label_time = latest(label_time, learned_until(state.task))
+    stream.write_shared(checkpoint, label_time, is_restored=True)

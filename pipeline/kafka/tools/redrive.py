@@ -1,24 +1,28 @@
 """Sends dead letters back to the input that they came from.
 
-Each transaction holds the resent messages and the offsets of the group GROUP.redrive on the dead letters' topic,
-so a letter is sent once however often the command is run or cut short.
+Each transaction holds the resent messages and how far the letters have been sent, so a letter is sent once however
+often the command is run or cut short. That offset is in the state topic. It is also committed for the group
+GROUP.redrive, whose lag so counts the letters that are still to be sent.
 """
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
 from driftline.models.errors import BadInputError
 from driftline.models.records.limits import BadRecordError
-from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
-from driftline.pipeline.kafka.client.transactions import Send, Transactions
+from driftline.pipeline.kafka.client.transactions import BY_KEY, Send, Transactions
+from driftline.pipeline.kafka.history.follower import describe_topic
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.input.inbox import REDRIVEN_HEADER
+from driftline.pipeline.kafka.tools.redriven import read_redriven
+from driftline.pipeline.kafka.tools.stored_stream import StoredStream
+from driftline.pipeline.kafka.topics.layout import copies_of
 from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import DeadLetter
@@ -27,53 +31,66 @@ _BYTES_A_TRANSACTION = 4 << 20
 
 
 @dataclass
-class Redriven:
+class Tally:
     sent: Counter[tuple[str, str]] = field(default_factory=Counter)  # by input topic and reason
     truncated: int = 0  # letters that lack a part of their message, and so stay where they are
+    void: int = 0  # letters from before a reset, whose messages the stream reads again by itself
 
 
-def redrive(cluster: Cluster, topics: Topics, codec: Codec, group: str, dry_run: bool = False) -> Redriven:
+def redrive(stream: StoredStream, codec: Codec, dry_run: bool = False) -> Tally:
     """Only the letters that are there at the start, so that one that fails again is not sent round for ever."""
-    if (count := partition_count(cluster, topics.dead_letters)) is None:
-        raise BadInputError(f"There is no topic {topics.dead_letters}. Check --stream, or run `serve` first.")
-    group, done = f"{group}.redrive", Redriven()
-    with ExitStack() as stack:
-        scanner = stack.enter_context(closing(Scanner(cluster, group)))
-        transactions = Transactions(cluster, group)
-        stack.callback(transactions.close)
+    cluster, topic, group = stream.cluster, stream.topics.dead_letters, f"{stream.group}.redrive"
+    topic_id, count = describe_topic(cluster, topic)
+    if not count:
+        raise BadInputError(f"There is no topic {topic}. Check --stream, or run `serve` first.")
+    sender = _Sender(stream)
+    with closing(Scanner(cluster, group)) as scanner, closing(Transactions(cluster, group)) as transactions:
         if not dry_run:
             transactions.open(3 * REQUEST_SECONDS)  # fences another run, before its offsets are read
-        places = [(topics.dead_letters, partition) for partition in range(count)]
-        extents, offsets = {place: scanner.extent(place) for place in places}, group_offsets(cluster, group)
-        seen: set[tuple[str, int, int]] = (
-            set()
-        )  # a message has two letters if it was read twice, as after a reset
+        extents = {(topic, number): scanner.extent((topic, number)) for number in range(count)}
+        redriven, committed = read_redriven(stream, topic_id), group_offsets(cluster, group)
+        sent_to = {one: max(redriven.sent_to.get(one, 0), committed.get(one, 0)) for one in extents}
+        if not dry_run and any(sent_to.values()) and sent_to != redriven.sent_to:
+            transactions.commit(replace(redriven, sent_to=sent_to).sends(stream))  # only the group had them
         for place, (first, end) in extents.items():
-            for messages in _portions(scanner.scan(place, max(first, offsets.get(place, 0)), end)):
-                letters = [_read(message, topics, codec) for message in messages]
-                sends = _sends(letters, seen, done)
+            for messages in _portions(scanner.scan(place, max(first, sent_to[place]), end)):
+                sends = []
+                for message in messages:
+                    letter = _read(message, stream.topics, codec)
+                    sends += sender.sends(letter, redriven.is_void(place, message.offset() or 0, letter))
+                sent_to[place] = (messages[-1].offset() or 0) + 1
                 if not dry_run:
-                    reached = [TopicPartition(*place, (messages[-1].offset() or 0) + 1)]
-                    transactions.commit(sends, reached, scanner.call(Consumer.consumer_group_metadata))
-    return done
+                    transactions.commit(
+                        sends + replace(redriven, sent_to=sent_to).sends(stream),
+                        [TopicPartition(*place, sent_to[place])],
+                        scanner.call(Consumer.consumer_group_metadata),
+                    )
+    return sender.tally
 
 
-def _sends(letters: list[DeadLetter], seen: set[tuple[str, int, int]], done: Redriven) -> list[Send]:
-    """To the same partition, and with the same timestamp, which may be the message's event time."""
-    sends = []
-    for letter in letters:
-        if (origin := (letter.topic, letter.partition, letter.offset)) in seen:
-            continue
-        seen.add(origin)
+class _Sender:
+    def __init__(self, stream: StoredStream) -> None:
+        self.tally, self._cluster = Tally(), stream.cluster
+        self._seen: set[tuple[str, int, int]] = set()  # a message has two letters if it was read twice
+        self._partitions: dict[str, int] = {}
+
+    def sends(self, letter: DeadLetter, is_void: bool) -> list[Send]:
+        """To the same partition, and with the same timestamp, which may be the message's event time."""
+        self.tally.void += is_void
+        if is_void or (origin := (letter.topic, letter.partition, letter.offset)) in self._seen:
+            return []
+        self._seen.add(origin)
         if letter.truncated:
-            done.truncated += 1
-            continue
-        done.sent[letter.topic, letter.reason] += 1
+            self.tally.truncated += 1
+            return []
+        self.tally.sent[letter.topic, letter.reason] += 1
         headers = [header for header in letter.headers or () if header[0] != REDRIVEN_HEADER]
         headers.append((REDRIVEN_HEADER, b"%d" % letter.offset))
         record = letter.key, letter.value, headers, max(letter.timestamp or 0, 0)
-        sends.append(Send(letter.topic, letter.partition, [record]))
-    return sends
+        if letter.topic not in self._partitions:
+            self._partitions[letter.topic] = partition_count(self._cluster, letter.topic) or 0
+        exists = letter.partition < self._partitions[letter.topic]  # the topic may have been made again
+        return [Send(letter.topic, letter.partition if exists else BY_KEY, [record])]
 
 
 def _read(message: Message, topics: Topics, codec: Codec) -> DeadLetter:
@@ -85,7 +102,7 @@ def _read(message: Message, topics: Topics, codec: Codec) -> DeadLetter:
             f"{where} cannot be read: {error}. Give the --format, and the registry, that `serve` had when it "
             "wrote it."
         ) from None
-    if letter.topic not in (topics.features, topics.labels):
+    if letter.topic not in (topics.features, topics.labels, *copies_of(topics)):
         raise BadInputError(
             f"{where} came from {letter.topic!r}, which is not an input here. Give the stream's --config, or its "
             "--features-topic and --labels-topic."

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from itertools import takewhile
 
 from driftline.models.base.protocol import Learner
-from driftline.models.errors import BadInputError, DriftlineError
+from driftline.models.errors import BadInputError
 from driftline.pipeline.core.history.relearn import relearn_in_task, relearn_shared
 from driftline.pipeline.core.history.training import TrainingRow
 from driftline.pipeline.core.model_group import ModelGroup
@@ -22,7 +22,7 @@ from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.history.checkpoints import CheckpointHeader, read_checkpoint
 from driftline.pipeline.kafka.history.outcomes import learned_rows
 from driftline.pipeline.kafka.history.progress import HistoryProgress, Rewind, read_progress
-from driftline.pipeline.kafka.history.recorder import current_models, latest
+from driftline.pipeline.kafka.history.recorder import latest
 from driftline.pipeline.kafka.tools.checkpoint_list import rewindable
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
 
@@ -40,6 +40,7 @@ class Rebuild:
     relearned: int
     label_time: int | None  # the latest of the relearned
     from_nothing: Sequence[str]  # the models that `base` lacks, which learn the whole history
+    restores: Sequence[CheckpointHeader]  # the checkpoints of each `model restore` that is undone
 
 
 class Rewinder:
@@ -50,9 +51,8 @@ class Rewinder:
         self._progress: dict[int, HistoryProgress] = {}
         self._extents: dict[int, tuple[int, int]] = {}
         self.waiting_labels = 0  # that will be dropped
-        learners = {}
-        for partition in range(stream.partitions):
-            state = stream.state(partition)
+        self._time, learners = int(1000 * time.time()), {}
+        for partition, state in enumerate(stream.states()):
             self._progress[partition] = progress = read_progress(
                 state.progress.history, (stream.topics.state, partition)
             )
@@ -67,12 +67,14 @@ class Rewinder:
         planned = (self._plan(partition, current) for partition, current in learners.items())
         self.rebuilds = {rebuild.base.partition: rebuild for rebuild in planned if rebuild}
 
+    @property
+    def ignored_ranges(self) -> tuple[TimeRange, ...]:
+        return Rewind(self._ranges, 0, self._time, range(0)).ignored_ranges
+
     def run(self) -> Iterator[int]:
         """Yields each partition once it is rewound."""
         stream = self._stream
         stream.require_stopped()
-        if any(map(self._has_new_outcomes, self._extents)):
-            raise DriftlineError("The stream has run since this rewind was planned. Run the command again.")
         if self.is_shared and self.rebuilds:
             self._rebuild_shared(self.rebuilds[0])
         shared = stream.shared_checkpoint().models if self.is_shared else None
@@ -92,19 +94,11 @@ class Rewinder:
         if rebuild or not is_recorded:
             state.task.ignore_waiting_labels(self._ranges)
             superseded = rebuild.superseded if rebuild else range(0)
-            progress.rewinds.append(Rewind(self._ranges, end, int(1000 * time.time()), superseded))
+            progress.rewinds.append(Rewind(self._ranges, end, self._time, superseded))
             progress.store(state.progress.history)
             stream.write_state(state)
         # Also after a run that was cut short just here. Replicas must not go on with the old model.
-        if not shared and stream.index(partition).headers[-1].model_id != state.task.model_id:
-            models = current_models(state.task, state.progress.mapping)
-            stream.write_checkpoint(
-                partition, models, {partition: end}, progress.label_time, progress.is_superseded
-            )
-
-    def _has_new_outcomes(self, partition: int) -> bool:
-        scanner, place = self._stream.scanner, (self._stream.topics.outcomes, partition)
-        return any(True for _ in scanner.scan(place, self._extents[partition][1], scanner.extent(place)[1]))
+        stream.publish(state)
 
     def _plan(self, partition: int, current: Mapping[str, Learner]) -> Rebuild | None:
         """None if the model has learned no label in the ranges."""
@@ -117,14 +111,18 @@ class Rewinder:
         ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
         # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
         first_bad: dict[int, int] = {}
-        for number, offset, row in self._learned(base.offsets, ends):
+        # A model file may have learned the labels that an earlier rewind took back.
+        is_restored = any(header.is_restored for header in kept if header.number > base.number)
+        for number, offset, row in self._learned(base.offsets, ends, with_rewound=is_restored):
             if row.is_labelled_in(self._ranges):
                 first_bad.setdefault(number, offset)
                 if len(first_bad) == len(ends):
                     break
         if not first_bad:
             return None
-        *_, base = (h for h in kept if all(h.offsets[number] <= bad for number, bad in first_bad.items()))
+        *_, base = (
+            h for h in kept if all(h.offsets.get(number, 0) <= bad for number, bad in first_bad.items())
+        )
         left_out, relearned, label_time = 0, 0, None
         for _, _, row in self._learned(base.offsets, ends):
             if row.is_labelled_in(self._ranges):
@@ -135,7 +133,8 @@ class Rewinder:
             name for name, learner in self._starting_points(base, current).items() if learner is None
         ]
         superseded = range(base.number + 1, headers[-1].number + 1)
-        return Rebuild(base, superseded, ends, left_out, relearned, label_time, from_nothing)
+        restores = [header for header in kept if header.is_restored and header.number in superseded]
+        return Rebuild(base, superseded, ends, left_out, relearned, label_time, from_nothing, restores)
 
     def _last_surely_clean(self, partition: int, kept: list[CheckpointHeader]) -> CheckpointHeader:
         earliest = min(first for first, _ in self._ranges)
@@ -197,12 +196,16 @@ class Rewinder:
         )
 
     def _learned(
-        self, starts: Mapping[int, int], ends: Mapping[int, int]
+        self, starts: Mapping[int, int], ends: Mapping[int, int], with_rewound: bool = False
     ) -> Iterator[tuple[int, int, TrainingRow]]:
-        """Each learned row, with its partition and offset."""
+        """Each learned row, with its partition and offset. `starts` lacks the partitions that were added since."""
         for partition, end in ends.items():
             place, progress = (self._stream.topics.outcomes, partition), self._progress[partition]
-            for offset, row in learned_rows(self._stream.scanner, place, starts[partition], end, progress):
+            start, progress = (
+                starts.get(partition, progress.start),
+                HistoryProgress() if with_rewound else progress,
+            )
+            for offset, row in learned_rows(self._stream.scanner, place, start, end, progress):
                 yield partition, offset, row
 
 

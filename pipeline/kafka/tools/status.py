@@ -10,7 +10,7 @@ from driftline.models.storage.stored import Stored
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import end_offsets, member_count, start_offsets
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
-from driftline.pipeline.kafka.state.manifest import STATUS
+from driftline.pipeline.kafka.state.manifest import COMMAND_KEYS, STATUS
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream, summary_of
 from driftline.pipeline.kafka.tools.summary import SUMMARY_SCHEMA
 from driftline.pipeline.kafka.topics.layout import copies_of
@@ -43,7 +43,7 @@ def stream_status(stream: StoredStream) -> Tree:
 def partition_summaries(stream: StoredStream, partitions: Iterable[int], is_running: bool) -> dict[int, Tree]:
     """Of the partitions that have state. Each is as of a commit no older than this call, but see `_stale`."""
     topic, scanner, summaries = stream.topics.state, stream.scanner, {}
-    lasts = {number: scanner.last((topic, number)) for number in partitions}
+    lasts = {number: scanner.last((topic, number), ignoring=COMMAND_KEYS) for number in partitions}
     deadline = time.monotonic() + (_SUMMARY_SECONDS if is_running else 0)
     for number, last in lasts.items():
         if last is not None and (summary := _awaited(stream, last, deadline) or _stale(stream, number)):

@@ -59,6 +59,7 @@ def summarise(report: PartitionReport) -> Tree:
             "quality": quality,
             "estimated_quality": estimated | {"time": _time(estimate.time)},
             "challengers": challengers,
+            "promotions": status.promotions,
             "findings": findings,
             "open_findings": len(monitors.findings),
             "dead_letters": sum(report.dead_letters.values()),

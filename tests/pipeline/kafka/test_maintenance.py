@@ -17,7 +17,7 @@ def test_reset_asks_and_then_starts_over_under_a_new_model_id(rig):
     assert "predicts those rows again" in rig.run("reset", input="n\n", status=1).stderr
     assert rig.state()
     rig.run("reset", input="y\n")
-    assert not rig.state()
+    assert rig.state().keys() == {b"resume"}
     after = rig.serve(learner=LearnerChoice("adl")).status
     assert (after.learner, after.model_version) == ("adl", 20)
     assert after.model_id != before.model_id

@@ -13,7 +13,7 @@ from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.client.offsets import start_offsets
 from driftline.pipeline.kafka.state import changelog
 from driftline.pipeline.kafka.state.restore import StateError, StateReader
-from driftline.pipeline.kafka.tools.maintenance import reset
+from driftline.pipeline.kafka.tools.reset import reset
 from driftline.pipeline.kafka.tools.stored_stream import open_stream
 from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import label, row

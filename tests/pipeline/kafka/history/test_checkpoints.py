@@ -120,13 +120,12 @@ def test_each_checkpoint_has_learned_exactly_the_outcomes_before_its_offset(stre
     for rows in (1_300, 3_000):
         stream.feed(rows)
         stream.keep()
-    stream.keep()  # a restart with nothing new writes no checkpoint
+    stream.keep()  # a restart with nothing new keeps no further checkpoint
     learned = [message.offset() for message in stream.messages("outcomes") if training_row(message)]
     listed = stream.json("model", "history")["checkpoints"]
     versions = [one["model_version"] for one in listed]
-    assert (
-        versions == sorted(set(versions)) and len(versions) >= 3 and (versions[0], versions[-1]) == (0, 2_900)
-    )
+    kept = [one["model_version"] for one in listed if one["rewindable"]]
+    assert kept == sorted(set(kept)) and len(versions) >= 3 and (versions[0], versions[-1]) == (0, 2_900)
     assert versions == [sum(offset < one["outcome_offsets"]["0"] for offset in learned) for one in listed]
     assert len(stream.command("model", "history").splitlines()) == 1 + len(listed)
 
@@ -138,7 +137,7 @@ def test_damage_and_a_newer_release_are_named(streams):
         Publisher(stream, opened, publish=1_000).turn()
         (header,), index = opened.index(0).headers, unpack(stream.messages("models")[-1].value())
         producer = stream.cluster.producer({})
-        for changed, cause in ({"schema": 2}, "newer Driftline"), ({"headers": [{}]}, "is damaged: headers"):
+        for changed, cause in ({"schema": 99}, "newer Driftline"), ({"headers": [{}]}, "is damaged: headers"):
             producer.produce(stream.topics.models, pack(index | changed), "index", 0)
             producer.flush(30)
             assert cause in stream.command("model", "history", status=1)

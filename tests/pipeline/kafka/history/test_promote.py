@@ -46,7 +46,7 @@ def test_a_kill_around_a_promotion_gives_the_outputs_of_a_calm_run(streams, die_
     for one in (stream, calm):
         one.feed(400)
         one.keep("sgd", {"next": "adl"})
-        assert "will be promoted when it starts" in one.command("model", "promote", "next")
+        assert "next is the live model" in one.command("model", "promote", "next")
         one.feed(1_500)
     process = stream.spawn("--learner", "sgd", "--challenger", "next=adl", "--history", "7d", die_at=die_at)
     assert process.wait(120) == -signal.SIGKILL, process.log()

@@ -48,7 +48,7 @@ def test_a_challenger_of_a_shared_model_catches_up_and_is_promoted(streams):
     choice = LearnerChoice("sgd", challengers={"next": LearnerChoice("adl")})
     with stream.serving(learner=choice, history=SHARED) as watcher:
         eventually(lambda: all(report.status.challengers for report in watcher.reports.values()))
-        stream.command("model", "promote", "next")
+        stream.command("model", "promote", "next", "--yes")
     partitions = stream.json("status")["partitions"]
     assert {(one["learner"], one["model_version"]) for one in partitions} == {("adl", 400)}
     assert [event["type"] for event in stream.read("events")].count("promotion") == 1
