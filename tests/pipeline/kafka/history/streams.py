@@ -83,7 +83,7 @@ class Stream(Rig):
         result = CliRunner().invoke(
             main, [*map(str, arguments), *self.flags], catch_exceptions=False, **options
         )
-        assert result.exit_code == status, result.output
+        assert result.exit_code in (status if isinstance(status, tuple) else [status]), result.output
         return result.output
 
     def json(self, *arguments):
