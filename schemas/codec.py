@@ -9,6 +9,7 @@ import orjson
 
 from driftline.models.inputs.rows import Record
 from driftline.models.records.limits import MAX_TEXT
+from driftline.models.records.selection import LABEL
 from driftline.schemas.avro import templates
 from driftline.schemas.earlier import fields_in_headers
 from driftline.schemas.formats.reader import MessageReader
@@ -59,12 +60,14 @@ class Codec:
         files = {"features": (mapping.features_schema, mapping.features_message)}
         files["labels"] = mapping.labels_schema, mapping.labels_message
         if one_topic and not mapping.labels_schema:
-            files["labels"] = files["features"]
+            files["labels"] = mapping.features_schema, mapping.labels_message or mapping.features_message
+        label = (mapping.label_field or LABEL).rpartition(".")[2] if one_topic else None
         self._readers = {
-            role: MessageReader(role, format, registry, mapping.foreign, *files[role]) for role in files
+            role: MessageReader(role, format, registry, mapping.foreign, *files[role], marked)
+            for role, marked in (("features", None), ("labels", label))
         }
         self._writers: dict[str, MessageWriter] = {}
-        self._features = FeatureDecoder(self._readers["features"], mapping, id_required)
+        self._features = FeatureDecoder(self._readers["features"], mapping, id_required, one_topic)
         self._labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
         self._writes_outcomes = outcomes
         self._options = {

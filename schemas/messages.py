@@ -29,6 +29,8 @@ SKIP_REASONS = (
     "tombstone",  # a null value among a user's own records
     "delete",  # a change event that removes a row, or empties the table
     "unlabelled",  # a table's record whose label is not filled in yet
+    "update",  # on a topic that is both inputs, a change event that is no insert, and so no row
+    "other_type",  # a heartbeat or a message of Debezium's, or a Protobuf type that was not asked for
 )
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -72,6 +74,13 @@ class PlainMessage:
 
     def timestamp(self) -> tuple[int, int]:
         return 1, self.time
+
+
+@dataclass(frozen=True, slots=True)
+class Unset:
+    """In a record, a Protobuf field that has its default, and so may never have been set."""
+
+    default: Any
 
 
 @dataclass(frozen=True, slots=True)

@@ -128,17 +128,25 @@ class Rows:
         cells = list(zip(names, values.tolist(), strict=True))
         return [dict(cells[start:stop]) for start, stop in pairwise(self.starts.tolist())]
 
-    def named_as(self, known: Keys) -> "Rows":
-        """With each feature that is not among a model's `known` ones under its alias that is, if it has one."""
+    def named_as(self, *known: Keys) -> "Rows":
+        """With each feature under the name that a model has for it: its own, or else an alias.
+
+        The first of `known` that has one of them decides. Failing that, the one that these rows have first.
+        """
         if not self.aliases:
             return self
-        features = set((known & ~np.uint64(CATEGORY_MASK)).tolist())
+        owners = self.keys & ~np.uint64(CATEGORY_MASK)
+        first_cells = dict(
+            zip(*(part.tolist() for part in np.unique(owners, return_index=True)), strict=True)
+        )
+        tiers = [set((keys & ~np.uint64(CATEGORY_MASK)).tolist()) for keys in known]
         keys, names = self.keys.copy(), dict(self.names)
-        owners = keys & ~np.uint64(CATEGORY_MASK)
-        for key in self.aliases.keys() - features:
-            if alias := next((name for name in self.aliases[key] if feature_key(name) in features), None):
-                keys[owners == key] ^= np.uint64(key ^ feature_key(alias))
-                names[feature_key(alias)] = alias
+        for key in self.aliases.keys() & first_cells.keys():
+            choices = {key: names.get(key, "")} | names_by_key(self.aliases[key])
+            earliest = min(choices, key=lambda one: first_cells.get(one, len(keys)))
+            if (chosen := next((one for tier in tiers for one in choices if one in tier), earliest)) != key:
+                keys[owners == key] ^= np.uint64(key ^ chosen)
+                names[chosen] = choices[chosen]
         return Rows(self.starts, keys, self.values, names, self.texts)
 
     def __len__(self) -> int:

@@ -17,14 +17,14 @@ from driftline.models.records.limits import MAX_DEPTH, BadRecordError
 from driftline.models.records.selection import OWN_FIELD
 from driftline.models.records.table import Table
 from driftline.models.records.texts import code_text
-from driftline.models.records.times import Milliseconds
+from driftline.models.records.times import LocalTime, Milliseconds
 
 Column = Sequence[Any]
 _Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types
 
 CELL = np.dtype([("key", np.uint64), ("value", np.float64)])
 _NULL = type(None)
-_NUMBERS = frozenset({float, int, bool, Milliseconds, _NULL})
+_NUMBERS = frozenset({float, int, bool, Milliseconds, LocalTime, _NULL})
 _SPARSEST = 4  # a table with more places than this for each value is slower than the general path
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from datetime import time
 from typing import Any
 
+from driftline.models.records.debezium import INFINITIES, with_documents
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
-from driftline.models.records.times import USUAL_TEXT, Milliseconds, parse_time
+from driftline.models.records.times import TIMES, USUAL_TEXT, LocalTime, Milliseconds, parse_time
 from driftline.models.records.values import DAY, decimal, plain
 
 Convert = Callable[[Any], Any]
@@ -17,9 +18,19 @@ DECIMAL = "org.apache.kafka.connect.data.Decimal"
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 
-def scaled(times: int, per: int = 1) -> Convert:
+def scaled(times: int, per: int = 1, kind: type[Milliseconds] = Milliseconds) -> Convert:
     """Converts a count of units, each of `times / per` milliseconds."""
-    return lambda count: Milliseconds(int(count) * times // per)
+    return lambda count: None if count in INFINITIES else kind(int(count) * times // per)
+
+
+def _day(count: int) -> LocalTime | None:
+    return LocalTime(count * DAY) if int(count) * DAY in TIMES else None  # beyond lies PostgreSQL's infinity
+
+
+def _time_of_day(text: str) -> Any:
+    if text.startswith("24:"):  # PostgreSQL's end of the day
+        return Milliseconds(plain(time.fromisoformat(f"00:{text[3:]}")) or DAY)
+    return plain(time.fromisoformat(text))
 
 
 def _instant(text: str) -> Milliseconds | None:
@@ -29,8 +40,8 @@ def _instant(text: str) -> Milliseconds | None:
         return None
 
 
-def _variable_decimal(parts: dict[str, Any]) -> float:
-    return decimal(_bytes(parts["value"]), parts["scale"])
+def _variable_decimal(parts: dict[str, Any] | float) -> float:
+    return parts if isinstance(parts, int | float) else decimal(_bytes(parts["value"]), parts["scale"])
 
 
 def _bytes(value: str | bytes) -> bytes:
@@ -43,18 +54,15 @@ NAMED_TYPES: dict[str, Convert] = {
     "org.apache.kafka.connect.data.Date": scaled(DAY),
     "org.apache.kafka.connect.data.Time": scaled(1),
     "org.apache.kafka.connect.data.Timestamp": scaled(1),
-    "io.debezium.time.Date": scaled(DAY),
+    "io.debezium.time.Date": _day,
     "io.debezium.time.IsoDate": lambda text: _instant(text.removesuffix("Z")),
     **{
-        f"io.debezium.time.{unit}{kind}": scaled(1, per)
+        f"io.debezium.time.{unit}{kind}": scaled(1, per, LocalTime if kind == "Timestamp" else Milliseconds)
         for unit, per in (("", 1), ("Micro", 1_000), ("Nano", 1_000_000))
         for kind in ("Time", "Timestamp", "Duration")
     },
     **{f"io.debezium.time.{form}Timestamp": _instant for form in ("Zoned", "Iso")},
-    **{
-        f"io.debezium.time.{form}Time": lambda text: plain(time.fromisoformat(text))
-        for form in ("Zoned", "Iso")
-    },
+    **{f"io.debezium.time.{form}Time": _time_of_day for form in ("Zoned", "Iso")},
 }
 
 
@@ -65,10 +73,11 @@ class Envelopes:
         self._recent: deque[tuple[Any, Convert]] = deque(maxlen=16)
 
     def open(self, record: dict[Any, Any]) -> dict[Any, Any]:
-        """An envelope as `{PAYLOAD: its converted payload}`, and any other record as it is."""
+        """An envelope as `{PAYLOAD: its converted payload}`, and any other record with no envelope."""
         if len(record) != 2 or "payload" not in record or not _is_schema(record.get("schema", "")):
-            return record
-        return {PAYLOAD: self.convert(record["schema"], record["payload"])}
+            return with_documents(record)
+        payload = self.convert(record["schema"], record["payload"])
+        return {PAYLOAD: with_documents(payload) if type(payload) is dict else payload}
 
     def convert(self, schema: Any, value: Any) -> Any:
         try:
@@ -117,17 +126,3 @@ def _converter(schema: dict[str, Any], depth: int) -> Convert | None:
 def _with_converted(record: dict[str, Any], converters: list[tuple[str, Convert]]) -> dict[str, Any]:
     changed = {name: convert(record[name]) for name, convert in converters if record.get(name) is not None}
     return record | changed
-
-
-def is_change_event(record: dict[Any, Any]) -> bool:
-    """Whether this is Debezium's account of a change to a table."""
-    event = record.get(PAYLOAD, record)
-    return "op" in event and ("after" in event or "before" in event or "source" in event)
-
-
-def is_delete(record: dict[Any, Any]) -> bool:
-    """Whether this is Debezium's event for a deleted row or a truncated table, whole or flattened."""
-    event = record.get(PAYLOAD, record)
-    if event.get("op") in ("d", "t"):
-        return is_change_event(event) and event.get("after") is None
-    return event.get("__deleted") in ("true", True)

@@ -19,7 +19,7 @@ _SCALARS = frozenset({float, int, str, bool, bytes, type(None)})
 @dataclass(slots=True, eq=False)
 class Field:
     path: str
-    name: str  # the feature's: its first path, without a leading `features.` or an envelope's `payload.`
+    name: str  # the feature's: its path, without a leading `features.` or an envelope's `payload.`
     key: int
     flags: frozenset[str] = frozenset()  # those that match it or a field that holds it
     is_feature: bool = False
@@ -93,7 +93,7 @@ class FieldTree:
         paths = tuple(prefix + name for prefix in prefixes for name in steps)
         paths = paths[:-1][:_MAX_PATHS] + paths[-1:]
         inner = [path.removeprefix("payload.") for path in paths] if in_envelope else paths
-        name, *aliases = short = [path.removeprefix(f"{OWN_FIELD}.") for path in inner]
+        *aliases, name = short = [path.removeprefix(f"{OWN_FIELD}.") for path in inner]
         if len(name) > MAX_TEXT:
             raise BadRecordError("over_limit", f"a field's name has more than {MAX_TEXT} characters")
         spellings, flags = {*paths, *inner, *short}, parent.flags

@@ -11,12 +11,14 @@ import numpy as np
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, text_array
+from driftline.models.records import debezium
 from driftline.models.records.categories import NO_KEY, Categories
 from driftline.models.records.columns import read_columns
 from driftline.models.records.connect import Envelopes
 from driftline.models.records.fields import Field, FieldTree, names_and_aliases
 from driftline.models.records.limits import BadRecordError, shown
 from driftline.models.records.selection import OWN_FIELD, FeatureSelection
+from driftline.models.records.table import Table
 from driftline.models.records.texts import code_text
 from driftline.models.records.values import as_text
 
@@ -41,7 +43,9 @@ class RowReader:
     def rows(self, records: Iterable[Mapping[str, Any]]) -> Rows:
         """A row from each of a Python caller's records, which need no id or time. Raises BadInputError."""
         try:
-            rows, errors = self.read([self._envelopes.open(dict(record)) for record in records])
+            rows, errors = self.read(
+                [self._envelopes.open(debezium.without_schema(dict(record))) for record in records]
+            )
             if errors:
                 raise next(iter(errors.values()))
         except BadRecordError as error:
@@ -51,8 +55,8 @@ class RowReader:
     def read(self, records: Sequence[dict[Any, Any]]) -> tuple[Rows, dict[int, BadRecordError]]:
         """A row from each usable record, and the fault of each other one by its position."""
         rows, errors = None, dict[int, BadRecordError]()
-        if len(records) >= WORTH_COLUMNS:
-            rows = read_columns(records, self._own_messages, self._tree, self._categories, self.keep_texts)
+        if len(records) >= WORTH_COLUMNS and (own_messages := self._are_own(records)) is not None:
+            rows = read_columns(records, own_messages, self._tree, self._categories, self.keep_texts)
         if rows is None:
             rows = self._one_by_one(records, errors)
         self._warn_of_unmatched_patterns(len(rows))
@@ -69,11 +73,20 @@ class RowReader:
         """For the warnings, each row's text in a feature of own messages."""
         self._categories.watch(self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name), texts)
 
+    def _are_own(self, records: Sequence[dict[Any, Any]]) -> bool | None:
+        """Whether these are Driftline's own messages. None if only some are."""
+        if self._own_messages is not None:
+            return self._own_messages
+        if isinstance(records, Table):
+            return OWN_FIELD in records.nested_everywhere or (None if OWN_FIELD in records.shape else False)
+        answers = {type(record.get(OWN_FIELD)) in (dict, list) for record in records}
+        return answers.pop() if len(answers) == 1 else None
+
     def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
         starts, cells = [0], list[_Cell]()
         for index, record in enumerate(records):
             try:
-                cells += self._cells(record.get(OWN_FIELD) if self._own_messages else record)
+                cells += self._cells(record, bool(self._are_own([record])))
                 starts.append(len(cells))
             except BadRecordError as error:
                 errors[index] = error
@@ -93,12 +106,13 @@ class RowReader:
             aliases,
         )
 
-    def _cells(self, node: Any) -> list[_Cell]:
+    def _cells(self, record: dict[Any, Any], is_own: bool) -> list[_Cell]:
+        node = record.get(OWN_FIELD) if is_own else record
         if type(node) is not dict and type(node) is not list:
             detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
             raise BadRecordError("invalid", detail)
         cells: list[_Cell] = []
-        for feature, value in self._tree.leaves(node, *self._tree.start(self._own_messages)):
+        for feature, value in self._tree.leaves(node, *self._tree.start(is_own)):
             if type(value) in (str, bytes) and "numeric" in feature.flags:
                 value = _number(feature, as_text(value))
             if value is None or (type(value) is float and not math.isfinite(value)):

@@ -25,7 +25,7 @@ class FeatureSelection:
     numeric: tuple[str, ...] = ()
     label: str | None = None  # the path or the name of the label, which is never a feature
     reserved: tuple[str, ...] = ()  # the paths of the id and the times, which are not either
-    own_messages: bool = False  # whether only the field `features` is read
+    own_messages: bool | None = False  # whether only the field `features` is read; None: if a record has it
 
     def matches(self, flag: str, name: str) -> bool:
         """Whether a pattern of this flag matches a flat column's dotted name, or a field that would hold it."""
@@ -45,7 +45,8 @@ class FeatureSelection:
             tuple(stored[name].texts()) for name in (*PATTERN_FLAGS, "reserved")
         )
         label = None if stored.get("label") is None else stored["label"].text()
-        return cls(include, exclude, categorical, numeric, label, reserved, stored["own_messages"].flag())
+        own_messages = None if stored["own_messages"].value is None else stored["own_messages"].flag()
+        return cls(include, exclude, categorical, numeric, label, reserved, own_messages)
 
 
 @lru_cache(maxsize=1_024)

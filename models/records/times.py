@@ -1,4 +1,4 @@
-"""Reads times as milliseconds since the epoch. A time with no zone is in UTC.
+"""Reads times as milliseconds since the epoch. One with no zone is a LocalTime, which `in_zone` places.
 
 A format is a unit of UNITS, USUAL_TEXT, or a pattern for `strptime`.
 """
@@ -8,6 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+from driftline.models.errors import BadInputError
+
 TIMES = range(-62_135_596_800_000, 253_402_300_800_000)  # the years 1 to 9999, which every reader can hold
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 USUAL_TEXT = "ISO 8601"  # and the other forms that can be read in only one way
@@ -16,8 +18,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MOST_SECONDS = 10**11
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(([01]\d|2[0-3])([0-5]\d){1,2})?")
-_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_DATE = re.compile(
+    r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d([0-5]\d(\d{3})?)?)?)?"
+)
+_COMPACT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -27,7 +31,7 @@ _CLOCK = re.compile(
     r"(?:^|[ tT:]| at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     r"(?: ?(?P<half>[ap])m\b)?"
     r"(?: ?(?:(?:utc|gmt)? ?(?P<offset>[+-]\d\d(?::?\d\d)?)(?: \(?[a-z ]{2,40}\)?|\[\S+\])?"
-    r"|(?:utc|gmt|ut|z)\b(?:\[\S+\])?|(?P<zone>[a-z]+(?:/[\w+-]+)+)))?",
+    r"|(?P<utc>utc|gmt|ut|z)\b(?:\[\S+\])?|(?P<zone>[a-z]+(?:/[\w+-]+)+)))?",
     re.IGNORECASE,
 )
 _WEEKDAY = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
@@ -45,6 +49,38 @@ class Milliseconds(int):
     """A time or a duration whose unit was given by a schema, so that no flag or guess applies to it."""
 
 
+class LocalTime(Milliseconds):
+    """A time that has no zone, counted as if it were in UTC."""
+
+
+def time_zone(name: str | None) -> ZoneInfo | None:
+    """Of the flag --time-zone."""
+    try:
+        return None if name is None else ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
+        raise BadInputError(f"--time-zone must be a name such as Europe/Berlin, not {name!r}.") from None
+
+
+def in_zone(time: int, zone: tzinfo | None, near: int) -> int:
+    """Places a LocalTime. An hour comes twice when summer time ends: `near` tells which is meant."""
+    if zone is None or type(time) is not LocalTime or int(time) not in TIMES:
+        return int(time)
+    moment = (_EPOCH + time * _MILLISECOND).replace(tzinfo=zone)
+    first, second = since_epoch(moment), since_epoch(moment.replace(fold=1))
+    return second if first < second and abs(second - near) < abs(first - near) else first
+
+
+def from_parts(parts: list[int]) -> int:
+    """From the year, month, day, hour, minute, second and nanosecond, as Jackson lists them. Raises ValueError."""
+    if not 3 <= len(parts) <= 7 or set(map(type, parts)) != {int}:
+        raise ValueError(parts)
+    year, month, day, hour, minute, second, nanosecond, *_ = *parts, 0, 0, 0, 0
+    try:
+        return since_epoch(datetime(year, month, day, hour, minute, second, nanosecond // 1_000))
+    except OverflowError as error:
+        raise ValueError(parts) from error
+
+
 def parse_time(value: str | float, format: str) -> int:
     """Raises ValueError unless the value is a time in this format, within TIMES."""
     try:
@@ -56,7 +92,7 @@ def parse_time(value: str | float, format: str) -> int:
             time = since_epoch(datetime.strptime(str(value), format))
     except (OverflowError, re.error) as error:
         raise ValueError(value) from error
-    if time not in TIMES:
+    if not TIMES.start <= time < TIMES.stop:
         raise ValueError(value)
     return time
 
@@ -73,7 +109,9 @@ def compact_format(text: str) -> str | None:
 
 
 def since_epoch(moment: datetime) -> int:
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND
+    if moment.tzinfo is None:
+        return LocalTime((moment.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND)
+    return (moment - _EPOCH) // _MILLISECOND
 
 
 def _in_unit(value: str | float, nanoseconds: int) -> int:
@@ -87,7 +125,9 @@ def _usual_text(text: str) -> datetime:
         return datetime.fromisoformat(text)
     except ValueError:
         with suppress(ValueError):
-            return datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
+            if text.endswith(" UTC"):
+                return datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC")).replace(tzinfo=UTC)
+            return datetime.fromisoformat(text.replace("/", "-"))
     return _written_out(" ".join(text[:200].split()))
 
 
@@ -125,6 +165,6 @@ def _zone(clock: re.Match[str]) -> tzinfo | None:
     if clock["offset"]:
         return datetime.fromisoformat(f"2000-01-01T00:00{clock['offset']}").tzinfo
     try:
-        return ZoneInfo(clock["zone"]) if clock["zone"] else UTC
+        return ZoneInfo(clock["zone"]) if clock["zone"] else UTC if clock["utc"] else None
     except (KeyError, OSError) as error:
         raise ValueError(clock["zone"]) from error

@@ -9,7 +9,7 @@ from uuid import UUID
 import numpy as np
 
 from driftline.models.records.limits import BadRecordError, shown
-from driftline.models.records.times import Milliseconds, since_epoch
+from driftline.models.records.times import LocalTime, Milliseconds, since_epoch
 
 DAY = 86_400_000
 
@@ -67,7 +67,7 @@ def plain(value: Any) -> Any:
         case _ if str(value) in ("<NA>", "NaT"):  # pandas's missing values
             return None
         case datetime():
-            return Milliseconds(since_epoch(value))
+            return (Milliseconds if value.tzinfo else LocalTime)(since_epoch(value))
         case date():
             return plain(datetime.combine(value, time()))
         case time():

@@ -37,6 +37,5 @@ def known_settings(settings: TaskSettings, learned: Sequence[str], met: Iterable
 def known_features(batch: FeatureBatch, learner: Learner, monitors: Monitors) -> FeatureBatch:
     if not batch.rows.aliases:
         return batch
-    # Until the first label is learned, only the monitors know the names that the waiting rows have.
-    known = learner.feature_keys()
-    return replace(batch, rows=batch.rows.named_as(known if len(known) else monitors.feature_keys()))
+    # Only the monitors know a feature whose rows all still wait.
+    return replace(batch, rows=batch.rows.named_as(learner.feature_keys(), monitors.feature_keys()))

@@ -1,6 +1,7 @@
 """From JSON records to JSON predictions, as the stream would give them. No I/O, and no learning."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
+from driftline.models.inputs.rows import CATEGORY_MASK, feature_key
 from driftline.models.inputs.tables import predict_only
 from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
 from driftline.models.records.texts import spelled_as
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 _NEEDS_KEY = (
     "each partition has its own model, and the stream's key is not the id. Add ?key=TEXT to the address"
 )
+_CAMEL = re.compile(r"(?<=[a-z0-9])[A-Z]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,13 @@ class Scorer:
         features, rejections = codec.decode_features(messages)
         answers: dict[int, bytes | Rejection] = {rejection.index: rejection for rejection in rejections}
         accepted = [index for index in range(len(messages)) if index not in answers]
+        if name := _known_in_snake_case(features, models.by_partition[models.first].learner):
+            detail = (
+                f"the model knows {name!a} in snake case. For Protobuf's JSON, give score --features-schema"
+            )
+            return [
+                answers.get(index) or Rejection(index, "invalid", detail) for index in range(len(messages))
+            ]
         rows_of = defaultdict(list)
         for row, index in enumerate(accepted):
             if (
@@ -142,8 +152,22 @@ class Scorer:
             time_field=flags.time_field or mapping.time_field,
             time_unit=flags.time_unit,
             time_format=flags.time_format,
+            time_zone=flags.time_zone,
             pass_through=flags.pass_through,
+            features_schema=flags.features_schema,
+            features_message=flags.features_message,
         )
+
+
+def _known_in_snake_case(features: FeatureBatch, learner: Learner) -> str | None:
+    """A feature that the model would take for a new one, because Protobuf's JSON writes names in camel case."""
+    camel = [name for name in features.rows.names.values() if _CAMEL.search(name)]
+    known = set((learner.feature_keys() & ~np.uint64(CATEGORY_MASK)).tolist()) if camel else set()
+    for name in camel:
+        snake = _CAMEL.sub(lambda capital: f"_{capital[0].lower()}", name)
+        if feature_key(name) not in known and feature_key(snake) in known:
+            return name
+    return None
 
 
 def _integer_key(text: bytes | None) -> bytes | None:

@@ -17,7 +17,7 @@ from fastavro.read import LOGICAL_READERS
 from driftline.models.records.connect import NAMED_TYPES, VARIABLE_DECIMAL, scaled
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
 from driftline.models.records.paths import Renamed
-from driftline.models.records.times import Milliseconds
+from driftline.models.records.times import LocalTime, Milliseconds
 from driftline.models.records.values import DAY, decimal
 
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
@@ -46,18 +46,15 @@ def _refuse_nothing(_: object) -> NoReturn:
 
 
 _LOGICAL: dict[tuple[str, str], Callable[[Any], Any]] = {
-    ("int", "date"): scaled(DAY),
+    ("int", "date"): scaled(DAY, 1, LocalTime),
     ("int", "time-millis"): Milliseconds,
     ("long", "time-micros"): scaled(1, 1_000),
     **{
-        ("long", f"{zone}timestamp-{unit}"): convert
-        for zone in ("", "local-")
-        for unit, convert in (
-            ("millis", Milliseconds),
-            ("micros", scaled(1, 10**3)),
-            ("nanos", scaled(1, 10**6)),
-        )
+        ("long", f"{zone}timestamp-{unit}"): scaled(1, per, kind)
+        for zone, kind in (("", Milliseconds), ("local-", LocalTime))
+        for unit, per in (("millis", 1), ("micros", 10**3), ("nanos", 10**6))
     },
+    ("long", "timestamp-millis"): Milliseconds,  # the commonest, so with no arithmetic
     ("bytes", "big-decimal"): _big_decimal,
     ("fixed", "duration"): _duration,
     ("fixed", "uuid"): lambda data: str(UUID(bytes=data)),

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from driftline.models.records.debezium import may_need_schema, without_schema
 from driftline.models.records.limits import BadRecordError, too_deep
 from driftline.models.records.reader import WORTH_COLUMNS
 
@@ -16,13 +17,16 @@ class JsonSchema:
 
     def read(self, message: bytes, start: int) -> Any:
         try:
-            return orjson.loads(message[start:])
+            record = orjson.loads(message[start:])
         except orjson.JSONDecodeError:
-            return _read_leniently(message[start:])
+            record = _read_leniently(message[start:])
+        return without_schema(record) if may_need_schema(message) else record
 
 
 def read_objects(messages: list[bytes]) -> Sequence[dict[str, Any]] | None:
     """A whole batch in one step, if each message is an object in strict JSON."""
+    if may_need_schema(b"".join(messages)):
+        return None
     if len(messages) >= WORTH_COLUMNS:
         from driftline.schemas.formats.json_table import json_table  # which imports numba
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -40,6 +41,7 @@ class MessageReader:
     """With `any_format`, each message is read as what it is. Without, one not in `format` is refused.
 
     `schema_files` are the producer's Avro schemas, or its Protobuf schema, in which `message_name` is the type.
+    A Protobuf field of the name `marked` is Unset where it has its default.
     """
 
     def __init__(
@@ -50,10 +52,11 @@ class MessageReader:
         any_format: bool = False,
         schema_files: Sequence[Path] = (),
         message_name: str | None = None,
+        marked: str | None = None,
     ) -> None:
-        self.format, self._role, self._registry = format, role, registry
+        self.format, self._role, self._registry, self._marked = format, role, registry, marked
         self._reads_json, self._reads_avro = any_format or format == "json", any_format or format == "avro"
-        given = [_load(path, message_name) for path in schema_files]
+        given = [_load(path, message_name, marked) for path in schema_files]
         avro = [schema for schema in given if isinstance(schema, AvroSchema)]
         if len(given) > max(1, len(avro)) or (message_name and len(avro) == len(given)):
             raise BadInputError(
@@ -121,20 +124,34 @@ class MessageReader:
         if schema_id and type(given) is not AvroSchema and (given or self._registry):
             data = schema_id + data  # the header holds what would otherwise be the prefix
         size = _PREFIX_SIZES.get(data[:1], 0)
+        is_framed = data[:1] < b"\2" and 0 < size <= len(data)
+        if given and not isinstance(given, AvroSchema):
+            if is_framed:
+                return given.read(data, size, self._protobuf_writer(data[:size]))
+            record = _json_object(data)
+            return given.read_bare(data) if record is None else given.read_json(record)
         if schema := self._by_prefix[part].get(data[:size]):
             return schema.read(data, size)
-        if isinstance(given, AvroSchema):
-            return given.read(data, 0)
         if given:
-            return given.read(data, size) if data[:1] < b"\2" and data else given.read_bare(data)
-        if self._registry and data[:1] < b"\2" and len(data) >= size:
-            if self.format == "json" and data[size : size + 1] == b"{":
-                return _JSON.read(data, size)
-            return self._registered(data[:size], part).read(data, size)
+            record = _json_object(data)
+            return given.read(data, 0) if record is None else record
+        if self._registry and is_framed:
+            record = _json_object(data, size) if self.format == "json" else None
+            return self._registered(data[:size], part).read(data, size) if record is None else record
         may_be_json = self.format == "json" or part == "key" or _JSON_OBJECT.match(data)
         if self._reads_json and may_be_json and not size and not _CONTROL_BYTE.search(data, 0, 16):
             return _JSON.read(data, 0)
         raise self._unreadable(data, size)
+
+    def _protobuf_writer(self, prefix: bytes) -> ProtobufSchema | None:
+        """The version of a given Protobuf file that the registry has for this prefix, if it has one."""
+        from driftline.schemas.protobuf.schema import ProtobufSchema
+
+        schema = self._by_prefix["value"].get(prefix)
+        if schema is None and self._registry:
+            with suppress(BadRecordError):
+                schema = self._registered(prefix, "value")
+        return schema if isinstance(schema, ProtobufSchema) else None
 
     def _registered(self, prefix: bytes, part: str) -> _Schema:
         if time.monotonic() > self._forget_at:
@@ -157,11 +174,13 @@ class MessageReader:
 
     def _fetch(self, identity: int | UUID, part: str) -> _Schema:
         assert self._registry is not None
+        if isinstance(identity, int) and identity >= 2**31:  # a registry answers as it would for a wrong URL
+            raise ValueError("impossible, as ids have 31 bits: check --format")
         found = self._registry.schema(identity, self._role, part)
         if found.kind == "PROTOBUF":
             from driftline.schemas.protobuf.schema import ProtobufSchema
 
-            return ProtobufSchema.from_registry(found.text, found.references)
+            return ProtobufSchema.from_registry(found.text, found.references, self._marked)
         if found.kind == "JSON" and self._reads_json:
             return _JSON
         if found.kind == "AVRO" and self._reads_avro:
@@ -190,23 +209,24 @@ class MessageReader:
         return BadRecordError("malformed", detail + (f". Bare Avro or Protobuf needs {flag}" if flag else ""))
 
 
-def _load(path: Path, message_name: str | None) -> AvroSchema | ProtobufSchema:
+def _load(path: Path, message_name: str | None, marked: str | None) -> AvroSchema | ProtobufSchema:
     try:
         content = path.read_bytes()
-        if path.suffix != ".proto" and (path.suffix in (".avsc", ".json") or _is_json(content)):
+        if path.suffix != ".proto" and (
+            path.suffix in (".avsc", ".json") or _json_object(content) or content.lstrip()[:1] == b"["
+        ):
             return AvroSchema(content.decode("utf-8-sig"))
         from driftline.schemas.protobuf.schema import ProtobufSchema
 
-        return ProtobufSchema.from_file(path, message_name)
+        return ProtobufSchema.from_file(path, message_name, marked)
     except (OSError, ValueError) as error:
         raise BadInputError(
             f"Cannot use {path}: {error}. Give the producer's .avsc file, .proto file or descriptor set."
         ) from None
 
 
-def _is_json(content: bytes) -> bool:
-    try:
-        _JSON.read(content, 0)
-    except BadRecordError:
-        return False
-    return True
+def _json_object(data: bytes, start: int = 0) -> dict[str, Any] | None:
+    """None if the bytes are something else, as binary ones that start with a brace may be."""
+    with suppress(BadRecordError):
+        return _JSON.read(data, start) if _JSON_OBJECT.match(data, start) else None
+    return None

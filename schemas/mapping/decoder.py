@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records.connect import PAYLOAD, Envelopes, is_delete
+from driftline.models.records import debezium
+from driftline.models.records.connect import PAYLOAD, Envelopes
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.table import Table
@@ -25,6 +26,12 @@ Messages = Sequence[KafkaMessage]
 Batch = TypeVar("Batch", FeatureBatch, LabelBatch)
 
 _ABOUT_DELETES = ("before", "op", "__op", "__deleted")
+_MARKS = frozenset({"payload", "op", "__op", "__deleted", "ts_ms"})  # of Connect's and Debezium's records
+_NO_ROWS = {
+    debezium.DELETE: ("delete", "the row was deleted"),
+    debezium.TRUNCATE: ("delete", "the table was emptied"),
+    debezium.MESSAGE: ("other_type", "a message in the database's log"),
+}
 
 
 class Decoder(ABC, Generic[Batch]):
@@ -41,7 +48,8 @@ class Decoder(ABC, Generic[Batch]):
         self._id = Locator(id_field, f"{flag_prefix}id-field", self._read_key)
         self._time = Locator(time_field or EVENT_TIME, f"{flag_prefix}time-field", self._read_key)
         self._times, self._time_required, self._id_required = times, bool(time_field), True
-        self._skips_deletes = not is_about_deletes(id_field)
+        self._skipped = dict(_NO_ROWS)  # by a change event's operation, the reason and the detail
+        self._read_deletes_if_named(id_field)
         self._can_scan = not self._foreign and reader.format == "avro"
 
     def decode(self, messages: Messages) -> tuple[Batch, list[Rejection]]:
@@ -74,7 +82,7 @@ class Decoder(ABC, Generic[Batch]):
 
     def _records(self, messages: Messages) -> RecordBatch:
         records = self._reader.all_at_once(messages)
-        if records and not _may_hold_envelopes_or_deletes(records):
+        if records and not self._need_a_look(records):
             return RecordBatch(messages, records)
         batch = RecordBatch(messages, [None] * len(messages))
         parsed: Sequence[Any] = records or batch.records
@@ -94,9 +102,35 @@ class Decoder(ABC, Generic[Batch]):
             if record[PAYLOAD] is None:
                 raise BadRecordError("tombstone", "the payload is null")
             record = {PAYLOAD: {"value": record[PAYLOAD]}}
-        if self._skips_deletes and is_delete(record):
-            raise BadRecordError("delete", "the row was deleted")
+        event = record.get(PAYLOAD, record)
+        if type(operation := debezium.operation(event)) is str and operation in self._skipped:
+            raise BadRecordError(*self._skipped[operation])
+        if event.keys() == {"ts_ms"} and (b"serverName" in (message.key() or b"") or not self._id.is_outside):
+            raise BadRecordError("other_type", "a heartbeat")
         return record
+
+    def _read_deletes_if_named(self, field: str) -> None:
+        """A mapping that names such a field means to read Debezium's deletes, as one for churn might."""
+        if field.removeprefix("payload.").partition(".")[0] in _ABOUT_DELETES:
+            self._skipped = {op: why for op, why in self._skipped.items() if why[0] != "delete"}
+
+    def _need_a_look(self, records: Sequence[dict[Any, Any]]) -> bool:
+        """Whether `_record` may change or skip one of them."""
+        if not isinstance(records, Table):
+            return not all(map(_MARKS.isdisjoint, records))
+        shape, operations = records.shape, records.column("op")
+        if (
+            operations is None
+            or {"schema", "payload"} <= shape.keys()
+            or shape.keys() & {"__op", "__deleted"}
+        ):
+            return True
+        has_documents = any(
+            type(at := shape.get(name)) is int and any(records.columns[at]) for name in ("before", "after")
+        )
+        # A heartbeat has no field but ts_ms, so there is none if all records have some other.
+        may_beat = type(at := shape.get("ts_ms")) is int and records.complete <= {at}
+        return has_documents or may_beat or any(op in operations for op in self._skipped)
 
     def _read_key(self, message: KafkaMessage) -> Any:
         key = self._reader.key(message.key() or b"", message.headers())
@@ -131,18 +165,5 @@ class Decoder(ABC, Generic[Batch]):
             batch.convert("times", values, read_time)
 
 
-def _may_hold_envelopes_or_deletes(records: Sequence[dict[Any, Any]]) -> bool:
-    if not isinstance(records, Table):
-        return any("payload" in record or "op" in record or "__deleted" in record for record in records)
-    operations = records.column("op")
-    has_deletes = operations is None or "d" in operations or "t" in operations or "__deleted" in records.shape
-    return has_deletes or {"schema", "payload"} <= records.shape.keys()
-
-
 def _timestamps(messages: Messages) -> Ints:
     return np.array([message.timestamp()[1] for message in messages], np.int64)
-
-
-def is_about_deletes(field: str) -> bool:
-    """Whether a mapping that names this field means to read Debezium's deletes, as one for churn might."""
-    return field.removeprefix("payload.").partition(".")[0] in _ABOUT_DELETES

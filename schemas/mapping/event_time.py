@@ -2,22 +2,29 @@
 
 import logging
 import re
+from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from driftline.models.records.limits import BadRecordError, shown
 from driftline.models.records.paths import ABSENT
+from driftline.models.records.texts import is_blank
 from driftline.models.records.times import (
     TIMES,
     UNITS,
     USUAL_TEXT,
+    LocalTime,
     Milliseconds,
     compact_format,
+    from_parts,
+    in_zone,
     parse_time,
+    time_zone,
     unit_by_size,
 )
 from driftline.models.records.values import DAY, as_text
+from driftline.schemas.mapping.settings import FieldMapping
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +40,12 @@ class EventTimes:
     puts the time within a day of the Kafka timestamp.
     """
 
-    def __init__(self, format: str | None, is_strict: bool, own_messages: bool, flag_prefix: str) -> None:
+    def __init__(self, format: str | None, is_strict: bool, mapping: FieldMapping, flag_prefix: str) -> None:
         self._unit = format if format in UNITS else None
         self._pattern = None if format in UNITS else format
-        self._is_strict, self._own_messages, self._prefix = is_strict, own_messages, flag_prefix
-        self._are_compact: bool | None = None  # the first number decides, since a counter passes 20260301 too
+        self._is_strict, self._own_messages, self._prefix = is_strict, not mapping.foreign, flag_prefix
+        self._zone, self._previous = time_zone(mapping.time_zone), TIMES.start
+        self._lead_of_counts = Counter[int]()  # by length, how many more numbers have been no date than one
         self._has_warned = False
 
     def are_milliseconds(self, values: list[Any]) -> bool:
@@ -45,15 +53,19 @@ class EventTimes:
         kinds = set(map(type, values))
         if kinds == {int} and self._unit in (None, "ms") and not self._pattern:
             return are_within(values, _PLAINLY_MILLISECONDS)
-        return kinds == {Milliseconds} and are_within(values, TIMES)
+        return (kinds == {Milliseconds} or (kinds == {LocalTime} and not self._zone)) and are_within(
+            values, TIMES
+        )
 
     def read(self, value: Any, timestamp: int) -> int:
-        if value is None or value is ABSENT or value == "":
-            time = timestamp
-        elif type(value) is Milliseconds:
-            time = int(value)
-        else:
-            return self._parse(as_text(value) if type(value) is bytes else value, timestamp)
+        """`timestamp` is Kafka's, or TIMES.start for a record of a file."""
+        if value is ABSENT or is_blank(value):
+            value = Milliseconds(timestamp)
+        elif not isinstance(value, Milliseconds):
+            value = self._parse(as_text(value) if type(value) is bytes else value, timestamp)
+        time = self._previous = in_zone(
+            value, self._zone, self._previous if timestamp == TIMES.start else timestamp
+        )
         if time not in TIMES:
             raise BadRecordError("invalid", "the event time is outside the years 1 to 9999")
         return time
@@ -61,6 +73,9 @@ class EventTimes:
     def _parse(self, value: Any, timestamp: int) -> int:
         if type(value) is str:
             value = value.strip()
+        if type(value) is list:
+            with suppress(ValueError):
+                return from_parts(value)
         if type(value) in (str, int, float):
             if self._pattern:
                 with suppress(ValueError):
@@ -82,11 +97,12 @@ class EventTimes:
         if self._own_messages:
             time = parse_time(number, unit)
             return time if abs(time - timestamp) <= DAY else parse_time(number, "ms")
-        if self._are_compact is not False:
-            pattern = compact_format(as_text(number))
-            self._are_compact = self._are_compact or bool(pattern)
-            if pattern:
-                return parse_time(as_text(number), pattern)
+        # A counter passes 20260301 too, but most of its values are no dates.
+        text = as_text(number)
+        pattern, lead = compact_format(text), self._lead_of_counts[len(text)]
+        self._lead_of_counts[len(text)] += -1 if pattern else 1
+        if pattern and lead <= 0:
+            return parse_time(text, pattern)
         time = parse_time(number, unit)
         if time in _SUSPICIOUSLY_EARLY and not self._has_warned:
             self._has_warned = True

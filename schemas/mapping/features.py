@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
+from driftline.models.records.debezium import SNAPSHOT, UPDATE
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.reader import RowReader
 from driftline.schemas.formats.reader import MessageReader
@@ -17,11 +18,15 @@ from driftline.schemas.messages import FeatureBatch, Rejection
 
 
 class FeatureDecoder(Decoder[FeatureBatch]):
-    def __init__(self, reader: MessageReader, mapping: FieldMapping, id_required: bool) -> None:
-        times = EventTimes(mapping.time_format or mapping.time_unit, True, not mapping.foreign, "--")
+    def __init__(
+        self, reader: MessageReader, mapping: FieldMapping, id_required: bool, one_topic: bool
+    ) -> None:
+        times = EventTimes(mapping.time_format or mapping.time_unit, True, mapping, "--")
         super().__init__(reader, mapping, "--", mapping.id_field or ID, mapping.time_field, times)
         if not id_required:
             self._id_required = self._time_required = False
+        if one_topic:  # by then its columns may show the outcome
+            self._skipped |= dict.fromkeys((UPDATE, SNAPSHOT), ("update", "only an insert is a row"))
         selection = mapping.selection
         self.rows = RowReader(selection)
         named = dict.fromkeys((*selection.include, *selection.categorical, *selection.numeric))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records.connect import is_change_event
+from driftline.models.records.connect import PAYLOAD
+from driftline.models.records.debezium import INSERT, operation
 from driftline.models.records.doubts import LabelDoubts
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT
@@ -14,11 +15,11 @@ from driftline.models.records.selection import LABEL
 from driftline.models.records.texts import is_blank, label_text, usual_labels
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
-from driftline.schemas.mapping.decoder import Decoder, Messages, is_about_deletes
+from driftline.schemas.mapping.decoder import Decoder, Messages
 from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.mapping.settings import ID, FieldMapping
-from driftline.schemas.messages import LabelBatch, Rejection
+from driftline.schemas.messages import LabelBatch, Rejection, Unset
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class LabelDecoder(Decoder[LabelBatch]):
             "--label-",
             mapping.label_id_field or mapping.id_field or ID,
             mapping.label_time_field or (mapping.time_field if one_topic else None),
-            EventTimes(format, bool(own_format), not mapping.foreign, "--label-"),
+            EventTimes(format, bool(own_format), mapping, "--label-"),
         )
         self._label = Locator(mapping.label_field or LABEL, "--label-field", self._read_key)
         self._constant = mapping.label_value and label_text(mapping.label_value)
@@ -45,7 +46,9 @@ class LabelDecoder(Decoder[LabelBatch]):
             mapping.missing_label and label_text(mapping.missing_label),
             one_topic,
         )
-        self._skips_deletes = self._skips_deletes and not is_about_deletes(self._label.field)
+        self._read_deletes_if_named(self._label.field)
+        if one_topic:  # a column's default would pass for a label
+            self._skipped[INSERT] = "unlabelled", "an insert is a row, and no label"
         self._doubts = LabelDoubts()
         self._absent_so_far: int | None = 0  # messages, until one has the label's field
 
@@ -61,20 +64,39 @@ class LabelDecoder(Decoder[LabelBatch]):
         else:
             values = self._label.column(batch.records, batch.messages)
             self._warn_if_never_there(values)
+            if self._one_topic:
+                batch.columns["unset"] = [value is ABSENT or type(value) is Unset for value in values]
+                values = self._with_defaults(batch, values)
             if labels := usual_labels(values):
                 batch.columns["labels"] = labels
             else:
                 batch.convert("labels", values, lambda value, at: self._read_label(batch, value, at))
         self._add_ids_and_times(batch)
         times = np.array(batch.columns["times"], np.int64)
+        # A default that stands for an unset field is a label only in an id's later records. The join knows
+        # the first record's by this: it is dated one millisecond before its row.
+        times -= np.array(batch.columns.get("unset", 0), np.int64)
         return LabelBatch(batch.columns["ids"], times, batch.columns["labels"]), batch.rejections
+
+    def _with_defaults(self, batch: RecordBatch, values: list[Any]) -> list[Any]:
+        """A field that was left unset is no label while the label's own time is not there either."""
+        if not any(batch.columns["unset"]):
+            return values
+        times = self._time.column(batch.records, batch.messages)
+        columns = zip(values, batch.columns["unset"], times, strict=True)
+        return [
+            None if is_unset and time is None else value.default if type(value) is Unset else value
+            for value, is_unset, time in columns
+        ]
 
     def _read_label(self, batch: RecordBatch, value: Any, at: int) -> str:
         if value is ABSENT or is_blank(value):
             # In a table, null means "not known yet". Only a field that is left out can mean a default.
             if self._missing and (value is ABSENT or not self._one_topic):
                 return self._missing
-            if self._one_topic or (value is not ABSENT and is_change_event(batch.records[at])):
+            if self._one_topic or (
+                value is not ABSENT and operation(batch.records[at].get(PAYLOAD, batch.records[at]))
+            ):
                 raise BadRecordError("unlabelled", "the record has no label yet")
             if value is ABSENT:
                 error = self._label.absence(batch.records[at], batch.messages[at])

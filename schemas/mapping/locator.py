@@ -31,6 +31,7 @@ class Locator:
         if field.removesuffix(_INTEGER) == _HEADER:
             raise BadInputError(f"{flag} cannot be {field!r}. Name the header, as in @header.ce_id.")
         self.field, self.flag, self._read_key = field, flag, read_key
+        self.is_outside = is_outside_value(field)
 
     def column(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
         """For each message the value, ABSENT, or the BadRecordError of a key that cannot be read."""

@@ -10,7 +10,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.records.limits import MAX_TEXT
 from driftline.models.records.selection import LABEL, FeatureSelection
 from driftline.models.records.texts import is_blank
-from driftline.models.records.times import UNITS, parse_time
+from driftline.models.records.times import UNITS, parse_time, time_zone
 
 ID = "id"
 EVENT_TIME = "event_time"
@@ -31,6 +31,7 @@ class FieldMapping:
     label_time_unit: str | None = None
     time_format: str | None = None
     label_time_format: str | None = None
+    time_zone: str | None = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -48,6 +49,7 @@ class FieldMapping:
         for flag, text in (("--label-value", self.label_value), ("--missing-label", self.missing_label)):
             if text is not None and (is_blank(text) or len(text) > MAX_TEXT):
                 raise BadInputError(f"{flag} needs 1 to {MAX_TEXT} characters.")
+        time_zone(self.time_zone)
         _check_time_format("--time-format", self.time_format)
         _check_time_format("--label-time-format", self.label_time_format)
 
@@ -64,11 +66,14 @@ class FieldMapping:
     @property
     def foreign(self) -> bool:
         """Whether the records are the user's own. If not, they are Driftline's messages."""
-        return replace(self, pass_through=(), missing_label=None) != FieldMapping()
+        return replace(self, pass_through=(), missing_label=None, time_zone=None) != FieldMapping()
 
     @property
     def selection(self) -> FeatureSelection:
         reserved = self.id_field or ID, self.time_field or EVENT_TIME, self.label_time_field
+        of_records = replace(
+            self, time_unit=None, label_time_unit=None, time_format=None, label_time_format=None
+        )
         return self.stored_selection or FeatureSelection(
             self.include,
             self.exclude,
@@ -76,7 +81,7 @@ class FieldMapping:
             self.numeric,
             label=self.label_field or LABEL,
             reserved=tuple(filter(None, reserved)),
-            own_messages=not self.foreign,
+            own_messages=False if of_records.foreign else None if self.foreign else True,
         )
 
 

@@ -21,7 +21,7 @@ _BUILT_IN = {
     "google.protobuf": "any api descriptor duration empty field_mask struct timestamp type wrappers",
     "google.type": "calendar_period color date datetime dayofweek decimal expr fraction interval latlng money "
     "month phone_number postal_address quaternion timeofday",
-    "confluent_kafka.schema_registry.confluent": "meta type.decimal types.decimal",
+    "confluent_kafka.schema_registry.confluent": "meta type.decimal types.decimal type.variant",
 }
 _COMPILE_SECONDS = 60
 

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from datetime import date
 from typing import Any
 
+import orjson
+from confluent_kafka.schema_registry.confluent.type.variant_utils import from_bytes
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.times import Milliseconds
 from driftline.models.records.values import decimal, plain
+from driftline.schemas.messages import Unset
 
 Convert = Callable[[Any], Any]
 
@@ -60,6 +63,13 @@ def _json_list(items: Any) -> list[Any]:
     return list(map(_json_value, items.values))
 
 
+def _variant(variant: Any) -> Any:
+    try:
+        return orjson.loads(from_bytes(variant.value, variant.metadata).to_json()) if variant.value else None
+    except (LookupError, RecursionError, ValueError):
+        raise BadRecordError("invalid", "a confluent.type.Variant is damaged") from None
+
+
 _WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
 _WELL_KNOWN: dict[str, Convert] = {
     **{f"google.protobuf.{kind}Value": lambda wrapper: wrapper.value for kind in _WRAPPED},
@@ -76,14 +86,18 @@ _WELL_KNOWN: dict[str, Convert] = {
         "amount": (money.units * 10**9 + money.nanos) / 10**9,
     },
     "confluent.type.Decimal": lambda number: decimal(number.value, number.scale),
+    "confluent.type.Variant": _variant,
 }
 
 
 class Converters:
-    """A function for each type of message of one schema, made when it is first needed."""
+    """A function for each type of message of one schema, made when it is first needed.
 
-    def __init__(self) -> None:
-        self._by_name = dict(_WELL_KNOWN)
+    A field of the name `marked` that cannot tell its default from no value gives Unset for that default.
+    """
+
+    def __init__(self, marked: str | None = None) -> None:
+        self._by_name, self._marked = dict(_WELL_KNOWN), marked
 
     def of(self, kind: Descriptor) -> Convert:
         if kind.full_name not in self._by_name:
@@ -112,6 +126,9 @@ class Converters:
             entry = self._of_field(field.message_type.fields_by_name["value"]) or (lambda value: value)
             return lambda entries: {str(key): entry(value) for key, value in entries.items()}
         item = self._of_item(field)
+        if field.name == self._marked and not field.is_repeated and not field.has_presence:
+            read = item or (lambda value: value)
+            return lambda value: read(value) if value else Unset(read(value))
         if not field.is_repeated:
             return item
         return list if item is None else lambda items: list(map(item, items))

@@ -1,13 +1,17 @@
 """One Protobuf schema, and the messages that are written with it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError
 from driftline.schemas.protobuf import descriptors
@@ -17,9 +21,9 @@ from driftline.schemas.protobuf.records import Converters
 class ProtobufSchema:
     """The constructors raise ValueError."""
 
-    def __init__(self, files: descriptors.Files, message_name: str | None = None) -> None:
-        """The last of `files` is the schema. With `message_name`, every message is read as that type."""
-        self._pool, self._converters = DescriptorPool(), Converters()
+    def __init__(self, files: descriptors.Files, message_name: str | None, marked: str | None) -> None:
+        """The last of `files` is the schema. With `message_name`, only that type is read. See Converters."""
+        self._pool, self._converters = DescriptorPool(), Converters(marked)
         self._file = list(files.values())[-1]
         available, added = descriptors.built_in_files() | files, set[str]()
         for name in files:
@@ -27,35 +31,71 @@ class ProtobufSchema:
         self._named = None if message_name is None else self._find(message_name, files)
         if not self._file.message_type and not self._named:
             raise ValueError("a Protobuf schema with no message")
+        self._named_at = self._named and _indexes(self._named)
         self._by_indexes: dict[tuple[int, ...], Descriptor] = {}
 
     @classmethod
-    def from_file(cls, path: Path, message_name: str | None) -> Self:
-        return cls(descriptors.from_file(path), message_name)
+    def from_file(cls, path: Path, message_name: str | None, marked: str | None) -> Self:
+        return cls(descriptors.from_file(path), message_name, marked)
 
     @classmethod
-    def from_registry(cls, text: str, references: Mapping[str, str]) -> Self:
-        return cls(descriptors.from_texts({**references, "driftline/schema.proto": text}))
+    def from_registry(cls, text: str, references: Mapping[str, str], marked: str | None) -> Self:
+        return cls(descriptors.from_texts({**references, "driftline/schema.proto": text}), None, marked)
 
-    def read(self, message: bytes, start: int) -> Any:
-        """In Confluent's wire format, where a path of indexes to the message's type follows the schema's id."""
+    def read(self, message: bytes, start: int, writer: "ProtobufSchema | None" = None) -> Any:
+        """In Confluent's wire format, where a path of indexes to the message's type follows the schema's id.
+
+        Those count in the `writer`'s version of the file. Without that, they are taken to count in this one.
+        """
         count, start = _varint(message, start)
         indexes = []
         for _ in range(min(count, MAX_DEPTH)):
             index, start = _varint(message, start)
             indexes.append(index)
-        return self._parse(self._named or self._type_at(tuple(indexes) or (0,)), message[start:])
+        path, payload = tuple(indexes) or (0,), message[start:]
+        if writer:
+            return self._parse(self._wanted(writer._type_at(path).full_name), payload)
+        if self._named and path != self._named_at:
+            raise _unknown_type(
+                f"it is the type at {list(path)} of its file, and {self._named.full_name} is not"
+            )
+        return self._parse(self._named or self._type_at(path), payload, is_unsure=True)
 
     def read_bare(self, message: bytes) -> Any:
         return self._parse(self._named or self._type_at((0,)), message)
 
-    def _parse(self, kind: Descriptor, payload: bytes) -> Any:
+    def read_json(self, record: dict[str, Any]) -> Any:
+        """From Protobuf's standard JSON, with what the binary message would give. Other fields stay."""
+        kind = self._named or self._type_at((0,))
         try:
-            return self._converters.of(kind)(GetMessageClass(kind).FromString(payload))
+            parsed = ParseDict(record, GetMessageClass(kind)(), True, self._pool)
+        except (ParseError, TypeError, ValueError) as error:
+            if any(one.json_name != one.name and one.json_name in record for one in kind.fields):
+                raise BadRecordError("invalid", f"not the JSON of {kind.full_name}: {error}") from None
+            return record  # as the stream reads its records, with times as numbers
+        own = {name for one in kind.fields for name in (one.name, one.json_name)}
+        return {name: record[name] for name in record if name not in own} | self._converters.of(kind)(parsed)
+
+    def _wanted(self, name: str) -> Descriptor:
+        with suppress(KeyError):
+            kind: Descriptor = self._pool.FindMessageTypeByName(name)
+            if self._named in (None, kind):
+                return kind
+        raise BadRecordError("other_type", f"the Protobuf message is a {name}")
+
+    def _parse(self, kind: Descriptor, payload: bytes, is_unsure: bool = False) -> Any:
+        try:
+            parsed = GetMessageClass(kind).FromString(payload)
         except DecodeError:
             raise BadRecordError(
                 "malformed", f"cut short, or not the Protobuf message {kind.full_name}"
             ) from None
+        # The parser sets a field aside if it has a known number and another encoding, or is a new value of an enum.
+        unknowns: Any = UnknownFieldSet(parsed) if is_unsure else ()
+        for unknown in unknowns:
+            if (field := kind.fields_by_number.get(unknown.field_number)) and not field.enum_type:
+                raise _unknown_type(f"it is no {kind.full_name}, as {field.name} has another type")
+        return self._converters.of(kind)(parsed)
 
     def _type_at(self, indexes: tuple[int, ...]) -> Descriptor:
         if indexes not in self._by_indexes:
@@ -93,6 +133,18 @@ class ProtobufSchema:
                 continue
         known = ", ".join(message.name for message in self._file.message_type)
         raise ValueError(f"it has no message {name!r}, only {known}")
+
+
+def _indexes(kind: Descriptor) -> tuple[int, ...]:
+    if outer := kind.containing_type:
+        return *_indexes(outer), [inner.name for inner in outer.nested_types].index(kind.name)
+    file = FileDescriptorProto.FromString(kind.file.serialized_pb)
+    return ([one.name for one in file.message_type].index(kind.name),)
+
+
+def _unknown_type(cause: str) -> BadRecordError:
+    remedy = "With --schema-registry-url, each message's type is known by its name"
+    return BadRecordError("unknown_schema", f"the Protobuf message cannot be read: {cause}. {remedy}")
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -12,6 +12,8 @@ from confluent_kafka.schema_registry import (
     header_schema_id_serializer,
 )
 from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.confluent.type.variant_pb2 import Variant
+from confluent_kafka.schema_registry.confluent.type.variant_utils import parse_json
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from driftline.models.errors import BadInputError, DriftlineError
@@ -129,7 +131,7 @@ def test_prepared_outputs_need_no_registry_and_no_subject_that_was_not_asked_for
 
 def test_an_unknown_id_or_another_kind_of_schema_is_rejected_and_asked_for_once(server):
     server.schemas += [{"schema": "{}", "schemaType": "JSON"}, {"schema": "{"}]
-    messages = [b"\0" + number.to_bytes(4) + b"\0" for number in (1, 2, 2**32 - 1)]
+    messages = [b"\0" + number.to_bytes(4) + b"\0" for number in (1, 2, 2**31 - 1)]
     _, rejections = decode(codec_for(server.url), "labels", messages * 10)
     assert (reasons(rejections), server.requests) == (["unknown_schema"] * 30, 4)
     assert "JSON" in rejections[0].detail
@@ -200,3 +202,44 @@ def test_wrong_settings(settings):
     with pytest.raises(BadInputError, match="registry") as caught:
         Registry(settings, {})
     assert "hunter" not in str(caught.value)
+
+
+def test_an_id_that_no_registry_can_have_is_a_dead_letter_and_is_not_asked_for(server):
+    _, rejections = decode(codec_for(server.url), "labels", [b"\0\xd2\1\2\3\4"])
+    assert (reasons(rejections), server.requests) == (["unknown_schema"], 0)
+
+
+def test_avro_that_starts_with_a_brace_is_not_taken_for_json(server):
+    schema = record_schema(id="long", x="long")
+    server.schemas.append({"schema": json.dumps(schema)})
+    body = bare(schema, {"id": -62, "x": 5})
+    batch, _ = decode(
+        codec_for(server.url, FieldMapping(id_field="id"), "json"), "features", [b"\0\0\0\0\1" + body]
+    )
+    assert (body[:1], batch.ids) == (b"{", ["-62"])
+
+
+def test_a_protobuf_variant_gives_its_fields(server):
+    text = 'syntax = "proto3"; import "confluent/type/variant.proto"; message A { confluent.type.Variant v = 1; }'
+    server.schemas.append({"schema": text, "schemaType": "PROTOBUF"})
+    variant = parse_json('{"x": 2.5, "shop": "fuel"}')
+    inner = Variant(metadata=variant.metadata, value=variant.value).SerializeToString()
+    message = b"\0\0\0\0\1\0\x0a" + bytes([len(inner)]) + inner
+    batch, _ = decode(codec_for(server.url, FieldMapping(id_field="@key")), "features", [message], [b"r"])
+    assert cells(batch.rows) == cells_of({"v.x": 2.5, "v.shop": "fuel"})
+
+
+def test_the_registry_says_which_type_a_protobuf_message_has(server, tmp_path):
+    order, refund = (
+        "message Order { int64 id = 1; int64 n = 2; }",
+        "message Refund { int64 id = 1; int64 m = 2; }",
+    )
+    old, new = f'syntax = "proto3"; {order} {refund}', f'syntax = "proto3"; {refund} {order}'
+    server.schemas += [{"schema": text, "schemaType": "PROTOBUF"} for text in (old, new)]
+    (tmp_path / "new.proto").write_text(new)
+    mapping = FieldMapping(features_schema=(tmp_path / "new.proto",), features_message="Order")
+    places = [(1, b"\0"), (1, b"\2\2"), (2, b"\0"), (2, b"\2\2")]
+    messages = [b"\0" + version.to_bytes(4) + indexes + b"\x08\7\x10\5" for version, indexes in places]
+    batch, rejections = decode(codec_for(server.url, mapping), "features", messages)
+    assert [(one.index, one.reason) for one in rejections] == [(1, "other_type"), (2, "other_type")]
+    assert cells(batch.rows) == cells_of({"n": 5}) * 2

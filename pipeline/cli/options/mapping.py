@@ -30,6 +30,7 @@ _MAPPING_OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "label_time_unit": ("s|ms|us|ns", "The same for labels.  [default: as --time-unit]", _UNIT),
     "time_format": ("PATTERN", "Of times in an unusual form, such as '%d/%m/%Y %H:%M'.", {}),
     "label_time_format": ("PATTERN", "The same for labels.  [default: as --time-format]", {}),
+    "time_zone": ("NAME", "Of times that have no zone, such as Europe/Berlin.  [default: UTC]", {}),
     "include": ("FIELD", "Only these fields are features; * matches any text.", _MANY),
     "exclude": ("FIELD", "These fields are not features.", _MANY),
     "categorical": ("FIELD", "Numbers that are codes, not amounts.", _MANY),

@@ -149,6 +149,9 @@ def _take_row(work: Work, message: np.void) -> None:
     counts["pending_bytes"] += entry["size"]
     work.slots[row], work.arrivals[row] = slot, entry["arrival"]
     work.pace[0]["rows"] += _paces_defaults(work)
+    if entry["label"] != NONE and _is_part_of_row(work, entry, entry["label"], entry["label_time"]):
+        entry["label"], entry["is_ignored"] = NONE, False
+        counts["labels"][LABEL_DUPLICATE] += 1
     if entry["label"] != NONE:
         counts["labels"][LABEL_IGNORED if entry["is_ignored"] else LABEL_JOINED] += 1
         if entry["is_ignored"]:
@@ -182,6 +185,8 @@ def _take_label(work: Work, message: np.void) -> int:
         return NONE
 
     entry = index.entries[slot]
+    if entry["queue"] != EARLY and _is_part_of_row(work, entry, message["value"], time):
+        return LABEL_DUPLICATE
     is_open = entry["queue"] != SETTLED and not _has_ended(work, entry, time)
     if is_ignored(rules, time):
         if is_open and entry["label"] == NONE and not entry["is_ignored"]:
@@ -209,6 +214,16 @@ def _take_label(work: Work, message: np.void) -> int:
     unschedule(index, slot)
     _wait(work, slot, time)
     return LABEL_CORRECTED
+
+
+@inlined
+def _is_part_of_row(work: Work, row: np.void, label: int, time: int) -> bool:
+    """On a topic that is both inputs, whether a label is only what the row's own record had by default.
+
+    The decoder dates a field that was left unset one millisecond early.
+    """
+    is_default = time == row["time"] and label == work.rules.default_label
+    return bool(work.rules.skip_repeats and (is_default or time == row["time"] - 1))
 
 
 @inlined

@@ -138,6 +138,12 @@ CASES = {
         JOINED | {"row pending": 1},
         1,
     ),
+    "the default in a row's own record is no label": (
+        {"skip_repeats": True, "default_label": "no"},
+        [Row("a", 0), Label("a", 0, "no"), Label("a", 1)],
+        JOINED | {"label duplicate": 1},
+        1,
+    ),
     "a pause joins and does not learn": ({"pause_learning": True}, [Row("a", 0), Label("a", 1)], JOINED, 0),
     "a confirmed jump expires the old and keeps the new": (
         {},

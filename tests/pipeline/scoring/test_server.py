@@ -200,3 +200,16 @@ def test_the_command_serves_on_loopback_until_sigterm(tmp_path):
         log = process.stderr.read().decode()
     assert f"http://127.0.0.1:{client.port}/predict" in log and "Traceback" not in log
     assert process.returncode == 0
+
+
+def test_protobufs_json_is_read_with_its_schema_and_refused_without(tmp_path):
+    (tmp_path / "a.proto").write_text('syntax = "proto3"; message A { int64 item_count = 1; bool gift = 2; }')
+    rows = [{"item_count": count % 9, "gift": count % 2} for count in range(200)]
+    learner, sent = SGDMLP().partial_fit(rows, np.arange(200) % 3), {"itemCount": "5"}
+    mapping = FieldMapping(features_schema=(tmp_path / "a.proto",))
+    with serving(tmp_path / "model", [learner], mapping.selection, mapping=mapping) as client:
+        expected = learner.predict_proba([{"item_count": 5, "gift": 0}])
+        np.testing.assert_allclose(as_matrix(client.predict([sent])), expected, atol=1e-6)
+    with serving(tmp_path / "model", [learner], mapping.selection) as client:
+        status, text = client.call("/predict", json.dumps(sent).encode())
+        assert status >= 400 and "--features-schema" in text

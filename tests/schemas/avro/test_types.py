@@ -138,8 +138,8 @@ def test_a_field_that_is_renamed_with_an_alias_stays_the_same_field(tmp_path, co
     mapping = FieldMapping(features_schema=(schema_file(tmp_path, schema),), exclude=("card",))
     messages = [avro(schema, {"ref": 7, "total": 2.5, "pan": 4111})] * count
     batch, _ = decode(Codec("avro", mapping), "features", messages)
-    assert (batch.ids, cells(batch.rows)) == (["7"] * count, cells_of({"amount": 2.5}) * count)
-    rows = batch.rows.named_as(
-        Rows.from_records([{"total": 0}]).keys
-    )  # for a model that came after the change
-    assert cells(rows) == cells_of({"total": 2.5}) * count
+    assert (batch.ids, cells(batch.rows)) == (["7"] * count, cells_of({"total": 2.5}) * count)
+    old, new = (Rows.from_records([{name: 2.5}]) for name in ("amount", "total"))
+    assert cells(batch.rows.named_as(old.keys)) == cells(old) * count
+    assert cells(batch.rows.named_as(new.keys, old.keys)) == cells(new) * count
+    assert cells(Rows.concatenate([old, batch.rows]).named_as()) == cells(old) * (1 + count)

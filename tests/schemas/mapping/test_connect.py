@@ -34,6 +34,11 @@ def change(op, row, **more):
         (debezium("string", "time.ZonedTimestamp"), "2026-01-01T00:00:00.000000Z", {"x": NEW_YEAR}),
         (debezium("string", "time.ZonedTime"), "01:01:00+01:00", {"x": 60_000}),
         (debezium("string", "time.IsoDate"), "2026-01-01Z", {"x": NEW_YEAR}),
+        (debezium("string", "time.ZonedTime"), "24:00:00Z", {"x": 86_400_000}),
+        (debezium("int64", "time.MicroTimestamp"), 9_223_372_036_825_200_000, {}),
+        (debezium("int64", "time.NanoTimestamp"), -9_223_372_036_832_400_000, {}),
+        (debezium("int32", "time.Date"), -2_147_472_692, {}),
+        ({"type": "string"}, "__debezium_unavailable_value", {}),
         ({"type": "bytes"}, "YWI=", {"x": "ab"}),
         ({"type": "array", "items": struct(price=DECIMAL)}, [None, {"price": "ZA=="}], {"x.1.price": 1}),
         ({"type": "map", "keys": {"type": "int32"}, "values": DECIMAL}, [[7, "ZA=="]], {"x.7": 1}),
@@ -115,5 +120,51 @@ def test_one_topic_gives_a_label_once_the_column_is_filled_in():
     labels, rejections = mapped("labels", records, one_topic=True, missing_label="ok", **flags)
     assert (labels.labels, labels.times.tolist()) == (["fraud"], [NEW_YEAR + 2])
     assert reasons(rejections) == ["unlabelled"] * 2
-    assert cells(mapped("features", records, one_topic=True, **flags)[0].rows) == cells_of({"after.x": 2}) * 3
+    rows, rejections = mapped("features", records, one_topic=True, **flags)
+    assert (cells(rows.rows), reasons(rejections)) == (cells_of({"after.x": 2}), ["update"] * 2)
     assert reasons(mapped("labels", records, **flags)[1]) == ["unlabelled"] * 2  # also as a topic of its own
+
+
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_on_one_topic_only_an_insert_is_a_row_and_it_is_never_a_label(count, is_flat):
+    row, prefix = {"id": 1, "x": 2, "status": "open"}, "" if is_flat else "after."
+    records = [row | {"__op": op} if is_flat else change(op, row) for op in "rcu" * count]
+    flags = {"id_field": f"{prefix}id", "label_field": f"{prefix}status", "one_topic": True}
+    assert [one.index % 3 for one in mapped("features", records, **flags)[1]] == [0, 2] * count
+    assert [one.index % 3 for one in mapped("labels", records, **flags)[1]] == [1] * count
+    assert not mapped("features", records, **flags | {"one_topic": False})[1]
+
+
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize(
+    "other",
+    [{"ts_ms": NEW_YEAR}, {"op": "m", "source": {}, "message": {"prefix": "p"}}],
+    ids=["heartbeat", "m"],
+)
+def test_heartbeats_and_messages_are_skipped(count, other):
+    records = [change("c", {"id": 1, "x": 2}, ts_ms=NEW_YEAR), other] * count
+    batch, rejections = mapped("features", records, id_field="after.id")
+    assert (len(batch), reasons(rejections)) == (count, ["other_type"] * count)
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_decimals_and_infinity_need_no_schema(count):
+    row = {
+        "id": {"scale": 0, "value": "Bw=="},
+        "x": {"scale": 1, "value": "fQ=="},
+        "until": 9_223_372_036_825_200_000,
+    }
+    batch, _ = mapped("features", [change("c", row)] * count, id_field="after.id", include=("after",))
+    assert (batch.ids, cells(batch.rows)) == (["7"] * count, cells_of({"after.x": 12.5}) * count)
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_mongodbs_document_gives_its_fields(count):
+    document = (
+        '{"_id": {"$oid": "5f0c"}, "n": {"$numberLong": "7"}, "at": {"$date": 5}, "shop": {"kind": "fuel"}}'
+    )
+    flags = {"id_field": "after._id", "include": ("after",)}
+    batch, _ = mapped("features", [change("c", document)] * count, **flags)
+    assert batch.ids == ["5f0c"] * count
+    assert cells(batch.rows) == cells_of({"after.n": 7, "after.at": 5, "after.shop.kind": "fuel"}) * count

@@ -261,3 +261,30 @@ def test_a_stored_selection_reads_what_its_mapping_did_and_needs_no_id():
 def test_a_header_with_no_name_or_a_key_of_an_unknown_kind_is_refused(field):
     with pytest.raises(BadInputError, match="--pass-through cannot be"):
         decode(Codec("json", FieldMapping(pass_through=(field,))), "features", [])
+
+
+def test_times_as_digits_and_as_jacksons_lists():
+    values = [2026010109, "2026010109", 20260101090000000, [2026, 1, 1, 9, 0], [2026, 1, 1, 9, 0, 0, 400]]
+    for value in values:
+        assert times_of([value], include=("*",)) == ([NEW_YEAR + 9 * 3_600_000], [])
+    assert times_of([0, 20260101], include=("*",))[0][1] == NEW_YEAR  # whatever a start happens to read first
+    assert len(times_of([[2026, 13, 1], [2026], ["2026", 1, 1]], include=("*",))[1]) == 3
+
+
+def test_a_time_zone_places_only_the_times_that_have_none():
+    values = ["2026-01-01 01:00", "1 Jan 2026 1:00 am", [2026, 1, 1, 1, 0], 2026010101]
+    values += ["2026-01-01T00:00:00Z", "2026-01-01 00:00:00 UTC", "1 Jan 2026 00:00 GMT", NEW_YEAR]
+    assert times_of(values, include=("*",), time_zone="Europe/Berlin") == ([NEW_YEAR] * 8, [])
+    with pytest.raises(BadInputError, match="--time-zone must be"):
+        FieldMapping(time_zone="Berlin")
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_time_unit_alone_sets_the_unit_and_chooses_no_features(count):
+    own, flat = (
+        {"id": 1, "event_time": 5, "features": {"x": 1}, "trace": 9},
+        {"id": 1, "event_time": 5, "x": 1},
+    )
+    for records in ([own] * count, [flat] * count, [own, flat] * count):
+        batch, _ = mapped("features", records, time_unit="s")
+        assert (set(batch.times.tolist()), cells(batch.rows)) == ({5_000}, cells_of({"x": 1}) * len(records))

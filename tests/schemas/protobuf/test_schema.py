@@ -5,8 +5,10 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from driftline.models.errors import BadInputError
+from driftline.pipeline.core.offline import run_offline
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
+from tests.pipeline.core.driver import new_task
 from tests.schemas.support import NEW_YEAR, decode, named, reasons, schema_file
 
 MONEY = 'syntax = "proto3"; package shop; message Price { int64 cents = 1; }'
@@ -146,3 +148,37 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(files, tmp_path):
     (tmp_path / "alone.pb").write_bytes(alone.SerializeToString())
     with pytest.raises(BadInputError, match=r"shop/money\.proto: give protoc --include_imports"):
         reading(tmp_path / "alone.pb")
+
+
+def test_a_message_is_not_read_as_another_type(files, order):
+    verdict = order.Verdict(label=True).SerializeToString()
+    named_type = reading(files["descriptors"], id_field="@key", features_message="Order")
+    assert reasons(decode(named_type, "features", [FRAME + b"\4\0\2" + verdict], [b"r"])[1]) == [
+        "unknown_schema"
+    ]
+    # As when the type was the first of an older version of the file.
+    (rejection,) = decode(
+        reading(files["descriptors"], id_field="@key"), "features", [FRAME + b"\0" + verdict], [b"r"]
+    )[1]
+    assert rejection.reason == "unknown_schema" and "--schema-registry-url" in rejection.detail
+
+
+def test_on_one_topic_a_default_is_a_label_only_in_an_ids_later_record(files, order):
+    mapping = FieldMapping(features_schema=(files["descriptors"],), label_field="gift")
+    codec = Codec("json", mapping, one_topic=True)
+    records = [order(id="a"), order(id="b"), order(id="c"), order(id="a", gift=True), order(id="b")]
+    messages = [record.SerializeToString() for record in records]
+    task = new_task(skip_repeats=True)
+    batches = [decode(codec, role, messages)[0] for role in ("features", "labels")]
+    list(run_offline(task, [batches]))
+    status = task.status()
+    assert (status.labels["joined"], status.labels["conflict"], status.pending_rows) == (2, 0, 1)
+    assert sorted(task.learner.classes) == ["false", "true"]
+
+
+def test_protobufs_json_gives_the_features_of_the_binary_message(tmp_path):
+    text = 'syntax = "proto3"; message A { string id = 1; int64 item_count = 2; bool is_gift = 3; }'
+    codec = reading(schema_file(tmp_path, text, "a.proto"))
+    messages = [b"\x0a\1r\x10\5", b'{"id": "r", "itemCount": "5"}', b' {"id": "r", "item_count": 5}']
+    assert named(decode(codec, "features", messages)[0].rows) == [{"item_count": 5, "is_gift": 0}] * 3
+    assert reasons(decode(codec, "features", [b'{"id": "r", "itemCount": "x"}'])[1]) == ["invalid"]
