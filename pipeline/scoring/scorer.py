@@ -77,7 +77,7 @@ class Scorer:
         features, rejections = codec.decode_features(messages)
         answers: dict[int, bytes | Rejection] = {rejection.index: rejection for rejection in rejections}
         accepted = [index for index in range(len(messages)) if index not in answers]
-        if name := _known_in_snake_case(features, models.by_partition[models.first].learner):
+        if name := _known_in_snake_case(features, models.by_partition[0].learner):
             detail = (
                 f"the model knows {name!a} in snake case. For Protobuf's JSON, give score --features-schema"
             )

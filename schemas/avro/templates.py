@@ -80,6 +80,7 @@ def outcome(header: bytes, record: Mapping[str, Any]) -> bytes:
             _optional_long(record["label_time"]),
             b"\1" if record["learned"] else b"\0",
             _size(record["partition"]),
+            _optional_name(record.get("provisional_label")),
         )
     )
 

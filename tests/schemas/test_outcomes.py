@@ -28,6 +28,7 @@ OUTCOMES = st.fixed_dictionaries(
         "label_time": st.none() | LONG,
         "learned": st.booleans(),
         "partition": st.integers(0, 10_000),
+        "provisional_label": st.none() | TEXT,
     }
 )
 

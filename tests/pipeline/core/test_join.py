@@ -141,8 +141,8 @@ CASES = {
     "the default in a row's own record is no label": (
         {"skip_repeats": True, "default_label": "no"},
         [Row("a", 0), Label("a", 0, "no"), Label("a", 1)],
-        JOINED | {"label duplicate": 1},
-        1,
+        {"label joined": 1, "label duplicate": 1, "row pending": 1},
+        0,
     ),
     "a pause joins and does not learn": ({"pause_learning": True}, [Row("a", 0), Label("a", 1)], JOINED, 0),
     "a confirmed jump expires the old and keeps the new": (
