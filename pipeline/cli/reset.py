@@ -15,7 +15,7 @@ from driftline.pipeline.cli.stored_stream import opened_stream
 )
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bool) -> None:
-    """Discard a stopped stream's models, waiting rows and scores."""
+    """Discard a stopped stream's models, checkpoints, waiting rows, scores and stored settings."""
     from driftline.pipeline.kafka.client.group_offsets import group_offsets
     from driftline.pipeline.kafka.tools import reset as tool
 
@@ -36,3 +36,6 @@ def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bo
             click.confirm(question, abort=True, err=True)
         tool.reset(stream, keep_offsets)
     click.echo(f"{kafka.stream} is reset. The next `serve` {afterwards}.")
+    click.echo(
+        "Its stored settings are gone too, so give flags such as --join-window and --default-label again."
+    )

@@ -6,14 +6,19 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from click.testing import CliRunner
+from confluent_kafka import KafkaError
+from confluent_kafka.admin import NewPartitions
 
 from driftline.models.storage.container import pack
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.kafka.client.offsets import member_count
 from driftline.pipeline.kafka.client.transactions import Transactions
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.tools.stored_stream import open_stream
+from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import Rig
+from tests.support import eventually
 
 START = 1_772_352_000_000  # 2026-03-01T08:00:00Z
 SECOND = 1_000
@@ -94,6 +99,32 @@ class Stream(Rig):
         return self.command(
             "model", "rewind", "--yes", "--ignore-labels", f"{at(first)}..{at(last) + 1}", **options
         )
+
+    def expire_offsets(self):
+        """As Kafka does to groups that have had no members for a week."""
+        eventually(lambda: not member_count(self.cluster, self.group))
+        admin, groups = self.cluster.admin(), [self.group, f"{self.group}.redrive", f"{self.group}.promote"]
+        for deletion in admin.delete_consumer_groups(groups).values():
+            error = deletion.exception()
+            assert error is None or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND
+
+    def add_partition(self, *roles):
+        """One more in each of these topics, if it exists."""
+        admin, topics = self.cluster.admin(), [getattr(self.topics, role) for role in roles]
+        counts = {topic: count + 1 for topic in topics if (count := partition_count(self.cluster, topic))}
+        for change in admin.create_partitions([NewPartitions(*one) for one in counts.items()]).values():
+            change.result()
+        eventually(lambda: all(partition_count(self.cluster, topic) == counts[topic] for topic in counts))
+
+    def delete(self, *roles):
+        admin, topics = self.cluster.admin(), [getattr(self.topics, role) for role in roles]
+        for deletion in admin.delete_topics(topics).values():
+            deletion.result()
+        eventually(lambda: all(partition_count(self.cluster, topic) is None for topic in topics))
+
+    def predicted(self):
+        """The number of each row that was predicted, as often as it was."""
+        return sorted(int(message.key()[1:]) for message in self.messages("predictions"))
 
     def opened(self):
         return open_stream(self.cluster, self.topics, self.group)

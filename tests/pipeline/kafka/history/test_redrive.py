@@ -30,7 +30,9 @@ def test_letters_go_back_as_they_came_and_only_once(streams, format):
     before = {role: sent(stream, role) for role in ("features", "labels")}
     stream.serve()
     assert "Would send 3 " in stream.command(*flags, "--dry-run")
-    assert "Sent 3 " in stream.command(*flags) and "Sent 0 " in stream.command(*flags)
+    assert "Sent 3 " in stream.command(*flags)
+    stream.expire_offsets()
+    assert "Sent 0 " in stream.command(*flags)
     assert {role: sent(stream, role) for role in before} == {role: 2 * before[role] for role in before}
 
 
@@ -51,6 +53,21 @@ def test_each_row_is_predicted_once_after_its_cause_is_fixed(streams, restarts_f
     assert "Sent 19 " in stream.command("redrive", "--format", "json")
     serve_with_the_fix(stream)
     assert sorted(int(message["id"][1:]) for message in stream.read("predictions")) == list(range(20))
+
+
+@pytest.mark.parametrize("was_sent", [True, pytest.param(False, marks=pytest.mark.soak)])
+def test_after_a_reset_a_message_that_had_a_letter_is_predicted_once(streams, was_sent):
+    stream = streams()
+    records = [{"ref": f"r{n}", "features": {"x": n}} | ({"id": f"r{n}"} if n % 2 else {}) for n in range(20)]
+    stream.send("features", [json.dumps(record).encode() for record in records])
+    stream.serve()
+    if was_sent:
+        assert "Sent 10 " in stream.command("redrive", "--format", "json")
+    stream.command("reset", "--yes")
+    output = stream.command("redrive", "--format", "json")
+    assert "Sent 0 " in output and ("10 more are from before a reset" in output) != was_sent
+    serve_with_the_fix(stream)
+    assert stream.predicted() == sorted([*range(1, 20, 2), *range(20)])
 
 
 def test_it_can_be_cut_short_and_run_again(streams, monkeypatch):

@@ -192,6 +192,18 @@ def test_a_run_without_the_history_ends_it(streams):
     assert "leave out 11 label(s) and relearn 289" in stream.rewind(700, 710)
 
 
+def test_labels_that_a_restored_file_brings_back_are_taken_out_again(streams, tmp_path):
+    stream = streams()
+    stream.feed(400, bad=range(200, 300))
+    stream.keep()
+    stream.command("model", "export", tmp_path / "poisoned.model")
+    stream.rewind(300, 399)
+    clean = stream.models()
+    stream.command("model", "restore", tmp_path / "poisoned.model", "--yes")
+    assert "That undoes the `model restore`" in stream.rewind(300, 399)
+    assert stream.models() == clean
+
+
 def test_it_asks_first_and_needs_a_range(streams):
     stream = streams()
     stream.feed(200)

@@ -1,5 +1,7 @@
 """The `model` commands on a stream with one shared model."""
 
+import pytest
+
 from driftline.models.files import load_models
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.kafka.history.settings import HistorySettings
@@ -39,6 +41,41 @@ def test_a_shared_model_is_rewound_restored_and_reset(streams, tmp_path):
     assert stream.keep("kalman-adl", history=SHARED).reports[2].status.model_version == 900
     stream.command("reset", "--yes", "--keep-offsets")
     assert stream.keep("sgd", history=SHARED).reports[2].status.model_version == 0
+
+
+def test_a_rewind_refuses_labels_that_the_model_learned_before_it_became_the_shared_one(streams):
+    stream = streams(partitions=2)
+    stream.feed(600, bad=range(480, 500))  # the last labels, which are ahead of stream time
+    stream.keep()
+    stream.feed(700)
+    stream.keep(history=SHARED)
+    assert "does not reach back" in stream.rewind(580, 599, status=2)
+    assert "leave out 10 label(s)" in stream.rewind(650, 659)
+
+
+def test_a_rewind_goes_back_to_before_partitions_were_added(streams, tmp_path):
+    stream = streams(partitions=2)
+    stream.rows(range(200))
+    stream.labels(range(200))
+    stream.keep(history=SHARED)
+    stream.add_partition("features", "labels", "state", "models", "outcomes")
+    assert "If the partition is new" in stream.rewind(150, 159, status=2)
+    stream.rows(range(400, 600))
+    stream.labels(range(400, 600))
+    stream.keep(history=SHARED)
+    assert "leave out 200 label(s) and relearn 200" in stream.rewind(200, 599)
+    assert exported(stream, tmp_path).version == 200
+
+
+@pytest.mark.soak
+def test_a_challenger_does_not_catch_up_on_outcomes_from_before_a_reset(streams):
+    stream = streams(partitions=2)
+    stream.feed(300)
+    stream.keep(history=SHARED)
+    stream.command("reset", "--yes")
+    stream.keep(history=SHARED)
+    status = stream.keep("sgd", {"next": "sgd"}, history=SHARED).reports[0].status
+    assert status.challengers[0].model_version == status.model_version == 200
 
 
 def test_a_challenger_of_a_shared_model_catches_up_and_is_promoted(streams):

@@ -14,7 +14,7 @@ def _stop(stream):
     """For a repair, which is now and then made after the offsets have expired."""
     stream.stop()
     if stream.draw.random() < 0.4:
-        stream.expire_offsets()
+        stream.rig.expire_offsets()
 
 
 def _resume(stream):
@@ -72,7 +72,7 @@ def switch_mode(stream):
 def _start_over(stream):
     stream.check_replica_of_stopped_stream()
     if stream.draw.random() < 0.4:
-        stream.expire_offsets()
+        stream.rig.expire_offsets()
     stream.unjoined_steps, stream.is_terse = 0, False
 
 
@@ -105,10 +105,9 @@ def reset_keeping_offsets(stream):
 def lose_the_state(stream):
     """It must not start afresh by itself."""
     _stop(stream)
-    rig, admin = stream.rig, stream.rig.cluster.admin()
+    rig = stream.rig
     count = partition_count(rig.cluster, rig.topics.state)
-    admin.delete_topics([rig.topics.state])[rig.topics.state].result()
-    eventually(lambda: partition_count(rig.cluster, rig.topics.state) is None)
+    rig.delete("state")
     rig.create("state", count, cleanup_policy="compact")
     stream.is_terse = False
     refused = stream.start_one(0)
@@ -170,7 +169,7 @@ def promote(stream):
     stream.unjoined_steps += stream.version(after) - stream.version(before)
     if is_stopped:
         stream.check_replica_of_stopped_stream()
-        stream.expire_offsets()
+        stream.rig.expire_offsets()
         _resume(stream)
         stream.settle()
         assert {one["model_name"] for one in stream.status()} == {name}
@@ -191,15 +190,14 @@ def redrive(stream):
 
 
 def add_partitions(stream):
-    topics = stream.rig.topics
     is_direct = not stream.has_copies() and len(stream.status()) > 1
     if is_direct:  # the keys move, so that a label that is still to come would miss its row
         stream.traffic.all_labels()
         stream.settle()
     _stop(stream)
-    stream.add_partition(topics.features, topics.labels)
+    stream.rig.add_partition("features", "labels")
     if is_direct:
-        stream.add_partition(topics.state, topics.models, topics.outcomes)
+        stream.rig.add_partition("state", "models", "outcomes")
     stream.traffic.add_partition()
     _resume(stream)
 
@@ -207,7 +205,7 @@ def add_partitions(stream):
 def expire_offsets(stream):
     stream.wave()
     stream.stop()
-    stream.expire_offsets()
+    stream.rig.expire_offsets()
     _resume(stream)
 
 

@@ -8,10 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import NewPartitions
 
-from driftline.pipeline.kafka.client.offsets import member_count
 from driftline.pipeline.kafka.tools.status import stream_status
 from driftline.pipeline.kafka.topics.layout import copies_of
 from driftline.pipeline.kafka.topics.names import partition_count
@@ -121,25 +118,6 @@ class Operated:
             instance.join(_PATIENCE_SECONDS)
             assert instance.exitcode == 0, instance.log()
         self.instances = []
-
-    def expire_offsets(self):
-        """As Kafka does to groups that have had no members for a week."""
-        rig = self.rig
-        eventually(lambda: not member_count(rig.cluster, rig.group))
-        groups = [rig.group, f"{rig.group}.redrive", f"{rig.group}.promote"]
-        admin = rig.cluster.admin()
-        for deletion in admin.delete_consumer_groups(groups).values():
-            try:
-                deletion.result()
-            except KafkaException as exception:
-                assert exception.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND
-
-    def add_partition(self, *topics):
-        admin = self.rig.cluster.admin()
-        counts = {topic: count + 1 for topic in topics if (count := partition_count(self.rig.cluster, topic))}
-        for change in admin.create_partitions([NewPartitions(*one) for one in counts.items()]).values():
-            change.result()
-        eventually(lambda: all(partition_count(self.rig.cluster, one) == counts[one] for one in counts))
 
     def has_copies(self):
         return partition_count(self.rig.cluster, copies_of(self.rig.topics)[0]) is not None
