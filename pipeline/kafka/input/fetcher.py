@@ -15,12 +15,37 @@ from driftline.pipeline.kafka.input.polling import SHORT, Polling
 
 _PREFETCHED_MESSAGES = 16_384
 _PREFETCHED_KILOBYTES = 16_384
+_BYTES_A_READ = 16 << 20
+_FIRST_MESSAGES = 64  # of a read, whose sizes tell how many more it can take
+# The client decompresses a whole fetch at once, whatever it has room for, and text can grow 200 times.
+_FETCH_BYTES, _PARTITION_FETCH_BYTES = 1 << 20, 256 << 10
+
+
+def fetch_limits(cluster: Cluster) -> dict[str, int]:
+    """Consumer settings for users' topics. A larger batch of messages is still fetched, by itself."""
+    least = int(cluster.setting("message.max.bytes", 0))  # the client refuses less
+    return {"fetch.max.bytes": max(_FETCH_BYTES, least), "max.partition.fetch.bytes": _PARTITION_FETCH_BYTES}
+
+
+def consume(consumer: Consumer, count: int) -> tuple[list[Message], bool]:
+    """Up to `count` of the messages that have arrived, within a limit on bytes; and whether those were all."""
+    messages: list[Message] = []
+    wanted, size = min(count, _FIRST_MESSAGES), 0
+    while wanted > 0:
+        messages += (some := consumer.consume(wanted, 0))
+        if len(some) < wanted:
+            return messages, True
+        size += sum(map(len, some))
+        fitting = (_BYTES_A_READ - size) * len(messages) // max(size, 1)
+        wanted = min(count - len(messages), 4 * len(messages), fitting)
+    return messages, False
 
 
 class Fetched(NamedTuple):
     messages: list[Message]
     high_watermarks: dict[int, int]  # as of each partition's latest fetch; negative before the first
     positions: dict[int, int]  # unless polling is short; unlike the messages' offsets, these pass markers
+    is_drained: bool  # whether it took all that had arrived
 
 
 class _AssignedConsumer:
@@ -55,6 +80,7 @@ class Fetcher:
                 "queued.min.messages": _PREFETCHED_MESSAGES,
                 "queued.max.messages.kbytes": _PREFETCHED_KILOBYTES,
                 "error_cb": on_error,
+                **fetch_limits(cluster),
             }
             return _AssignedConsumer(cluster.consumer(settings), topic)
 
@@ -80,10 +106,10 @@ class Fetcher:
         def take(assigned: _AssignedConsumer) -> Fetched:
             assigned.assign(offsets, restarted)
             consumer, places = assigned.consumer, list(assigned.places.values())
-            messages = consumer.consume(count, 0) if count else []
+            messages, is_drained = consume(consumer, count)
             highs = {one.partition: consumer.get_watermark_offsets(one, cached=True)[1] for one in places}
             positions = consumer.position(places) if polling != SHORT and places else []
-            return Fetched(messages, highs, {one.partition: one.offset for one in positions})
+            return Fetched(messages, highs, {one.partition: one.offset for one in positions}, is_drained)
 
         try:
             return self._consumer.call(f"read {self._topic}", REQUEST_SECONDS, take)

@@ -1,5 +1,6 @@
 """A buffer for one partition of one input: its decoded messages that await processing, and its offsets."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import filterfalse
@@ -28,6 +29,7 @@ Decode = Callable[[Sequence[KafkaMessage]], tuple[Decoded, list[Rejection]]]
 # On a message that `driftline redrive` sent again: the offset of the original, in the same partition.
 REDRIVEN_HEADER = "driftline.redriven"
 
+_BYTES_A_LOAD = 256
 _MAX_LETTERS_LOAD = 8_192
 _MAX_RECOVERED = 1_000
 
@@ -49,8 +51,11 @@ class Inbox(Generic[Decoded]):
         self._recovered: list[int] = list(position[2:])
         self.end: int | None = None  # messages from this offset on are left alone
         self.is_caught_up = False
+        # If it is caught up, it lacks nothing that was written before the messages of this round of reads.
+        self.confirmed: float = math.inf
         self._decode: Decode[Decoded] = decode
-        self._offsets = self._timestamps = np.empty(0, np.int64)
+        self._offsets = self._timestamps = self._rounds = np.empty(0, np.int64)
+        self.kept_bytes = np.empty(0, np.int64)  # by message, at most what it keeps as text
         self._letters: deque[DeadLetter] = deque()
         self._letters_load = 0
         self._max_bad_run = max_bad_run
@@ -61,7 +66,9 @@ class Inbox(Generic[Decoded]):
     def load(self) -> int:
         """A measure of the memory held, in which a small message counts as 1."""
         cells = len(self.batch.rows.keys) if isinstance(self.batch, FeatureBatch) else 0
-        return len(self.batch) + cells // 16 + self._letters_load
+        return (
+            len(self.batch) + cells // 16 + int(self.kept_bytes.sum()) // _BYTES_A_LOAD + self._letters_load
+        )
 
     @property
     def needs_more(self) -> bool:
@@ -99,13 +106,17 @@ class Inbox(Generic[Decoded]):
             undone.append(self._run_start.offset)
         return [min(undone), self._dead_letters_written_to, *self._recovered]
 
-    def add(self, messages: list[Message]) -> None:
+    def count_until(self, round: float) -> int:
+        """How many of the messages came in this round of reads, or before."""
+        return int(np.searchsorted(self._rounds, round, side="right"))
+
+    def add(self, messages: list[Message], round: int = 0) -> None:
         """Decode and queue. If the decoder raises, nothing has changed."""
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
         if self.end is not None and offsets[-1] >= self.end:
             count = int(np.searchsorted(offsets, self.end))
             if count:
-                self.add(messages[:count])
+                self.add(messages[:count], round)
             self.reach(self.end)
             return
         if self.is_blocked:
@@ -130,6 +141,8 @@ class Inbox(Generic[Decoded]):
         self.batch = self.batch.concatenate([self.batch, batch]) if self.batch else batch
         self._offsets = np.concatenate([self._offsets, offsets[good]])
         self._timestamps = np.concatenate([self._timestamps, timestamps[good]])
+        self._rounds = np.concatenate([self._rounds, np.full(len(good), round)])
+        self.kept_bytes = np.concatenate([self.kept_bytes, _kept_bytes(messages, batch)[good]])
         self.next_offset = int(offsets[-1]) + 1
 
     def reach(self, offset: int) -> None:
@@ -141,6 +154,7 @@ class Inbox(Generic[Decoded]):
         timestamps = self._timestamps[:count]
         self.batch = self.batch[count:]
         self._offsets, self._timestamps = self._offsets[count:], self._timestamps[count:]
+        self._rounds, self.kept_bytes = self._rounds[count:], self.kept_bytes[count:]
         return timestamps
 
     def take_letters(self) -> list[DeadLetter]:
@@ -218,8 +232,15 @@ class Inbox(Generic[Decoded]):
         )
 
 
+def _kept_bytes(messages: list[Message], batch: FeatureBatch | LabelBatch) -> Ints:
+    """A row is only numbers, unless it keeps its texts or fields to pass through."""
+    if isinstance(batch, FeatureBatch) and (batch.context or batch.rows.texts is not None):
+        return np.fromiter(map(len, messages), np.int64, len(messages))
+    return np.zeros(len(messages), np.int64)
+
+
 def _load_of(letter: DeadLetter) -> int:
-    return 1 + len(letter.value or b"") // 256
+    return 1 + len(letter.value or b"") // _BYTES_A_LOAD
 
 
 def limiting_classes(decode: Decode[LabelBatch], classes: Iterable[str]) -> Decode[LabelBatch]:

@@ -7,6 +7,7 @@ Under `--shared-model`, a dense stream is then spread over all partitions for go
 to within a slack, at the cost of a request for each slack of event time, which a sparse stream could not afford.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,6 +63,7 @@ class Copier:
             MAX_STREAM_TIME if inbox.supply == CAUGHT_UP else int(times.max(initial=MIN_STREAM_TIME - 1))
             for inbox, times in zip(inboxes, due, strict=True)
         )
+        horizon = min(horizon, _confirmed_horizon(inboxes, due))
         counts = [int(np.searchsorted(times, horizon, side="right")) for times in due]
         ready = np.concatenate([times[:count] for times, count in zip(due, counts, strict=True)])
         order = np.argsort(ready, kind="stable")
@@ -109,8 +111,16 @@ class Copier:
         return sends
 
 
+def _confirmed_horizon(inboxes: Sequence[Inbox[Any]], due: Sequence[Ints]) -> int:
+    """Up to where every inbox has a message in hand, or those that are caught up are confirmed to have none."""
+    confirmed = min((inbox.confirmed for inbox in inboxes if inbox.supply == CAUGHT_UP), default=math.inf)
+    latest = [int(times.max(initial=MIN_STREAM_TIME - 1)) for times in due]
+    covered = [times[: inbox.count_until(confirmed)] for inbox, times in zip(inboxes, due, strict=True)]
+    return max(min(latest), *(int(times[-1]) for times in covered if len(times)), MIN_STREAM_TIME - 1)
+
+
 def _sizes(inbox: Inbox[Any], count: int) -> Ints:
     if isinstance(inbox.batch, LabelBatch):
         return np.full(count, _BYTES_PER_COPY)
     sizes: Ints = _BYTES_PER_COPY + _BYTES_PER_CELL * np.diff(inbox.batch.rows.starts[: count + 1])
-    return sizes
+    return sizes + inbox.kept_bytes[:count]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.kafka.client.deadline import Worker
-from driftline.pipeline.kafka.input.reader import Readers
+from driftline.pipeline.kafka.input.readers import Readers
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition

@@ -111,4 +111,5 @@ class Committer:
 
 def _inputs_of(partition: Partition) -> object:
     """Changes whenever the readers give the partition something new to act on."""
-    return [(inbox.next_offset, inbox.supply) for inbox in partition.inboxes]
+    is_waiting = any(inbox.batch for inbox in partition.inboxes)
+    return [(inbox.next_offset, inbox.supply, is_waiting and inbox.confirmed) for inbox in partition.inboxes]

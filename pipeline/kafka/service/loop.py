@@ -30,7 +30,8 @@ from driftline.pipeline.kafka.client.errors import KAFKA, REGISTRY, ErrorPolicy
 from driftline.pipeline.kafka.client.transactions import Transactions
 from driftline.pipeline.kafka.input.key_check import KeyCheck
 from driftline.pipeline.kafka.input.polling import polling_when_busy
-from driftline.pipeline.kafka.input.reader import PositionLostError, Reader, Readers
+from driftline.pipeline.kafka.input.reader import PositionLostError, Reader
+from driftline.pipeline.kafka.input.readers import Readers
 from driftline.pipeline.kafka.service.assignment import AssignedPartitions
 from driftline.pipeline.kafka.service.clock import Clock
 from driftline.pipeline.kafka.service.committer import CommitError, Committer
@@ -172,14 +173,15 @@ class _Loop:
         stack.callback(self._transactions.close)
         self._committer = Committer(self._transactions, service.codec, self._observer, now)
 
-        max_wait = math.inf if settings.stop_at_end else settings.max_input_wait
-        copies = layout.inputs if layout.sources else ()
         when_busy = polling_when_busy(cluster, self._interval)
-        self._readers = Readers(
-            lambda topic: Reader(
-                cluster, topic, group, self._errors, max_wait, when_busy, now, topic in copies
-            )
-        )
+
+        def new_reader(topic: str) -> Reader:
+            is_copy = bool(layout.sources) and topic in layout.inputs
+            # The two topics of copies are written together, so neither may go on without the other.
+            max_wait = math.inf if settings.stop_at_end or is_copy else settings.max_input_wait
+            return Reader(cluster, topic, group, self._errors, max_wait, when_busy, now, is_copy)
+
+        self._readers = Readers(cluster, new_reader)
         stack.callback(self._readers.close)
 
         closed, background = threading.Event(), Worker("restore")
@@ -249,7 +251,7 @@ class _Loop:
         if len(idle) < len(partitions):
             return 0.0
         took = self._clock.now() - started
-        if self._stop_at_end or not all(inbox.is_caught_up for inbox in inboxes):
+        if self._stop_at_end or self._readers.is_waiting or not all(one.is_caught_up for one in inboxes):
             return _SHORT_PAUSE - took
         if not self._assigned.is_complete:
             return _RESTORE_PAUSE - took

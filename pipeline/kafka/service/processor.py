@@ -40,7 +40,8 @@ class Processor:
     def process(self, codec: Codec, budget: Budget, work: Work) -> Tree | None:
         """Gives what the changelog must hold of the batch, if there was one."""
         task, (features, labels, *_) = self._task, self._inboxes
-        if (batch := self._next_batch(budget)) is None:
+        batch, awaits_confirmation = self._next_batch(budget)
+        if batch is None:
             self.has_more = False
             return None
         self._diagnostics.on_batch(batch)
@@ -50,7 +51,8 @@ class Processor:
         work.timestamps = features.take(len(processed.batch.features))
         labels.take(len(processed.batch.labels))
         work.messages += len(processed.batch)
-        self.has_more = bool(features.batch or labels.batch) or processed.left_overdue
+        is_all_taken = awaits_confirmation and len(processed.batch) == len(batch)
+        self.has_more = (bool(features.batch or labels.batch) and not is_all_taken) or processed.left_overdue
 
         predictions = codec.prediction_records(processed.predictions)
         work.add(Send(*self._layout.output(self._layout.topics.predictions, task.partition), predictions))
@@ -80,22 +82,37 @@ class Processor:
             target = self._layout.output(topics.dead_letters, self._task.partition)
             work.add(Send(*target, list(map(codec.dead_letter_record, letters))))
 
-    def _next_batch(self, budget: Budget) -> Batch | None:
+    def _next_batch(self, budget: Budget) -> tuple[Batch | None, bool]:
+        """The batch, and whether what follows it must wait until an input is confirmed to be caught up."""
         task, (features, labels, *_) = self._task, self._inboxes
         limit = max(1, min(budget.messages, budget.bytes // _prediction_bytes(task)))
         room = self._sharing.room(features) if self._sharing else math.inf
         if not room:
-            return None
+            return None, False
         if task.settings.default_label is not None or task.settings.label_settle:
             limit = int(min(limit, 2 * room))  # rows settle others too, about one each
         batch = task.next_batch(
             features.batch, labels.batch, (features.supply, labels.supply), budget.bytes, limit
         )
+        count = _confirmed_count(batch, features, labels)
+        batch, awaits_confirmation = batch[:count], count < len(batch)
         if room < len(batch.labels):
-            batch = batch[: int(np.flatnonzero(batch.is_label)[int(room)])]
+            batch, awaits_confirmation = batch[: int(np.flatnonzero(batch.is_label)[int(room)])], False
         if name := self._recorder.promotion():
-            return replace(batch, promote=name)
-        return batch if batch or task.has_overdue else None
+            return replace(batch, promote=name), awaits_confirmation
+        return batch if batch or task.has_overdue else None, awaits_confirmation
+
+
+def _confirmed_count(batch: Batch, features: Inbox[Any], labels: Inbox[Any]) -> int:
+    """How many of the messages can go. Those after an input's last one rest on its being caught up."""
+    if not batch:
+        return 0
+    inbox, other = (labels, features) if batch.is_label[-1] else (features, labels)
+    of_other = np.flatnonzero(batch.is_label != batch.is_label[-1])
+    if len(of_other) < len(other.batch):
+        return len(batch)
+    before_its_end = int(of_other[-1]) + 1 if len(of_other) else 0
+    return min(len(batch), max(before_its_end, len(of_other) + inbox.count_until(other.confirmed)))
 
 
 def _prediction_bytes(task: Task) -> int:

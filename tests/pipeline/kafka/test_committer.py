@@ -14,7 +14,7 @@ class StubPartition:
 
     def __init__(self, number):
         self.number = number
-        self.inboxes = [SimpleNamespace(batch=[], next_offset=0, supply=0) for _ in range(2)]
+        self.inboxes = [SimpleNamespace(batch=[], next_offset=0, supply=0, confirmed=0) for _ in range(2)]
         self.features, self.labels = self.inboxes
 
     def receive(self, rows=0, labels=0):

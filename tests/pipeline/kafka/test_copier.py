@@ -19,6 +19,11 @@ class Source:
     def __init__(self, number, times, supply=CAUGHT_UP):
         self.place, self.supply, self.next_offset = ("labels", number), supply, len(times)
         self.batch = LabelBatch(list(map(str, times)), np.array(times, np.int64), ["a"] * len(times))
+        self.confirmed = 1
+
+    def count_until(self, round):
+        """Those dated before 1,000 came in round 0, and the others in round 1."""
+        return len(self.batch) if round else int(np.count_nonzero(self.batch.times < 1_000))
 
     def take(self, count):
         self.batch = self.batch[count:]
@@ -44,6 +49,14 @@ def test_nothing_passes_what_a_source_that_is_behind_may_still_bring():
     assert copied(copier(Source(0, range(1_000)), Source(1, [], BEHIND))) == []
     behind = Source(1, range(LOOKAHEAD + 10), BEHIND)
     assert max(copied(copier(Source(0, range(1_000)), behind))) == 9
+
+
+def test_nothing_passes_a_source_that_only_seems_to_be_caught_up():
+    one = copier(Source(0, range(2_000)), silent := Source(1, []))
+    silent.confirmed = 0
+    assert copied(one) == list(range(1_000)) and not one.has_work()
+    silent.confirmed = 1
+    assert copied(one) == list(range(1_000, 2_000))
 
 
 def test_a_hundred_messages_dated_years_ahead_hold_up_no_other():

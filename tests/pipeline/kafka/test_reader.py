@@ -1,6 +1,7 @@
 """When an input counts as caught up, with a scripted broker and a clock that the test moves."""
 
 import json
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -24,6 +25,7 @@ class Script:
 
     def __init__(self, monkeypatch):
         self.time, self.pollings, self.offsets = 0.0, [], [0, 0]
+        self.round = 0
         fetcher = SimpleNamespace(fetch=self._fetch, restart=lambda partition: None)
         monkeypatch.setattr(module, "Fetcher", lambda *_: fetcher)
         monkeypatch.setattr(module, "_MESSAGES_A_READ", 2)
@@ -40,7 +42,14 @@ class Script:
         self._arriving, self._ends = arriving, dict(enumerate(ends))
         for _ in range(count):
             self.time += seconds
-            self.reader.read()
+            self.reader.read(self.round)
+
+    def end_round(self, *ends):
+        """The brokers give these ends, or no answer."""
+        places = self.reader.end_round(self.round)
+        if ends:
+            self.reader.hear(self.round, dict(zip(places, ends, strict=True)))
+        self.round += 1
 
     def _fetch(self, offsets, count, polling):
         self.pollings.append(polling)
@@ -49,7 +58,7 @@ class Script:
             value = json.dumps(label(1)).encode()
             messages.append(Message("labels", number, self.offsets[number], value=value, timestamp=(1, 1)))
             self.offsets[number] += 1
-        return Fetched(messages, self._ends, {})
+        return Fetched(messages, self._ends, {}, len(messages) < count)
 
 
 @pytest.fixture
@@ -103,6 +112,27 @@ def test_the_consumer_that_starts_batching_is_neither_caught_up_nor_behind_until
     assert not script.inboxes[0].is_caught_up
     script.turns(1, 0.125, arriving=[0], ends=(17, 16))
     assert script.inboxes[0].is_caught_up
+
+
+def test_an_input_is_confirmed_only_for_the_rounds_whose_ends_it_has_reached(script):
+    script.turns(1, 0.04, arriving=[0, 1], ends=(1, 1))
+    script.end_round(1, 2)
+    assert [inbox.confirmed for inbox in script.inboxes] == [0, -1]
+    for end in (3, 4, 5):  # the partition is so busy that it is always behind the latest end
+        script.end_round(1, end)
+        script.turns(1, 0.04, arriving=[1], ends=(1, 1))
+    assert [inbox.confirmed for inbox in script.inboxes] == [3, 2]
+
+
+def test_brokers_that_do_not_say_where_a_flowing_input_ends_are_given_up_on_too(script):
+    script.turns(1, 0.04, arriving=[0], ends=(1, 0))
+    script.end_round()
+    script.turns(20, 0.04, arriving=[0], ends=(1, 0))
+    assert script.inboxes[0].confirmed == -1
+    script.turns(10, 0.04, arriving=[0], ends=(1, 0))
+    assert script.inboxes[0].confirmed == math.inf
+    script.end_round(31, 0)
+    assert script.inboxes[0].confirmed == 1
 
 
 def test_messages_that_the_client_gives_again_are_taken_once(script):

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.input import reader
-from driftline.pipeline.kafka.input.fetcher import Fetcher
+from driftline.pipeline.kafka.input.fetcher import Fetched, Fetcher
 from tests.pipeline.kafka.rig import ManualClock, Watcher, label, row
 from tests.support import DRIFTLINE, driftline, eventually, free_port
 
@@ -118,6 +118,35 @@ def test_labels_that_cannot_be_fetched_hold_predictions_up_only_for_a_while(rig,
         clock.step = 0.01
         eventually(lambda: service.total("predictions") == 2)
     assert re.search(r"labels, partition 0, has given nothing", caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("partitions", "slow"), [(1, "labels"), (2, "labels"), (2, "labels-by-id"), (2, "features-by-id")]
+)
+def test_an_input_whose_consumer_has_not_heard_of_new_messages_is_not_taken_to_be_caught_up(
+    rig, monkeypatch, partitions, slow
+):
+    """As while a consumer is replaced, or has half of a transaction of copies still to fetch."""
+    fetch, held = Fetcher.fetch, set()
+
+    def fetch_or_stay_silent(self, *arguments):
+        return Fetched([], {}, {}, True) if self._topic in held else fetch(self, *arguments)
+
+    monkeypatch.setattr(Fetcher, "fetch", fetch_or_stay_silent)
+    clock = ManualClock()
+    with rig.serving(partitions=partitions, join=TaskSettings(window=100), clock=clock) as service:
+        rig.send("features", [row(1)])
+        rig.send("labels", [label(1)])
+        eventually(lambda: service.total("model_version") == 1)
+        held |= {f"{rig.topics.stream}.{slow}", rig.topics.features, rig.topics.labels}
+        clock.await_turns(2)
+        rig.send("features", map(row, range(2, 2_001)))
+        rig.send("labels", [label(number, number + 50) for number in range(2, 2_001)])
+        held &= {f"{rig.topics.stream}.{slow}"}
+        clock.await_turns(100)
+        held.clear()
+        eventually(lambda: service.total("predictions") == 2_000 and not service.total("pending_rows"))
+        assert service.status.labels["joined"] == 2_000
 
 
 def test_many_partitions_that_are_read_a_little_at_a_time_keep_their_order(rig, monkeypatch):

@@ -14,6 +14,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from driftline.models.errors import DriftlineError
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, end_offsets, start_offsets
+from driftline.pipeline.kafka.input.fetcher import consume, fetch_limits
 from driftline.pipeline.kafka.service.settings import StartAt
 from driftline.pipeline.kafka.topics.names import partition_count
 from driftline.schemas.codec import RegistryUnavailableError
@@ -126,7 +127,7 @@ class Sampler:
 
     def _consumer(self) -> Consumer:
         settings = {"group.id": self.group, "enable.partition.eof": True, "auto.offset.reset": "earliest"}
-        return self.cluster.consumer({**settings, "fetch.wait.max.ms": 100})
+        return self.cluster.consumer({**settings, "fetch.wait.max.ms": 10, **fetch_limits(self.cluster)})
 
     def _spans(self, consumer: Consumer, topic: str, partitions: int) -> tuple[dict[int, range], bool]:
         """The offsets to read in each partition, and whether they are all that `serve` would find."""
@@ -167,7 +168,7 @@ def _read(consumer: Consumer, topic: str, spans: dict[int, range]) -> Iterator[l
     consumer.assign([TopicPartition(topic, partition, spans[partition].start) for partition in unfinished])
     heard_at = time.monotonic()
     while unfinished:
-        fetched, wanted = consumer.consume(_BATCH, 0.1), []
+        fetched, wanted = consume(consumer, _BATCH)[0] or consumer.consume(1, 0.1), []
         for message in fetched:
             error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
             if error and error.code() != KafkaError._PARTITION_EOF:
