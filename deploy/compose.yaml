@@ -9,7 +9,7 @@ x-driftline: &driftline
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  environment:
+  environment: &settings
     DRIFTLINE_BOOTSTRAP_SERVERS: kafka:19092
     DRIFTLINE_STREAM: demo
   depends_on:
@@ -52,6 +52,9 @@ services:
   score:
     <<: *driftline
     command: [score]
+    environment:
+      <<: *settings
+      DRIFTLINE_NO_TOKEN: "true" # the port is published on loopback only
     ports: ["127.0.0.1:8080:8080"]
     restart: on-failure
     healthcheck:

@@ -1,6 +1,9 @@
 """`driftline score`: predictions over HTTP."""
 
 import logging
+import os
+import socket
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,13 +19,29 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
-
 
 def _not_blank(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     if text is not None and not text.strip():
         raise click.BadParameter("it is empty.")
     return text
+
+
+def _check_access(host: str, token: str | None, no_token: bool) -> None:
+    if token is not None:
+        return
+    if "DRIFTLINE_TOKEN" in os.environ:  # click takes an empty variable for none
+        raise click.UsageError("DRIFTLINE_TOKEN is empty. Give it the token, or unset it.")
+    if not (no_token or _is_loopback(host)):
+        raise click.UsageError(
+            f"Anyone who can reach {host} could ask for predictions. Set DRIFTLINE_TOKEN, or pass --no-token."
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return all(ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, None))
+    except (OSError, ValueError) as error:
+        raise click.UsageError(f"Cannot listen on {host}: {error}. Check --host.") from None
 
 
 _http_options = section(
@@ -38,6 +57,7 @@ _http_options = section(
         show_default=False,
         help="Require this bearer token of /predict. Give it as DRIFTLINE_TOKEN, to keep it out of `ps`.",
     ),
+    click.option("--no-token", is_flag=True, help="Allow a --host other than loopback with no token."),
 )
 _model_options = section(
     "The model",
@@ -65,6 +85,7 @@ def score(
     host: str,
     port: int,
     token: str | None,
+    no_token: bool,
     model_file: Path | None,
     flag_rate: float | None,
     group_id: str | None,
@@ -77,6 +98,8 @@ def score(
     A replica holds no state and learns nothing, so run as many as you need. It takes the stream's --config.
     Without --positive-label and --threshold, it decides as the stream did when it published the model.
     """
+    _check_access(host, token, no_token)
+
     import asyncio
 
     from driftline.pipeline.kafka.service.settings import group_of
@@ -91,10 +114,6 @@ def score(
     if flag_rate and model_file and decision["threshold"] is None:
         raise click.UsageError("A file holds no threshold for --flag-rate. Give --threshold.")
     configure_logs(log_level, log_format)
-    if host not in _LOOPBACK and token is None:
-        log.warning(
-            "Anyone who can reach %s can ask for predictions. Set DRIFTLINE_TOKEN to require a token.", host
-        )
     if model_file is None:
         keeper = ModelKeeper(
             TopicSource(kafka.cluster(), kafka.topics().models, group_of(kafka.stream, group_id))

@@ -25,7 +25,9 @@ class ScoreMetrics:
         self._age = metric(Gauge, "model_age_seconds", "Since the oldest model in use was written.")
         self._version = metric(Gauge, "model_version", "The labels that the models in use have learned.")
         self._failing = metric(Gauge, "refresh_failing", "1 if the last look for a newer model failed.")
-        self._by_code = {code: self._requests.labels(stream, code) for code in (200, 400, 401, 413, 500, 503)}
+        self._by_code = {
+            code: self._requests.labels(stream, code) for code in (200, 400, 401, 408, 413, 500, 503)
+        }
 
     def count(self, code: int, seconds: float) -> None:
         self._by_code[code].inc()
@@ -36,7 +38,10 @@ class ScoreMetrics:
 
     def exposition(self, models: Models | None, is_failing: bool) -> bytes:
         self._failing.labels(self._stream).set(is_failing)
-        if models:
+        if models is None:  # any that it had were discarded
+            self._age.clear()
+            self._version.clear()
+        else:
             self._age.labels(self._stream).set(self.age(models))
             self._version.labels(self._stream).set(
                 sum(one.learner.version for one in models.by_partition.values())

@@ -12,6 +12,8 @@ import signal
 import sys
 import time
 from codecs import BOM_UTF8
+from collections import deque
+from contextlib import AsyncExitStack, suppress
 from importlib.resources import files
 
 from aiohttp import web
@@ -20,6 +22,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from driftline.models.errors import BadInputError
 from driftline.models.records.limits import BadRecordError, too_deep
+from driftline.pipeline.scoring.connections import listening
 from driftline.pipeline.scoring.metrics import ScoreMetrics
 from driftline.pipeline.scoring.scorer import Scorer
 from driftline.pipeline.scoring.sources import ModelKeeper
@@ -30,7 +33,10 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES, MAX_RECORDS = 1 << 20, 1_000  # of one request
 _JSON = "application/json"
-_SECONDS_TO_FINISH = 10  # for the requests in hand, after SIGTERM
+BODY_SECONDS = 10.0  # from a request's headers to the end of its body
+MAX_HELD_BYTES = 32 << 20  # of all the requests in hand
+_SMALL_BYTES = 16 << 10  # a request of this size is taken whatever the others hold
+_BYTES_A_RECORD = 256  # what a list's record costs beside its text
 
 Answers = list[bytes | Rejection]
 
@@ -40,13 +46,31 @@ class _RefusedError(Exception):
         self.status, self.cause = status, cause
 
 
+class _Held:
+    """The bytes that one request holds, as a part of those of all."""
+
+    def __init__(self, every: "set[_Held]") -> None:
+        self.size, self._every = 0, every
+
+    def add(self, size: int, *, may_refuse: bool = True) -> None:
+        self.size += size
+        if self.size > _SMALL_BYTES:
+            self._every.add(self)
+            if may_refuse and sum(one.size for one in self._every) > MAX_HELD_BYTES:
+                raise _RefusedError(503, "The replica has too many large requests in hand. Try again.")
+
+    def release(self) -> None:
+        self._every.discard(self)
+
+
 class Replica:
     def __init__(self, keeper: ModelKeeper, scorer: Scorer, metrics: ScoreMetrics, token: str | None) -> None:
         self._keeper, self._scorer, self._metrics, self._token = keeper, scorer, metrics, token
-        self._queue: list[tuple[list[PlainMessage], asyncio.Future[Answers]]] = []
+        self._queue: deque[tuple[list[PlainMessage], asyncio.Future[Answers]]] = deque()
+        self._large_requests: set[_Held] = set()
 
     def application(self) -> web.Application:
-        application = web.Application(client_max_size=MAX_BYTES)
+        application = web.Application()
         application.router.add_post("/predict", self._predict)
         for path, handler in {
             "/healthz": self._healthz,
@@ -58,34 +82,38 @@ class Replica:
         return application
 
     async def _predict(self, request: web.Request) -> web.Response:
-        started, status = time.perf_counter(), 500
+        started, status, held = time.perf_counter(), 500, _Held(self._large_requests)
         try:
-            response = web.Response(body=await self._answer(request), content_type=_JSON)
-            status = 200
+            body = await self._answer(request, held)
+            response, status = web.Response(body=body, content_type=_JSON), 200
+            if len(body) > _SMALL_BYTES:  # it counts until the client has read it
+                held.add(len(body), may_refuse=False)
+                with suppress(ConnectionError):
+                    await response.prepare(request)
+                    await response.write_eof()
         except _RefusedError as refusal:
             status = refusal.status
             headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
             response = web.json_response({"error": refusal.cause}, status=status, headers=headers)
+            if not request.content.is_eof():
+                response.force_close()
         finally:
+            held.release()
             self._metrics.count(status, time.perf_counter() - started)
         return response
 
-    async def _answer(self, request: web.Request) -> bytes:
+    async def _answer(self, request: web.Request, held: _Held) -> bytes:
         if self._token is not None and not _bears(request, self._token):
             raise _RefusedError(
                 401, "Send this replica's token, in the header 'Authorization: Bearer TOKEN'."
             )
-        try:
-            body = await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            raise _RefusedError(413, f"The request has more than {MAX_BYTES} bytes.") from None
-        except (web.RequestPayloadError, ConnectionError):
-            raise _RefusedError(400, "The body is cut short, or does not fit its Content-Encoding.") from None
+        body = await _read_body(request, held)
         if self._keeper.models is None:
             raise _RefusedError(503, self._why_not_ready())
         is_list = body.removeprefix(BOM_UTF8).lstrip().startswith(b"[")
         key = request.query.get("key", "").encode(errors="replace") if request.query_string else None
         records, now = _split(body) if is_list else [body], int(time.time() * 1000)
+        held.add(_BYTES_A_RECORD * len(records))
         answers = await self._score([PlainMessage(record, key, None, now) for record in records])
         predictions = []
         for place, answer in enumerate(answers):
@@ -103,12 +131,18 @@ class Replica:
         return answers
 
     def _score_queue(self) -> None:
-        queue, self._queue, first = [one for one in self._queue if not one[1].done()], [], 0
+        """One batch, of bounded size, so that probes are answered between batches."""
+        queue, first, count = [], 0, 0
+        while self._queue and count < MAX_RECORDS:
+            if not (waiting := self._queue.popleft())[1].done():
+                queue.append(waiting)
+                count += len(waiting[0])
+        if self._queue:
+            asyncio.get_running_loop().call_soon(self._score_queue)
         try:
-            assert self._keeper.models is not None
-            answers = self._scorer.score(
-                self._keeper.models, [one for messages, _ in queue for one in messages]
-            )
+            if (models := self._keeper.models) is None:
+                raise _RefusedError(503, self._why_not_ready())
+            answers = self._scorer.score(models, [one for messages, _ in queue for one in messages])
         except Exception as error:
             for _, future in queue:
                 future.set_exception(error)
@@ -136,6 +170,23 @@ class Replica:
 
     async def _openapi(self, request: web.Request) -> web.Response:
         return web.Response(body=(files(__package__) / "openapi.json").read_bytes(), content_type=_JSON)
+
+
+async def _read_body(request: web.Request, held: _Held) -> bytes:
+    """Its bytes count as they come, and after any Content-Encoding is undone."""
+    body = bytearray()
+    try:
+        async with asyncio.timeout(None if request.content.is_eof() else BODY_SECONDS):
+            while chunk := await request.content.readany():
+                if held.size + len(chunk) > MAX_BYTES:
+                    raise _RefusedError(413, f"The request has more than {MAX_BYTES} bytes.")
+                held.add(len(chunk))
+                body += chunk
+    except TimeoutError:
+        raise _RefusedError(408, f"The body did not come within {BODY_SECONDS:.0f} seconds.") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise _RefusedError(400, "The body is cut short, or does not fit its Content-Encoding.") from None
+    return bytes(body)
 
 
 def _bears(request: web.Request, token: str) -> bool:
@@ -173,13 +224,12 @@ async def serve(application: web.Application, host: str, port: int) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-        log.info("Predictions are at http://%s:%d/predict", host, runner.addresses[0][1])
+    async with AsyncExitStack() as stack:
+        try:
+            bound = await stack.enter_async_context(listening(application, host, port))
+        except OSError as error:
+            raise BadInputError(
+                f"Cannot listen on {host}:{port}: {error}. Check --host and --port."
+            ) from error
+        log.info("Predictions are at http://%s:%d/predict", host, bound)
         await stopping.wait()
-    except OSError as error:
-        raise BadInputError(f"Cannot listen on {host}:{port}: {error}. Check --host and --port.") from error
-    finally:
-        await runner.cleanup()

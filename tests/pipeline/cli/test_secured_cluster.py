@@ -18,7 +18,9 @@ from driftline.pipeline.devbroker.jars import KafkaUnavailableError
 from driftline.pipeline.devbroker.local import LocalBroker
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.topics.names import Topics, ensure_topic, partition_count
+from driftline.pipeline.scoring.sources import TopicSource
 from tests.pipeline.kafka.rig import Rig
+from tests.pipeline.scoring.replicas import replica
 from tests.support import ROOT, driftline, eventually, free_port, unavailable
 
 EXAMPLE = (ROOT / "docs" / "your-topics.md").read_text()
@@ -30,12 +32,12 @@ def blocks(language, page=EXAMPLE):
     return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
-def documented_acls():
+def documented_acls(user="fraud", page=PAGE):
     for resource, name, pattern, operations in re.findall(
-        r"\| (\w+) \| `(.+)` \| (literal|prefixed) \| (.+) \|", PAGE
+        r"\| (\w+) \| `(.+)` \| (literal|prefixed) \| (.+) \|", page
     ):
         for operation in operations.split(", "):
-            yield admin.AclBinding(resource, name, pattern, "User:fraud", "*", operation, "allow")
+            yield admin.AclBinding(resource, name, pattern, f"User:{user}", "*", operation, "allow")
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +72,8 @@ def secured(tmp_path_factory):
             'unsecuredLoginStringClaim_sub="broker";'
         ),
         "listener.name.sasl_ssl.plain.sasl.jaas.config": (
-            f'org.apache.kafka.common.security.plain.PlainLoginModule required user_fraud="{PASSWORD}";'
+            "org.apache.kafka.common.security.plain.PlainLoginModule required "
+            f'user_fraud="{PASSWORD}" user_replica="{PASSWORD}";'
         ),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:operator;User:CN=kafka",  # the first is the plain listener's
@@ -87,7 +90,8 @@ def secured(tmp_path_factory):
         with LocalBroker(properties=properties) as broker:
             owner = Cluster(broker.bootstrap_servers)
             only_seen = admin.AclBinding("topic", "seen", "literal", "User:fraud", "*", "describe", "allow")
-            for created in owner.admin().create_acls([*documented_acls(), only_seen]).values():
+            replicas = documented_acls("replica", (ROOT / "docs" / "scoring.md").read_text())
+            for created in owner.admin().create_acls([*documented_acls(), *replicas, only_seen]).values():
                 created.result()
             ensure_topic(owner, "ready", partitions=1, create=True)  # the broker applies changes in order
             yield SimpleNamespace(
@@ -97,7 +101,7 @@ def secured(tmp_path_factory):
         unavailable(str(error))
 
 
-def test_the_example_with_the_documented_settings_and_acls(secured):
+def test_the_example_with_the_documented_settings_and_acls(secured, caplog):
     producer = secured.owner.producer({})
     for topic, partitions, lines in zip(
         ("transactions", "chargebacks"), (3, 2), blocks("text")[:2], strict=True
@@ -133,6 +137,13 @@ def test_the_example_with_the_documented_settings_and_acls(secured):
         ("1004", 2, {"ok", "fraud"})
     ]
     run("driftline model export model.bin --config fraud.toml")
+
+    run("driftline serve --config fraud.toml --stop-at-end --publish-model 1m")
+    cluster = Cluster(secured.address, secured.settings | {"sasl.username": "replica"})
+    with replica(TopicSource(cluster, "fraud.models", "fraud.driftline")) as client:
+        eventually(client.is_ready)
+        assert (client.metric("model_version"), client.metric("refresh_failing")) == (2, 0)
+    assert "authorization failed" not in caplog.text.lower()
     run("driftline reset --yes --config fraud.toml")
 
 

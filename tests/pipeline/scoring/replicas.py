@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
-from aiohttp import web
-
+from driftline.pipeline.scoring.connections import listening
 from driftline.pipeline.scoring.metrics import ScoreMetrics
 from driftline.pipeline.scoring.scorer import Scorer, ScoreSettings
 from driftline.pipeline.scoring.server import Replica
@@ -50,15 +49,14 @@ class Client:
 def replica(source, token=None, mapping=None, **settings):
     keeper, loop = ModelKeeper(source), asyncio.new_event_loop()
     scorer = Scorer(ScoreSettings(mapping or FieldMapping(), **settings))
-    runner = web.AppRunner(Replica(keeper, scorer, ScoreMetrics("s"), token).application())
-    loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
+    server = listening(Replica(keeper, scorer, ScoreMetrics("s"), token).application(), "127.0.0.1", 0)
+    port = loop.run_until_complete(server.__aenter__())
     (thread := threading.Thread(target=loop.run_forever)).start()
     try:
         with keeper.following():
-            yield Client(runner.addresses[0][1])
+            yield Client(port)
     finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        asyncio.run_coroutine_threadsafe(server.__aexit__(None, None, None), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
