@@ -33,7 +33,7 @@ metadata:
   name: driftline
 spec:
   serviceName: driftline
-  replicas: 2 # up to the number of partitions
+  replicas: 2 # one stands by, unless the stream has several partitions: see docs/scaling.md
   podManagementPolicy: Parallel
   selector:
     matchLabels:
