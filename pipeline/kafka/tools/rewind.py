@@ -111,18 +111,18 @@ class Rewinder:
         ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
         # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
         first_bad: dict[int, int] = {}
-        # A model file may have learned the labels that an earlier rewind took back.
-        is_restored = any(header.is_restored for header in kept if header.number > base.number)
-        for number, offset, row in self._learned(base.offsets, ends, with_rewound=is_restored):
+        for number, offset, row in self._learned(base.offsets, ends):
             if row.is_labelled_in(self._ranges):
                 first_bad.setdefault(number, offset)
                 if len(first_bad) == len(ends):
                     break
-        if not first_bad:
-            return None
-        *_, base = (
-            h for h in kept if all(h.offsets.get(number, 0) <= bad for number, bad in first_bad.items())
-        )
+        # A model file may have learned the labels that an earlier rewind took back.
+        if not (self._was_rewound(progress) and any(h.is_restored for h in kept if h.number > base.number)):
+            if not first_bad:
+                return None
+            *_, base = (
+                h for h in kept if all(h.offsets.get(number, 0) <= bad for number, bad in first_bad.items())
+            )
         left_out, relearned, label_time = 0, 0, None
         for _, _, row in self._learned(base.offsets, ends):
             if row.is_labelled_in(self._ranges):
@@ -135,6 +135,10 @@ class Rewinder:
         superseded = range(base.number + 1, headers[-1].number + 1)
         restores = [header for header in kept if header.is_restored and header.number in superseded]
         return Rebuild(base, superseded, ends, left_out, relearned, label_time, from_nothing, restores)
+
+    def _was_rewound(self, progress: HistoryProgress) -> bool:
+        earlier = [one for past in progress.rewinds for one in past.ranges]
+        return any(first <= end and start <= last for first, last in self._ranges for start, end in earlier)
 
     def _last_surely_clean(self, partition: int, kept: list[CheckpointHeader]) -> CheckpointHeader:
         earliest = min(first for first, _ in self._ranges)
@@ -196,15 +200,12 @@ class Rewinder:
         )
 
     def _learned(
-        self, starts: Mapping[int, int], ends: Mapping[int, int], with_rewound: bool = False
+        self, starts: Mapping[int, int], ends: Mapping[int, int]
     ) -> Iterator[tuple[int, int, TrainingRow]]:
         """Each learned row, with its partition and offset. `starts` lacks the partitions that were added since."""
         for partition, end in ends.items():
             place, progress = (self._stream.topics.outcomes, partition), self._progress[partition]
-            start, progress = (
-                starts.get(partition, progress.start),
-                HistoryProgress() if with_rewound else progress,
-            )
+            start = starts.get(partition, progress.start)
             for offset, row in learned_rows(self._stream.scanner, place, start, end, progress):
                 yield partition, offset, row
 
