@@ -166,7 +166,9 @@ class _Loop:
         group = group_of(layout.topics.stream, settings.group_id)
         stack.enter_context(reporting_waits(self._on_slow_call))
 
-        self._membership = Membership(cluster, layout.inputs, group, settings.instance_id, self._errors, now)
+        self._membership = Membership(
+            cluster, layout.inputs, layout.partitions, group, settings.instance_id, self._errors, now
+        )
         stack.callback(self._membership.close)
 
         self._transactions = Transactions(cluster, f"{group}.{settings.instance_id or secrets.token_hex(8)}")

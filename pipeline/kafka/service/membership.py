@@ -1,6 +1,7 @@
 """The instance's place in its consumer group, which decides the partitions that it works on."""
 
 import logging
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -96,6 +97,7 @@ class Membership:
         self,
         cluster: Cluster,
         topics: tuple[str, str],
+        partitions: int,
         group: str,
         instance_id: str | None,
         error_policy: ErrorPolicy,
@@ -106,7 +108,9 @@ class Membership:
         self.credentials: Any = None  # with which a transaction proves that it has this assignment
         self._topics, self._instance_id = topics, instance_id
         self._error_policy, self._clock = error_policy, clock
-        self._member = GuardedClient(lambda: _Member(cluster, topics, group, instance_id))
+        # A member that returns under its name gets its old assignment, whatever has become of the topics.
+        name = instance_id and f"{instance_id}.{zlib.crc32(repr((topics, partitions)).encode()):08x}"
+        self._member = GuardedClient(lambda: _Member(cluster, topics, group, name))
         self._joining_since = clock()
         self._fenced_at: list[float] = []
 

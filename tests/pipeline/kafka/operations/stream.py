@@ -29,7 +29,7 @@ LAYOUTS = {
     "shared copies": (("--shared-model", "--repartition", 2), (3, 2), False),
 }
 DECISIONS = [("--threshold", 0.3), ("--threshold", 0.6), ("--flag-rate", 0.1), ("--flag-rate", 0.3)]
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 90
 
 
 @dataclass
