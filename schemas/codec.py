@@ -77,10 +77,12 @@ class Codec:
         }
         self.keep_texts = keep_texts
 
-    def copy(self, mapping: FieldMapping | None = None) -> Codec:
+    def copy(self, mapping: FieldMapping | None = None, **options: bool) -> Codec:
         """The same codec with decoders of its own, for another thread or another mapping."""
         mapping = mapping or self.mapping
-        return Codec(self.format, mapping, self._registry, keep_texts=self.keep_texts, **self._options)
+        return Codec(
+            self.format, mapping, self._registry, keep_texts=self.keep_texts, **self._options | options
+        )
 
     @property
     def keep_texts(self) -> bool:

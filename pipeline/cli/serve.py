@@ -2,17 +2,18 @@
 
 import logging
 import platform
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION, Command, bundle, is_given, section
+from driftline.pipeline.cli.options.common import DURATION, Command, OrEmpty, bundle, is_given, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.mapping import mapping_options
 from driftline.pipeline.cli.options.task import TIME, given_task_options
 from driftline.pipeline.core.settings import TaskSettings
-from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.history.settings import HELD_DURATIONS, HistorySettings
 from driftline.pipeline.kafka.service.held import HELD, HELD_MAPPING
 from driftline.pipeline.kafka.service.settings import ServiceSettings, StartAt
 
@@ -77,18 +78,18 @@ _scaling_options = section(
 )
 _history_options = bundle(
     "history",
-    HistorySettings,
+    lambda **values: HistorySettings(**values, left_out=tuple(filterfalse(is_given, HELD_DURATIONS))),
     click.option(
         "--history",
         "keep",
-        type=DURATION,
+        type=OrEmpty(DURATION),
         help="Write STREAM.outcomes and STREAM.models, and keep them this long, for rewinds and challengers.",
     ),
     click.option(
         "--publish-model",
         "publish",
-        type=DURATION,
-        help="Write the model to STREAM.models this often, for `driftline score`.",
+        type=OrEmpty(DURATION),
+        help="Write the model to STREAM.models this often, for `driftline score`.  [default: 30s with --history]",
     ),
     section(
         "Partitions and instances",

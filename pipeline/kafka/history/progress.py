@@ -12,10 +12,12 @@ from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.checkpoints import CheckpointHeader, naming_damage
 from driftline.schemas.messages import MAX_TIME, Event
 
-_SCHEMA = Schema(
-    "the history's progress",
-    [lambda old: old.value | {"has_published": bool(old["id"].value), "unsent_events": []}],
-)
+
+def _from_schema_1(old: Stored) -> Tree:
+    return {**old.value, "has_published": bool(old["id"].value), "durations": {}, "unsent_events": []}
+
+
+_SCHEMA = Schema("the history's progress", [_from_schema_1])
 _EARLIEST = -(2**62)
 _WRONG_BY = 30 * 60_000  # milliseconds ahead of the present
 
@@ -43,6 +45,8 @@ class HistoryProgress:
     label_time: int | None = None  # the latest among the labels learned since the last checkpoint
     rewinds: list[Rewind] = field(default_factory=list)
     has_published: bool = False  # whether the partition has ever written to the models topic
+    # The last run's --history and --publish-model, by their names in HistorySettings. A restart keeps them.
+    durations: dict[str, int] = field(default_factory=dict)
     unsent_events: list[Event] = field(default_factory=list)  # of promotions while the stream was stopped
 
     @property
@@ -76,6 +80,7 @@ class HistoryProgress:
                 "label_time": self.label_time,
                 "rewinds": rewinds,
                 "has_published": self.has_published,
+                "durations": self.durations,
                 "unsent_events": list(map(asdict, self.unsent_events)),
             }
         )
@@ -110,6 +115,7 @@ def read_progress(tree: Tree, place: TopicPartitionKey) -> HistoryProgress:
                 for past in stored["rewinds"]
             ],
             has_published=stored["has_published"].flag(),
+            durations={name: one.integer(least=1) for name, one in stored["durations"].mapping().items()},
             unsent_events=list(map(_promotion, stored["unsent_events"])),
         )
 

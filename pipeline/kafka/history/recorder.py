@@ -87,6 +87,7 @@ class History:
                         self._catch_up(scanner, task, name, progress)
         withdrawn = self._withdrawal(task.partition) if progress.has_published else []
         progress.has_published |= self.settings.writes_models
+        progress.durations = self.settings.durations
         if len(task.models.models) > 1:
             # A promotion that the last owner left undone comes before the first batch.
             self.promotions.fetch()

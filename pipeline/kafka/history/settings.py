@@ -1,11 +1,14 @@
 """What a stream keeps of its past, and how often it publishes its model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 # How long outcomes are kept for the trainer of a shared model, without --history.
 _TRAINER_RETENTION = 24 * 60 * 60 * 1000
 # How soon a change is published without --publish-model. A replica then has it within a minute.
 USUAL_PUBLISHING = 30_000
+HELD_DURATIONS = "keep", "publish"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +18,16 @@ class HistorySettings:
     keep: int | None = None  # --history
     publish: int | None = None  # --publish-model
     shared: bool = False  # --shared-model
+    left_out: tuple[str, ...] = ()  # of HELD_DURATIONS: those that are to be as the stream has stored them
+
+    @property
+    def durations(self) -> dict[str, int]:
+        return {name: value for name in HELD_DURATIONS if (value := getattr(self, name))}
+
+    def with_stored(self, durations: Mapping[str, int]) -> Self:
+        """So that a forgotten flag neither ends a history nor takes the replicas' model away."""
+        stored: dict[str, Any] = {name: durations.get(name) for name in self.left_out}
+        return replace(self, **stored)
 
     @property
     def writes_outcomes(self) -> bool:

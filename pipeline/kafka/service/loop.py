@@ -28,6 +28,7 @@ from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import DeadlineError, Worker, reporting_waits
 from driftline.pipeline.kafka.client.errors import KAFKA, REGISTRY, ErrorPolicy
 from driftline.pipeline.kafka.client.transactions import Transactions
+from driftline.pipeline.kafka.history.progress import read_progress
 from driftline.pipeline.kafka.input.key_check import KeyCheck
 from driftline.pipeline.kafka.input.polling import polling_when_busy
 from driftline.pipeline.kafka.input.reader import PositionLostError, Reader
@@ -116,7 +117,10 @@ class Service:
         self.settings = with_layout(given, stored, topics, inputs)
         if stored.progress:
             held = held_mapping(stored.progress.label_mapping, given.given_mapping)
-            self.codec = self.codec.copy(replace(self.codec.mapping, **held))
+            durations = read_progress(stored.progress.history, (topics.state, 0)).durations
+            self.settings = replace(self.settings, history=self.settings.history.with_stored(durations))
+            outcomes = self.settings.history.writes_outcomes
+            self.codec = self.codec.copy(replace(self.codec.mapping, **held), outcomes=outcomes)
         else:
             with_held(given.join, None, given.given)  # refuses flags that contradict each other
 

@@ -51,10 +51,7 @@ def restart_with_other_flags(stream):
     stream.stop()
     stream.is_terse = stream.draw.random() < 0.5
     if not stream.is_terse:
-        stream.decision = stream.draw.choice(DECISIONS)
-    stream.publishing = stream.draw.choice(
-        [("--history", "7d"), ("--history", "9d"), ("--publish-model", "300ms")]
-    )
+        stream.decision, stream.history = stream.draw.choice(DECISIONS), stream.draw.choice(["7d", "9d", ""])
     _resume(stream)
 
 
@@ -142,9 +139,8 @@ def rewind(stream):
         "model", "rewind", "--yes", "--ignore-labels", f"{first}..{last}", status=(0, 2)
     )
     if "is rewound" not in output:
-        has_history = stream.publishing[0] == "--history"
-        assert not (is_recent and has_history), output
-        assert ("does not reach back" if has_history else "history") in output, output
+        assert not (is_recent and stream.history), output
+        assert ("does not reach back" if stream.history else "history") in output, output
         assert [pack(one.snapshot()) for one in _exported(stream)] == [pack(one.snapshot()) for one in before]
         return _resume(stream)
     left_out = sum(map(int, re.findall(r"leave out (\d+)", output)))

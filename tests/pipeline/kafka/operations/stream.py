@@ -63,7 +63,7 @@ class Operated:
     def __init__(self, rig, mode, seed):
         self.rig, self.mode, self.draw = rig, mode, random.Random(seed)
         self.layout, self.decision = list(mode.layout), self.draw.choice(DECISIONS)
-        self.publishing = ("--history", "7d")
+        self.history = "7d"  # or empty, for a stream that only publishes its model
         self.reads_ref = False  # whether the mapping is the one that can read every row
         self.is_terse = False  # whether a start leaves out the flags that the stream has stored
         for role, count in zip(("features", "labels"), mode.inputs, strict=True):
@@ -94,6 +94,7 @@ class Operated:
     def start_one(self, number):
         held = [*self.layout, "--join-window", f"{WINDOW}ms", "--positive-label", "fraud", *self.decision]
         held += ["--default-label", self.mode.default_label] if self.mode.default_label else []
+        held += ["--history", self.history, "--publish-model", "" if self.history else "300ms"]
         flags = [*self.rig.flags, "--format", "json", "--metrics-port", 0, "--commit-interval", "20ms"]
         flags += ["--id-field", "ref" if self.reads_ref else "id", "--label-id-field", "id"]
         flags += [
@@ -101,7 +102,6 @@ class Operated:
             "amount",
             "--include",
             "shop",
-            *self.publishing,
             *([] if self.is_terse else held),
         ]
         flags += ["--learner", "sgd", "--challenger", "next=sgd,seed=1"]
