@@ -20,9 +20,7 @@ from tests.support import ROOT, driftline
 
 def runbook():
     """The commands of the manual's entry, as they are written there."""
-    entry = (
-        (ROOT / "docs" / "history.md").read_text().split("## Bad labels were learned")[1].split("\n## ")[0]
-    )
+    entry = (ROOT / "docs" / "models.md").read_text().split("### Bad labels were learned")[1].split("\n##")[0]
     return [shlex.split(line) for line in re.findall(r"^ +driftline (.*)", entry, re.MULTILINE)]
 
 
@@ -190,6 +188,15 @@ def test_a_run_without_the_history_ends_it(streams):
         stream.keep(**history)
     assert "does not reach back" in stream.rewind(150, 160, status=2)
     assert "leave out 11 label(s) and relearn 289" in stream.rewind(700, 710)
+
+
+def test_a_restart_that_leaves_out_the_flag_keeps_the_history(streams):
+    stream = streams()
+    stream.feed(200)
+    stream.keep()
+    stream.feed(300)
+    stream.run("serve", "--format", "json", "--metrics-port", 0, "--stop-at-end")
+    assert [outcome["id"] for outcome in stream.read("outcomes")] == [f"r{n}" for n in range(200)]
 
 
 def test_labels_that_a_restored_file_brings_back_are_taken_out_again(streams, tmp_path):
