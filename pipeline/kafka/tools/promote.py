@@ -12,7 +12,7 @@ from driftline.pipeline.kafka.history.promotions import PromotionRequests
 from driftline.pipeline.kafka.state.restore import PartitionState
 from driftline.pipeline.kafka.tools.maintenance import is_shared
 from driftline.pipeline.kafka.tools.status import partition_summaries
-from driftline.pipeline.kafka.tools.stored_stream import StoredStream
+from driftline.pipeline.kafka.tools.stored_stream import StoredStream, StreamRunningError
 
 _PATIENCE_SECONDS = 60
 
@@ -46,7 +46,10 @@ class Promoter:
             requests.submit(self._name, dict(model_ids.items() - asked.items()))
             asked |= model_ids
             if not self._is_running():
-                return self._promote_stored()
+                try:
+                    return self._promote_stored()
+                except StreamRunningError:  # an instance was only restarting, and will follow the request
+                    stream.transactions.discard()
             if not (awaited := list(self._due(summaries))):
                 return None
             if time.monotonic() > deadline:

@@ -42,6 +42,10 @@ _CHECKPOINT_BYTES_A_TRANSACTION = 8 << 20
 Predicate = Callable[[CheckpointHeader], bool]
 
 
+class StreamRunningError(DriftlineError):
+    """A command that needs a stopped stream has found an instance."""
+
+
 class StoredStream:
     """Reads see the latest commit, so the service may be running. Call `require_stopped` before a write."""
 
@@ -76,7 +80,7 @@ class StoredStream:
         deadline = time.monotonic() + _SESSION_SECONDS
         while members := member_count(self.cluster, self.group):
             if time.monotonic() > deadline:
-                raise DriftlineError(
+                raise StreamRunningError(
                     f"The stream is running: its group {self.group} has {members} member(s). Stop them first."
                 )
             time.sleep(0.2)
@@ -96,7 +100,7 @@ class StoredStream:
 
     def _require_untouched(self) -> None:
         if member_count(self.cluster, self.group) or self._state_tokens() - (self._known_tokens or set()):
-            raise DriftlineError(
+            raise StreamRunningError(
                 "The stream was started while this command ran. Stop it, and run the command again."
             )
 

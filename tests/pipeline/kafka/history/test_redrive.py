@@ -55,7 +55,8 @@ def test_each_row_is_predicted_once_after_its_cause_is_fixed(streams, restarts_f
     assert sorted(int(message["id"][1:]) for message in stream.read("predictions")) == list(range(20))
 
 
-@pytest.mark.parametrize("was_sent", [True, pytest.param(False, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("was_sent", [True, False])
 def test_after_a_reset_a_message_that_had_a_letter_is_predicted_once(streams, was_sent):
     stream = streams()
     records = [{"ref": f"r{n}", "features": {"x": n}} | ({"id": f"r{n}"} if n % 2 else {}) for n in range(20)]

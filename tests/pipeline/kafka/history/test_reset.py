@@ -36,6 +36,7 @@ def test_it_goes_on_where_it_was_with_a_new_model_though_the_offsets_expire(stre
     assert max(one["model_version"] for one in later) <= 100
 
 
+@pytest.mark.soak
 def test_old_copies_are_not_read_again_though_the_offsets_expire(streams):
     stream = streams()
     stream.feed(50)
@@ -89,6 +90,7 @@ def test_an_instance_that_returns_under_its_name_takes_up_added_partitions(strea
     assert stream.predicted() == list(range(100))
 
 
+@pytest.mark.soak
 def test_a_command_writes_nothing_once_an_instance_has_started(streams):
     stream = streams()
     stream.feed(50)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import chdir
 
+import pytest
 from click.testing import CliRunner
 from confluent_kafka import TopicPartition
 
@@ -190,6 +191,7 @@ def test_a_run_without_the_history_ends_it(streams):
     assert "leave out 11 label(s) and relearn 289" in stream.rewind(700, 710)
 
 
+@pytest.mark.soak
 def test_a_restart_that_leaves_out_the_flag_keeps_the_history(streams):
     stream = streams()
     stream.feed(200)
@@ -199,6 +201,7 @@ def test_a_restart_that_leaves_out_the_flag_keeps_the_history(streams):
     assert [outcome["id"] for outcome in stream.read("outcomes")] == [f"r{n}" for n in range(200)]
 
 
+@pytest.mark.soak
 def test_labels_that_a_restored_file_brings_back_are_taken_out_again(streams, tmp_path):
     stream = streams()
     stream.feed(400, bad=range(200, 300))
