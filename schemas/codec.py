@@ -67,7 +67,7 @@ class Codec:
             for role, marked in (("features", None), ("labels", label))
         }
         self._writers: dict[str, MessageWriter] = {}
-        self._features = FeatureDecoder(self._readers["features"], mapping, id_required, one_topic)
+        self.features = FeatureDecoder(self._readers["features"], mapping, id_required, one_topic)
         self._labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
         self._writes_outcomes = outcomes
         self._options = {
@@ -87,14 +87,14 @@ class Codec:
     @property
     def keep_texts(self) -> bool:
         """Whether decoded rows have the text of each category."""
-        return self._features.rows.keep_texts
+        return self.features.rows.keep_texts
 
     @keep_texts.setter
     def keep_texts(self, wanted: bool) -> None:
-        self._features.rows.keep_texts = wanted
+        self.features.rows.keep_texts = wanted
 
     def decode_features(self, messages: Sequence[KafkaMessage]) -> tuple[FeatureBatch, list[Rejection]]:
-        return self._features.decode(messages)
+        return self.features.decode(messages)
 
     def decode_labels(self, messages: Sequence[KafkaMessage]) -> tuple[LabelBatch, list[Rejection]]:
         return self._labels.decode(messages)

@@ -76,6 +76,13 @@ class PlainMessage:
         return 1, self.time
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ParsedMessage(PlainMessage):
+    """A row of a file whose reader gives records, and not bytes."""
+
+    record: dict[str, Any]
+
+
 @dataclass(frozen=True, slots=True)
 class Unset:
     """In a record, a Protobuf field that has its default, and so may never have been set."""

@@ -58,6 +58,10 @@ def spelled_as(labels: Iterable[str], *classes: Iterable[str]) -> dict[str, str]
     return spelled
 
 
+def is_same_class(label: str | None, other: str | None) -> bool:
+    return label is not None and other is not None and _meaning(label) == _meaning(other)
+
+
 @lru_cache(maxsize=4 * MAX_CLASSES)
 def _meaning(label: str) -> str:
     text = code_text(re.sub(r"^\+(?=[0-9])", "", label.strip()))

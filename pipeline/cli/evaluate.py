@@ -1,4 +1,4 @@
-"""`driftline evaluate`: the service's processing, with no Kafka."""
+"""`driftline evaluate`: the service's processing, on a history."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from driftline.pipeline.cli.options.common import OUTPUT_FILE, Command, bundle, section
-from driftline.pipeline.cli.options.config_file import config_option
+from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 from driftline.pipeline.cli.options.learner import learners_options
 from driftline.pipeline.cli.options.mapping import mapping_options_without
 from driftline.pipeline.cli.options.source import source_options
@@ -22,6 +22,8 @@ from driftline.pipeline.datasets.settings import SourceSettings
 if TYPE_CHECKING:
     from driftline.schemas.mapping import FieldMapping
 
+_KAFKA_KEYS = ("kafka_properties", "features_schema", "labels_schema", "features_message", "labels_message")
+
 
 class Outputs(NamedTuple):
     as_json: bool
@@ -31,20 +33,26 @@ class Outputs(NamedTuple):
     save_model: Path | None
 
 
+def _ignore_kafka_keys(context: click.Context, _: click.Parameter, source: str) -> str:
+    """A file is read without them, and the files that they name need not be on this machine."""
+    if source and context.default_map:
+        context.default_map = {
+            key: value for key, value in context.default_map.items() if key not in _KAFKA_KEYS
+        }
+    return source
+
+
 @click.command(cls=Command)
 @section(
     "Your stream",
-    config_option,
     click.option(
         "--label-file",
-        type=click.Path(exists=True, dir_okay=False),
+        type=click.Path(exists=True),
         help="A dump of the labels topic. SOURCE is then a dump of the features.",
     ),
 )
-@source_options()
-@mapping_options_without(
-    "time_format", "pass_through", "features_schema", "labels_schema", "features_message", "labels_message"
-)
+@source_options(default_source="", callback=_ignore_kafka_keys)
+@mapping_options_without("time_format", "time_zone", "pass_through")
 @learners_options
 @task_options
 @bundle(
@@ -57,6 +65,7 @@ class Outputs(NamedTuple):
     click.option("--save-model", **OUTPUT_FILE, help="Write the trained model."),
     title="Output",
 )
+@kafka_options
 def evaluate(
     source: SourceSettings,
     label_file: str | None,
@@ -64,11 +73,13 @@ def evaluate(
     learners: Sequence[LearnerChoice],
     join: TaskSettings,
     outputs: Outputs,
+    kafka: KafkaOptions,
 ) -> None:
-    """Score learners on a data set or a file, with no Kafka.
+    """Score learners on a data set, a file or a stream's topics.
 
     Each row is predicted before its label is learned, exactly as `serve` would do it. With the stream's
-    --config, a file is read as a dump of its topics.
+    --config, a file is read as a dump of its topics. With no SOURCE, the topics themselves are read, and
+    nothing is written to Kafka.
     """
     if len(learners) > 1 and (outputs.predictions or outputs.events or outputs.save_model):
         raise click.UsageError("--predictions, --events and --save-model take one --learner, not several.")
@@ -76,15 +87,28 @@ def evaluate(
         # This run makes the model that the stream will load.
         learners = [replace(learners[0], model_file=None)]
     _refuse_overwriting(outputs, (source.source, label_file), learners[0].model_file)
-    if source.time_format and (mapping.foreign or _is_from_config("time_format")):
+    if not source.source and (
+        label_file or source.file_flags() not in ([], ["--time-format"]) or not _names_a_stream()
+    ):
+        raise click.UsageError("Give a SOURCE, or only the --config of a stream whose topics are to be read.")
+    mapping = replace(mapping, time_zone=source.time_zone)
+    if source.time_format and (mapping.foreign or not source.source or _is_from_config("time_format")):
         mapping = replace(mapping, time_format=source.time_format)
-    join = replace(join, skip_repeats=_is_same(source.source, label_file))
     seed, default_label = learners[0].seed, join.default_label
 
     from driftline.pipeline.cli.evaluate_run import run
 
     source = replace(source, seed=seed, default_label=default_label, mapping=mapping, label_file=label_file)
-    run(source, learners, join, outputs)
+    if not source.source:
+        from driftline.pipeline.cli.topic_source import from_topics
+
+        source = from_topics(source, kafka)
+    run(source, learners, replace(join, skip_repeats=source.is_both_inputs), outputs)
+
+
+def _names_a_stream() -> bool:
+    origin = click.get_current_context().get_parameter_source
+    return any(origin(name) is not ParameterSource.DEFAULT for name in ("config", "stream", "features_topic"))
 
 
 def _is_from_config(name: str) -> bool:

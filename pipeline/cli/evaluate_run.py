@@ -86,6 +86,7 @@ def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, out
                 write(processed)
     status = task.status()
     return [
+        *arrivals.notes,
         *input_notes(input_events, sum(status.monitors.input_events.values()), arrivals.has_times),
         *learning_notes(status, task.settings, arrivals.has_times),
     ]

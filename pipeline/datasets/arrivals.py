@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from driftline.models.inputs.rows import Rows, Value
-from driftline.pipeline.datasets.builtin.catalogue import open_dataset
+from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE, open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.schedule import Labels, Schedule
 from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.pipeline.datasets.trust import Trust
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 if TYPE_CHECKING:
@@ -39,16 +39,14 @@ class Arrivals:
 
     def __init__(self, settings: SourceSettings, chunk_rows: int) -> None:
         self._settings, self._chunk_rows = settings, chunk_rows
-        dataset, label_file = self._open()
-        first = next(dataset.blocks)
-        self._unread: tuple[Dataset, LabelFile | None] | None = (
-            replace(dataset, blocks=chain([first], dataset.blocks)),
-            label_file,
-        )
-        self.name = settings.source
-        self.description = f"Reading {self.name}: {dataset.summary}" + (
-            f"; {label_file.summary}" if label_file else ""
-        )
+        dataset = self._open()
+        if dataset.is_both_inputs:
+            self._settings = settings = replace(settings, label_file=settings.source)
+            dataset = self._open()
+        label_file, first = self._open_labels(), next(dataset.blocks)
+        self._unread: Iterable[Examples] | None = _limited(chain([first], dataset.blocks), settings.limit)
+        self._unread_labels, self._sorted = label_file, None
+        self.name, self.notes = settings.source, list[str]()
         self.total_rows = dataset.total_rows and min(dataset.total_rows, settings.limit or dataset.total_rows)
         # Which of these the source has of its own. The others are made up.
         self.has_ids, self.has_times = first.ids is not None, first.times is not None
@@ -56,26 +54,46 @@ class Arrivals:
             label_file and label_file.has_times and self.has_times and not settings.delays_labels
         )
         self.has_label_times = self._merges or first.label_times is not None
+        parts = [dataset.summary]
+        if self.has_times:
+            from driftline.pipeline.datasets.history import SortedRows  # which imports pyarrow
 
-    def _open(self) -> "tuple[Dataset, LabelFile | None]":
-        settings, label_file = self._settings, None
-        dataset = open_dataset(settings)
-        if settings.label_file is not None:
-            from driftline.pipeline.datasets.dumps.labels import (
-                LabelFile,  # it imports pyarrow and the decoders
-            )
+            self._sorted = rows = SortedRows(self._unread, settings)
+            self.total_rows, self.has_ids = rows.rows, self.has_ids or rows.is_reordered
+            parts += ["put in order of time"] * rows.is_reordered
+        parts += [label_file.summary] if label_file else []
+        self.description = f"Reading {self.name}: {'; '.join(parts)}"
 
-            label_file = LabelFile(Path(settings.label_file), settings)
-        return dataset, label_file
+    def _open(self) -> Dataset:
+        if self._settings.topics is None:
+            return open_dataset(self._settings)
+        from driftline.pipeline.datasets.readers.files import read_topic
+
+        return read_topic(self._settings)
+
+    def _open_labels(self) -> "LabelFile | None":
+        if self._settings.label_file is None:
+            return None
+        from driftline.pipeline.datasets.dumps.labels import (
+            LabelFile,  # which imports pyarrow and the decoders
+        )
+
+        return LabelFile(self._settings)
 
     def __iter__(self) -> Iterator[Arrival]:
-        (dataset, label_file), self._unread = self._unread or self._open(), None
-        blocks = _limited(dataset.blocks, self._settings.limit)
+        """At its end, `notes` says why the figures of a run may not be trusted."""
+        limit, trust = self._settings.limit, Trust(self._settings.default_label)
+        blocks = self._sorted or self._unread or _limited(self._open().blocks, limit)
+        label_file = self._unread_labels or self._open_labels()
+        self._unread = self._unread_labels = None
         if label_file and self._merges:
-            return self._merged(blocks, label_file)
-        return self._scheduled(
-            label_file.attach(blocks, self._settings.limit is None) if label_file else blocks
-        )
+            arrivals = self._merged(blocks, label_file)
+        else:
+            arrivals = self._scheduled(label_file.attach(blocks, limit is None) if label_file else blocks)
+        for arrival in arrivals:
+            trust.observe(arrival.features, arrival.labels, arrival.examples.labels)
+            yield arrival
+        self.notes = [] if self._settings.source in CATALOGUE else trust.notes(self.has_times)
 
     def _scheduled(self, blocks: Iterable[Examples]) -> Iterator[Arrival]:
         """For rows that come with their labels."""
@@ -94,9 +112,8 @@ class Arrivals:
 
     def _merged(self, blocks: Iterable[Examples], label_file: "LabelFile") -> Iterator[Arrival]:
         """For two dumps with times, which the task then joins as it would two topics."""
-        if self._settings.limit is not None:
-            blocks = list(blocks)
-            label_file.keep_only({row_id for block in blocks for row_id in block.ids or ()})
+        is_whole = self._settings.limit is None
+        label_file.sort(None if is_whole else {row_id for block in blocks for row_id in block.ids or ()})
         for chunk, rows in self._chunks(blocks):
             assert chunk.ids is not None and chunk.times is not None
             yield Arrival(

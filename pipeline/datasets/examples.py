@@ -79,6 +79,22 @@ class Examples:
         return records
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DecodedExamples(Examples):
+    """Examples whose cells are made already."""
+
+    decoded: Rows
+
+    def __getitem__(self, span: slice) -> "Examples":
+        return replace(Examples.__getitem__(self, span), decoded=self.decoded[span])  # type: ignore[call-arg]
+
+    def rows(self, keep_texts: bool = False) -> Rows:
+        return self.decoded
+
+    def records(self) -> list[dict[str, Value]]:
+        return self.decoded.records()
+
+
 @dataclass(frozen=True, slots=True)
 class Dataset:
     """An opened source. Its blocks can be read once."""
@@ -86,3 +102,4 @@ class Dataset:
     summary: str
     blocks: Iterator[Examples]
     total_rows: int | None = None
+    is_both_inputs: bool = False  # whether it holds a table's changes, and so must be read as its labels too

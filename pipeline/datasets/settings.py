@@ -1,11 +1,13 @@
 """What to read, and when its labels arrive. The command line imports this, so it stays light."""
 
+import os
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
+    from driftline.pipeline.datasets.dumps.messages import Topics
     from driftline.schemas.mapping import FieldMapping
 
 FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl", "avro")
@@ -20,6 +22,8 @@ _FOR_ANY_SOURCE = (
     "keep_texts",
     "default_label",
     "mapping",
+    "time_zone",
+    "topics",
 )
 
 
@@ -37,6 +41,7 @@ class SourceSettings:
     default_label: str | None = None
     mapping: "FieldMapping | None" = None  # the flags with which the stream reads its records
     label_file: str | None = None
+    topics: "Topics | None" = None  # with them, `source` and `label_file` name topics and not files
 
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()
@@ -45,6 +50,7 @@ class SourceSettings:
     time_column: str | None = None
     label_time_column: str | None = None
     time_format: str | None = None
+    time_zone: str | None = None
 
     file_format: str | None = None
     encoding: str = "utf-8"
@@ -68,6 +74,17 @@ class SourceSettings:
     @property
     def delays_labels(self) -> bool:
         return self.label_delay > 0 or self.label_batch > 1
+
+    @property
+    def needs_texts(self) -> bool:
+        """`replay` and `demo` have no mapping, and need each category's text to send the rows as records."""
+        return self.keep_texts or not self.mapping
+
+    @property
+    def is_both_inputs(self) -> bool:
+        return self.label_file is not None and os.path.realpath(self.label_file) == os.path.realpath(
+            self.source
+        )
 
     @property
     def is_dump(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from driftline.models.records.doubts import are_quantities
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.monitors.status import Finding
 from driftline.pipeline.core.settings import TaskSettings
@@ -50,7 +51,7 @@ def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) 
         last = format_time(status.last_wrong_time)
         yield f"{status.wrong_times:,} rows or labels were dated far ahead of the rest, the last at {last}."
     for kind, count in status.structure.overflow.items():
-        if count:
+        if count and not (kind == "classes" and are_quantities(status.classes)):  # the reader has said so
             setting = _OWN_CAP_SETTINGS.get((status.learner, kind)) or _CAP_SETTINGS.get(kind)
             remedy = f" Raise it with {setting}." if setting else ""
             yield f"the learner's cap on {kind} left {count:,} values unlearned.{remedy}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from uuid import UUID
 
 from driftline.models.errors import BadInputError
@@ -18,7 +18,7 @@ from driftline.schemas import earlier
 from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.formats.json import JsonSchema, read_objects
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
-from driftline.schemas.messages import Headers, KafkaMessage, last_header
+from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, last_header
 
 if TYPE_CHECKING:
     from driftline.schemas.protobuf.schema import ProtobufSchema
@@ -78,6 +78,8 @@ class MessageReader:
 
     def all_at_once(self, messages: Sequence[KafkaMessage]) -> Sequence[dict[str, Any]] | None:
         """What `record` gives for each message, if all are valid and alike. It is much faster."""
+        if messages and isinstance(messages[0], ParsedMessage):
+            return [message.record for message in cast(Sequence[ParsedMessage], messages)]
         values: list[Any] = [message.value() for message in messages]
         if not values or not all(values) or max(map(len, values)) > MAX_MESSAGE_BYTES:
             return None

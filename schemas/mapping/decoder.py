@@ -80,6 +80,14 @@ class Decoder(ABC, Generic[Batch]):
     ) -> tuple[Batch | None, Flags]:
         """The fast path for Driftline's own Avro. It imports numba, which `replay` and `tail` do without."""
 
+    def fields(self, messages: Messages, names: Sequence[str]) -> list[list[Any]]:
+        """Each of these fields' values, or ABSENT, in the messages that hold a record."""
+        return self._columns(self._records(messages), names)
+
+    def _columns(self, batch: RecordBatch, names: Sequence[str]) -> list[list[Any]]:
+        locators = (Locator(name, "A column's flag", self._read_key) for name in names)
+        return [locator.column(batch.records, batch.messages) for locator in locators]
+
     def _records(self, messages: Messages) -> RecordBatch:
         records = self._reader.all_at_once(messages)
         if records and not self._need_a_look(records):

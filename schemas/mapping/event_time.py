@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from driftline.models.records.limits import BadRecordError, shown
 from driftline.models.records.paths import ABSENT
@@ -47,6 +47,13 @@ class EventTimes:
         self._zone, self._previous = time_zone(mapping.time_zone), TIMES.start
         self._lead_of_counts = Counter[int]()  # by length, how many more numbers have been no date than one
         self._has_warned = False
+
+    @classmethod
+    def of_labels(cls, mapping: FieldMapping) -> Self:
+        own_format = mapping.label_time_format or mapping.label_time_unit
+        return cls(
+            own_format or mapping.time_format or mapping.time_unit, bool(own_format), mapping, "--label-"
+        )
 
     def are_milliseconds(self, values: list[Any]) -> bool:
         """Whether every value is its own time, as in the commonest batches."""

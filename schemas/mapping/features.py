@@ -1,6 +1,8 @@
 """Decodes feature messages into ids, times and rows, with what follows each row into its prediction."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +50,13 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         return batch, rejections
 
     def general_path(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
+        (features, _), rejections = self.with_fields(messages, ())
+        return features, rejections
+
+    def with_fields(
+        self, messages: Messages, names: Sequence[str]
+    ) -> tuple[tuple[FeatureBatch, list[list[Any]]], list[Rejection]]:
+        """The rows, and beside them the values of these fields, such as the label in a history."""
         batch = self._records(messages)
         self._add_ids_and_times(batch)
         for locator in self._outside:  # a key or a header that is a feature joins its record, under its name
@@ -60,7 +69,8 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         batch.reject(errors)
         context = self._pass_through.contexts(batch.records, batch.messages) if self._pass_through else None
         times = np.array(batch.columns["times"], np.int64)
-        return FeatureBatch(batch.columns["ids"], times, rows, context), batch.rejections
+        features = FeatureBatch(batch.columns["ids"], times, rows, context)
+        return (features, self._columns(batch, names)), batch.rejections
 
     def _scan(
         self, header: bytes, values: list[bytes | None], timestamps: Ints

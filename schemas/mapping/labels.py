@@ -30,15 +30,13 @@ class LabelDecoder(Decoder[LabelBatch]):
     """With `one_topic`, the messages are the features' too, and those with no label yet are skipped."""
 
     def __init__(self, reader: MessageReader, mapping: FieldMapping, one_topic: bool) -> None:
-        own_format = mapping.label_time_format or mapping.label_time_unit
-        format = own_format or mapping.time_format or mapping.time_unit
         super().__init__(
             reader,
             mapping,
             "--label-",
             mapping.label_id_field or mapping.id_field or ID,
             mapping.label_time_field or (mapping.time_field if one_topic else None),
-            EventTimes(format, bool(own_format), mapping, "--label-"),
+            EventTimes.of_labels(mapping),
         )
         self._label = Locator(mapping.label_field or LABEL, "--label-field", self._read_key)
         self._constant = mapping.label_value and label_text(mapping.label_value)

@@ -33,7 +33,7 @@ def _column(*names: str, **details: Any) -> Decorator:
 
 _COLUMNS = section(
     "A table's columns",
-    _column("--label-column", help="The label; indexes count from 0.  [default: the last column]"),
+    _column("--label-column", help="The label; indexes count from 0.  [default: label, or the last]"),
     _column("--drop-column", "drop_columns", multiple=True, help="Leave a column out. Repeatable."),
     _column("--text-column", "text_columns", multiple=True, help="Read a column as categories. Repeatable."),
     _column("--number-column", "number_columns", multiple=True, help="Read a column as numbers. Repeatable."),
@@ -43,6 +43,9 @@ _COLUMNS = section(
         "--time-format",
         metavar="FORMAT",
         help="s, ms, us or ns since 1970, or a pattern such as '%d/%m/%Y %H:%M'.  [default: detected]",
+    ),
+    click.option(
+        "--time-zone", metavar="NAME", help="Of times that have none, such as Europe/Berlin.  [default: UTC]"
     ),
 )
 _LAYOUT = section(
@@ -73,12 +76,16 @@ def _settings(**given: Any) -> SourceSettings:
     return SourceSettings(**given)
 
 
-def source_options(default_source: str | None = None, default_label_delay: int = 0) -> Decorator:
+def source_options(
+    default_source: str | None = None, default_label_delay: int = 0, callback: Any = None
+) -> Decorator:
     """Add SOURCE and its flags to a command, which gets them as `source`. The command applies the seed."""
     return bundle(
         "source",
         _settings,
-        click.argument("source", default=default_source) if default_source else click.argument("source"),
+        click.argument("source", default=default_source, callback=callback)
+        if default_source is not None
+        else click.argument("source"),
         click.option("--limit", type=_RowCount(min=1), metavar="N", help="Take the first N rows."),
         click.option(
             "--label-delay",

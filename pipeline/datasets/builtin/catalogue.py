@@ -121,10 +121,10 @@ def _first_rows(blocks: Iterator[Examples], rows: int) -> Iterator[Examples]:
 def _existing_file(source: str) -> Path:
     path = Path(source)
     try:
-        if path.is_file():
+        if path.is_file() or path.is_dir():
             return path
         if path.exists():
-            raise BadInputError(f"{source} is a folder or a pipe. Give the path of one data file.")
+            raise BadInputError(f"{source} is a pipe or a device. Give the path of a data file.")
     except OSError as error:
         raise BadInputError(f"Cannot open {source}: {error.strerror}. Check the path.") from error
     close = get_close_matches(source.lower(), CATALOGUE, n=1)

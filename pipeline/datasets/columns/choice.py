@@ -1,12 +1,15 @@
 """Chooses a table's label, id, times and features: by the column flags, and else by the stream's mapping."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
 from driftline.models.records.selection import LABEL, OWN_FIELD
-from driftline.pipeline.datasets.readers.table import Kind, Table, check_width, listed, shown
+from driftline.models.records.texts import is_same_class, label_text
+from driftline.pipeline.datasets.columns.column import as_text
+from driftline.pipeline.datasets.columns.spelling import MISSING, NEVER
+from driftline.pipeline.datasets.readers.table import Block, Kind, Table, check_width, listed, shown
 from driftline.pipeline.datasets.settings import NEEDS_ROW_TIMES, SourceSettings
 from driftline.schemas.mapping.settings import EVENT_TIME, ID, FieldMapping
 
@@ -19,19 +22,22 @@ OWN_PREFIX = f"{OWN_FIELD}."
 
 
 class ColumnChoice:
-    """Columns go by their index. `dated` are those that the file types as dates or timestamps."""
+    """Columns go by their index. With `constant`, the label is that wherever there is a label's time."""
 
-    def __init__(self, table: Table, settings: SourceSettings, dated: Collection[int]) -> None:
+    def __init__(self, table: Table, settings: SourceSettings, first: Block) -> None:
+        self._first = first
         self._table, self.names = table, distinct_names(table.names)
         self._mapping = mapping = settings.mapping or FieldMapping()
         self.forced = {self._find("--number-column", given): Kind.NUMBER for given in settings.number_columns}
         self.forced |= {self._find("--text-column", given): Kind.TEXT for given in settings.text_columns}
         self.dropped = {self._find("--drop-column", given) for given in settings.drop_columns}
         self.time = self._find_time(settings)
-        self.id = self.label = self.label_time = None
+        self.id = self.label = self.label_time = self.constant = None
         if settings.label_file is None:
             self.label_time = self._find_label_time(settings)
             self.label = self._find_label(settings)
+            if self.label is None and mapping.label_value:
+                self.constant = label_text(mapping.label_value)
         else:
             self.id = self._find("--id-field", mapping.id_field or ID)
 
@@ -48,7 +54,7 @@ class ColumnChoice:
             raise BadInputError(f"no column is left as a feature. Check the file and {remedy}.")
         check_width(len(self.features), MAX_FEATURES)
         if mapping.foreign:
-            self.forced = self._mapped_kinds(dated) | self.forced
+            self.forced = self._mapped_kinds() | self.forced
 
     def _others(self) -> list[int]:
         taken = {*self.dropped, self.id, self.time, self.label_time}
@@ -73,11 +79,13 @@ class ColumnChoice:
         index = self._named(self._mapping.label_time_field)
         return None if self.time in (None, index) or settings.delays_labels else index
 
-    def _find_label(self, settings: SourceSettings) -> int:
+    def _find_label(self, settings: SourceSettings) -> int | None:
         mapping, others = self._mapping, self._others()
         named = [self._named(mapping.label_field), *({self._named(LABEL)} & set(others))]
         if settings.label_column is not None:
             label = self._find("--label-column", settings.label_column)
+        elif set(named) == {None} and others and self._has_only_times(others[-1]):
+            return None
         else:
             label = next((index for index in named if index is not None), max(others, default=0))
         if label not in others:
@@ -85,6 +93,15 @@ class ColumnChoice:
                 "the label cannot also be dropped, or be a time. Give another --label-column."
             )
         return label
+
+    def _has_only_times(self, last: int) -> bool:
+        """Under --label-value, whether the last column fails to say that class only where a label has a time."""
+        value = self._mapping.label_value
+        if value is None or self.label_time is None:
+            return False
+        columns = (as_text(self._first.columns[index]).to_pylist() for index in (last, self.label_time))
+        times = {time.strip() for cell, time in zip(*columns, strict=True) if is_same_class(cell, value)}
+        return not times or not times.isdisjoint(MISSING | NEVER | {"0"})
 
     def _is_no_feature(self, index: int) -> bool:
         name, selection = self._table.names[index], self._mapping.selection
@@ -104,13 +121,12 @@ class ColumnChoice:
         is_envelope = name in (ID, EVENT_TIME) and any(other.startswith(OWN_PREFIX) for other in self.names)
         return index not in self.forced and (is_envelope or (index == 0 and name in _ROW_NUMBERS))
 
-    def _mapped_kinds(self, dated: Collection[int]) -> dict[int, Kind]:
-        """In a topic, a field that is typed as a time is a number."""
+    def _mapped_kinds(self) -> dict[int, Kind]:
         selection, kinds = self._mapping.selection, {}
         for index in self.features:
             if selection.matches("categorical", self.names[index]):
                 kinds[index] = Kind.TEXT
-            elif selection.matches("numeric", self.names[index]) or index in dated:
+            elif selection.matches("numeric", self.names[index]):
                 kinds[index] = Kind.NUMBER
         return kinds
 

@@ -12,7 +12,7 @@ from driftline.models.records.limits import MAX_TEXT
 from driftline.models.records.texts import code_text, is_blank
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.datasets.columns.column import BadCellError, Column
-from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
+from driftline.pipeline.datasets.columns.spelling import BOOLEANS, MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class LabelColumn:
             return f"{'has one class' if self._classes else 'is always missing'}; check --label-column"
         if len(self._classes) > max(FEW_CLASSES, 0.9 * self._count):
             return "hardly repeats a value; check --label-column"
-        words = [label for label, number in self._classes.items() if number is None]
+        words = [label for label, number in self._classes.items() if number is None and label not in BOOLEANS]
         if self.column.kind is not Kind.TEXT and 0 < 2 * len(words) <= len(self._classes):
             return f"has the class {shown(words[0])} among numbers; give it to --missing if it means no label"
         for first, other in same_but_for_case(self._classes):

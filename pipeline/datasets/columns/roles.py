@@ -7,15 +7,17 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.models.errors import BadInputError
 from driftline.models.numeric.arrays import Flags, Floats, Ints
+from driftline.models.records.texts import is_same_class
+from driftline.models.records.times import time_zone
 from driftline.pipeline.datasets.columns.choice import OWN_PREFIX, ColumnChoice, distinct_names
 from driftline.pipeline.datasets.columns.column import BadCellError, Column, read_ids
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
 from driftline.pipeline.datasets.columns.label import LabelColumn
+from driftline.pipeline.datasets.columns.spelling import NEVER
 from driftline.pipeline.datasets.columns.time import NO_TIME, TimeColumn
 from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.readers.table import Block, Cells, Kind, Table, listed, shown
@@ -45,8 +47,7 @@ class _Feature:
 class Roles:
     def __init__(self, table: Table, first: Block, settings: SourceSettings) -> None:
         self._table, self._settings = table, settings
-        dated = {index for index, cells in enumerate(first.columns) if pa.types.is_temporal(cells.type)}
-        self._choice = choice = ColumnChoice(table, settings, dated)
+        self._choice = choice = ColumnChoice(table, settings, first)
         self._names, self._time, self._label_time = choice.names, choice.time, choice.label_time
         self._features: list[_Feature] = []
         names = distinct_names([self._names[index].removeprefix(OWN_PREFIX) for index in choice.features])
@@ -65,11 +66,10 @@ class Roles:
             ),
         )
         self._time_columns = {
-            index: TimeColumn(self._column(index), time_format, unit)
+            index: TimeColumn(self._column(index), time_format, unit, time_zone(settings.time_zone))
             for index, time_format, unit in formats
             if index is not None
         }
-        self._latest = NO_TIME
 
     def summary(self) -> str:
         """Call it after the first block, which settles the kinds."""
@@ -124,19 +124,17 @@ class Roles:
             return None, None
         times = self._read(block, self._time, self._time_columns[self._time].read)
         self._refuse(block, self._time, times == NO_TIME, "the row has no time. Give it one, or remove it.")
-        self._refuse(
-            block,
-            self._time,
-            times < np.concatenate(([self._latest], times[:-1])),
-            "the time goes backwards. Sort the file by it, oldest first, or check --time-format.",
-        )
-        self._latest = int(times[-1])
         if self._label_time is None:
             return times, None
-        label_times = self._read(block, self._label_time, self._time_columns[self._label_time].read)
+        read = partial(self._time_columns[self._label_time].read, after=times)
+        label_times = self._read(block, self._label_time, read)
+        if self._choice.constant:
+            labels[:] = [
+                None if time in (NO_TIME, 0) else self._choice.constant for time in label_times.tolist()
+            ]
         wrong = label_times < times
         for row in np.flatnonzero(wrong).tolist():
-            if label_times[row] == NO_TIME and labels[row] == self._settings.default_label:
+            if is_same_class(labels[row], self._settings.default_label):
                 labels[row] = None  # no message reports it: the row gets it when its window ends
             wrong[row] = labels[row] is not None
         self._refuse(
@@ -166,6 +164,7 @@ class Roles:
         table, forced = self._table, self._choice.forced
         kind = forced.get(index, table.kinds.get(index))
         missing = frozenset(text.strip() for text in (*self._settings.missing, *table.missing))
+        missing |= NEVER if index == self._label_time else set()
         return Column(
             self._names[index],
             kind,

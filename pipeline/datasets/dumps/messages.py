@@ -2,10 +2,11 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import fastavro
@@ -13,19 +14,20 @@ import orjson
 
 from driftline.models.errors import BadInputError
 from driftline.models.records.times import TIMES
-from driftline.models.records.values import as_text, plain
 from driftline.pipeline.datasets.columns.column import without_point_zero
 from driftline.pipeline.datasets.columns.spelling import NULLS
 from driftline.pipeline.datasets.readers.jsonl import json_values
 from driftline.pipeline.datasets.readers.opening import parts, read_errors, read_lines
 from driftline.pipeline.datasets.readers.parquet import parquet_records
 from driftline.pipeline.datasets.readers.table import Table
-from driftline.schemas.messages import Headers, PlainMessage
+from driftline.schemas.codec import Codec
+from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, PlainMessage
 
 log = logging.getLogger(__name__)
 
 NO_TIMESTAMP = TIMES.start
-NumberedMessage = tuple[int, PlainMessage]
+NumberedMessage = tuple[int, KafkaMessage]
 
 # What kcat -J and rpk print around a message.
 _VALUE_FIELDS, _TIME_FIELDS = ("payload", "value"), ("ts", "timestamp")
@@ -49,6 +51,23 @@ class Messages:
     numbered: Iterator[NumberedMessage]
     line_word: str = "line"
     avro_schema: str | None = None  # if the values are bare Avro, and not JSON
+    topic_codec: Codec | None = None  # if they are read from the topic itself
+
+    def codec(self, mapping: FieldMapping, **options: Any) -> Codec:
+        """The stream's mapping, for values in the format that they have here."""
+        if self.topic_codec:
+            return self.topic_codec
+        if mapping.foreign or self.avro_schema:
+            mapping = replace(mapping, stored_selection=mapping.selection)
+        mapping = replace(mapping, features_message=None, labels_message=None, pass_through=())
+        with TemporaryDirectory() as folder:
+            schemas = (Path(folder, "writer.avsc"),) if self.avro_schema else ()
+            for path in schemas:
+                path.write_text(self.avro_schema or "", encoding="utf-8")
+            return Codec("json", replace(mapping, features_schema=schemas, labels_schema=schemas), **options)
+
+
+Topics = Callable[[str], Messages]  # opens the topic of "features" or of "labels"
 
 
 def _is_wrapped(line: str) -> bool:
@@ -86,27 +105,31 @@ def avro_messages(path: Path) -> Messages:
 
 
 def parquet_messages(path: Path) -> Messages:
-    return Messages("Parquet", _bare(enumerate(map(_as_json, parquet_records(path)), 1)), "row")
+    return Messages("Parquet", _parsed(enumerate(parquet_records(path), 1)), "row")
 
 
 def table_messages(table: Table) -> Messages:
     """Every value is text, which is enough for labels."""
 
-    def values() -> Iterator[tuple[int, bytes]]:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
         for block in table.blocks:
             columns = (without_point_zero(cells).to_pylist() for cells in block.columns)
             for line, *row in zip(block.lines, *columns, strict=True):
                 cells = zip(table.names, row, strict=True)
-                yield line, _as_json({name: None if cell in NULLS else cell for name, cell in cells})
+                yield line, {name: None if cell in NULLS else cell for name, cell in cells}
 
-    return Messages(table.form, _bare(values()))
+    return Messages(table.form, _parsed(records()))
 
 
-def batches(messages: Iterator[NumberedMessage], size: int) -> Iterator[tuple[list[int], list[PlainMessage]]]:
+def batches(messages: Iterator[NumberedMessage], size: int) -> Iterator[tuple[list[int], list[KafkaMessage]]]:
     """Each batch's lines and messages."""
     for first in messages:
         lines, batch = zip(*chain([first], islice(messages, size - 1)), strict=True)
         yield list(lines), list(batch)
+
+
+def _parsed(records: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[NumberedMessage]:
+    return ((line, ParsedMessage(b"", time=NO_TIMESTAMP, record=record)) for line, record in records)
 
 
 def _bare(values: Iterable[tuple[int, bytes]]) -> Iterator[NumberedMessage]:
@@ -153,13 +176,6 @@ def _headers(headers: Any) -> Headers | None:
 
 
 def _bytes(value: Any) -> bytes | None:
-    return None if value is None else value.encode() if isinstance(value, str) else _as_json(value)
-
-
-def _as_json(record: Any) -> bytes:
-    """Decimals and times become the numbers that they are in an Avro topic."""
-    options = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS
-    encoded = orjson.dumps(
-        record, lambda value: as_text(value) if type(value) is bytes else plain(value), options
-    )
-    return memoryview(encoded).tobytes()  # each of orjson's results keeps a buffer of kilobytes
+    if value is None or isinstance(value, str):
+        return value if value is None else value.encode()
+    return memoryview(orjson.dumps(value)).tobytes()  # each of orjson's results keeps a buffer of kilobytes

@@ -17,6 +17,7 @@ from driftline.pipeline.datasets.dumps.messages import (
     parquet_messages,
     table_messages,
 )
+from driftline.pipeline.datasets.dumps.rows import read_dump
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.readers.arff import read_arff
 from driftline.pipeline.datasets.readers.delimited import read_delimited
@@ -52,12 +53,18 @@ def read_file(path: Path, settings: SourceSettings) -> Dataset:
     with errors_with_path(path):
         file_format = _find_format(path, settings)
         if _needs_decoders(path, file_format, settings):
-            from driftline.pipeline.datasets.dumps.rows import read_dump  # a table needs no decoders
-
             dataset = read_dump(path, open_messages(path, settings), settings)
         else:
             dataset = _read_table(_open_table(path, file_format, settings), settings)
     return replace(dataset, blocks=_with_path(path, dataset.blocks))
+
+
+def read_topic(settings: SourceSettings) -> Dataset:
+    assert settings.topics is not None
+    name = Path(settings.source)
+    with errors_with_path(name):
+        dataset = read_dump(name, settings.topics("features"), settings)
+    return replace(dataset, blocks=_with_path(name, dataset.blocks))
 
 
 def _needs_decoders(path: Path, file_format: str, settings: SourceSettings) -> bool:
@@ -127,7 +134,7 @@ def _find_format(path: Path, settings: SourceSettings) -> str:
         raise BadInputError("Driftline reads no spreadsheets. Save a workbook as CSV.")
     if settings.file_format:
         return settings.file_format
-    if is_plain_parquet(path):
+    if path.is_dir() or is_plain_parquet(path):
         return "parquet"
     for suffix in reversed(path.suffixes):
         if suffix.lower() in _SUFFIXES:

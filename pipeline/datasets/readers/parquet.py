@@ -1,5 +1,6 @@
-"""Parquet. Nested fields are named like `customer.age`."""
+"""Parquet, as one file or as a folder of parts. Nested fields are named like `customer.age`."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from driftline.models.errors import BadInputError
+from driftline.models.records.values import as_text, plain
 from driftline.pipeline.datasets.readers.opening import is_plain_parquet, parts, read_errors
 from driftline.pipeline.datasets.readers.table import (
     Block,
@@ -22,16 +24,17 @@ from driftline.pipeline.datasets.readers.table import (
     shown,
 )
 
-_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+_FLOATS = (pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+_NUMBERS = (*_FLOATS, pa.types.is_integer, pa.types.is_boolean, pa.types.is_temporal)
 
 
 def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
     with _arrow_errors():
-        file = _open(path)
-        schema = _flat(file.schema_arrow.empty_table()).schema
+        file = _Parts(path)
+        schema = _flat(file.schema.empty_table()).schema
     check_width(len(schema))
     # pandas stores its index last, where the label is looked for.
-    index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    index = (file.schema.pandas_metadata or {}).get("index_columns", [])
     order = sorted(
         (i for i, name in enumerate(schema.names) if not name.startswith("__index_level_")),
         key=lambda i: schema.names[i] not in index,
@@ -48,10 +51,10 @@ def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
         [field.name for field in fields],
         _blocks(file, order),
         kinds={
-            position: Kind.NUMBER if _is_numeric(field.type) or field.type == pa.bool_() else Kind.TEXT
+            position: Kind.NUMBER if any(test(field.type) for test in _NUMBERS) else Kind.TEXT
             for position, field in enumerate(fields)
         },
-        total_rows=file.metadata.num_rows,
+        total_rows=file.rows,
         line_word="row",
     )
 
@@ -59,19 +62,83 @@ def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
 def has_lists(path: Path) -> bool:
     """Whether a column holds lists or maps, which no table can."""
     with _arrow_errors():
-        schema = _flat(_open(path).schema_arrow.empty_table()).schema
+        schema = _flat(_Parts(path).schema.empty_table()).schema
     return any(pa.types.is_nested(field.type) for field in schema)
 
 
 def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
+    """With the values that an Avro topic would give."""
     with _arrow_errors():
-        for batch in _open(path).iter_batches(1_024, use_threads=False):
-            yield from batch.to_pylist(maps_as_pydicts="lossy")
+        for table in _Parts(path).tables(1_024):
+            yield from map(_plain, table.to_pylist(maps_as_pydicts="lossy"))
 
 
-def _open(path: Path) -> Any:
-    # Without a buffer size, a whole row group is read at once, and that can be the whole file.
-    return ParquetFile(_seekable(path), buffer_size=1 << 16, pre_buffer=False)
+def _plain(value: Any) -> Any:
+    if type(value) is dict:
+        return {str(name): _plain(inner) for name, inner in value.items()}
+    return list(map(_plain, value)) if type(value) is list else plain(value)
+
+
+class _Parts:
+    """In a folder, as Spark and Hive write one, the name `day=3` of a part's folder gives it the column `day`."""
+
+    def __init__(self, path: Path) -> None:
+        self._parts = _in_folder(path) if path.is_dir() else [(_seekable(path), {})]
+        schemas, self.rows = [], 0
+        for source, _ in self._parts:
+            file = ParquetFile(source)
+            schemas.append(file.schema_arrow)
+            self.rows += file.metadata.num_rows
+        own = pa.unify_schemas(schemas, promote_options="permissive") if schemas[1:] else schemas[0]
+        folders = pa.Table.from_pylist([keys for _, keys in self._parts]).schema
+        fields = [*(field for field in folders if field.name not in own.names), *own]
+        self.schema = pa.schema([_in_microseconds(field) for field in fields], own.metadata)
+
+    def tables(self, rows: int) -> Iterator[Any]:
+        for source, keys in self._parts:
+            # Without a buffer size, a whole row group is read at once, and that can be the whole file.
+            for batch in ParquetFile(source, buffer_size=1 << 16, pre_buffer=False).iter_batches(
+                rows, use_threads=False
+            ):
+                columns = batch.columns
+                if batch.schema.names != self.schema.names:
+                    columns = [
+                        batch[name] if name in batch.schema.names else pa.repeat(keys.get(name), len(batch))
+                        for name in self.schema.names
+                    ]
+                typed = (
+                    one.cast(kind, safe=False) for one, kind in zip(columns, self.schema.types, strict=True)
+                )
+                yield pa.Table.from_arrays(list(typed), schema=self.schema)
+
+
+def _in_folder(folder: Path) -> list[tuple[Any, dict[str, Any]]]:
+    from pyarrow import dataset
+
+    try:
+        found = dataset.dataset(folder, partitioning="hive").get_fragments()
+    except pa.ArrowInvalid:
+        found = ()
+    parts = [(part.path, dataset.get_partition_keys(part.partition_expression)) for part in found]
+    if not parts:
+        raise BadInputError("this is a folder, but not one of Parquet parts. Give the path of one data file.")
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part[0]))
+
+
+def _in_microseconds(field: Any) -> Any:
+    """Python's times have no nanoseconds."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(map(_in_microseconds, kind))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = pa.large_list(_in_microseconds(kind.value_field))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(kind.key_field, _in_microseconds(kind.item_field))
+    elif pa.types.is_timestamp(kind):
+        kind = pa.timestamp("us" if kind.unit == "ns" else kind.unit, kind.tz and "UTC")
+    elif getattr(kind, "unit", None) == "ns":
+        kind = pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+    return field.with_type(kind).with_nullable(True)
 
 
 def _seekable(path: Path) -> Any:
@@ -98,29 +165,33 @@ def _flat(table: Any) -> Any:
     return table
 
 
-def _is_numeric(column_type: Any) -> bool:
-    return any(test(column_type) for test in _NUMERIC)
-
-
-def _blocks(file: Any, order: list[int]) -> Iterator[Block]:
+def _blocks(file: _Parts, order: list[int]) -> Iterator[Block]:
     first = 1
     with _arrow_errors():
-        for batch in file.iter_batches(block_rows(len(order)), use_threads=False):
-            table = _flat(pa.Table.from_batches([batch]))
+        for table in map(_flat, file.tables(block_rows(len(order)))):
             yield Block([_cells(table.column(i)) for i in order], range(first, first + len(table)))
             first += len(table)
 
 
 def _cells(column: Any) -> Cells:
     column = column.combine_chunks()
-    if pa.types.is_integer(column.type) or pa.types.is_date(column.type):
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_date(kind):
         return column
-    if _is_numeric(column.type):
+    if pa.types.is_decimal(kind) and kind.scale == 0:  # as a float, an id would lose digits
+        return column.cast(pa.string())
+    if any(test(kind) for test in _FLOATS):
         return column.cast(pa.float64(), safe=False)
-    if pa.types.is_timestamp(column.type):
-        return column.cast(pa.timestamp("ms"), safe=False)
-    if pa.types.is_nested(column.type):  # it is dropped
+    if pa.types.is_timestamp(kind):
+        return column.cast(pa.timestamp("ms", kind.tz), safe=False)
+    if pa.types.is_nested(kind):  # it is dropped
         return pa.nulls(len(column))
-    if pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
-        return pa.array([(cell or b"").decode(errors="backslashreplace") for cell in column.to_pylist()])
-    return column.cast(pa.string())
+    if pa.types.is_temporal(kind):
+        return pa.array(map(plain, column.to_pylist()), pa.int64())
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_boolean(kind):
+        return column.cast(pa.string())
+    return pa.array(
+        [None if cell is None else as_text(plain(cell)) for cell in column.to_pylist()], pa.string()
+    )

@@ -21,7 +21,7 @@ def tail(
     count = partition_count(cluster, topic)
     if count is None:
         raise BadInputError(
-            f"The topic {topic} does not exist. Check --stream, or start `driftline serve` first."
+            f"The topic {topic} does not exist. Check --stream and the topic's name, or start `driftline serve` first."
         )
     settings = {"group.id": group, "enable.partition.eof": stop_at_end, "auto.offset.reset": "earliest"}
     with closing(cluster.consumer({**settings, "fetch.wait.max.ms": 100})) as consumer:

@@ -102,3 +102,15 @@ def test_a_line_that_is_one_long_array_is_refused_before_its_items_are_named(tmp
     (tmp_path / "t.jsonl").write_text(f"[{','.join([item] * 200_000)}]\n")
     monkeypatch.delattr("driftline.models.records.fields.FieldTree._describe")
     assert "more than 50000 fields" in evaluate(tmp_path / "t.jsonl", *SGD, status=2).stderr
+
+
+def test_a_history_whose_label_has_another_name_gets_no_warning(tmp_path, caplog):
+    topic = jsonl(tmp_path / "t.jsonl", ({"id": row, "x": row % 5, "bad": row % 2} for row in range(1_200)))
+    evaluate(topic, *SGD, "--id-field", "id", "--label-field", "bad")
+    assert not caplog.text
+
+
+def test_a_file_needs_none_of_the_files_that_the_config_names_for_kafka(tmp_path):
+    (tmp_path / "c.toml").write_text('kafka-properties = "absent"\nfeatures-schema = "absent.proto"')
+    assert summary("sea", *SGD, "--limit", 9, "--config", tmp_path / "c.toml")["rows"] == 9
+    assert "Give a SOURCE" in evaluate(status=2).stderr

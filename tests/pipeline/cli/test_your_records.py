@@ -22,6 +22,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from driftline.pipeline.cli.main import main
+from driftline.pipeline.kafka.topics.names import partition_count
 from tests.pipeline.kafka.rig import NOW, Rig
 from tests.schemas.apicurio.server import running_apicurio
 from tests.schemas.registry_stand_in import RegistryStandIn
@@ -264,3 +265,17 @@ def test_a_registry_that_is_down_at_first(stream):
         threading.Thread(target=recover, daemon=True).start()
         assert "HTTP 503" in stream.served().stderr
         assert [one["model_version"] for one in stream.predictions()] == list(range(100))
+
+
+def test_evaluate_with_no_source_reads_the_topics_in_order_of_time_and_writes_nothing(stream, tmp_path):
+    proto = documented("Protobuf", "proto")
+    order = protobuf_class(proto, "shop.Order", tmp_path)
+    stream.configure(documented("Protobuf", "toml") + 'label-time-field = "at"')
+    rows = (order(id=one.id, amount=one.amount, placed={"seconds": one.time // 1000}) for one in ORDERS[::-1])
+    stream.produce("features", ({"value": row.SerializeToString()} for row in rows))
+    labels = ({"orderId": one.id, "isFraud": one.fraud, "at": one.time + 1_000} for one in ORDERS)
+    stream.produce("labels", ({"value": label} for label in labels))
+    result = json.loads(stream.command("evaluate", "--learner=kalman", "--json").stdout)
+    assert (result["rows"], result["label_outcomes"]["joined"]) == (len(ORDERS), len(ORDERS))
+    assert result["accuracy"] > 0.9
+    assert partition_count(stream.cluster, stream.topics.predictions) is None

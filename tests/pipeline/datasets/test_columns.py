@@ -181,7 +181,6 @@ def test_label_times(load):
 @pytest.mark.parametrize(
     ("times", "cause"),
     [
-        ("4,9", "'t': the time goes backwards"),
         (",9", "'t': the row has no time"),
         ("01/02/2024,9", "'t': '01/02/2024' is not a time"),
         ("1e300,9", "'t': '1e300' is not a time"),

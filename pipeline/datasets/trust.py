@@ -1,0 +1,88 @@
+"""Finds what makes a history score far better than its stream would: its order, or a field that shows the label."""
+
+from collections import Counter
+from collections.abc import Sequence
+from operator import ne
+
+import numpy as np
+
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows
+from driftline.models.numeric.arrays import Ints
+from driftline.schemas.messages import FeatureBatch, LabelBatch
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 400_000  # the first ones
+_ENOUGH_ROWS = 30  # outside the commonest class
+_ERRORS_LEFT = 0.01  # of those that the commonest class makes, by a rule on one field that shows the label
+_ROWS_A_VALUE = 10  # with fewer, a rule could just remember each row
+_MOST_NAMED = 5
+
+
+class Trust:
+    def __init__(self, default_label: str | None) -> None:
+        self._default_label = default_label
+        self._sample, self._cells = list[Rows](), 0
+        self._ids, self._labels = list[str](), dict[str, str | None]()
+        self._counts, self._runs, self._last = Counter[str](), 0, ""
+
+    def observe(self, features: FeatureBatch, labels: LabelBatch, own_labels: Sequence[str | None]) -> None:
+        """`own_labels` are those that the rows came with."""
+        if features and len(self._ids) < _SAMPLE_ROWS and self._cells < _SAMPLE_CELLS:
+            self._sample.append(features.rows)
+            self._cells += len(features.rows.keys)
+            self._ids += features.ids
+            self._labels = dict.fromkeys(features.ids) | self._labels
+        if not self._labels.keys().isdisjoint(labels.ids):
+            pairs = zip(labels.ids, labels.labels, strict=True)
+            self._labels |= {row_id: label for row_id, label in pairs if row_id in self._labels}
+        if self._runs <= len(self._counts) and (known := list(filter(None, own_labels))):
+            self._counts.update(known)
+            self._runs, self._last = self._runs + sum(map(ne, known, [self._last, *known])), known[-1]
+
+    def notes(self, has_times: bool) -> list[str]:
+        notes, counts = [], self._counts
+        if self._runs == len(counts) and counts.total() - max(counts.values(), default=0) >= _ENOUGH_ROWS:
+            remedy = "Check the times" if has_times else "Give the --time-column, or shuffle the rows"
+            notes.append(
+                "the rows are sorted by their label, so the last label predicts the next. The figures mean nothing, "
+                f"and the model knows mostly the last class. {remedy}."
+            )
+        if names := self._revealing_fields():
+            notes.append(
+                f"{', '.join(map(repr, names[:_MOST_NAMED]))} alone gives the label. If that is not known when a row "
+                "is predicted, the figures are too good: leave it out, with --exclude or --drop-column."
+            )
+        return notes
+
+    def _revealing_fields(self) -> list[str]:
+        texts = [self._labels[row_id] or self._default_label for row_id in self._ids]
+        labelled = np.flatnonzero([text is not None for text in texts])
+        labels = np.unique(list(filter(None, texts)), return_inverse=True)[1]
+        baseline = len(labels) - np.bincount(labels).max(initial=0)
+        if baseline < _ENOUGH_ROWS:
+            return []
+        rows = Rows.concatenate(self._sample).take(labelled)
+        features = rows.keys & ~np.uint64(CATEGORY_MASK)
+        owners, order = np.repeat(np.arange(len(rows)), np.diff(rows.starts)), features.argsort(kind="stable")
+        keys, starts = np.unique(features[order], return_index=True)
+        names = []
+        for key, cells in zip(keys.tolist(), np.split(order, starts[1:]), strict=False):
+            categories = rows.keys[cells] != key
+            values = np.full(len(rows), -np.inf)  # a missing value is one more
+            values[owners[cells]] = np.where(categories, rows.keys[cells] & CATEGORY_MASK, rows.values[cells])
+            if _errors(values, labels, is_ordered=not categories.any()) <= _ERRORS_LEFT * baseline:
+                names.append(rows.names.get(key, f"{key:x}")[:60])
+        return names
+
+
+def _errors(values: np.ndarray, labels: Ints, is_ordered: bool) -> int:
+    """Of the best rule that gives each value a class. Numbers pay one more for each range that the rule needs."""
+    distinct, groups = np.unique(values, return_inverse=True)
+    is_coarse = len(distinct) * _ROWS_A_VALUE <= len(values)
+    if not (is_coarse or is_ordered):
+        return len(values)
+    classes = int(labels.max()) + 1
+    pairs, counts = np.unique(groups * classes + labels, return_counts=True)
+    order = np.lexsort((counts, pairs // classes))
+    best = order[np.append(np.diff(pairs[order] // classes) > 0, True)]  # each value's commonest class
+    ranges = 0 if is_coarse else max(int(np.count_nonzero(np.diff(pairs[best] % classes))) - classes, 0)
+    return len(values) - int(counts[best].sum()) + ranges
