@@ -1,6 +1,7 @@
 """`driftline serve`: the service."""
 
 import logging
+import math
 import platform
 from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, Literal
@@ -52,8 +53,7 @@ _input_options = section(
     click.option(
         "--max-input-wait",
         type=DURATION,
-        default="15s",
-        help="How long one input waits for the other to be fetched.",
+        help="Go on without an input that cannot be read for this long. Its labels may then miss their rows.",
     ),
     click.option(
         "--commit-interval", type=DURATION, default="100ms", help="How often results are committed."
@@ -134,7 +134,7 @@ def serve(
     mapping: "FieldMapping",
     given: dict[str, Any],
     commit_interval: int,
-    max_input_wait: int,
+    max_input_wait: int | None,
     metrics_host: str,
     metrics_port: int,
     log_level: str,
@@ -162,7 +162,7 @@ def serve(
         given={name: value for name, value in given.items() if name in HELD},
         given_mapping={name: getattr(mapping, name) for name in HELD_MAPPING if is_given(name)},
         commit_interval=commit_interval / 1000,
-        max_input_wait=max_input_wait / 1000,
+        max_input_wait=max_input_wait / 1000 if max_input_wait else math.inf,
         **flags,
     )
     exporter = Exporter(kafka.stream)

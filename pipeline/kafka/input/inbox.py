@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import filterfalse
 from typing import Generic, TypeVar
 
@@ -243,9 +243,8 @@ def _load_of(letter: DeadLetter) -> int:
     return 1 + len(letter.value or b"") // _BYTES_A_LOAD
 
 
-def limiting_classes(decode: Decode[LabelBatch], classes: Iterable[str]) -> Decode[LabelBatch]:
-    """`decode`, but rejecting labels that would make more than MAX_CLASSES classes."""
-    known = set(classes)
+def limiting_classes(decode: Decode[LabelBatch], known: set[str]) -> Decode[LabelBatch]:
+    """`decode`, but rejecting labels that would make more than MAX_CLASSES classes. It adds to `known`."""
     detail = (
         f"the partition has seen {MAX_CLASSES} different labels, which is the limit. Is this the label field?"
     )

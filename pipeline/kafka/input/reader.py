@@ -30,6 +30,7 @@ _MESSAGES_A_READ = 8_192
 _ENOUGH_LOAD = 8_192  # in all inboxes together
 _PAUSE_LOAD = 131_072  # in one
 _REGISTRY_RETRY_SECONDS = 1
+_NOTICED_SECONDS = 5
 _LONGEST_COUNTED_TURN = 0.05
 
 
@@ -99,6 +100,12 @@ class Reader:
             if one.ends
         )
 
+    @property
+    def awaited(self) -> TopicPartitionKey | None:
+        """A partition that has given nothing for a while, and holds up the other input."""
+        late = (one for one in self._inputs.values() if _NOTICED_SECONDS < one.waited <= self._max_wait)
+        return next((one.inbox.place for one in late), None)
+
     def attach(self, inbox: Inbox[Any]) -> None:
         self._inputs[inbox.place[1]] = _PartitionInput(inbox, inbox.next_offset)
         self._fetcher.restart(inbox.place[1])
@@ -123,7 +130,9 @@ class Reader:
         """Where the partitions ended after this round."""
         for one in self._inputs.values():
             if one.inbox.place in ends:
-                one.ends[1:] = [_End(number, ends[one.inbox.place])]
+                end = _End(number, ends[one.inbox.place])
+                # An earlier end can be the greater, if a new leader has lost messages.
+                one.ends = [*(old for old in one.ends[:1] if old.offset <= end.offset), end]
                 self._set_supply(one, 0.0)
 
     def read(self, number: int) -> None:

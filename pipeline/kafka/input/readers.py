@@ -42,6 +42,12 @@ class Readers:
         """Whether messages of an earlier round may wait for an input that seems to be caught up."""
         return any(reader.is_unconfirmed for reader in self._readers.values())
 
+    @property
+    def waiting_for(self) -> str | None:
+        """Completes "waiting for ..."."""
+        place = next(filter(None, (reader.awaited for reader in self._readers.values())), None)
+        return f"{place[0]}, partition {place[1]}, to be read up to its end" if place else None
+
     def of(self, inbox: Inbox[Any]) -> Reader:
         key = inbox.place[0], type(inbox.batch)
         if key not in self._readers:

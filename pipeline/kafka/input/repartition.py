@@ -8,7 +8,8 @@ to within a slack, at the cost of a request for each slack of event time, which 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,14 @@ from driftline.pipeline.core.join.order import CAUGHT_UP, due_times
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
-from driftline.pipeline.kafka.client.transactions import BY_KEY, Send
+from driftline.pipeline.kafka.client.transactions import BY_KEY, Record, Send
 from driftline.pipeline.kafka.input.copies import encode_copies
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.watermarks import Watermark, Watermarks, slack_of
-from driftline.schemas.messages import LabelBatch
+from driftline.schemas.messages import LabelBatch, Outgoing
 
 _BYTES_PER_COPY, _BYTES_PER_CELL = 64, 32  # roughly
+_MAX_AGE = 600_000  # of a copy's timestamp, in milliseconds. Retention would soon delete a much older one
 _DENSE_MESSAGES = 4_000  # within one slack of event time
 
 
@@ -100,15 +102,22 @@ class Copier:
         """Copy the next message of each of these inboxes in turn."""
         counts, sends = np.bincount(sources, minlength=len(self._inboxes)).tolist(), []
         for target, takes_labels in zip(self._targets, (False, True), strict=True):
-            copies = {}
+            copies: dict[int, Iterator[Record]] = {}
             for number, (inbox, count) in enumerate(zip(self._inboxes, counts, strict=True)):
                 if count and isinstance(inbox.batch, LabelBatch) == takes_labels:
-                    copies[number] = iter(encode_copies(inbox.batch[:count]))
-                    inbox.take(count)
+                    encoded, timestamps = encode_copies(inbox.batch[:count]), inbox.take(count)
+                    copies[number] = iter(encoded if takes_labels else _dated(encoded, timestamps))
             if copies:
                 records = [next(copies[number]) for number in sources.tolist() if number in copies]
                 sends.append(Send(target, BY_KEY, records))
         return sends
+
+
+def _dated(copies: Sequence[Outgoing], timestamps: Ints) -> list[Record]:
+    """With the Kafka timestamps of their originals, from which a prediction's latency counts."""
+    now = time.time_ns() // 1_000_000
+    bounded = np.where(timestamps > 0, timestamps, now).clip(now - _MAX_AGE, now).tolist()
+    return [(*copy, timestamp) for copy, timestamp in zip(copies, bounded, strict=True)]
 
 
 def _confirmed_horizon(inboxes: Sequence[Inbox[Any]], due: Sequence[Ints]) -> int:

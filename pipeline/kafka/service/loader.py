@@ -34,6 +34,7 @@ from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
 from driftline.pipeline.kafka.state.topic import Index
 from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
+from driftline.schemas.messages import LabelBatch
 
 
 class PartitionLoader:
@@ -124,8 +125,11 @@ class PartitionLoader:
         self._claim(progress)
         inboxes: dict[str, Inbox[Any]] = {}
         placement = Placement(task.partition, layout.partitions, is_copied=bool(layout.sources))
+        classes = set(task.classes)
         for one in inputs:
-            decode = limiting_classes(one.decode, task.classes) if one is inputs[1] else one.decode
+            # One task's labels are limited before they are copied too, so that a dead letter has the original.
+            is_limited = isinstance(one.empty, LabelBatch) and (one is inputs[1] or layout.partitions == 1)
+            decode = limiting_classes(one.decode, classes) if is_limited else one.decode
             if one is inputs[0] and settings.history.writes_models:
                 decode = placement.watching(one.decode)
             position = offsets.position(progress, one)

@@ -308,7 +308,7 @@ class _Loop:
             what = "partitions to be restored"
         if what is None:
             causes = (partition.waiting_for for partition in self._assigned.active)
-            what = next(filter(None, causes), None)
+            what = next(filter(None, causes), None) or self._readers.waiting_for
         self._waits.report(what, is_logged=self._errors.awaited is not None)
         self._observer.turned(self._assigned.is_complete)
 

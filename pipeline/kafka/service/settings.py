@@ -1,5 +1,6 @@
 """How the service runs."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -20,7 +21,7 @@ class ServiceSettings:
     group_id: str | None = None
     instance_id: str | None = None
     commit_interval: float = 0.1  # seconds
-    max_input_wait: float = 15.0  # seconds
+    max_input_wait: float = math.inf  # seconds
     max_bad_run: int = 100  # 0 lifts the limit
     partitions: int = 1  # of inputs that have to be created
     repartition: int | None = None

@@ -40,7 +40,7 @@ class Audience:
 
     def __init__(self, rig, partitions):
         self.partitions, self.offsets = partitions, defaultdict(list)  # at which each id was read
-        self._arrivals = defaultdict(list)
+        self._arrivals, self._partition_of = defaultdict(list), {}
         settings = {
             "group.id": "audience",
             "fetch.wait.max.ms": 200,
@@ -69,6 +69,14 @@ class Audience:
         since = time.monotonic()
         eventually(lambda: all(self._arrivals[n][-1:] > [since] for n in range(self.partitions)), seconds)
 
+    def await_rows_after(self, earlier_ids, seconds=150):
+        """Wait until every partition has given the prediction of a row that is not among these."""
+
+        def partitions():
+            return {number for id, number in self._partition_of.copy().items() if id not in earlier_ids}
+
+        eventually(lambda: len(partitions()) == self.partitions, seconds)
+
     def longest_gap(self, since):
         """The longest time for which some partition gave nothing, among the gaps that ended after `since`."""
         pairs = (pair for times in list(self._arrivals.values()) for pair in itertools.pairwise(list(times)))
@@ -79,6 +87,7 @@ class Audience:
         now = time.monotonic()
         for message in messages:
             self.offsets[message.key().decode()].append(message.offset())
+            self._partition_of[message.key().decode()] = message.partition()
         for partition in {message.partition() for message in messages}:
             self._arrivals[partition].append(now)
 
@@ -89,15 +98,20 @@ class Traffic:
     def __init__(self, rig):
         self.ids, self.is_paused, self._topics = set(), False, rig.topics
         self._producer = rig.cluster.producer({"log_level": 0, "topic.metadata.refresh.interval.ms": 2_000})
+        self._sending = threading.Lock()
         rig.cleanup.enter_context(repeating(self._send))
 
     def pause(self):
-        self.is_paused = True
-        time.sleep(0.2)
+        with self._sending:
+            self.is_paused = True
         assert self._producer.flush(120) == 0
 
     def _send(self):
         time.sleep(0.05)
+        with self._sending:
+            self._send_five()
+
+    def _send_five(self):
         for number in range(len(self.ids) + 1, len(self.ids) + 1 + (0 if self.is_paused else 5)):
             self.ids.add(f"r{number}")
             for topic, message in (

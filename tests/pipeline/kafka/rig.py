@@ -1,7 +1,6 @@
 """One stream on real Kafka, with the means to feed it, serve it and read it back."""
 
 import json
-import math
 import subprocess
 import sys
 import threading
@@ -126,16 +125,12 @@ class Rig:
         )
 
     def service(self, watcher, learner=None, join=None, properties=None, clock=None, **settings):
-        """No input is given up on, unless a test asks for that, so a slow machine cannot change the order.
-
-        All of `join` counts as given, and so replaces what the stream has stored.
-        """
+        """All of `join` counts as given, and so replaces what the stream has stored."""
         chosen = ServiceSettings(
             learner or LearnerChoice("sgd"),
             join or TaskSettings(),
             held_values(join or TaskSettings()),
             commit_interval=0.02,
-            max_input_wait=math.inf,
         )
         is_shared = "history" in settings and settings["history"].shared
         settings.setdefault("separate_models", self.separate_models and not is_shared)
@@ -193,7 +188,9 @@ class Rig:
         return driftline(*command, *self.flags, **options)
 
     def messages(self, role, isolation="read_committed"):
-        topic = getattr(self.topics, role)
+        return self.messages_of(getattr(self.topics, role), isolation)
+
+    def messages_of(self, topic, isolation="read_committed"):
         places = [(topic, number) for number in range(partition_count(self.cluster, topic))]
         ends, messages = end_offsets(self.cluster, places, committed=True), []
         settings = {"group.id": "test-reader", "enable.partition.eof": True, "isolation.level": isolation}

@@ -27,6 +27,7 @@ class Source:
 
     def take(self, count):
         self.batch = self.batch[count:]
+        return np.zeros(count, np.int64)
 
 
 def copier(*sources, others=None):

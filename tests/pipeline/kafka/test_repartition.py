@@ -1,4 +1,5 @@
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -6,6 +7,7 @@ import pytest
 
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.kafka.input import inbox
 from tests.pipeline.kafka.rig import QUICK, Rig, label, row
 from tests.support import eventually
 
@@ -37,6 +39,18 @@ def test_one_model_for_many_partitions_equals_that_of_one_partition_even_through
         assert doomed.wait(120) == -signal.SIGKILL, doomed.log()
     rig.serve(learner=LearnerChoice("adl"), repartition=1, instance_id="a")
     assert rig.outputs() == single.outputs()
+
+
+def test_copies_leave_a_rows_latency_and_a_labels_dead_letter_as_they_would_be(rig, monkeypatch):
+    monkeypatch.setattr(inbox, "MAX_CLASSES", 2)
+    rig.create("features", 2)
+    written = int(1000 * time.time()) - 300_000
+    rig.send("features", map(row, range(1, 4)), timestamp=written)
+    rig.send("labels", [label(number) | {"label": f"c{number}"} for number in range(1, 4)])
+    assert rig.serve().status.labels["joined"] == 2
+    assert {one.timestamp()[1] for one in rig.messages_of(f"{rig.topics.stream}.features-by-id")} == {written}
+    (letter,) = rig.read("dead_letters")
+    assert (letter["topic"], letter["offset"], letter["reason"]) == (rig.topics.labels, 2, "over_limit")
 
 
 def test_instances_that_stop_at_the_end_wait_for_the_copier(rig):

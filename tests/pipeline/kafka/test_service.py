@@ -1,5 +1,5 @@
 import csv
-import re
+import math
 import subprocess
 import urllib.request
 from collections import Counter
@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from driftline.models.errors import DriftlineError
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.input import reader
 from driftline.pipeline.kafka.input.fetcher import Fetched, Fetcher
+from driftline.pipeline.kafka.service import membership
 from tests.pipeline.kafka.rig import ManualClock, Watcher, label, row
 from tests.support import DRIFTLINE, driftline, eventually, free_port
 
@@ -92,7 +94,7 @@ def test_ten_windows_of_backlog_join_as_if_live_when_one_topic_is_fetched_far_fa
 
 
 def test_live_rows_are_predicted_while_the_label_topic_has_never_been_written(rig):
-    with rig.serving(max_input_wait=1_000) as service:
+    with rig.serving() as service:
         rig.send("features", [row(1)])
         eventually(lambda: service.total("predictions") == 1)
         rig.send("labels", [label(1, 5)])
@@ -102,7 +104,10 @@ def test_live_rows_are_predicted_while_the_label_topic_has_never_been_written(ri
     assert [message["prediction"] for message in rig.read("predictions")] == [None, "1"]
 
 
-def test_labels_that_cannot_be_fetched_hold_predictions_up_only_for_a_while(rig, monkeypatch, caplog):
+@pytest.mark.parametrize("limit", [{}, {"max_input_wait": 0.5}], ids=["default", "limited"])
+def test_labels_that_cannot_be_fetched_hold_predictions_up_unless_a_flag_limits_that(
+    rig, monkeypatch, caplog, limit
+):
     fetch = Fetcher.fetch
 
     def fetch_no_labels(self, offsets, *arguments, **options):
@@ -112,12 +117,16 @@ def test_labels_that_cannot_be_fetched_hold_predictions_up_only_for_a_while(rig,
     rig.send("features", [row(1), row(2)])
     rig.send("labels", [label(1)])
     clock = ManualClock()
-    with rig.serving(max_input_wait=0.5, clock=clock) as service:
+    with rig.serving(clock=clock, **limit) as service:
         clock.await_turns(200)
         assert service.total("predictions") == 0
-        clock.step = 0.01
+        clock.step = 0.05
+        if not limit:
+            eventually(lambda: clock.time > 30)
+            assert service.total("predictions") == 0 and "labels, partition 0" in service.waits[-1]
+            monkeypatch.undo()
         eventually(lambda: service.total("predictions") == 2)
-    assert re.search(r"labels, partition 0, has given nothing", caplog.text)
+    assert ("labels, partition 0, has given nothing" in caplog.text) == bool(limit)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +177,7 @@ def test_inputs_from_transactional_producers(rig):
         getattr(producer, f"{end}_transaction")(60)
     producer.begin_transaction()
     rig.send("labels", [label(6)], producer=producer)  # left open: it must not hold up the row
-    with rig.serving(max_input_wait=1_000) as service:
+    with rig.serving() as service:
         rig.send("features", [row(6)])
         eventually(lambda: service.total("predictions") == 4)
     producer.commit_transaction(60)
@@ -215,13 +224,15 @@ def test_four_instances_start_one_after_another_over_a_large_state(rig):
         assert [run.result() for run in runs] == [None] * 4
 
 
-def test_a_second_process_with_the_same_instance_id_is_named(rig):
-    first = rig.spawn("--learner", "sgd", "--instance-id", "twin")
-    eventually(lambda: "starts" in first.log())
-    with rig.serving(instance_id="twin"):
-        assert first.wait(120) == 1
-    assert "Give each its own" in first.log()
-    assert "Traceback" not in first.log()
+def test_a_second_instance_with_the_same_id_is_named(rig, monkeypatch):
+    monkeypatch.setattr(membership, "_FENCING_MEMORY_SECONDS", math.inf)
+    monkeypatch.setattr(membership, "_FENCINGS_OF_A_DUPLICATE", 2)
+    with (
+        pytest.raises(DriftlineError, match="Give each its own"),
+        rig.serving(instance_id="twin") as first,
+        rig.serving(instance_id="twin") as second,
+    ):
+        eventually(lambda: first.run.done() or second.run.done())
 
 
 def test_no_broker_is_a_short_message():

@@ -44,15 +44,14 @@ class LiveStream:
         since = time.monotonic()
         node.freeze()
         try:
-            time.sleep(1)
-            self.audience.await_progress()
+            self.audience.await_rows_after(self.traffic.ids.copy())
         finally:
             node.resume()
         self.recover(since)
 
     def recover(self, since):
         await_replicas(self.rig)
-        self.audience.await_progress()
+        self.audience.await_rows_after(self.traffic.ids.copy())
         assert self.service.poll() is None, self.service.log()
         self.stalls.append(self.audience.longest_gap(since))
 

@@ -91,7 +91,7 @@ class Brokers:
 def run_waves(rig, cluster, waves, seed, *flags):
     """Prints each wave's stall: the longest time for which some partition gave no prediction."""
     chance, brokers, audience = random.Random(seed), Brokers(cluster), Audience(rig, PARTITIONS)
-    flags = *flags, "-X", "client.id=soak", "--max-input-wait", "1h"  # so that no stall changes the order
+    flags = *flags, "-X", "client.id=soak"
     instances = [
         Instance(rig, (*flags, *named)) for named in (["--instance-id", "a"], ["--instance-id", "b"], [])
     ]
