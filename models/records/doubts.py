@@ -5,7 +5,12 @@ import math
 import re
 from collections.abc import Collection, Iterable
 
+import numpy as np
+
+from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Floats
 from driftline.models.records.limits import shown
+from driftline.models.records.selection import FeatureSelection
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +20,11 @@ _MOST_WARNINGS = 20
 _NUMBERS_BEFORE_WARNING = 12
 _TEXTS_BEFORE_WARNING = 1_000
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+ROWS_OF_NUMBERS = 100
+_CODE_NAME = re.compile(
+    r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:id|card|account|customer|user|merchant|terminal|zip|zipcode|postcode|mcc|sku|code)(?i:_?(?:no|num|number))?$"
+)
 
 QUOTED_NUMBERS, NEVER_REPEATS = "quoted numbers", "never repeats"
 
@@ -73,6 +83,40 @@ class TextDoubts:
                 )
 
 
+class NumberDoubts:
+    """Warns once of the features of the first rows that look like ids or codes, and are read as amounts."""
+
+    def __init__(self, selection: FeatureSelection) -> None:
+        self._selection, self._first = selection, Rows.from_records([])
+
+    def warn(self, rows: Rows) -> None:
+        if (wanted := ROWS_OF_NUMBERS - len(self._first)) <= 0:
+            return
+        first = self._first = Rows.concatenate([self._first, rows[:wanted]])
+        if len(first) < ROWS_OF_NUMBERS:
+            return
+        names = [
+            name
+            for key, name in first.names.items()
+            if _are_codes(name, first.values[first.keys == key])
+            and not self._selection.matches("numeric", name)
+        ]
+        if names:
+            log.warning(
+                "The numbers in %s look like ids or codes, and are read as amounts. Give those that recur to "
+                "--categorical, and a row's own to --exclude. If they are amounts, give them to --numeric.",
+                ", ".join(map(shown, names[:_MOST_WARNINGS])),
+            )
+
+
+def _are_codes(name: str, numbers: Floats) -> bool:
+    """Whether they are many whole numbers, with the name of a code or else all as long as a card's number."""
+    distinct = np.unique(numbers)
+    if len(distinct) <= FEW_CLASSES or (distinct != distinct.round()).any() or distinct[0] < 0:
+        return False
+    return bool(_CODE_NAME.search(name)) or bool(distinct[0] >= 2e15 and distinct[-1] < 1e16)
+
+
 def are_quantities(classes: Collection[str]) -> bool:
     """Whether the labels are many, and nearly all numbers."""
     return len(classes) > FEW_CLASSES and sum(map(_is_number, classes)) >= 0.9 * len(classes)
@@ -85,8 +129,8 @@ def _is_number(text: str) -> bool:
 class LabelDoubts:
     """Warns once if the first classes look like quantities."""
 
-    def __init__(self) -> None:
-        self._classes: dict[str, None] = {}
+    def __init__(self, field: str) -> None:
+        self._field, self._classes = field, dict[str, None]()
 
     def warn(self, labels: Iterable[str | None]) -> None:
         if len(self._classes) > FEW_CLASSES:
@@ -94,8 +138,8 @@ class LabelDoubts:
         self._classes |= dict.fromkeys(filter(None, labels))
         if are_quantities(self._classes):
             log.warning(
-                "The labels are many different numbers, such as %s. Driftline predicts classes, and takes each for "
-                "one of its own, with no order. If they are quantities, group them into a few ranges, or check "
-                "--label-field.",
-                ", ".join(list(self._classes)[:3]),
+                "The labels in %a are many different numbers, such as %s. Driftline predicts classes, and takes "
+                "each for one of its own, with no order. If they are quantities, group them into a few ranges, or "
+                "check --label-field.",
+                *(self._field, ", ".join(list(self._classes)[:3])),
             )

@@ -163,11 +163,11 @@ class Decoder(ABC, Generic[Batch]):
 
         values = self._time.column(batch.records, batch.messages)
         if not self._time_required and values.count(ABSENT) == len(values):
-            times = [message.timestamp()[1] for message in batch.messages]
-            are_usual = are_within(times, TIMES)
+            stamps = [message.timestamp()[1] for message in batch.messages]
+            times = stamps if are_within(stamps, TIMES) else None
         else:
-            times, are_usual = values, self._times.are_milliseconds(values)
-        if are_usual:
+            times = self._times.usual(values)
+        if times is not None:
             batch.columns["times"] = times
         else:
             batch.convert("times", values, read_time)

@@ -20,6 +20,7 @@ from driftline.models.records.times import (
     from_parts,
     in_zone,
     parse_time,
+    since_epoch,
     time_zone,
     unit_by_size,
 )
@@ -55,14 +56,19 @@ class EventTimes:
             own_format or mapping.time_format or mapping.time_unit, bool(own_format), mapping, "--label-"
         )
 
-    def are_milliseconds(self, values: list[Any]) -> bool:
-        """Whether every value is its own time, as in the commonest batches."""
+    def usual(self, values: list[Any]) -> list[int] | None:
+        """What `read` gives for each, if all are milliseconds or all are ISO 8601, as in the commonest batches."""
         kinds = set(map(type, values))
         if kinds == {int} and self._unit in (None, "ms") and not self._pattern:
-            return are_within(values, _PLAINLY_MILLISECONDS)
-        return (kinds == {Milliseconds} or (kinds == {LocalTime} and not self._zone)) and are_within(
-            values, TIMES
-        )
+            return values if are_within(values, _PLAINLY_MILLISECONDS) else None
+        if kinds == {str} and not (self._pattern or self._zone) and {text[7:8] for text in values} == {"-"}:
+            try:
+                values = list(map(since_epoch, map(datetime.fromisoformat, values)))
+            except ValueError:
+                return None
+        elif kinds != {Milliseconds} and (kinds != {LocalTime} or self._zone):
+            return None
+        return values if are_within(values, TIMES) else None
 
     def read(self, value: Any, timestamp: int) -> int:
         """`timestamp` is Kafka's, or TIMES.start for a record of a file."""

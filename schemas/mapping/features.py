@@ -8,6 +8,7 @@ import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.models.records.debezium import SNAPSHOT, UPDATE
+from driftline.models.records.doubts import NumberDoubts
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.reader import RowReader
 from driftline.schemas.formats.reader import MessageReader
@@ -30,7 +31,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         if one_topic:  # by then its columns may show the outcome
             self._skipped |= dict.fromkeys((UPDATE, SNAPSHOT), ("update", "only an insert is a row"))
         selection = mapping.selection
-        self.rows = RowReader(selection)
+        self.rows, self.doubts = RowReader(selection), NumberDoubts(selection)
         named = dict.fromkeys((*selection.include, *selection.categorical, *selection.numeric))
         self._outside = [
             Locator(name, "--include", self._read_key) for name in filter(is_outside_value, named)
@@ -42,6 +43,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
 
     def decode(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)
+        self.doubts.warn(batch.rows)
         headers = [message.headers() for message in messages]
         if any(headers):
             rejected = {rejection.index for rejection in rejections}

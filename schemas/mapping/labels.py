@@ -47,7 +47,7 @@ class LabelDecoder(Decoder[LabelBatch]):
         self._read_deletes_if_named(self._label.field)
         if one_topic:  # a column's default would pass for a label
             self._skipped[INSERT] = "unlabelled", "an insert is a row, and no label"
-        self._doubts = LabelDoubts()
+        self._doubts = LabelDoubts(self._label.field)
         self._absent_so_far: int | None = 0  # messages, until one has the label's field
 
     def decode(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:

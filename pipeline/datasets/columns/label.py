@@ -29,7 +29,7 @@ class LabelColumn:
         self._numeric = None if column.kind is None else column.kind is Kind.NUMBER
         self._labels: dict[str, str | None] = {}  # by the cell's text
         self._classes: dict[str, float | None] = {}  # with the number that each is
-        self._count, self._doubts = 0, LabelDoubts()
+        self._count, self._doubts = 0, LabelDoubts(column.name)
 
     def read(self, cells: Cells) -> list[str | None]:
         distinct = self.column.distinct(cells, BLANKS if self.column.kind is Kind.TEXT else MISSING)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress, islice
@@ -54,6 +53,7 @@ def read_dump(path: Path, messages: Messages, settings: SourceSettings) -> Datas
     if not len(first[0].rows.keys):
         raise BadInputError("no field of its first records is a feature. Check --include and --exclude.")
 
+    codec.features.doubts.warn(first[0].rows)
     has_ids, has_times = all(first[0].ids), bool((first[0].times != NO_TIMESTAMP).any())
     names = list(first[0].rows.names.values())
     parts = [messages.form, f"{len(names):,} feature{'s' * (len(names) > 1)} ({listed(names)})"]
@@ -127,7 +127,7 @@ class _OwnLabels:
             if not (present or settings.label_column) and mapping.label_value:
                 self.fields, self._constant = [time_field], label_text(mapping.label_value)
             self.fields += [time_field] * (not settings.delays_labels)
-        self._times, self._doubts = EventTimes.of_labels(mapping), LabelDoubts()
+        self._times, self._doubts = EventTimes.of_labels(mapping), LabelDoubts(self.fields[0])
         self._default_label, self._missing = settings.default_label, _label(mapping.missing_label)
         self._count = self._without_time = 0
 
@@ -149,20 +149,21 @@ class _OwnLabels:
         self._doubts.warn(labels)
         if len(fields) == 1:
             return labels, None
-        label_times = times.copy()
-        for row in compress(range(len(labels)), labels):
-            time = NO_TIMESTAMP
-            with suppress(BadRecordError):
-                time = self._times.read(
-                    None if _label(fields[1][row]) in NEVER else fields[1][row], NO_TIMESTAMP
-                )
-            if time >= times[row]:
-                label_times[row] = time
-            elif is_same_class(labels[row], self._default_label):
+        rows = list(compress(range(len(labels)), labels))
+        values, label_times = [fields[1][row] for row in rows], times.copy()
+        label_times[rows] = self._times.usual(values) or list(map(self._time, values))
+        for row in np.flatnonzero(label_times < times).tolist():
+            if is_same_class(labels[row], self._default_label):
                 labels[row] = None  # no message reports it: the row gets it when its window ends
             else:
-                self._without_time += time == NO_TIMESTAMP
-        return labels, label_times
+                self._without_time += bool(label_times[row] == NO_TIMESTAMP)
+        return labels, np.maximum(label_times, times)
+
+    def _time(self, value: Any) -> int:
+        try:
+            return NO_TIMESTAMP if _label(value) in NEVER else self._times.read(value, NO_TIMESTAMP)
+        except BadRecordError:
+            return NO_TIMESTAMP
 
     def finish(self, path: Path) -> None:
         if not self._count:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from driftline.models.errors import BadInputError
+from driftline.models.records.doubts import ROWS_OF_NUMBERS, NumberDoubts
 from driftline.pipeline.datasets.columns.roles import Roles
 from driftline.pipeline.datasets.dumps.messages import (
     Messages,
@@ -91,6 +92,11 @@ def _read_table(table: Table, settings: SourceSettings) -> Dataset:
         raise BadInputError("there are no rows of data. Check the file.")
     roles = Roles(table, first, settings)
     opening = roles.examples(first)
+    if settings.mapping:  # `replay` and `demo` have no flags to put it right
+        selection = settings.mapping.selection
+        NumberDoubts(replace(selection, numeric=(*selection.numeric, *settings.number_columns))).warn(
+            opening[:ROWS_OF_NUMBERS].rows()
+        )
 
     def blocks() -> Iterator[Examples]:
         yield opening

@@ -166,3 +166,14 @@ def test_samples_of_different_periods_prove_nothing(write, check):
 )
 def test_ids_of_different_kinds_are_told_apart(row_ids, label_ids, different):
     assert ids_look_different(row_ids, label_ids) == different
+
+
+def test_ids_that_are_numbers_and_labels_that_are_quantities_are_named_with_their_flags(write, check):
+    write(
+        "features",
+        [row(number, cardId=number % 40, pan=4 * 10**15 + number % 30, cents=number % 50) for number in IDS],
+    )
+    write("labels", [label(number, label=number % 40 / 4) for number in IDS])
+    said = check(status=2)
+    assert "The numbers in 'cardId', 'pan' look like ids" in said and "--categorical" in said
+    assert "The labels in 'label' are continuous" in said

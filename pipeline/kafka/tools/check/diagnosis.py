@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from driftline.models.records.doubts import are_quantities
+from driftline.models.records.texts import is_same_class
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.core.settings import TaskSettings
@@ -105,7 +107,14 @@ class Diagnosis:
                 f"The labels hardly repeat ({_listed(classes)}), so are no classes. Check --label-field.",
                 True,
             )
-        elif settings.positive_label not in (None, *classes, settings.default_label):
+        elif are_quantities(classes) and any("." in name for name in classes):
+            field = self.mapping.label_field or "label"
+            yield Issue(
+                f"The labels in {field!r} are continuous, so are no classes. Check --label-field.", True
+            )
+        elif settings.positive_label is not None and not any(
+            is_same_class(name, settings.positive_label) for name in (*classes, settings.default_label)
+        ):
             yield Issue(
                 f"No label is the --positive-label {settings.positive_label!r}. They are {_listed(classes)}."
             )
