@@ -104,6 +104,7 @@ def lose_the_state(stream):
     _stop(stream)
     rig = stream.rig
     count = partition_count(rig.cluster, rig.topics.state)
+    stream.close_clients()
     rig.delete("state")
     rig.create("state", count, cleanup_policy="compact")
     stream.is_terse = False

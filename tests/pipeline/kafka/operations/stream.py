@@ -122,11 +122,16 @@ class Operated:
     def has_copies(self):
         return partition_count(self.rig.cluster, copies_of(self.rig.topics)[0]) is not None
 
+    def close_clients(self):
+        """Those with which `status` reads the state topic, and which would not notice that it is another."""
+        self._stack.close()
+        self._stored = None
+
     def status(self):
         if self._stored is None or self._stored.partitions != partition_count(
             self.rig.cluster, self.rig.topics.state
         ):
-            self._stack.close()
+            self.close_clients()
             self._stored = self._stack.enter_context(self.rig.opened())
         return stream_status(self._stored)["partitions"]
 
