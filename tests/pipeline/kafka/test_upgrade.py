@@ -94,7 +94,8 @@ def test_a_released_stream_predicts_each_id_once_joins_every_label_and_is_no_wor
     )
     assert sum(status.pending_rows for status in statuses) == len(ids) - 1_200
     steps = version(rig) if "shared" in name else sum(status.model_version for status in statuses)
-    assert 1_200 <= steps <= 1_200 + (len(reported) if "window" in name else 0), "a report may revise a row"
+    revisions = len(reported) if "window" in name else len(labels) - len(reported)
+    assert 1_200 <= steps <= 1_200 + revisions, "a report or a correction may revise a row"
     assert all(len(status.challengers) == ("challenger" in name) for status in statuses)
 
     compared = set(facts["compared"])
