@@ -91,9 +91,9 @@ def findings(bench: Workspace) -> None:
         stream = FeatureBatch.concatenate([arrival.features for arrival in open_arrivals(source)])
         drawn = np.random.default_rng(0).integers(len(stream), size=1_000_000)
         shuffled = replace(stream.rows, texts=None).take(drawn)
-        events = InputMonitor().observe(shuffled, np.arange(len(drawn)))
+        events = InputMonitor().observe(shuffled, np.arange(len(drawn))).events
         print(f"{name}: {len(events)} events in a million shuffled rows")
-        for event in InputMonitor().observe(stream.rows, stream.times):
+        for event in InputMonitor().observe(stream.rows, stream.times).events:
             print(f"  in order, at row {event.row:,}: {event.feature} {event.change}. {event.detail}")
         if name == "flights":
             for fault in FAULTS:
@@ -112,7 +112,7 @@ def _rows_until_named(stream: FeatureBatch, fault: str) -> Iterator[float]:
                     record[column] = damage(record[column]) if damage else values[0]
             monitor = InputMonitor()
             monitor.observe(stream.rows[:start], stream.times)
-            events = monitor.observe(Rows.from_records(records), stream.times[start:])
+            events = monitor.observe(Rows.from_records(records), stream.times[start:]).events
             yield next((event.row + 1 for event in events if event.feature == column), np.inf)
 
 

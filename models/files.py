@@ -2,7 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
 from driftline.models.records.selection import FeatureSelection
-from driftline.models.storage.container import ArchiveError, NewerArchiveError, pack, unpack
+from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
 from driftline.models.storage.migrations import MODEL_FILE
 from driftline.models.storage.stored import Stored
 
@@ -19,10 +20,14 @@ from driftline.models.storage.stored import Stored
 class ModelFile(NamedTuple):
     learners: list[Learner]  # in partition order
     mapping: FeatureSelection | None
+    stream: Stored | None = None  # how far the stream that trained them had come; the pipeline reads it
 
 
 def save_models(
-    path: str | os.PathLike[str], learners: Sequence[Learner], mapping: FeatureSelection | None = None
+    path: str | os.PathLike[str],
+    learners: Sequence[Learner],
+    mapping: FeatureSelection | None = None,
+    stream: Tree | None = None,
 ) -> None:
     """Write the learners, in partition order. A reader sees the old file or the new one, never a part.
 
@@ -34,7 +39,7 @@ def save_models(
     if mapping is None and isinstance(learners[0], BaseLearner):
         mapping = learners[0].tables.mapping
     models = [learner.snapshot() for learner in learners]
-    data = pack(MODEL_FILE.write({"models": models, "mapping": mapping and mapping.state()}))
+    data = pack(MODEL_FILE.write({"models": models, "mapping": mapping and mapping.state(), "stream": stream}))
     draft = path.parent / f".{uuid.uuid4().hex}.part"
     try:
         with draft.open("xb") as file:
@@ -57,7 +62,7 @@ def load_models(path: str | os.PathLike[str]) -> list[Learner]:
 
 
 def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
-    try:
+    with naming_file(path):
         stored = MODEL_FILE.read(Stored(unpack(Path(path).read_bytes())))
         if "models" not in stored:
             raise ArchiveError("is not a model file: it lacks 'models'")
@@ -66,6 +71,14 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
         for learner in learners:
             if isinstance(learner, BaseLearner):
                 learner.tables.mapping = mapping
+        return ModelFile(learners, mapping, stored.get("stream"))
+
+
+@contextmanager
+def naming_file(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns a failure to read a model file into an error that names it."""
+    try:
+        yield
     except OSError as error:
         raise BadInputError(
             f"Cannot read the model file {path}: {error.strerror}. Check the path."
@@ -74,4 +87,3 @@ def read_model_file(path: str | os.PathLike[str]) -> ModelFile:
         raise BadInputError(f"The model file {path} {error}. Upgrade Driftline.") from error
     except ArchiveError as error:
         raise BadInputError(f"The model file {path} {error}. Use another copy, or save it again.") from error
-    return ModelFile(learners, mapping)

@@ -196,6 +196,10 @@ ROWS = {
         chart("Estimated and measured precision and recall", "percentunit",
               {"estimated precision": mean("estimated_precision"), "measured precision": mean("precision"),
                "estimated recall": mean("estimated_recall"), "measured recall": mean("recall")}).max(1),
+        chart("Precision and recall, corrected for late reports", "percentunit",
+              {"precision": mean("corrected_precision"), "recall": mean("corrected_recall")}).max(1),
+        chart("Predicted over true positives, corrected for late reports", "none",
+              {"calibration ratio": mean("corrected_calibration_ratio")}).min(0),
         chart("Age of the rows behind each figure", "s", {"{{figure}}": mean("quality_age_seconds", "figure")}),
     ],
     "Quality": [

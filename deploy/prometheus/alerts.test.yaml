@@ -176,6 +176,10 @@ tests:
       - {series: 'driftline_findings{stream="bad", partition="0", kind="no_joins"}', values: 1x20}
       - {series: 'driftline_findings{stream="bad", partition="1", kind="no_joins"}', values: 1x20}
       - {series: 'driftline_findings{stream="bad", partition="0", kind="label_conflicts"}', values: 1x20}
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="label_silence"}', values: 1x20}
+      - {series: 'driftline_findings{stream="brief", partition="0", kind="label_silence"}', values: 0x17 1x2}
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="label_flood"}', values: 0x10 1x1 0x7}
+      - {series: 'driftline_findings{stream="recovered", partition="0", kind="label_flood"}', values: 1x1 0x18}
       - {series: 'driftline_findings{stream="bad", partition="0", kind="features_lost"}', values: 1x20}
       - {series: 'driftline_input_broken{stream="bad", partition="0", feature="amount", change="scale"}', values: 1x20}
       - {series: 'driftline_input_broken{stream="bad", partition="1", feature="amount", change="scale"}', values: 1x20}
@@ -194,6 +198,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, stream: bad}
             exp_annotations: {summary: Many labels of bad contradict an earlier one.}
+      - eval_time: 20m
+        alertname: DriftlineLabelSilence
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: 'The labels of bad have all but stopped, so it has stopped learning.'}
+      - eval_time: 20m
+        alertname: DriftlineLabelFlood
+        exp_alerts:
+          - exp_labels: {severity: critical, stream: bad}
+            exp_annotations: {summary: 'bad gets far more labels than usual. Are they true?'}
       - eval_time: 20m
         alertname: DriftlineFeaturesLost
         exp_alerts:

@@ -122,6 +122,19 @@ groups:
         annotations:
           summary: 'Many labels of {{ $labels.stream }} contradict an earlier one.'
 
+      - alert: DriftlineLabelSilence
+        expr: max by (stream) (driftline_findings{kind="label_silence"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The labels of {{ $labels.stream }} have all but stopped, so it has stopped learning.'
+
+      - alert: DriftlineLabelFlood
+        expr: max by (stream) (max_over_time(driftline_findings{kind="label_flood"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.stream }} gets far more labels than usual. Are they true?'
+
       - alert: DriftlineFeaturesLost
         expr: max by (stream) (driftline_findings{kind="features_lost"}) > 0
         for: 5m

@@ -50,7 +50,8 @@ def run(
         click.echo(summary_table(summaries))
     if outputs.save_model:
         selection = source.mapping.selection if source.mapping and source.mapping.foreign else None
-        save_models(outputs.save_model, [evaluations[0].task.learner], selection)
+        stream = evaluations[0].warm_start().state() if arrivals.has_times else None
+        save_models(outputs.save_model, [evaluations[0].task.learner], selection, stream)
         if start_at:
             notes.append(f"to continue this history, serve with --start-at {start_at} and --load-model.")
         if start_at and settings.default_label is not None and not arrivals.has_label_times:
@@ -66,7 +67,7 @@ def run(
 
 def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, outputs: "Outputs") -> list[str]:
     """Gives the notes on the run."""
-    task, input_events = evaluation.task, list[Event]()
+    task, findings, total = evaluation.task, list[Event](), 0
     with ExitStack() as stack:
         advance = stack.enter_context(progress(timeline.name, arrivals.total_rows))
         writers: list[Callable[[Processed], None]] = []
@@ -80,14 +81,14 @@ def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, out
             writers.append(lambda processed: timeline.record(task.status(), processed.events))
         for processed in _batches(evaluation, arrivals, finely=outputs.report is not None):
             advance(len(processed.predictions))
-            input_events += (event for event in processed.events if event.type == "input")
-            del input_events[MOST_EVENT_NOTES:]
+            found = [event for event in processed.events if event.type in ("input", "label")]
+            findings, total = [*findings, *found][:MOST_EVENT_NOTES], total + len(found)
             for write in writers:
                 write(processed)
     status = task.status()
     return [
         *arrivals.notes,
-        *input_notes(input_events, sum(status.monitors.input_events.values()), arrivals.has_times),
+        *input_notes(findings, total, arrivals.has_times),
         *learning_notes(status, task.settings, arrivals.has_times),
     ]
 

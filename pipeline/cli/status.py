@@ -85,7 +85,7 @@ def _model(partition: Facts) -> Facts:
 
 
 def _quality(partition: Facts) -> list[Facts]:
-    names = "accuracy", "majority_accuracy", "log_loss", "auc", "precision", "recall"
+    names = "accuracy", "majority_accuracy", "log_loss", "auc", "precision", "recall", "calibration_ratio"
     return [
         {
             "partition": partition["partition"],
@@ -95,9 +95,10 @@ def _quality(partition: Facts) -> list[Facts]:
         }
         for kind, figures in (
             ("measured", partition["quality"]),
+            ("corrected", partition.get("corrected_quality", {})),
             ("estimated", partition["estimated_quality"]),
         )
-        if figures["accuracy"] is not None
+        if figures.get("time") is not None
     ]
 
 

@@ -66,5 +66,7 @@ class Activity:
 
     first_number: int  # of the first row of `features`
     sent: Sent  # per row of `features`
+    arrivals: Ints  # per row, the stream time at which it began to wait, or MIN_STREAM_TIME if it did not
+    known_until: int  # the models had met the rows up to this event time before they predicted them
     updates: Updates
     updates_sent: Sent  # per update, for its row

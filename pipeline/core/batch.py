@@ -28,6 +28,7 @@ class Batch:
         MAX_BATCH_BYTES  # the task stops once the rows that it predicted or settled count for this
     )
     promote: str | None = None  # a challenger that becomes the live model before the first message
+    detail_bytes: Ints | None = None  # per row, what its details count for, once the task has measured them
 
     def __len__(self) -> int:
         return len(self.is_label)
@@ -37,11 +38,13 @@ class Batch:
         if (first, last) == (0, len(self)):
             return self
         first_label, last_label = (int(np.count_nonzero(self.is_label[:end])) for end in (first, last))
+        rows = slice(first - first_label, last - last_label)
         return replace(
             self,
-            features=self.features[first - first_label : last - last_label],
+            features=self.features[rows],
             labels=self.labels[first_label:last_label],
             is_label=self.is_label[span],
+            detail_bytes=None if self.detail_bytes is None else self.detail_bytes[rows],
             wall_time=self.wall_time if isinstance(self.wall_time, int) else self.wall_time[span],
         )
 

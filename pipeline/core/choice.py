@@ -11,6 +11,8 @@ from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
     from driftline.models.base.protocol import Learner
+    from driftline.models.files import ModelFile
+    from driftline.pipeline.core.warm_start import WarmStart
 
 INITIAL = "initial"  # the name of the model that a stream starts with
 
@@ -63,8 +65,22 @@ class LearnerChoice:
         wanted = learner.settings_type.parse(self.settings)
         return any(getattr(learner.settings, key) != value for key, value in wanted.items())
 
-    @cached_property
-    def _loaded(self) -> list["Learner"]:
-        from driftline.models.files import load_models
+    @property
+    def warm_start(self) -> "WarmStart | None":
+        from driftline.models.files import naming_file
+        from driftline.pipeline.core.warm_start import WarmStart
 
-        return load_models(self.model_file or "")
+        if self.model_file is None or self._file.stream is None:
+            return None
+        with naming_file(self.model_file):
+            return WarmStart.from_state(self._file.stream)
+
+    @property
+    def _loaded(self) -> list["Learner"]:
+        return self._file.learners
+
+    @cached_property
+    def _file(self) -> "ModelFile":
+        from driftline.models.files import read_model_file
+
+        return read_model_file(self.model_file or "")

@@ -35,6 +35,7 @@ class FlagRate:
     """Follows the threshold above which a given share of the recent scores lie, on a histogram of log odds."""
 
     def __init__(self) -> None:
+        self.scorer: tuple[str, str] | None = None  # the model's id and the class whose scores it has counted
         self._counts = np.zeros(_BINS)
         self._cutoff = np.array([(0, _BINS // 2, 1.0)], _CUTOFF)
 
@@ -52,14 +53,18 @@ class FlagRate:
         return 1 / (1 + math.exp(-log_odds))
 
     def state(self) -> Tree | None:
-        return (
-            {"counts": self._counts.copy(), **columns_of(self._cutoff.copy())} if self._counts.any() else None
-        )
+        if self.scorer is None and not self._counts.any():
+            return None
+        scorer = self.scorer and list(self.scorer)
+        return {"scorer": scorer, "counts": self._counts.copy(), **columns_of(self._cutoff.copy())}
 
     @classmethod
     def from_state(cls, stored: Stored | None) -> "FlagRate":
         flag_rate = cls()
         if stored is not None:
+            if scorer := stored.get("scorer"):
+                model_id, label = scorer.texts(2)
+                flag_rate.scorer = model_id, label
             flag_rate._counts = stored["counts"].array(np.float64, _BINS, least=0, most=MAX_COUNT)
             flag_rate._cutoff = stored.columns(
                 _CUTOFF, 1, rows=(0, MAX_COUNT), bin=(0, _BINS - 1), share=(0, 1)

@@ -6,10 +6,14 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any, TypeVar
 
+import numpy as np
+
 from driftline.models.base.steps import STRUCTURE_CHANGES
-from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
+from driftline.pipeline.core.join.joiner import Known
+from driftline.pipeline.core.join.stream_time import RECENT_TIMES, latest_time
 from driftline.pipeline.core.offline import compile_kernels, run_offline
 from driftline.pipeline.core.task import Processed, Task
+from driftline.pipeline.core.warm_start import WarmStart
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 Item = TypeVar("Item")
@@ -20,8 +24,7 @@ class Evaluation:
         self.task = task
         self._answered = 0
         self._seconds = 0.0
-        self._last_row_time = self._last_label_time = MIN_STREAM_TIME
-        self._open_since: int | None = None  # rows from this time on were left waiting
+        self._row_times = self._times = np.zeros(0, np.int64)  # of the latest rows, and the latest messages
 
     def run(self, pairs: Iterable[tuple[FeatureBatch, LabelBatch]]) -> Iterator[Processed]:
         """Process the source. Follow it with `finish`."""
@@ -31,8 +34,10 @@ class Evaluation:
         for processed in self._timed(run_offline(self.task, self._timed(pairs, sign=-1), end_windows=False)):
             batch = processed.batch
             self._answered += int((processed.sent >= 0).sum())
-            self._last_row_time = int(batch.features.times.max(initial=self._last_row_time))
-            self._last_label_time = int(batch.labels.times.max(initial=self._last_label_time))
+            times = np.empty(len(batch), np.int64)
+            times[batch.is_label], times[~batch.is_label] = batch.labels.times, batch.features.times
+            self._times = np.append(self._times, times)[-RECENT_TIMES:]
+            self._row_times = np.append(self._row_times, batch.features.times)[-RECENT_TIMES:]
             yield processed
 
     def finish(self, has_label_times: bool) -> Iterator[Processed]:
@@ -44,17 +49,28 @@ class Evaluation:
         """
         settings = self.task.settings
         if settings.default_label is not None and has_label_times:
-            end = max(self._last_row_time, self._last_label_time)
-            self._open_since = end - settings.window
-            yield from self._timed(self.task.end_windows(until=end))
+            yield from self._timed(self.task.end_windows(until=self._known.labels))
         elif settings.default_label is not None or settings.label_settle:
             yield from self._timed(self.task.end_windows())
 
     @property
     def continues_at(self) -> int:
         """The event time from which a stream should read, to learn what this run did not."""
-        after_last_row = self._last_row_time + 1
-        return after_last_row if self._open_since is None else min(self._open_since, after_last_row)
+        join, known = self.task.join, self._known
+        waiting = join.index.entries["time"][join.pending_slots()]
+        # A row that is dated long ago waits from its arrival, which is no reason to read the years since.
+        is_open = waiting >= min(known.labels, join.window_time) - self.task.settings.window
+        return int(waiting[is_open].min(initial=known.rows + 1))
+
+    def warm_start(self) -> WarmStart:
+        return WarmStart.of(self.task.join, self.task.settings, self._known)
+
+    @property
+    def _known(self) -> Known:
+        """The times at which the source's rows and its messages end."""
+        window, now = self.task.settings.window, self.task.join.stream_time
+        rows = latest_time(self._row_times, window)
+        return Known(rows, max(latest_time(self._times, window), now, rows))
 
     def summary(self) -> dict[str, Any]:
         """JSON values. A figure that has no meaning yet is None."""
@@ -66,6 +82,7 @@ class Evaluation:
             "last_label_accuracy": score.last_label_accuracy,
             "kappa": score.kappa,
             "log_loss": score.log_loss,
+            "constant_log_loss": score.constant_log_loss,
         }
         if status.positive_label is not None:
             figures |= status.monitors.overall_ranking.figures()

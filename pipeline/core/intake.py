@@ -1,5 +1,6 @@
 """Takes a batch through the join, as far as its limit on bytes allows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
 from driftline.pipeline.core.join.work import CallLimits
 from driftline.pipeline.core.model_group import ModelGroup
+from driftline.pipeline.core.outcomes import describe_rows
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import FeatureBatch
 
 # `--promote auto` looks after fixed rows, so that a promotion does not depend on the batches.
 ROWS_BETWEEN_LOOKS = 1_000
+_BYTES_PER_DETAILS = 64  # beside their text
 
 
 class Intake(NamedTuple):
@@ -27,12 +30,15 @@ class Intake(NamedTuple):
     first_number: int  # of the first row to predict
     joined: Joined
     updates: Updates
+    described: list[bytes] | None  # see `describe_rows`; only with outcomes, and not in a redo
 
 
 def take_batch(
     batch: Batch, join: Join, classes: Classes, models: ModelGroup, settings: TaskSettings, until: int
 ) -> Intake:
-    before = len(classes)
+    before, described = len(classes), None
+    if settings.keep_outcomes and batch.detail_bytes is None:
+        batch, described = _measured(batch, models, before)
     values = np.zeros(len(batch), np.int64)  # a label's class, or a row's size
     values[batch.is_label] = classes.number(batch.labels.labels)
     known = np.maximum(np.maximum.accumulate(values + batch.is_label), before)
@@ -40,10 +46,9 @@ def take_batch(
     count = int(np.searchsorted(known, 2 * before + 8, side="right"))
     batch, values, known = batch[:count], values[:count], known[:count]
 
-    values[~batch.is_label] = _row_bytes(
-        models, settings, known[~batch.is_label], np.diff(batch.features.rows.starts)
-    )
-    narrowest, widest = _row_bytes(models, settings, np.array([0, before]), np.zeros(2, np.int64)).tolist()
+    sizes = _row_bytes(models, known[~batch.is_label], np.diff(batch.features.rows.starts))
+    values[~batch.is_label] = sizes if batch.detail_bytes is None else sizes + batch.detail_bytes
+    narrowest, widest = _row_bytes(models, np.array([0, before]), np.zeros(2, np.int64)).tolist()
     predicted = int(join.counts[0]["predictions"])
     max_rows = (
         ROWS_BETWEEN_LOOKS - predicted % ROWS_BETWEEN_LOOKS if looks_for_winner(models, settings) else -1
@@ -55,12 +60,23 @@ def take_batch(
     classes.truncate(int(known[count - 1]) if count else before)
     batch = batch[:count]
     features, is_label = batch.features, batch.is_label
-    if not joined.is_used.all():
-        features, is_label = (
-            features.take(np.flatnonzero(joined.is_used[~is_label])),
-            is_label[joined.is_used],
-        )
-    return Intake(batch, features, is_label, predicted, joined, _updates(joined.updates, settings))
+    used = np.flatnonzero(joined.is_used[~is_label])
+    if len(used) < len(features):
+        features, is_label = features.take(used), is_label[joined.is_used]
+    if described is not None:
+        described = [described[row] for row in used.tolist()]
+    return Intake(batch, features, is_label, predicted, joined, _updates(joined.updates, settings), described)
+
+
+def _measured(batch: Batch, models: ModelGroup, classes: int) -> tuple[Batch, list[bytes]]:
+    """As much of the batch as may fit its limit, with the sizes of its rows' details."""
+    cells = np.diff(batch.features.rows.starts)
+    least = (_row_bytes(models, np.full(len(cells), classes), cells) + BYTES_PER_CELL * cells).cumsum()
+    if (count := int(np.searchsorted(least, batch.max_bytes)) + 1) < len(cells):
+        batch = batch[: int(np.flatnonzero(~batch.is_label)[count])]
+    described = describe_rows(batch.features)
+    sizes = np.fromiter(map(len, described), np.int64, len(described)) + _BYTES_PER_DETAILS
+    return replace(batch, detail_bytes=sizes), described
 
 
 def _updates(records: Records, settings: TaskSettings) -> Updates:
@@ -84,11 +100,10 @@ def looks_for_winner(models: ModelGroup, settings: TaskSettings) -> bool:
     return settings.promote == "auto" and len(models.models) > 1 and not settings.shared_model
 
 
-def _row_bytes(models: ModelGroup, settings: TaskSettings, classes: Ints, cells: Ints) -> Ints:
-    """About how much memory each row takes while it waits."""
+def _row_bytes(models: ModelGroup, classes: Ints, cells: Ints) -> Ints:
+    """About how much memory each row takes while it waits, its details aside."""
     learners = models.learners.values()
     floats = classes * (1 if len(learners) == 1 else 1 + len(learners))
     for learner in learners:
         floats = floats + learner.saved_size(classes, cells)
-    details = 64 + 32 * cells if settings.keep_outcomes else 0
-    return BYTES_PER_ROW + BYTES_PER_CELL * cells + 4 * floats + details
+    return BYTES_PER_ROW + BYTES_PER_CELL * cells + 4 * floats

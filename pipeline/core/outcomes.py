@@ -11,7 +11,7 @@ import orjson
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Floats32, Ints
 from driftline.pipeline.core.activity import Sent, Updates
-from driftline.schemas.messages import PredictionBatch
+from driftline.schemas.messages import FeatureBatch, PredictionBatch
 
 
 def stacked(*matrices: Floats32 | Floats) -> Floats32:
@@ -65,13 +65,19 @@ class OutcomeBatch:
         return len(self.updates)
 
 
-def pack_details(predictions: PredictionBatch, rows: Rows) -> list[bytes]:
-    contexts = predictions.context or [None] * len(rows)
-    columns = zip(predictions.ids, _records(rows), contexts, predictions.versions.tolist(), strict=True)
-    # Copied, because each of orjson's results keeps a buffer of kilobytes.
+def describe_rows(features: FeatureBatch) -> list[bytes]:
+    """The start of each row's packed `RowDetails`: all that is known before it is predicted."""
+    columns = zip(
+        features.ids, _records(features.rows), features.context or [None] * len(features), strict=True
+    )
+    return [orjson.dumps(facts)[:-1] for facts in columns]
+
+
+def pack_details(described: Sequence[bytes], predictions: PredictionBatch) -> list[bytes]:
+    model_id = orjson.dumps(predictions.model_id)
+    versions = predictions.versions.tolist()
     return [
-        memoryview(orjson.dumps((row_id, features, context, predictions.model_id, version))).tobytes()
-        for row_id, features, context, version in columns
+        b"%b,%b,%d]" % (start, model_id, version) for start, version in zip(described, versions, strict=True)
     ]
 
 

@@ -1,9 +1,23 @@
 """From the live model's answers to the predictions that are sent."""
 
+import numpy as np
+
+from driftline.models.base.protocol import Learner
+from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
+from driftline.models.inputs.rows import Rows
 from driftline.pipeline.core.decision import FlagRate, decide
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import FeatureBatch, PredictionBatch
+
+
+def flag_rate_for(learner: Learner, rows: Rows, label: str, rate: float) -> FlagRate:
+    """A threshold that flags this share of these rows, so that another model starts with its own."""
+    flag_rate = FlagRate()
+    if label in learner.classes and len(rows):
+        steps = Steps(rows, NOTHING_SAVED, np.arange(len(rows)), np.full(len(rows), PREDICT), [])
+        flag_rate.flag(learner.run(steps).probabilities[:, learner.classes.index(label)], rate)
+    return flag_rate
 
 
 def predictions_of(

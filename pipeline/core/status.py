@@ -1,5 +1,6 @@
 """What a task and the service tell the outside about themselves."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -21,8 +22,8 @@ LABEL_DELAY_BUCKETS = (0.1, 1.0, 10.0, 60.0, 600.0, 3_600.0, 21_600.0, 86_400.0,
 class Score:
     """How the predictions that were sent did against their labels. Null predictions are not scored.
 
-    The baselines answer when the row arrives, as the model must: with the commonest label learned so far,
-    and with the latest.
+    The baselines answer when the row arrives, as the model must: with the commonest label of the rows that have
+    settled so far, and with the latest.
     """
 
     scored: int
@@ -43,6 +44,12 @@ class Score:
     @property
     def last_label_accuracy(self) -> float:
         return self._share(self.last_label_correct)
+
+    @property
+    def constant_log_loss(self) -> float:
+        """The log loss of always giving the classes' shares among these labels."""
+        shares = [count / self.scored for count in self.confusion.sum(1).tolist() if count]
+        return -sum(share * math.log(share) for share in shares) + 0.0 if shares else math.nan
 
     @property
     def kappa(self) -> float:

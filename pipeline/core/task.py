@@ -29,7 +29,7 @@ from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.naming import known_features, known_labels, known_settings
 from driftline.pipeline.core.outcomes import OutcomeBatch, pack_details, unpack_details
 from driftline.pipeline.core.pending import PendingRows, PendingStore
-from driftline.pipeline.core.predictions import predictions_of
+from driftline.pipeline.core.predictions import flag_rate_for, predictions_of
 from driftline.pipeline.core.scores import Scores
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
@@ -37,6 +37,8 @@ from driftline.pipeline.core.steps import schedule_of
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
 __all__ = ["Batch", "Processed", "Task"]
+
+_ROWS_FOR_THRESHOLD = 8_000
 
 
 class Task:
@@ -52,11 +54,18 @@ class Task:
 
     @classmethod
     def start(
-        cls, choice: LearnerChoice, settings: TaskSettings, partition: int = 0, partitions: int = 1
+        cls,
+        choice: LearnerChoice,
+        settings: TaskSettings,
+        partition: int = 0,
+        partitions: int = 1,
+        continues: bool = False,
     ) -> "Task":
-        """A task without state, with the chosen learner and challengers."""
+        """A task without state, with the chosen learner and challengers. It `continues` a model file's history."""
         task = cls(choice.fresh(partition, partitions), settings, partition)
         task.configure(choice)
+        if warm_start := choice.warm_start:
+            warm_start.apply(task.join, settings, continues)
         return task
 
     @property
@@ -73,6 +82,7 @@ class Task:
 
     @property
     def threshold(self) -> float | None:
+        self._follow_scorer()
         return self.flag_rate.threshold if self.settings.flag_rate else self.settings.threshold
 
     @property
@@ -80,8 +90,6 @@ class Task:
         """Whether `process` has rows to settle even without a message."""
         self._apply_settings()
         return self.join.has_overdue(MIN_STREAM_TIME)
-
-    # Taking messages
 
     def next_batch(
         self,
@@ -109,16 +117,15 @@ class Task:
         if recorded is not None and len((recorded := recorded[: len(features)]).sent) < len(features):
             raise ArchiveError("is damaged: its changelog lacks a prediction")
 
-        rows = self.pending.gather(
-            intake.joined, features.rows, self.models.models, self.settings.keep_outcomes
-        )
+        usable, findings = self.monitors.check_inputs(features)
+        rows = self.pending.gather(intake.joined, usable, self.models.models, self.settings.keep_outcomes)
         schedule = schedule_of(
             rows.cells, rows.ids, list(self.classes), updates, rows.updated, rows.new, intake.first_number
         )
         if self.settings.shared_model:
             schedule = schedule.without_learning()
         answers = answer(self.models, schedule, rows.earlier, self.settings, recorded)
-        predictions, sent, recorded = self._send(features, answers, recorded, len(rows.earlier.rows))
+        predictions, sent, recorded = self._send(intake, answers, recorded, len(rows.earlier.rows))
 
         every = rows.completed(sent, answers.outputs, recorded.details)
         updates_sent = every.sent(rows.updated)
@@ -127,7 +134,7 @@ class Task:
         self.scores.record_delays(intake.joined.delays)
         self.pending.keep(intake.joined, every)
 
-        findings = self.monitors.observe(self._activity(intake, sent, updates_sent))
+        self.monitors.observe(self._activity(intake, sent, updates_sent), self.join.reports is not None)
         events += batch_events(self.models, answers, findings, schedule, intake, self.partition)
         outcomes = self._outcomes(updates, every, rows.updated)
         if not self.settings.shared_model:
@@ -149,17 +156,28 @@ class Task:
         )
         self.join.use(settings, self.classes.find(settings.default_label))
 
+    def _follow_scorer(self) -> None:
+        """The threshold of --flag-rate suits one model's scores for one class, so it starts anew with another."""
+        label, rate = self.settings.positive_label, self.settings.flag_rate
+        if not rate or label is None or self.flag_rate.scorer == (self.model_id, label):
+            return
+        if self.flag_rate.scorer is not None:
+            rows = self.pending.cells.get(self.join.pending_slots()[-_ROWS_FOR_THRESHOLD:])
+            self.flag_rate = flag_rate_for(self.learner, rows, label, rate)
+        self.flag_rate.scorer = self.model_id, label
+
     def _join(self, batch: Batch, redo: Recorded | None, until: int) -> Intake:
         self._apply_settings()
+        self._follow_scorer()
         # A shared model can know classes before this partition meets them. A redo must number them alike.
         self.classes.number(redo.answers.classes if redo and redo.answers else self.learner.classes)
         return take_batch(batch, self.join, self.classes, self.models, self.settings, until)
 
     def _send(
-        self, features: FeatureBatch, answers: Answers, recorded: Recorded | None, first_new: int
+        self, intake: Intake, answers: Answers, recorded: Recorded | None, first_new: int
     ) -> tuple[PredictionBatch, Sent, Recorded]:
         """The predictions, in the task's class numbers too, and what the changelog must hold of them."""
-        settings = self.settings
+        settings, features = self.settings, intake.features
         predictions = predictions_of(
             features, answers, settings, self.flag_rate, self.partition, self.model_id
         )
@@ -169,7 +187,7 @@ class Task:
         if recorded is None:
             recorded = Recorded(
                 np.append(numbers, -1)[predictions.predicted],
-                pack_details(predictions, features.rows) if settings.keep_outcomes else None,
+                None if intake.described is None else pack_details(intake.described, predictions),
                 to_record(answers, first_new, settings),
             )
         if recorded.sent.max(initial=-1) >= len(self.classes):
@@ -185,6 +203,8 @@ class Task:
             positive=self.classes.find(self.settings.positive_label),
             first_number=intake.first_number,
             sent=sent,
+            arrivals=intake.joined.arrivals,
+            known_until=self.join.known.rows,
             updates=intake.updates,
             updates_sent=updates_sent,
         )
@@ -259,6 +279,7 @@ class Task:
         self.pending.saved[name].put(slots, saved)
 
     def status(self) -> TaskStatus:
+        self._apply_settings()
         counts, clock = self.join.counts[0], self.join.clock.reading[0]
         self.scores.widen(len(self.classes))
         return TaskStatus(
@@ -289,5 +310,5 @@ class Task:
             model_name=self.models.live_name,
             challengers=self.models.challengers(),
             promotions=self.models.promotions,
-            monitors=self.monitors.status(self.learner),
+            monitors=self.monitors.status(self.learner, self.join),
         )

@@ -82,6 +82,7 @@ def _ages(status: TaskStatus) -> dict[str, float] | None:
         times |= {
             "precision": monitors.recent_ranking.time,
             "estimated_precision": monitors.estimate.ranking_time,
+            "corrected_precision": monitors.corrected.time,
         }
     return None if now is None else {name: np.maximum(now - time, 0) / 1000 for name, time in times.items()}
 
@@ -179,9 +180,15 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
            _if_positive(lambda m: m.recent_ranking.calibration_error)),
     Metric("ranking_positives", "Positive rows in that window.", _if_positive(lambda m: m.recent_ranking.positives)),
 
+    # The same for later rows, from the reports so far, corrected for those still to come. NaN without --default-label.
+    Metric("corrected_precision", "Precision of the latest rows.", _if_positive(lambda m: m.corrected.precision)),
+    Metric("corrected_recall", "Recall of the latest rows.", _if_positive(lambda m: m.corrected.recall)),
+    Metric("corrected_calibration_ratio", "The positives that their scores predict, over the true ones.",
+           _if_positive(lambda m: m.corrected.calibration_ratio)),
+
     # The model
     Metric("model_info", "1, under the learner's name.", lambda s: {s.learner: 1}, by="learner"),
-    Metric("model_version", "Labels learned.", lambda s: s.model_version),
+    Metric("model_version", "Rows learned and labels revised.", lambda s: s.model_version),
     Metric("learning", "0 while learning is paused.", lambda s: s.is_learning),
     Metric("network_layers", "Layers that vote.", lambda s: s.structure.layers),
     Metric("network_nodes", "Hidden nodes.", lambda s: s.structure.nodes),

@@ -22,12 +22,15 @@ _MANY_LABELS = 1_000
 
 
 def log_events(events: Sequence[Event]) -> None:
-    """A line for each `input` and `promotion` event, up to a limit."""
-    notable = [event for event in events if event.type in ("input", "promotion")]
+    """A line for each `input`, `label` and `promotion` event, up to a limit."""
+    notable = [event for event in events if event.type in ("input", "label", "promotion")]
     for event in notable[:_MAX_EVENT_LINES]:
         where = f"partition {event.partition}, {format_time(event.event_time)}"
         if event.type == "promotion":
             log.info("Promotion (%s): %s", where, event.detail)
+        elif event.type == "label":
+            level = logging.INFO if event.change == "recovered" else logging.WARNING
+            log.log(level, "%s (%s, %s)", event.detail, event.change, where)
         elif event.change == "recovered":
             log.info("The input %r has recovered. %s (%s)", event.feature, event.detail, where)
         else:

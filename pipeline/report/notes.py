@@ -10,6 +10,7 @@ from driftline.pipeline.core.status import TaskStatus
 from driftline.schemas.messages import Event
 
 MOST_EVENT_NOTES = 10
+_MANY_LATE_LABELS = 0.02
 
 _CAP_SETTINGS = {
     "features": "--set max_inputs=N",
@@ -24,17 +25,14 @@ def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) 
     yield from map(str, findings.values())
     if settings.pause_learning:
         yield "--pause-learning is set, so nothing was learned."
-    if evicted := status.rows["evicted"]:
-        yield f"{evicted:,} rows were evicted unlearned. Raise --max-pending-rows or --max-pending-bytes."
-    if (unmatched := status.labels["unmatched"] + status.pending_labels) and "no_joins" not in findings:
-        yield f"{unmatched:,} labels came after their row had gone, or had none. Is --join-window long enough?"
+    yield from _lost_labels(status, settings, is_explained="no_joins" in findings)
     if settings.default_label is not None and not status.overall.scored:
         or_times = "" if has_times else ", or give a --time-column"
         yield f"too few rows' windows ended before the data did. Shorten --join-window{or_times}."
     elif settings.default_label is not None and status.pending_rows:
         yield (
-            f"{status.pending_rows:,} rows were neither learned nor scored. Their windows were still open when the "
-            "data ended, so a label might yet come."
+            f"{status.pending_rows:,} rows were not scored. Their windows were still open when the data ended, so a "
+            "label might yet come."
         )
     if (
         status.positive_label is not None
@@ -57,13 +55,32 @@ def learning_notes(status: TaskStatus, settings: TaskSettings, has_times: bool) 
             yield f"the learner's cap on {kind} left {count:,} values unlearned.{remedy}"
 
 
+def _lost_labels(status: TaskStatus, settings: TaskSettings, is_explained: bool) -> Iterator[str]:
+    unmatched = status.labels["unmatched"] + status.pending_labels
+    if evicted := status.rows["evicted"]:
+        yield (
+            f"{evicted:,} rows were evicted before their windows ended. They were not scored, and {unmatched:,} labels "
+            "found no row. Raise --max-pending-rows or --max-pending-bytes."
+        )
+    elif unmatched and not is_explained:
+        yield f"{unmatched:,} labels came after their row had gone, or had none. Is --join-window long enough?"
+        share = unmatched / (unmatched + status.labels["joined"])
+        if settings.default_label is not None and share >= _MANY_LATE_LABELS:
+            yield (
+                f"that is {share:.0%} of the labels. If the window is too short for them, their rows were learned and "
+                f"scored as {settings.default_label!r}, so the scores are too low and the figures are flattering."
+            )
+
+
 def input_notes(events: Sequence[Event], total: int, has_times: bool) -> Iterator[str]:
-    """For the first `input` events of `total`."""
+    """For the first `input` and `label` events of `total`."""
     for event in events:
         when = f"at {format_time(event.event_time)}" if has_times else f"after {event.model_version:,} labels"
-        if event.change == "recovered":
+        if event.feature is None:
+            yield f"{when}: {event.detail}"
+        elif event.change == "recovered":
             yield f"{when}: The input {event.feature!r} has recovered."
         else:
             yield f"{when}: {Finding(event.change or '', event.feature, event.event_time, event.detail or '')}"
     if total > len(events):
-        yield f"{total - len(events):,} more input events are not shown. --events writes them all."
+        yield f"{total - len(events):,} more such events are not shown. --events writes them all."

@@ -25,6 +25,7 @@ _LINES = (
     ("  of the last label", "last_label_accuracy", "{:.2%}"),
     ("Kappa", "kappa", "{:.3f}"),
     ("Log loss", "log_loss", "{:.4f}"),
+    ("  of a constant", "constant_log_loss", "{:.4f}"),
     ("AUC", "auc", "{:.4f}"),
     ("Average precision", "average_precision", "{:.4f}"),
     ("Precision", "precision", "{:.2%}"),

@@ -52,7 +52,7 @@ class FileSource:
         status = self._path.stat()
         if (identity := (status.st_ino, status.st_mtime_ns, status.st_size)) == self._identity:
             return None
-        learners, mapping = read_model_file(self._path)
+        learners, mapping, _ = read_model_file(self._path)
         self._identity = identity
         served = [ServedModel(one, _content_id(one), status.st_mtime, mapping) for one in learners]
         return Models(dict(enumerate(served)), len(served))

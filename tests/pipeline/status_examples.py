@@ -8,6 +8,7 @@ import numpy as np
 from driftline.models import SGDMLP
 from driftline.models.base.steps import DRIFT_LEVELS, STRUCTURE_CHANGES, Structure
 from driftline.pipeline.core import status as core
+from driftline.pipeline.core.join.joiner import Join
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.schemas.messages import Event
 
@@ -20,7 +21,7 @@ def score(confusion):
 
 @cache
 def _new_monitors():
-    return Monitors().status(SGDMLP())
+    return Monitors().status(SGDMLP(), Join())
 
 
 def monitors(**changes):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from driftline.models.numeric.arrays import Flags, Ints, Keys, Records
+from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys, Records
 from driftline.pipeline.core.join.deadlines import is_due
 from driftline.pipeline.core.join.index import (
     EARLY,
@@ -137,6 +137,23 @@ class Join:
     @property
     def stream_time(self) -> int:
         return int(self.clock.reading[0]["now"])
+
+    @property
+    def window_time(self) -> int:
+        """Stream time, or the earlier time at which windows stand while reports are missing."""
+        return window_time(self._pace, self.clock, MIN_STREAM_TIME)
+
+    @property
+    def has_delays(self) -> bool:
+        return self.reports is not None and len(self.reports.default_ages) > 0
+
+    def reported_since(self, arrivals: Floats) -> Floats:
+        """The share of the reports that should have come for rows that arrived at these stream times."""
+        delays = self.reports and self.reports.delays(self._rules.window)
+        return delays.reported_by(self.window_time - arrivals) if delays else np.zeros(len(arrivals))
+
+    def findings(self) -> list[LabelEvent]:
+        return self.reports.watch.findings() if self.reports else []
 
     def pending_slots(self) -> Ints:
         """Of the waiting rows, in order of arrival."""

@@ -99,6 +99,7 @@ class ReportWatch:
         excess = reports - _MANY * expected
         late = min(max(excess, 0.0), self.overdue)
         self.overdue -= late
+        flood.evidence *= 0.5 ** (2 * windows / _SHORTEST_FINDING)
         flood.add(excess - late, reports, expected)
         flood.evidence = min(flood.evidence, 2 * _EXCESS_LIMIT)
         if flood.is_found and lasted > _NEW_NORMAL and flood.evidence > 0:

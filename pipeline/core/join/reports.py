@@ -154,7 +154,7 @@ class Reports:
             and _WAITING_ROWS_A_MESSAGE * (pace["messages"] - pace["drawn_messages"]) < waiting_rows
         ):
             return False
-        if (delays := self.delays(window)) is None:
+        if pace["is_disturbed"] or (delays := self.delays(window)) is None:
             return False
         self.default_ages, pace["drawn_messages"] = delays.default_ages(), pace["messages"]
         return not np.array_equal(before, self.default_ages)
@@ -170,7 +170,7 @@ class Reports:
         counts = float(pool - pace["early"]), float(expected[delays.is_observed].sum())
         events, level = watch.judge(*counts, before, now, window)
         if level is not None:
-            self.table.rows /= level
+            self.table.rows = self.table.rows / level
             self._delays, pace["held_at"], pace["missing"] = None, MAX_STREAM_TIME, 0.0
         elif watch.is_silent and not was_silent:
             pace["held_at"], pace["missing"] = now, watch.silence.expected - watch.silence.reports

@@ -51,6 +51,17 @@ def recent_times(clock: StreamClock) -> Ints:
     return np.roll(clock.recent, -clock.reading[0]["counted"])
 
 
+def latest_time(times: Ints, window: int) -> int:
+    """The greatest of a stream's last few hundred times, but for those that stand far ahead of the rest."""
+    times = np.sort(times[times > MIN_STREAM_TIME])
+    for place in range((len(times) + 1) // 2, len(times)):
+        gap, span = times[place] - times[place - 1], times[place - 1] - times[0]
+        is_lone = len(times) > FIRST_TIMES and len(times) - place <= 2
+        if gap > window or (is_lone and gap > max(10 * span, _WRONG_BY)):
+            return int(times[place - 1])
+    return int(times.max(initial=MIN_STREAM_TIME))
+
+
 @kernel_without_refcounts
 def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
     recent, reading = clock.recent, clock.reading[0]

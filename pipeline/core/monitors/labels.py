@@ -21,7 +21,8 @@ _MANY_UNJOINED = 100  # in a row. Until a first label has joined, one is enough.
 _HAS_ROW = np.isin([*LABEL_OUTCOMES, ""], ("joined", "duplicate", "conflict", "corrected"))
 _LACKS_ROW = np.isin([*LABEL_OUTCOMES, ""], ("unmatched", ""))
 _CONFLICT = LABEL_OUTCOMES.index("conflict")
-_ROW_JOINED = ROW_OUTCOMES.index("joined")
+_ROW_JOINED, _EVICTED = map(ROW_OUTCOMES.index, ("joined", "evicted"))
+_HAS_ENDED = np.isin([*ROW_OUTCOMES, ""], ("defaulted", "expired"))
 
 Example = tuple[str, int]  # a message's id and event time
 
@@ -35,6 +36,8 @@ class LabelMonitor:
     def __init__(self) -> None:
         self._has_joined = False
         self._unjoined = 0  # labels since the last that found its row
+        self._last_evicted = -1  # the number of the latest row that a cap dropped
+        self._last_ended = -1  # and of the latest whose window ended
         self._conflicts = np.zeros(0, np.bool_)  # per recent label
         self._examples: dict[str, Example] = {}  # the latest "row", "unjoined" label and "conflict"
 
@@ -42,6 +45,13 @@ class LabelMonitor:
         features, labels, outcomes = activity.features, activity.labels, activity.label_outcomes
         if len(features):
             self._examples["row"] = features.ids[-1], int(features.times[-1])
+        if len(updates := activity.updates):
+            self._last_evicted = int(
+                updates.numbers[updates.outcomes == _EVICTED].max(initial=self._last_evicted)
+            )
+            self._last_ended = int(
+                updates.numbers[_HAS_ENDED[updates.outcomes]].max(initial=self._last_ended)
+            )
         if (first_after_join := _labels_up_to_last_join(activity)) is not None:
             self._has_joined, self._unjoined = True, 0
         if not len(labels):
@@ -65,6 +75,11 @@ class LabelMonitor:
                 f"{label[0]!r} and {format_time(label[1])}. A label needs its row's id and partition, "
                 "and a time within --join-window of it."
             )
+            if self._last_evicted > self._last_ended:
+                detail = (
+                    f"None of the last {self._unjoined:,} labels found its row, and rows are being evicted before "
+                    "their windows end. Raise --max-pending-rows or --max-pending-bytes, or lower --train-sample."
+                )
             findings.append(Finding("no_joins", None, None, detail))
         conflicts = np.count_nonzero(self._conflicts)
         if conflict and conflicts >= max(_MANY_CONFLICTS, _CONFLICT_SHARE * len(self._conflicts)):
@@ -80,6 +95,8 @@ class LabelMonitor:
         return {
             "has_joined": self._has_joined,
             "unjoined": self._unjoined,
+            "last_evicted": self._last_evicted,
+            "last_ended": self._last_ended,
             "conflicts": self._conflicts.copy(),
             "examples": {
                 kind: {"id": id, "time": time} for kind, (id, time) in sorted(self._examples.items())
@@ -90,6 +107,9 @@ class LabelMonitor:
     def from_state(cls, stored: Stored) -> Self:
         monitor = cls()
         monitor._has_joined, monitor._unjoined = stored["has_joined"].flag(), stored["unjoined"].integer()
+        if "last_evicted" in stored:
+            monitor._last_evicted = stored["last_evicted"].integer(-1)
+            monitor._last_ended = stored["last_ended"].integer(-1)
         monitor._conflicts = stored["conflicts"].array(np.bool_, None)
         monitor._examples = {
             kind: (example["id"].text(), example["time"].integer(least=-(2**62)))

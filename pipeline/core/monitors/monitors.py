@@ -12,13 +12,16 @@ from driftline.models.numeric.arrays import Keys
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.activity import Activity
+from driftline.pipeline.core.join.joiner import Join
+from driftline.pipeline.core.monitors.corrected import Corrected, CorrectedMonitor
 from driftline.pipeline.core.monitors.inputs.features import SAMPLE_EVERY, WINDOW
-from driftline.pipeline.core.monitors.inputs.monitor import InputMonitor
+from driftline.pipeline.core.monitors.inputs.monitor import Checked, InputMonitor
 from driftline.pipeline.core.monitors.labels import LabelMonitor
 from driftline.pipeline.core.monitors.predictions import PredictionMonitor
 from driftline.pipeline.core.monitors.ranking import RankingMonitor
 from driftline.pipeline.core.monitors.sample import RowSample
-from driftline.pipeline.core.monitors.status import FeatureShift, Finding, InputEvent, MonitorStatus
+from driftline.pipeline.core.monitors.status import FeatureShift, Finding, MonitorStatus
+from driftline.schemas.messages import FeatureBatch
 
 _SCHEMA = Schema("the monitors")
 _SHIFTS_SHOWN = 10
@@ -46,30 +49,37 @@ class Monitors:
         self._sample = RowSample()
         self._predictions = PredictionMonitor()
         self._ranking = RankingMonitor()
+        self._corrected = CorrectedMonitor()
         self._labels = LabelMonitor()
         # `status` is asked for after every commit, so its costly parts are renewed only now and then.
         self._importances = _Cached[dict[str, float]]()
         self._shifts = _Cached[tuple[tuple[FeatureShift, ...], float]]()
         self._lost_features = _Cached[list[Finding]]()
 
-    def observe(self, activity: Activity) -> list[InputEvent]:
+    def check_inputs(self, features: FeatureBatch) -> Checked:
+        if not len(features):
+            return Checked(features.rows, [])
+        self._sample.observe(features.rows, self._inputs.rows)
+        return self._inputs.observe(features.rows, features.times)
+
+    def observe(self, activity: Activity, has_reports: bool) -> None:
         if activity.positive != self._positive:  # Scores now mean something else.
             self._positive = activity.positive
             self._predictions.forget_recent()
             self._ranking.forget_scores()
+            self._corrected = CorrectedMonitor()
         self._labels.observe(activity)
         if len(activity.updates):
             self._ranking.observe(activity)
-        if not len(features := activity.features):
-            return []
-        self._predictions.observe(activity)
-        self._sample.observe(features.rows, self._inputs.rows)
-        return self._inputs.observe(features.rows, features.times)
+        if has_reports and activity.positive >= 0:
+            self._corrected.observe(activity)
+        if len(activity.features):
+            self._predictions.observe(activity)
 
     def feature_keys(self) -> Keys:
         return np.fromiter(self._inputs.names_by_key(), np.uint64)
 
-    def status(self, learner: Learner) -> MonitorStatus:
+    def status(self, learner: Learner, join: Join) -> MonitorStatus:
         inputs, predictions = self._inputs, self._predictions
         recent, overall = self._ranking.rankings()
         model = learner.name, learner.version.bit_length()
@@ -82,6 +92,7 @@ class Monitors:
         return MonitorStatus(
             findings=(
                 *self._labels.findings(),
+                *(Finding(one.change, None, one.time, one.detail) for one in join.findings()),
                 *lost,
                 *inputs.open_findings(),
             ),
@@ -97,6 +108,7 @@ class Monitors:
             measured_time=self._ranking.measured_time,
             recent_ranking=recent,
             overall_ranking=overall,
+            corrected=self._corrected.figures(join.reported_since) if join.has_delays else Corrected(),
         )
 
     def _weigh_shifts(self, learner: Learner, model: Hashable) -> tuple[tuple[FeatureShift, ...], float]:
@@ -131,6 +143,7 @@ class Monitors:
                 "sample": self._sample.state(),
                 "predictions": self._predictions.state(),
                 "ranking": self._ranking.state(),
+                "corrected": self._corrected.state(),
                 "labels": self._labels.state(),
             }
         )
@@ -144,5 +157,7 @@ class Monitors:
         monitors._sample = RowSample.from_state(stored["sample"])
         monitors._predictions = PredictionMonitor.from_state(stored["predictions"])
         monitors._ranking = RankingMonitor.from_state(stored["ranking"])
+        if corrected := stored.get("corrected"):
+            monitors._corrected = CorrectedMonitor.from_state(corrected)
         monitors._labels = LabelMonitor.from_state(stored["labels"])
         return monitors

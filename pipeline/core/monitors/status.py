@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from driftline.models.numeric.arrays import Ints
+from driftline.pipeline.core.monitors.corrected import Corrected
 from driftline.pipeline.core.monitors.predictions import Estimate
 from driftline.pipeline.core.monitors.ranking import Ranking
 
 # Findings about the stream as a whole. Those about one feature are named as their `input` events are.
-STREAM_FINDINGS = ("no_joins", "label_conflicts", "features_lost")
+STREAM_FINDINGS = ("no_joins", "label_conflicts", "label_silence", "label_flood", "features_lost")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,3 +72,4 @@ class MonitorStatus:
     measured_time: float  # the mean event time of the rows that `TaskStatus.recent` describes
     recent_ranking: Ranking  # both are empty without a positive label
     overall_ranking: Ranking
+    corrected: Corrected  # needs a default label too

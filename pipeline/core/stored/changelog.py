@@ -47,6 +47,7 @@ def changelog_record(task: Task, processed: Processed) -> Tree:
         record["promote"] = batch.promote
     if details is not None:
         record["details"] = values.details_tree(details)
+        record["detail_bytes"] = batch.detail_bytes
     if answers is not None:
         record["answers"] = {
             "classes": list(answers.classes),
@@ -94,6 +95,10 @@ def _read(stored: Stored, task: Task) -> _Entry:
         is_label,
         values.read_time(stored["wall_time"]),
     )
+    if settings.keep_outcomes:
+        batch = replace(
+            batch, detail_bytes=stored["detail_bytes"].array(np.int64, count, least=0, most=2**30)
+        )
     if max_bytes := stored.get("max_bytes"):
         batch = replace(batch, max_bytes=max_bytes.integer(1))
     if promote := stored.get("promote"):
@@ -148,11 +153,13 @@ def _concatenated(run: Sequence[_Entry]) -> _Entry:
     if len(run) == 1:
         return run[0]
     batches = [entry.batch for entry in run]
+    detail_bytes = [one.detail_bytes for one in batches if one.detail_bytes is not None]
     batch = Batch(
         FeatureBatch.concatenate([one.features for one in batches]),
         LabelBatch.concatenate([one.labels for one in batches]),
         np.concatenate([one.is_label for one in batches]),
         np.repeat([one.wall_time for one in batches], list(map(len, batches))),
         promote=batches[0].promote,
+        detail_bytes=np.concatenate(detail_bytes) if detail_bytes else None,
     )
     return _Entry(run[0].settings, batch, Recorded.concatenate([entry.recorded for entry in run]), False)

@@ -113,4 +113,5 @@ def page_from_2(stored: Stored, task: Task) -> Tree:
 def record_from_2(stored: Stored) -> Tree:
     """A redo must not give provisional labels that the outcomes topic never got."""
     old: Tree = stored.value
-    return old | {"settings": old["settings"] | {"provisional_labels": False}}
+    detail_bytes = 64 + 32 * np.diff(old["features"]["rows"]["starts"])
+    return old | {"settings": old["settings"] | {"provisional_labels": False}, "detail_bytes": detail_bytes}

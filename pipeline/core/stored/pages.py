@@ -136,6 +136,8 @@ def _from_head(head: Stored, partition: int) -> Task:
     task.join.known = Known(*(head["known"][name].integer(MIN_STREAM_TIME) for name in Known._fields))
     task.scores = Scores.from_state(head["scores"], len(task.classes))
     task.flag_rate = FlagRate.from_state(head.get("flag_rate"))
+    if task.flag_rate.scorer is None and head.get("flag_rate") and task.settings.positive_label is not None:
+        task.flag_rate.scorer = task.model_id, task.settings.positive_label
     if monitors := head.get("monitors"):
         task.monitors = Monitors.from_state(monitors)
     return task

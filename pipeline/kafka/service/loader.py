@@ -110,9 +110,8 @@ class PartitionLoader:
             progress.positions = {name: [offset, offset] for name, offset in first.items()}
         for name in (one.name for one in inputs_of(number, layout, self._codec)):
             progress.positions |= {key: resumed[key] for key in (name, f"{name}/backlog") if key in resumed}
-        task = Task.start(
-            settings.learner, with_held(settings.join, stored, settings.given), number, layout.partitions
-        )
+        join, continues = with_held(settings.join, stored, settings.given), settings.start_at is not None
+        task = Task.start(settings.learner, join, number, layout.partitions, continues)
         return PartitionState(
             task, StateLog(obsolete=[RESUME] if RESUME.encode() in index.offsets else []), progress
         )

@@ -25,6 +25,10 @@ def summarise(report: PartitionReport) -> Tree:
     }
     estimate = monitors.estimate
     estimated = {name: _figure(getattr(estimate, name)) for name in ("accuracy", "precision", "recall")}
+    corrected = {
+        name: _figure(getattr(monitors.corrected, name))
+        for name in ("precision", "recall", "calibration_ratio")
+    }
     findings = [
         {"kind": finding.kind, "feature": finding.feature, "since": finding.since, "text": str(finding)}
         for finding in monitors.findings[:_MAX_FINDINGS]
@@ -58,6 +62,7 @@ def summarise(report: PartitionReport) -> Tree:
             "threshold": status.threshold,
             "quality": quality,
             "estimated_quality": estimated | {"time": _time(estimate.time)},
+            "corrected_quality": corrected | {"time": _time(monitors.corrected.time)},
             "challengers": challengers,
             "promotions": status.promotions,
             "findings": findings,

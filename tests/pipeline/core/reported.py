@@ -64,3 +64,14 @@ def learned_rates(task, results, memory):
             rows, positives = rows * kept + (previous < 0), positives * kept + (label == positive)
             days[(time - START) // DAY] = positives / rows
     return days
+
+
+def scores_by_day(results, features):
+    """The mean probability of fraud, which is 0 while that class is not known."""
+    batches = [processed.predictions for processed in results]
+    scores = [
+        one.probabilities[:, one.classes.index("fraud")] if "fraud" in one.classes else np.zeros(len(one))
+        for one in batches
+    ]
+    days = (features.times - START) // DAY
+    return (np.bincount(days, np.concatenate(scores)) / np.bincount(days)).tolist()

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.decision import FlagRate, decide
 from driftline.pipeline.core.settings import TaskSettings
-from tests.pipeline.core.driver import arrive, labelled_stream, new_task, restarted
+from tests.pipeline.core.driver import Row, arrive, labelled_stream, new_task, restarted
 
 
 def test_an_unflagged_row_gets_the_likeliest_of_the_other_known_classes():
@@ -60,3 +62,19 @@ def test_with_a_positive_label_only_flagged_rows_have_reasons():
 def test_settings_that_cannot_decide_are_refused(given):
     with pytest.raises(BadInputError, match="--threshold and --flag-rate"):
         TaskSettings(**given)
+
+
+@pytest.mark.parametrize("change", ["model", "class"])
+def test_the_flag_rate_holds_from_the_first_row_after_the_model_or_the_positive_label_changes(change):
+    task = new_task(window=10**6, positive_label="up", flag_rate=0.02)
+    arrive(task, *labelled_stream(6_000, delay=2_000)[:10_000])
+    if change == "model":
+        timid = new_task()
+        arrive(timid, *labelled_stream(30))
+        task.replace_learner(timid.learner)
+    else:
+        task.settings = replace(task.settings, positive_label="down")
+    task = restarted(task)
+    rows = np.random.default_rng(1).normal(size=(2_000, 2)).tolist()
+    sent = arrive(task, *(Row(f"new{row}", 7_000, values) for row, values in enumerate(rows))).sent
+    assert np.mean(sent == task.classes.find(task.settings.positive_label)) == pytest.approx(0.02, rel=0.35)

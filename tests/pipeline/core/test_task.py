@@ -95,3 +95,38 @@ def test_rows_do_not_pile_up_in_a_source_without_labels():
         assert task.predictions == 60_000
 
     assert sum(len(processed.predictions) for processed in run_offline(task, pairs())) == 60_000
+
+
+def test_a_row_counts_for_the_bytes_of_the_text_that_a_history_keeps():
+    task, text = new_task(window=10**6, keep_outcomes=True, max_pending_bytes=1 << 20), "é" * 10_000
+    stored = restarted(task)
+    processed = arrive(task, *(Row(f"r{row}", row, {"note": text}) for row in range(100)))
+    held = sum(map(len, task.pending.details.get_bytes(task.join.pending_slots())))
+    assert 0.95 * 2**20 < held <= task.status().pending_bytes <= 2**20
+    redo_all(stored, [changelog_record(task, processed)])
+    assert outcomes(stored) == outcomes(task) == {"row pending": 51, "row evicted": 49}
+
+
+def test_the_values_of_a_broken_input_are_not_learned():
+    def stream(first, last, scale):
+        for row in range(first, last):
+            amount = 20 + 20 * (row * 0.618 % 1)
+            yield Row(f"r{row}", row, {"amount": amount * scale, "hour": row % 24 + 1.0})
+            yield Label(f"r{row}", row, "big" if amount > 30 else "small")
+
+    task = new_task(keep_outcomes=True)
+    arrive(task, *stream(0, 6_000, 1), *stream(6_000, 6_500, 100))
+    assert [finding.kind for finding in task.status().monitors.findings] == ["scale"]
+    learned = arrive(task, *stream(6_500, 9_000, 100)).outcomes
+    assert set(learned.rows.values[np.isfinite(learned.rows.values)]) == set(range(1, 25))
+    assert learned.details[0].features["amount"] >= 2_000, "the history shows what came"
+    arrive(task, *stream(9_000, 9_500, 1))
+    assert np.isfinite(arrive(task, *stream(9_500, 9_600, 1)).outcomes.rows.values).all()
+
+
+def test_labels_that_lost_their_rows_to_a_cap_are_blamed_on_the_cap():
+    task = new_task(window=10**6, max_pending_rows=10, default_label="no")
+    arrive(task, *(Row(f"r{row}", row) for row in range(500)), *(Label(f"r{row}", 500) for row in range(200)))
+    (finding,) = restarted(task).status().monitors.findings
+    assert "Raise --max-pending-rows" in finding.detail
+    assert outcomes(task) == {"row evicted": 490, "row pending": 10, "label unmatched": 200}

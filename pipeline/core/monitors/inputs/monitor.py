@@ -1,6 +1,7 @@
 """Runs the input monitors over a stream's rows, and puts their findings into words."""
 
-from typing import Self
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +29,12 @@ from driftline.pipeline.core.monitors.status import Finding, InputEvent
 from driftline.schemas.messages import MAX_TIME
 
 _MAX_COUNT = 2**60
+_WRONG_VALUES = ("scale", "type", "stuck")
+
+
+class Checked(NamedTuple):
+    rows: Rows  # with the values of broken inputs made missing
+    events: list[InputEvent]
 
 
 class InputMonitor:
@@ -41,8 +48,9 @@ class InputMonitor:
         self._index = build_index(self._features["key"].copy())
         self._tables = np.zeros((0, TABLE_SIZE), np.uint16)
 
-    def observe(self, rows: Rows, times: Ints) -> list[InputEvent]:
+    def observe(self, rows: Rows, times: Ints) -> Checked:
         events: list[InputEvent] = []
+        unusable: list[Ints] = []
         row, admit_from = 0, self.rows
         while row < len(rows):
             if len(self._features) == MAX_FEATURES:
@@ -58,13 +66,19 @@ class InputMonitor:
                 self.rows,
                 admit_from,
             )
+            if broken := [key for key, finding in self._findings.items() if finding.kind in _WRONG_VALUES]:
+                features = rows.keys[starts[0] : starts[counted]] & ~np.uint64(CATEGORY_MASK)
+                unusable.append(starts[0] + np.flatnonzero(np.isin(features, np.array(broken, np.uint64))))
             row, self.rows, self.empty_rows = row + counted, self.rows + counted, self.empty_rows + empty
             if counted < len(starts) - 1:
                 self._admit(rows[row : row + 1])
                 admit_from = self.rows + 1
             elif self.rows % WINDOW == 0:
                 events += self._end_window(row - 1, int(times[row - 1]))
-        return events
+        if unusable:
+            rows = replace(rows, values=rows.values.copy())
+            rows.values[np.concatenate(unusable)] = np.nan
+        return Checked(rows, events)
 
     def open_findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: (finding.since, finding.feature))

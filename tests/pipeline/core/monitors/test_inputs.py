@@ -46,7 +46,7 @@ class Orders:
 
 
 def events_of(rows, monitor=None, milliseconds_apart=1):
-    return (monitor or InputMonitor()).observe(rows, np.arange(len(rows)) * milliseconds_apart)
+    return (monitor or InputMonitor()).observe(rows, np.arange(len(rows)) * milliseconds_apart).events
 
 
 def changes(events):
@@ -151,12 +151,12 @@ def test_batches_and_restarts_change_nothing():
         FAULTS[fault][2](orders, slice(start, start + 3_000))
     rows, times = orders.rows(), np.arange(14_000)
     whole = InputMonitor()
-    expected = [(event.row, event.feature, event.detail) for event in whole.observe(rows, times)]
+    expected = [(event.row, event.feature, event.detail) for event in whole.observe(rows, times).events]
 
     monitor, found = InputMonitor(), []
     cuts = [0, 1, 250, 251, *np.random.default_rng(0).integers(252, 14_000, 60).tolist(), 14_000]
     for start, end in zip(sorted(cuts), sorted(cuts)[1:], strict=False):
-        events = monitor.observe(rows[start:end], times[start:end])
+        events = monitor.observe(rows[start:end], times[start:end]).events
         found += [(start + event.row, event.feature, event.detail) for event in events]
         monitor = InputMonitor.from_state(Stored(unpack(pack(monitor.state()))))
     assert len(expected) == 5

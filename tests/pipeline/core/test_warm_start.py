@@ -1,0 +1,92 @@
+"""A stream that continues a model file's history learns what `evaluate` had not, and nothing twice."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from driftline.models.files import save_models
+from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.evaluation import Evaluation
+from driftline.pipeline.core.offline import run_offline
+from driftline.pipeline.core.task import Task
+from tests.pipeline.core.driver import Label, Row, arrive, columns, labelled_stream, new_task, restarted
+from tests.pipeline.core.reported import DAY, START, reported, reported_task, scores_by_day
+
+
+def between(batch, first, last):
+    return batch[int(batch.times.searchsorted(first)) : int(batch.times.searchsorted(last))]
+
+
+def evaluated(task, features, labels):
+    evaluation = Evaluation(task)
+    list(evaluation.run([(features, labels)]))
+    list(evaluation.finish(has_label_times=True))
+    return evaluation
+
+
+def loaded(evaluation, path, continues=True):
+    save_models(path, [evaluation.task.learner], None, evaluation.warm_start().state())
+    return restarted(
+        Task.start(LearnerChoice(model_file=path), evaluation.task.settings, continues=continues)
+    )
+
+
+@pytest.mark.parametrize("learner", ["kalman-adl", "sgd"])
+def test_reports_and_defaults_go_on_where_the_file_ended(learner, tmp_path):
+    features, labels, _ = reported(80, 300, 0.1)
+    history = [between(one, 0, START + 50 * DAY) for one in (features, labels)]
+    evaluation, whole = evaluated(reported_task(learner), *history), reported_task(learner)
+    assert abs(evaluation.continues_at - (START + 20 * DAY)) < DAY / 10
+
+    task = loaded(evaluation, tmp_path / "model")
+    rest = [between(one, evaluation.continues_at, 2 * START) for one in (features, labels)]
+    results = list(run_offline(task, [rest]))
+    list(run_offline(whole, [(features, labels)]))
+    assert task.learner.version == pytest.approx(
+        whole.learner.version, rel=0.005 if whole.learner.revises else 0
+    )
+    assert task.status().overall.scored == len(features) - len(history[0]), (
+        "rows that it had met are not scored"
+    )
+    if whole.learner.revises:
+        scores = scores_by_day(results, replace(rest[0], times=rest[0].times - rest[0].times[0] + START))
+        assert scores == pytest.approx([0.1] * len(scores), rel=0.3)
+
+
+def test_rows_that_still_waited_for_a_label_are_learned_by_the_stream(tmp_path):
+    features, labels = columns(labelled_stream(1_000, delay=60))
+    evaluation = evaluated(new_task(), between(features, 0, 500), between(labels, 0, 500))
+    assert (evaluation.continues_at, evaluation.task.learner.version) == (440, 440)
+    task = loaded(evaluation, tmp_path / "model")
+    list(run_offline(task, [[between(one, 440, 2_000) for one in (features, labels)]]))
+    assert task.learner.version == 1_000
+
+
+def test_without_start_at_the_same_times_are_learned_as_any_others(tmp_path):
+    pair = columns(labelled_stream(300, delay=10))
+    task = loaded(evaluated(new_task(), *pair), tmp_path / "model", continues=False)
+    list(run_offline(task, [pair]))
+    assert (task.learner.version, task.status().overall.scored) == (600, 300)
+
+
+@pytest.mark.parametrize("ahead", [365 * DAY, 20 * DAY])
+@pytest.mark.parametrize("row", [5_000, -1])
+def test_one_misdated_row_ends_no_window_and_does_not_move_the_start(row, ahead):
+    features, labels, _ = reported(40, 500, 0.05)
+    times = features.times.copy()
+    times[row] += ahead
+    right, wrong = (
+        evaluated(reported_task("sgd"), one, labels) for one in (features, replace(features, times=times))
+    )
+    assert abs(wrong.continues_at - right.continues_at) < DAY / 50
+    assert wrong.task.learner.version == pytest.approx(right.task.learner.version, abs=10)
+
+
+def test_the_baselines_of_a_model_that_answers_from_the_first_row_are_not_all_wrong():
+    task = new_task(window=10_000)
+    task.replace_learner(evaluated(new_task(), *columns(labelled_stream(100))).task.learner)
+    labels = np.where(np.arange(100) % 10 == 5, "up", "down").tolist()
+    arrive(task, *(Row(f"r{row}", row, [0.0, 0.0]) for row in range(100)))
+    arrive(task, *(Label(f"r{row}", 100, label) for row, label in enumerate(labels)))
+    assert task.status().overall.majority_accuracy == 0.9
