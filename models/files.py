@@ -39,7 +39,9 @@ def save_models(
     if mapping is None and isinstance(learners[0], BaseLearner):
         mapping = learners[0].tables.mapping
     models = [learner.snapshot() for learner in learners]
-    data = pack(MODEL_FILE.write({"models": models, "mapping": mapping and mapping.state(), "stream": stream}))
+    data = pack(
+        MODEL_FILE.write({"models": models, "mapping": mapping and mapping.state(), "stream": stream})
+    )
     draft = path.parent / f".{uuid.uuid4().hex}.part"
     try:
         with draft.open("xb") as file:
