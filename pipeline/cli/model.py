@@ -179,6 +179,11 @@ def _echo_plan(rewinder: "Rewinder") -> None:
             f"{owner} will go back to checkpoint {base.number} (version {base.model_version}), leave out "
             f"{rebuild.left_out} label(s) and relearn {rebuild.relearned}."
         )
+        if rebuild.is_outage:
+            click.echo(
+                f"  Far fewer labels than usual came then, so it will leave out {rebuild.defaults_left_out} default "
+                "label(s) of that time too."
+            )
         for name in rebuild.from_nothing:
             click.echo(f"  That checkpoint lacks the model {name}, which will learn the whole history anew.")
         for restored in rebuild.restores:

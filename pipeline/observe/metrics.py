@@ -180,7 +180,7 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
            _if_positive(lambda m: m.recent_ranking.calibration_error)),
     Metric("ranking_positives", "Positive rows in that window.", _if_positive(lambda m: m.recent_ranking.positives)),
 
-    # The same for later rows, from the reports so far, corrected for those still to come. NaN without --default-label.
+    # The same for later rows, from the reports so far, corrected for those still to come.
     Metric("corrected_precision", "Precision of the latest rows.", _if_positive(lambda m: m.corrected.precision)),
     Metric("corrected_recall", "Recall of the latest rows.", _if_positive(lambda m: m.corrected.recall)),
     Metric("corrected_calibration_ratio", "The positives that their scores predict, over the true ones.",

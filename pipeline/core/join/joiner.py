@@ -143,10 +143,6 @@ class Join:
         """Stream time, or the earlier time at which windows stand while reports are missing."""
         return window_time(self._pace, self.clock, MIN_STREAM_TIME)
 
-    @property
-    def has_delays(self) -> bool:
-        return self.reports is not None and len(self.reports.default_ages) > 0
-
     def reported_since(self, arrivals: Floats) -> Floats:
         """The share of the reports that should have come for rows that arrived at these stream times."""
         delays = self.reports and self.reports.delays(self._rules.window)

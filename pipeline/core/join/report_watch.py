@@ -14,7 +14,7 @@ from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM
 SILENCE, FLOOD, RECOVERED = "label_silence", "label_flood", "recovered"
 
 _FEW, _MANY = 0.2, 3.0  # times the reports expected
-_SHORTFALL_LIMIT, _EXCESS_LIMIT = 4.0, 200.0  # reports
+_SHORTFALL_LIMIT, _EXCESS_LIMIT = 2.0, 200.0  # reports
 # In windows:
 _SHORTEST_FINDING = 1 / 24
 _LONGEST_USUAL_GAP = 1 / 8
@@ -53,6 +53,12 @@ class Spell:
         return cls(since, evidence, reports, expected, stored["is_found"].flag())
 
 
+class Counts(NamedTuple):
+    reports: float
+    at_known_ages: float  # of those. A rate that was only extrapolated is no ground for a finding.
+    expected: float  # at those ages
+
+
 class Verdict(NamedTuple):
     events: list[LabelEvent]
     new_level: (
@@ -72,8 +78,9 @@ class ReportWatch:
     def new(cls) -> Self:
         return cls(Spell(), Spell())
 
-    def judge(self, reports: float, expected: float, before: int, now: int, window: int) -> Verdict:
+    def judge(self, counts: Counts, before: int, now: int, window: int) -> Verdict:
         """Take the reports from the stream time `before` until `now`."""
+        reports, at_known_ages, expected = counts
         windows = max(now - before, 0) / window
         self.usual_gap *= 0.5**windows
         self.overdue *= 0.5 ** (4 * windows)
@@ -96,11 +103,11 @@ class ReportWatch:
         events += _changes(silence, SILENCE, self.is_silent and is_long, now, level)
 
         flood, lasted = self.flood, (now - self.flood.since) / window
-        excess = reports - _MANY * expected
+        excess = at_known_ages - _MANY * expected
         late = min(max(excess, 0.0), self.overdue)
         self.overdue -= late
         flood.evidence *= 0.5 ** (2 * windows / _SHORTEST_FINDING)
-        flood.add(excess - late, reports, expected)
+        flood.add(excess - late, at_known_ages, expected)
         flood.evidence = min(flood.evidence, 2 * _EXCESS_LIMIT)
         if flood.is_found and lasted > _NEW_NORMAL and flood.evidence > 0:
             level, flood.evidence = flood.reports / max(flood.expected, 1.0), 0.0

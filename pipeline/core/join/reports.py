@@ -24,7 +24,7 @@ from driftline.pipeline.core.join.delays import (
     count_by_range,
     edges_within,
 )
-from driftline.pipeline.core.join.report_watch import LabelEvent, ReportWatch
+from driftline.pipeline.core.join.report_watch import Counts, LabelEvent, ReportWatch
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, WRONG_RUN, StreamClock
 from driftline.pipeline.core.status import MAX_COUNT
 
@@ -38,15 +38,18 @@ _PACE = np.dtype(
         ("messages", "<i8"),  # in all, like the reports
         ("reports", "<i8"),
         *((f"check_{name}", "<i8") for name in ("messages", "reports", "time")),  # when the next is due
-        *((f"checked_{name}", "<i8") for name in ("messages", "time", "evicted", "lag")),
+        *((f"checked_{name}", "<i8") for name in ("messages", "rows", "time", "evicted", "lag")),
         ("checked_missing", "<f8"),
         ("early", "<f8"),  # reports that have come, and that stream time has not reached
+        ("long_gap", "<i8"),  # so many messages with no report are worth a check
+        ("quiet_since", "<i8"),  # the message of the latest report or check
         ("drawn_messages", "<i8"),  # when the rows' ages were last drawn
         ("is_disturbed", "<i8"),  # by a finding or its backlog, which the estimate must not take for usual
     ]
 )
 _MOST_MESSAGES_A_CHECK, _LEAST_MESSAGES_A_CHECK = 2_048, 128
 _CHECKS_A_WINDOW = 256
+_LONG_GAP = 6  # times the usual number of messages between two reports
 _LEAST_REPORTS_TO_WATCH = 100
 _WAITING_ROWS_A_MESSAGE = 16  # drawing the ages again visits every waiting row, so it is spread this thinly
 _CATCH_UP = (
@@ -73,6 +76,7 @@ def window_time(pace: Records, clock: StreamClock, until: int) -> int:
 @inlined
 def count_report(pace: np.void, now: int) -> None:
     pace["reports"] += 1
+    pace["quiet_since"] = pace["messages"]
     if pace["missing"] > 1:
         pace["held_at"] += int((now - pace["held_at"]) / pace["missing"])
         pace["missing"] -= 1
@@ -85,8 +89,12 @@ def is_check_due(pace: np.void, now: int) -> bool:
     is_time = (
         now >= pace["check_time"] and pace["messages"] >= pace["checked_messages"] + _LEAST_MESSAGES_A_CHECK
     )
+    is_quiet = 0 < pace["long_gap"] <= pace["messages"] - pace["quiet_since"]
     return bool(
-        is_time or pace["messages"] >= pace["check_messages"] or pace["reports"] >= pace["check_reports"]
+        is_time
+        or is_quiet
+        or pace["messages"] >= pace["check_messages"]
+        or pace["reports"] >= pace["check_reports"]
     )
 
 
@@ -141,8 +149,11 @@ class Reports:
             now,
             evicted,
         )
+        pace["checked_rows"] = pace["rows"]
         pace["check_messages"] = pace["messages"] + min(1 + pace["messages"] // 8, _MOST_MESSAGES_A_CHECK)
         pace["check_reports"] = pace["reports"] + 1 + pace["reports"] // 8
+        gap = max(_LONG_GAP * pace["messages"] // max(pace["reports"], 1), _LONG_GAP**2)
+        pace["long_gap"], pace["quiet_since"] = 0 if self.watch.is_silent else gap, pace["messages"]
         pace["check_time"] = now + window // _CHECKS_A_WINDOW
         return events
 
@@ -165,10 +176,18 @@ class Reports:
         pace, watch, was_silent = self.pace[0], self.watch, self.watch.is_silent
         expected = delays.rates * rows
         # Stream time lags by WRONG_RUN messages, so the reports among those are not expected until later.
-        pool = pace["early"] + reports[delays.is_observed].sum()
-        pace["early"] = pool * WRONG_RUN / (WRONG_RUN + pace["messages"] - pace["checked_messages"])
-        counts = float(pool - pace["early"]), float(expected[delays.is_observed].sum())
-        events, level = watch.judge(*counts, before, now, window)
+        pool, lag = (
+            pace["early"] + reports.sum(),
+            WRONG_RUN / max(pace["messages"] - pace["checked_messages"], 1),
+        )
+        pace["early"] = pace["early"] * max(1 - 1 / lag, 0) + reports.sum() * min(lag, 1)
+        at_known_ages = (float(one[delays.is_observed].sum()) for one in (reports, expected))
+        counts = Counts(float(pool - pace["early"]), *at_known_ages)
+        if 4 * (pace["rows"] - pace["checked_rows"]) < pace["messages"] - pace["checked_messages"]:
+            counts = counts._replace(
+                reports=max(counts.reports, counts.expected)
+            )  # labels are most of what comes
+        events, level = watch.judge(counts, before, now, window)
         if level is not None:
             self.table.rows = self.table.rows / level
             self._delays, pace["held_at"], pace["missing"] = None, MAX_STREAM_TIME, 0.0

@@ -18,7 +18,7 @@ from driftline.pipeline.core.monitors.inputs.features import SAMPLE_EVERY, WINDO
 from driftline.pipeline.core.monitors.inputs.monitor import Checked, InputMonitor
 from driftline.pipeline.core.monitors.labels import LabelMonitor
 from driftline.pipeline.core.monitors.predictions import PredictionMonitor
-from driftline.pipeline.core.monitors.ranking import RankingMonitor
+from driftline.pipeline.core.monitors.ranking import Ranking, RankingMonitor
 from driftline.pipeline.core.monitors.sample import RowSample
 from driftline.pipeline.core.monitors.status import FeatureShift, Finding, MonitorStatus
 from driftline.schemas.messages import FeatureBatch
@@ -108,7 +108,7 @@ class Monitors:
             measured_time=self._ranking.measured_time,
             recent_ranking=recent,
             overall_ranking=overall,
-            corrected=self._corrected.figures(join.reported_since) if join.has_delays else Corrected(),
+            corrected=self._corrected.figures(join.reported_since) if join.reports else _uncorrected(recent),
         )
 
     def _weigh_shifts(self, learner: Learner, model: Hashable) -> tuple[tuple[FeatureShift, ...], float]:
@@ -161,3 +161,8 @@ class Monitors:
             monitors._corrected = CorrectedMonitor.from_state(corrected)
         monitors._labels = LabelMonitor.from_state(stored["labels"])
         return monitors
+
+
+def _uncorrected(ranking: Ranking) -> Corrected:
+    """Without a default label a row is scored as soon as its label comes, so there is nothing to correct."""
+    return Corrected(ranking.precision, ranking.recall, ranking.calibration_ratio, ranking.positives)

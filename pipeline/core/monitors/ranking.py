@@ -71,6 +71,10 @@ class Ranking:
         return ratio(self._sum(_TRUE_POSITIVES), self.positives)
 
     @property
+    def calibration_ratio(self) -> float:
+        return ratio(self.period_bins[:, _SCORES].sum(), self.positives)
+
+    @property
     def auc(self) -> float:
         negatives, positives, _ = self._bins
         return ratio(negatives @ (positives.cumsum() - positives / 2), positives.sum() * negatives.sum())

@@ -72,4 +72,4 @@ class MonitorStatus:
     measured_time: float  # the mean event time of the rows that `TaskStatus.recent` describes
     recent_ranking: Ranking  # both are empty without a positive label
     overall_ranking: Ranking
-    corrected: Corrected  # needs a default label too
+    corrected: Corrected

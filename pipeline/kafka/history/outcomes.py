@@ -12,7 +12,12 @@ from typing import Any
 from confluent_kafka import Message
 
 from driftline.pipeline.core.activity import STILL_WAITS
-from driftline.pipeline.core.history.training import TrainingRow, pack_training_rows, unpack_training_row
+from driftline.pipeline.core.history.training import (
+    Omissions,
+    TrainingRow,
+    pack_training_rows,
+    unpack_training_row,
+)
 from driftline.pipeline.core.outcomes import OutcomeBatch, RowDetails
 from driftline.pipeline.core.status import ROW_OUTCOMES
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
@@ -56,12 +61,17 @@ def learned_rows(
     scanner: Scanner, place: TopicPartitionKey, start: int, end: int, progress: HistoryProgress
 ) -> Iterator[tuple[int, TrainingRow]]:
     """The learned rows between two offsets, with their offsets, but for those that a rewind has taken back."""
+    omissions = Omissions()
     with naming_damage(place):
         for message in scanner.scan(place, start, end):
-            offset, row = message.offset() or 0, training_row(message)
-            if row and not any(
-                offset < past.offset and row.is_labelled_in(past.ranges) for past in progress.rewinds
-            ):
+            if (row := training_row(message)) is None:
+                continue
+            offset = message.offset() or 0
+            is_rewound = any(
+                offset < past.offset and row.is_labelled_in(past.ranges, past.is_outage)
+                for past in progress.rewinds
+            )
+            if row := omissions.apply(row, is_rewound):
                 yield offset, row
 
 

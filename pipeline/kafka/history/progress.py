@@ -28,6 +28,7 @@ class Rewind:
     offset: int  # the outcomes before this offset lost their labels in those ranges
     time: int  # when it was run, by the wall clock
     superseded: range  # the numbers of the checkpoints that had learned them
+    is_outage: bool = False  # whether the default labels of those times were taken back too
 
     @property
     def ignored_ranges(self) -> tuple[TimeRange, ...]:
@@ -67,6 +68,7 @@ class HistoryProgress:
                 "offset": past.offset,
                 "time": past.time,
                 "superseded": [past.superseded.start, past.superseded.stop],
+                "is_outage": past.is_outage,
             }
             for past in self.rewinds
         ]
@@ -111,6 +113,7 @@ def read_progress(tree: Tree, place: TopicPartitionKey) -> HistoryProgress:
                     past["offset"].integer(),
                     past["time"].integer(),
                     range(*_pair(past["superseded"])),
+                    "is_outage" in past and past["is_outage"].flag(),
                 )
                 for past in stored["rewinds"]
             ],

@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.history.relearn import relearn_in_task
+from driftline.pipeline.core.history.training import without
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.task import Processed, Task
 from driftline.pipeline.kafka.client.cluster import Cluster
@@ -163,7 +164,7 @@ class History:
                 "Partition %d: the challenger %s catches up on %d offsets", task.partition, name, end - start
             )
             rows = (row for _, row in learned_rows(scanner, place, start, end, progress))
-            wanted = (row for row in rows if not row.is_labelled_in(task.settings.ignore_labels))
+            wanted = without(rows, task.settings.ignore_labels)
             relearn_in_task(task, name, learner, wanted, first_number=0)
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from driftline.models.storage.stored import Stored
 from driftline.pipeline.core.history.relearn import relearn_shared
+from driftline.pipeline.core.history.training import without
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.task import Task
@@ -109,7 +110,5 @@ def _catch_up(
         learned_rows(scanner, (history.topics.outcomes, number), max(starts[number], end - most), end, past)
         for number, end in ends.items()
     ]
-    rows = (
-        row for each in partitions for _, row in each if not row.is_labelled_in(task.settings.ignore_labels)
-    )
+    rows = without((row for each in partitions for _, row in each), task.settings.ignore_labels)
     relearn_shared(models.learners[name], name, rows, None)

@@ -6,6 +6,7 @@ new challengers read that record and leave the same labels out, so a second run 
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,7 +15,7 @@ from itertools import takewhile
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.history.relearn import relearn_in_task, relearn_shared
-from driftline.pipeline.core.history.training import TrainingRow
+from driftline.pipeline.core.history.training import TrainingRow, without
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.settings import TimeRange
@@ -27,6 +28,7 @@ from driftline.pipeline.kafka.tools.checkpoint_list import rewindable
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
 
 _REMEDY = "Roll back with `driftline model restore` instead, and start `serve` with --ignore-labels."
+_OUTAGE_SHARE, _LEAST_REPORTS_MISSED = 0.6, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,8 @@ class Rebuild:
     superseded: range  # the numbers of those after it
     ends: Mapping[int, int]  # by partition of the outcomes topic
     left_out: int
+    defaults_left_out: int  # in an outage
+    is_outage: bool
     relearned: int
     label_time: int | None  # the latest of the relearned
     from_nothing: Sequence[str]  # the models that `base` lacks, which learn the whole history
@@ -50,6 +54,7 @@ class Rewinder:
         self._stream, self._ranges = stream, tuple(ranges)
         self._progress: dict[int, HistoryProgress] = {}
         self._extents: dict[int, tuple[int, int]] = {}
+        self._reports = self._rows = 0  # in the whole stream, if it has a default label
         self.waiting_labels = 0  # that will be dropped
         self._time, learners = int(1000 * time.time()), {}
         for partition, state in enumerate(stream.states()):
@@ -60,6 +65,10 @@ class Rewinder:
                 raise _no_history(partition)
             self._extents[partition] = stream.scanner.extent((stream.topics.outcomes, partition))
             self.waiting_labels += state.task.ignore_waiting_labels(self._ranges)
+            if state.task.settings.default_label is not None:
+                status = state.task.status()
+                self._reports += status.labels["joined"]
+                self._rows += status.predictions - status.rows["unsampled"] - status.rows["repeated"]
             learners[partition] = state.task.models.learners
         self.is_shared = self._progress[0].is_shared
         if self.is_shared:
@@ -94,7 +103,10 @@ class Rewinder:
         if rebuild or not is_recorded:
             state.task.ignore_waiting_labels(self._ranges)
             superseded = rebuild.superseded if rebuild else range(0)
-            progress.rewinds.append(Rewind(self._ranges, end, self._time, superseded))
+            plan = self.rebuilds.get(0) if shared else rebuild
+            progress.rewinds.append(
+                Rewind(self._ranges, end, self._time, superseded, bool(plan and plan.is_outage))
+            )
             progress.store(state.progress.history)
             stream.write_state(state)
         # Also after a run that was cut short just here. Replicas must not go on with the old model.
@@ -109,10 +121,11 @@ class Rewinder:
             raise _no_history(partition)
         base = self._last_surely_clean(partition, kept)
         ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
+        is_outage = self._is_outage(base, ends)
         # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
         first_bad: dict[int, int] = {}
         for number, offset, row in self._learned(base.offsets, ends):
-            if row.is_labelled_in(self._ranges):
+            if row.is_labelled_in(self._ranges, is_outage):
                 first_bad.setdefault(number, offset)
                 if len(first_bad) == len(ends):
                     break
@@ -123,18 +136,30 @@ class Rewinder:
             *_, base = (
                 h for h in kept if all(h.offsets.get(number, 0) <= bad for number, bad in first_bad.items())
             )
-        left_out, relearned, label_time = 0, 0, None
+        left_out, relearned, label_time, live = Counter[bool](), 0, None, next(iter(current.values()))
         for _, _, row in self._learned(base.offsets, ends):
-            if row.is_labelled_in(self._ranges):
-                left_out += 1
+            if row.is_labelled_in(self._ranges, is_outage):
+                left_out[row.is_default] += row.is_taken_by(live)
             else:
-                relearned, label_time = relearned + 1, latest(label_time, row.label_time)
+                relearned, label_time = relearned + row.is_taken_by(live), latest(label_time, row.label_time)
         from_nothing = [
             name for name, learner in self._starting_points(base, current).items() if learner is None
         ]
         superseded = range(base.number + 1, headers[-1].number + 1)
         restores = [header for header in kept if header.is_restored and header.number in superseded]
-        return Rebuild(base, superseded, ends, left_out, relearned, label_time, from_nothing, restores)
+        omitted = left_out[False], left_out[True], is_outage
+        return Rebuild(base, superseded, ends, *omitted, relearned, label_time, from_nothing, restores)
+
+    def _is_outage(self, base: CheckpointHeader, ends: Mapping[int, int]) -> bool:
+        """Whether far too few reports came in the ranges. Then it is the defaults of those times that misled."""
+        if not self._rows:
+            return False
+        rows = (row for _, _, row in self._learned(base.offsets, ends) if row.label != row.previous)
+        by_default = Counter(
+            row.is_default for row in rows if row.is_labelled_in(self._ranges, defaults=True)
+        )
+        expected = by_default.total() * self._reports / self._rows
+        return expected >= _LEAST_REPORTS_MISSED and by_default[False] < _OUTAGE_SHARE * expected
 
     def _was_rewound(self, progress: HistoryProgress) -> bool:
         earlier = [one for past in progress.rewinds for one in past.ranges]
@@ -177,7 +202,7 @@ class Rewinder:
         beginning = {p: max(self._extents[p][0], self._progress[p].start) for p in rebuild.ends}
         for name, learner in self._starting_points(rebuild.base, current).items():
             learned = self._learned(beginning if learner is None else rebuild.base.offsets, rebuild.ends)
-            rows = (row for _, _, row in learned if not row.is_labelled_in(self._ranges))
+            rows = without((row for _, _, row in learned), self._ranges, rebuild.is_outage)
             present = current[name]
             yield (
                 name,

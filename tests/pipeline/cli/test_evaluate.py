@@ -69,7 +69,8 @@ def test_a_default_label_stands_for_every_row_that_was_not_reported(tmp_path, po
         6_000 - reported,
     )
     assert result["accuracy"] > 0.95
-    assert "Shorten --join-window" in evaluate(source, "--default-label", "ok").stderr
+    assert summary(source, "--default-label", "ok")["accuracy"] > 0.95, "it need not wait for a window's end"
+    assert "Shorten --join-window" in evaluate(source, "--default-label", "ok", "--learner", "sgd").stderr
 
 
 def test_a_report_compares_learners_and_changes_no_result(tmp_path):
@@ -158,16 +159,27 @@ def rare_class(path, points):
     return path, "--time-column", "time", "--label-time-column", "reported", "--default-label", "ok"
 
 
-def test_a_warm_start_leaves_open_windows_unlearned_and_says_where_to_go_on(tmp_path, points):
+def test_a_warm_start_leaves_open_windows_open_and_says_where_to_go_on(tmp_path, points):
     history, model = rare_class(tmp_path / "history.csv", points), tmp_path / "warm.model"
     result = evaluate(*history, "--join-window", "1000s", "--save-model", model, "--json")
     figures = json.loads(result.stdout)
     rows = figures["row_outcomes"]
     assert (rows["joined"] + rows["defaulted"], rows["pending"]) == (4_999, 1_001)
     assert figures["start_at"] == "1970-01-01T01:23:19Z"  # 4,999 s
-    assert "--start-at 1970-01-01T01:23:19Z" in result.stderr and "1,001 rows were neither" in result.stderr
+    assert (
+        "--start-at 1970-01-01T01:23:19Z" in result.stderr and "1,001 rows were not scored" in result.stderr
+    )
     [learner] = load_models(model)
     assert list(learner.predict([{"x": 0.97, "y": 0.5}, {"x": 0.5, "y": 0.5}])) == ["fraud", "ok"]
+
+
+def test_a_window_that_is_too_short_for_the_reports_is_said_to_flatter(tmp_path, points):
+    history = rare_class(tmp_path / "history.csv", points)
+    short, long = (evaluate(*history, "--join-window", window) for window in ("400s", "1000s"))
+    assert "the figures are flattering" in short.stderr and "flattering" not in long.stderr
+    figures = summary(*history, "--join-window", "1000s")
+    assert figures["log_loss"] < figures["constant_log_loss"] == pytest.approx(0.325, abs=0.03)
+    assert "of a constant" in long.stdout
 
 
 def test_the_figures_of_a_positive_label_agree_with_the_scores(tmp_path, points):

@@ -36,7 +36,7 @@ ROWS = 20_000
 # What the first stream, which has the default flags and sound inputs, does not export.
 OPTIONAL = re.compile(
     r"driftline_(auc|average_precision|(estimated_)?(precision|recall)|calibration_error|flagged_total|threshold"
-    r"|challenger_\w+|input_broken|shared_model_\w+|trainer\w*|score_\w+)\b"
+    r"|(challenger|corrected)_\w+|input_broken|shared_model_\w+|trainer\w*|score_\w+)\b"
 )
 
 

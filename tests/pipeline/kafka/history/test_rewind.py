@@ -8,14 +8,16 @@ import subprocess
 import sys
 from contextlib import chdir
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from confluent_kafka import TopicPartition
 
+from driftline.models.files import load_models
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.history.settings import HistorySettings
-from tests.pipeline.kafka.history.streams import SECOND, at, dying_after_a_commit, flipped
+from tests.pipeline.kafka.history.streams import SECOND, WEEK, at, dying_after_a_commit, flipped, truth
 from tests.support import ROOT, driftline
 
 
@@ -81,14 +83,38 @@ def test_false_positives_that_still_wait_are_not_learned_even_as_the_default(str
         waiting = stream.keep("kalman-adl", join=settings[stream]).status.pending_rows
     plan = poisoned.rewind(700, 1_499)
     learned, held = (int(re.search(words, plan)[1]) for words in (r"leave out (\d+)", r"(\d+) waiting label"))
-    assert learned > 200 and held > 200 and learned + held == 800
+    assert learned == 800 and held > 200 and "default label" not in plan
     assert poisoned.json("status")["pending_rows"] == waiting
 
     for stream in settings:
         chargebacks(stream, range(1_500, 2_500))
         status = stream.keep("kalman-adl", join=settings[stream]).status
     assert poisoned.models() == clean.models()
-    assert status.model_version == 2_500 - status.pending_rows - 800
+    assert status.rows["joined"] + status.rows["defaulted"] >= 2_500 - status.pending_rows - 800
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_rewind_of_an_outage_takes_back_the_defaults_that_were_learned_in_it(streams, shared, tmp_path):
+    stream, join = streams(), TaskSettings(window=500 * SECOND, default_label="ok")
+    settings = {"join": join, "history": HistorySettings(keep=WEEK, shared=shared)}
+    for rows in (range(1_500), range(1_500, 3_000)):
+        stream.rows(rows)
+        # Two reports in three are lost from the second 2,100 on, which is too few to hold the defaults back.
+        stream.labels([n for n in rows if n < 2_000 or n % 3 == 0], lambda truth: truth == "fraud" and truth)
+        stream.keep("kalman-adl", **settings)
+
+    def mean_score():
+        stream.command("model", "export", path := tmp_path / "now.model")
+        (learner,) = load_models(path)
+        scores = learner.predict_proba([truth(n)[0] for n in range(2_000)])
+        return scores[:, learner.classes.index("fraud")].mean() / np.mean(
+            [truth(n)[1] == "fraud" for n in range(2_000)]
+        )
+
+    before, plan = mean_score(), stream.rewind(2_100, 3_200)
+    assert int(re.search(r"leave out (\d+) default", plan)[1]) > 600
+    assert before < 0.7 and mean_score() == pytest.approx(1, abs=0.25)
+    assert "No model has learned such a label" in stream.rewind(2_100, 3_200)
 
 
 def test_a_second_rewind_keeps_the_first_through_a_promotion_and_a_later_challenger(streams):
