@@ -100,8 +100,9 @@ def _paces_defaults(work: Work) -> bool:
 
 @inlined
 def _has_ended(work: Work, entry: np.void, time: int) -> bool:
-    """Whether the entry's wait is over for a message with this time."""
-    return bool(entry["deadline"] < min(time, work.pace[0]["held_at"]))
+    """Whether the entry's wait is over for a message with this time. An outage of the labels lengthens it."""
+    pace = work.pace[0]
+    return bool(entry["deadline"] < (min(time, pace["held_at"]) if pace["is_disturbed"] else time))
 
 
 @inlined

@@ -51,6 +51,13 @@ def recent_times(clock: StreamClock) -> Ints:
     return np.roll(clock.recent, -clock.reading[0]["counted"])
 
 
+@inlined
+def lag(clock: StreamClock) -> int:
+    """How far stream time is behind the latest time that it counted."""
+    reading = clock.reading[0]
+    return int(clock.recent[(reading["counted"] + RECENT_TIMES - 1) % RECENT_TIMES] - reading["now"])
+
+
 def latest_time(times: Ints, window: int) -> int:
     """The greatest of a stream's last few hundred times, but for those that stand far ahead of the rest."""
     times = np.sort(times[times > MIN_STREAM_TIME])

@@ -8,6 +8,7 @@ from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, forget, move, oldest
 from driftline.pipeline.core.join.reports import window_time
 from driftline.pipeline.core.join.rules import can_forget, set_deadline
+from driftline.pipeline.core.join.stream_time import lag
 from driftline.pipeline.core.join.work import (
     DEFAULTED,
     EVICTED,
@@ -108,6 +109,8 @@ def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
     update["is_default"] = entry["label"] == NONE
     if update["is_default"]:
         update["label"] = rules.default_label
+        if outcome == STILL_WAITS:  # it fell due in stream time, and a rewind goes by event time
+            update["label_time"] += max(min(entry["time"] - entry["arrival"], lag(work.clock)), 0)
     else:
         update["label"], update["label_time"] = entry["label"], entry["label_time"]
     update["previous"], entry["learned"] = entry["learned"], update["label"]
