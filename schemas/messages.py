@@ -84,13 +84,6 @@ class ParsedMessage(PlainMessage):
 
 
 @dataclass(frozen=True, slots=True)
-class Unset:
-    """In a record, a Protobuf field that has its default, and so may never have been set."""
-
-    default: Any
-
-
-@dataclass(frozen=True, slots=True)
 class FeatureBatch:
     ids: list[str]
     times: Ints

@@ -9,7 +9,7 @@ from typing import Any
 from driftline.models.records.debezium import INFINITIES, with_documents
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
 from driftline.models.records.times import TIMES, USUAL_TEXT, LocalTime, Milliseconds, parse_time
-from driftline.models.records.values import DAY, decimal, plain
+from driftline.models.records.values import DAY, Unset, decimal, plain
 
 Convert = Callable[[Any], Any]
 
@@ -67,9 +67,13 @@ NAMED_TYPES: dict[str, Convert] = {
 
 
 class Envelopes:
-    """Opens `{"schema": ..., "payload": ...}`, as Connect's JsonConverter writes it by default."""
+    """Opens `{"schema": ..., "payload": ...}`, as Connect's JsonConverter writes it by default.
 
-    def __init__(self) -> None:
+    Connect writes a column's default in place of a null. A field of the name `marked` is Unset where it has that.
+    """
+
+    def __init__(self, marked: str | None = None) -> None:
+        self._marked = marked
         self._recent: deque[tuple[Any, Convert]] = deque(maxlen=16)
 
     def open(self, record: dict[Any, Any]) -> dict[Any, Any]:
@@ -83,7 +87,7 @@ class Envelopes:
         try:
             convert = next((convert for known, convert in self._recent if known == schema), None)
             if convert is None:
-                convert = _converter(schema or {}, 1) or (lambda value: value)
+                convert = _converter(schema or {}, 1, self._marked) or (lambda value: value)
                 self._recent.appendleft((schema, convert))
             return None if value is None else convert(value)
         except RecursionError:
@@ -96,11 +100,14 @@ def _is_schema(schema: Any) -> bool:
     return schema is None or (type(schema) is dict and "type" in schema)
 
 
-def _converter(schema: dict[str, Any], depth: int) -> Convert | None:
+def _converter(schema: dict[str, Any], depth: int, marked: str | None = None) -> Convert | None:
     """For values of this schema that are not null. None if they need no change."""
     if depth > MAX_DEPTH:
         raise too_deep()
     name, kind = schema.get("name"), schema.get("type")
+    if marked is not None and schema.get("field") == marked and "default" in schema:
+        read = _converter(schema, depth) or (lambda value: value)
+        return lambda value: Unset(read(value)) if value == schema["default"] else read(value)
     if name == DECIMAL:
         scale = int(schema["parameters"]["scale"])
         # With decimal.format=NUMERIC it is a number already.
@@ -110,7 +117,9 @@ def _converter(schema: dict[str, Any], depth: int) -> Convert | None:
     if kind == "bytes":
         return _bytes
     if kind == "struct":
-        converters = ((field["field"], _converter(field, depth + 1)) for field in schema.get("fields", ()))
+        converters = (
+            (field["field"], _converter(field, depth + 1, marked)) for field in schema.get("fields", ())
+        )
         changed = [(field, convert) for field, convert in converters if convert]
         return (lambda record: _with_converted(record, changed)) if changed else None
     if kind == "array" and (item := _converter(schema["items"], depth + 1)):

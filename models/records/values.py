@@ -1,6 +1,7 @@
 """Turns the typed values of schemas and of Python into plain numbers and text."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -15,6 +16,13 @@ DAY = 86_400_000
 
 _MAX_DECIMAL_BYTES = 64
 _MAX_SCALE = 150  # with the limit on bytes, this keeps every decimal within a float's range
+
+
+@dataclass(frozen=True, slots=True)
+class Unset:
+    """In a record, a field that has its schema's default, and so may never have been set."""
+
+    default: Any
 
 
 def decimal(unscaled: bytes, scale: int) -> float | int:

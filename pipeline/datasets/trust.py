@@ -34,7 +34,8 @@ class Trust:
         if not self._labels.keys().isdisjoint(labels.ids):
             pairs = zip(labels.ids, labels.labels, strict=True)
             self._labels |= {row_id: label for row_id, label in pairs if row_id in self._labels}
-        if self._runs <= len(self._counts) and (known := list(filter(None, own_labels))):
+        classes = filter(None, (label or self._default_label for label in own_labels))
+        if self._runs <= len(self._counts) and (known := list(classes)):
             self._counts.update(known)
             self._runs, self._last = self._runs + sum(map(ne, known, [self._last, *known])), known[-1]
 

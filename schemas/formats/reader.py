@@ -54,7 +54,7 @@ class MessageReader:
         message_name: str | None = None,
         marked: str | None = None,
     ) -> None:
-        self.format, self._role, self._registry, self._marked = format, role, registry, marked
+        self.format, self._role, self._registry, self.marked = format, role, registry, marked
         self._reads_json, self._reads_avro = any_format or format == "json", any_format or format == "avro"
         given = [_load(path, message_name, marked) for path in schema_files]
         avro = [schema for schema in given if isinstance(schema, AvroSchema)]
@@ -182,7 +182,7 @@ class MessageReader:
         if found.kind == "PROTOBUF":
             from driftline.schemas.protobuf.schema import ProtobufSchema
 
-            return ProtobufSchema.from_registry(found.text, found.references, self._marked)
+            return ProtobufSchema.from_registry(found.text, found.references, self.marked)
         if found.kind == "JSON" and self._reads_json:
             return _JSON
         if found.kind == "AVRO" and self._reads_avro:

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records.connect import PAYLOAD
+from driftline.models.records.connect import PAYLOAD, Envelopes
 from driftline.models.records.debezium import INSERT, operation
 from driftline.models.records.doubts import LabelDoubts
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.paths import ABSENT
 from driftline.models.records.selection import LABEL
 from driftline.models.records.texts import is_blank, label_text, usual_labels
+from driftline.models.records.values import Unset
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.decoder import Decoder, Messages
 from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.mapping.settings import ID, FieldMapping
-from driftline.schemas.messages import LabelBatch, Rejection, Unset
+from driftline.schemas.messages import LabelBatch, Rejection
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class LabelDecoder(Decoder[LabelBatch]):
             one_topic,
         )
         self._read_deletes_if_named(self._label.field)
+        self._envelopes = Envelopes(reader.marked)
         if one_topic:  # a column's default would pass for a label
             self._skipped[INSERT] = "unlabelled", "an insert is a row, and no label"
         self._doubts = LabelDoubts(self._label.field)

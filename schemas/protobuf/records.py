@@ -13,8 +13,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from driftline.models.records.limits import BadRecordError
 from driftline.models.records.times import Milliseconds
-from driftline.models.records.values import decimal, plain
-from driftline.schemas.messages import Unset
+from driftline.models.records.values import Unset, decimal, plain
 
 Convert = Callable[[Any], Any]
 

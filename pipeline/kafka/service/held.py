@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from driftline.models.records.texts import is_same_class
 from driftline.pipeline.core.settings import TaskSettings
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,8 @@ def held_mapping(stored: Mapping[str, str], given: Mapping[str, str | None]) -> 
 
 def log_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
     for name in {**before, **after}:
-        if (old := before.get(name)) != (new := after.get(name)):
+        old, new = before.get(name), after.get(name)
+        if old != new and not (name in ("default_label", "positive_label") and is_same_class(old, new)):
             flag = "--join-window" if name == "window" else "--" + name.replace("_", "-")
             log.warning("%s changes from %s to %s", flag, _shown(name, old), _shown(name, new))
 

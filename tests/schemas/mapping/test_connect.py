@@ -3,7 +3,7 @@
 import pytest
 
 from driftline.models.inputs.rows import Rows
-from tests.schemas.support import NEW_YEAR, cells, cells_of, mapped, reasons
+from tests.schemas.support import NEW_YEAR, TIMESTAMP, cells, cells_of, mapped, reasons
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
 
@@ -168,3 +168,11 @@ def test_mongodbs_document_gives_its_fields(count):
     batch, _ = mapped("features", [change("c", document)] * count, **flags)
     assert batch.ids == ["5f0c"] * count
     assert cells(batch.rows) == cells_of({"after.n": 7, "after.at": 5, "after.shop.kind": "fuel"}) * count
+
+
+def test_on_one_topic_a_columns_default_is_dated_as_part_of_its_row():
+    schema = struct(id={"type": "int64"}, label={"type": "string", "default": "open"})
+    records = [{"schema": schema, "payload": {"id": 1, "label": label}} for label in ("open", "fraud")]
+    for one_topic, early in ((True, 1), (False, 0)):
+        labels, _ = mapped("labels", records, one_topic=one_topic, id_field="id")
+        assert (labels.labels, (labels.times - TIMESTAMP).tolist()) == (["open", "fraud"], [-early, 1])
