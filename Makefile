@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := $(shell find models schemas pipeline -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --config-settings editable_mode=strict --editable
 
-.PHONY: demo test kernels soak lint bench install clean
+.PHONY: demo test checked kernels soak lint bench install clean
 
 demo: .venv/run-$(SOURCES)
 	@$(BIN)/driftline demo $(SOURCE)
@@ -16,8 +16,10 @@ kernels: .venv/dev-$(SOURCES)
 test: kernels
 	$(BIN)/pytest --numprocesses 3
 
+checked: .venv/dev-$(SOURCES)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "checked and not soak"
+
 soak: .venv/dev-$(SOURCES)
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 -m "checked and not soak"
 	$(BIN)/pytest -m soak
 
 lint: .venv/dev-$(SOURCES)

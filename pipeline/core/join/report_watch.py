@@ -15,6 +15,7 @@ SILENCE, FLOOD, RECOVERED = "label_silence", "label_flood", "recovered"
 
 _FEW, _MANY = 0.2, 3.0  # times the reports expected
 _SHORTFALL_LIMIT, _EXCESS_LIMIT = 2.0, 200.0  # reports
+_LEAST_MISSING = 30  # for a finding
 # In windows:
 _SHORTEST_FINDING = 1 / 24
 _LONGEST_USUAL_GAP = 1 / 8
@@ -100,7 +101,8 @@ class ReportWatch:
         if self.is_silent:
             self.overdue = max(self.overdue, 2 * silence.expected)
         is_long = silence.is_found or lasted > max(_SHORTEST_FINDING, 1.25 * self.usual_gap)
-        events += _changes(silence, SILENCE, self.is_silent and is_long, now, level)
+        is_sure = silence.expected >= _LEAST_MISSING
+        events += _changes(silence, SILENCE, self.is_silent and is_long and is_sure, now, level)
 
         flood, lasted = self.flood, (now - self.flood.since) / window
         excess = at_known_ages - _MANY * expected

@@ -111,10 +111,10 @@ def test_a_rewind_of_an_outage_takes_back_the_defaults_that_were_learned_in_it(s
             [truth(n)[1] == "fraud" for n in range(2_000)]
         )
 
-    before, plan = mean_score(), stream.rewind(2_100, 3_200)
+    before, plan = mean_score(), stream.rewind(2_050, 3_200)
     assert int(re.search(r"leave out (\d+) default", plan)[1]) > 600
     assert before < 0.7 and mean_score() == pytest.approx(1, abs=0.25)
-    assert "No model has learned such a label" in stream.rewind(2_100, 3_200)
+    assert "No model has learned such a label" in stream.rewind(2_050, 3_200)
 
 
 def test_a_second_rewind_keeps_the_first_through_a_promotion_and_a_later_challenger(streams):
