@@ -63,7 +63,7 @@ class Evaluation:
         return int(waiting[is_open].min(initial=known.rows + 1))
 
     def warm_start(self) -> WarmStart:
-        return WarmStart.of(self.task.join, self.task.settings, self._known)
+        return WarmStart.of(self.task, self._known)
 
     @property
     def _known(self) -> Known:

@@ -9,6 +9,7 @@ from driftline.models.numeric.arrays import Flags, Ints, Records
 from driftline.pipeline.core.activity import Updates
 from driftline.pipeline.core.batch import Batch
 from driftline.pipeline.core.classes import Classes
+from driftline.pipeline.core.entities.history import MOST_FEATURES
 from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
 from driftline.pipeline.core.join.work import CallLimits
 from driftline.pipeline.core.model_group import ModelGroup
@@ -46,7 +47,8 @@ def take_batch(
     count = int(np.searchsorted(known, 2 * before + 8, side="right"))
     batch, values, known = batch[:count], values[:count], known[:count]
 
-    sizes = _row_bytes(models, known[~batch.is_label], np.diff(batch.features.rows.starts))
+    cells = np.diff(batch.features.rows.starts) + len(settings.entities) * MOST_FEATURES
+    sizes = _row_bytes(models, known[~batch.is_label], cells)
     values[~batch.is_label] = sizes if batch.detail_bytes is None else sizes + batch.detail_bytes
     narrowest, widest = _row_bytes(models, np.array([0, before]), np.zeros(2, np.int64)).tolist()
     predicted = int(join.counts[0]["predictions"])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from driftline.models.errors import BadInputError
 
 TimeRange = tuple[int, int]  # milliseconds since the epoch, both ends included
+Entity = tuple[str, ...]  # the features whose values together name one
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,9 @@ class TaskSettings:
     train_sample: float = 1.0
     default_label: str | None = None
     skip_repeats: bool = False  # whether a known id's later records are updates, and not rows to predict
+
+    entities: tuple[Entity, ...] = ()
+    max_entities: int = 2_000_000  # of all kinds together
 
     label_settle: int = 0
     provisional_labels: bool = True  # False only in changelogs that were written before there were any

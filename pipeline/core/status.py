@@ -76,6 +76,15 @@ class ChallengerStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class EntityStatus:
+    held: int = 0
+    evicted: int = 0
+    rows_without: Mapping[str, int] = field(
+        default_factory=dict
+    )  # per entity, the latest rows that all lacked it
+
+
+@dataclass(frozen=True, slots=True)
 class TaskStatus:
     """One partition at one moment. Counts are in the state, so they run on through restarts and moves."""
 
@@ -110,6 +119,7 @@ class TaskStatus:
     model_name: str = "initial"  # the live model's; a promoted challenger keeps its own
     challengers: tuple[ChallengerStatus, ...] = ()
     promotions: int = 0
+    entities: EntityStatus = field(default_factory=EntityStatus)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """One partition's task: predict on arrival, hold the row, join its label, score what was sent, learn.
 
-A batch passes stages that each have their own state: join, waiting rows, models, scores and monitors.
+A batch passes stages that each have their own state: join, waiting rows, entities, models, scores and monitors.
 """
 
 import time
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from driftline.models.base.protocol import Learner
+from driftline.models.files import naming_file
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError
@@ -17,6 +18,8 @@ from driftline.pipeline.core.batch import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, B
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.decision import FlagRate
+from driftline.pipeline.core.entities.feeding import is_report, with_histories, with_named_features
+from driftline.pipeline.core.entities.stage import Entities
 from driftline.pipeline.core.events import batch_events
 from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, Intake, looks_for_winner, take_batch
 from driftline.pipeline.core.join import order
@@ -47,6 +50,7 @@ class Task:
         self.classes = Classes(learner.classes)
         self.join = Join()
         self.pending = PendingStore()
+        self.entities = Entities()
         self.models = ModelGroup(learner)
         self.flag_rate = FlagRate()
         self.scores = Scores()
@@ -65,7 +69,8 @@ class Task:
         task = cls(choice.fresh(partition, partitions), settings, partition)
         task.configure(choice)
         if warm_start := choice.warm_start:
-            warm_start.apply(task.join, settings, continues)
+            with naming_file(choice.model_file or ""):
+                warm_start.apply(task, continues)
         return task
 
     @property
@@ -119,6 +124,10 @@ class Task:
 
         usable, findings = self.monitors.check_inputs(features)
         rows = self.pending.gather(intake.joined, usable, self.models.models, self.settings.keep_outcomes)
+        if self.settings.entities:
+            rows = with_histories(
+                self.entities, rows, intake, self.classes, self.settings, self.join.known.rows
+            )
         schedule = schedule_of(
             rows.cells, rows.ids, list(self.classes), updates, rows.updated, rows.new, intake.first_number
         )
@@ -215,7 +224,7 @@ class Task:
         if not any(learner.revises for learner in self.models.learners.values()):
             updates, updated = updates.take(updates.settles), updated[updates.settles]
             updates.previous[:] = -1
-        return OutcomeBatch(
+        outcomes = OutcomeBatch(
             updates=updates,
             sent=every.sent(updated),
             classes=tuple(self.classes),
@@ -224,6 +233,8 @@ class Task:
             saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
             details=[unpack_details(every.details[row]) for row in updated.tolist()],
         )
+        entities = self.settings.entities
+        return with_named_features(outcomes, self.entities.names(entities)) if entities else outcomes
 
     def _promote_winner(self, intake: Intake) -> list[Event]:
         is_time_to_look = bool(intake.features) and self.predictions % ROWS_BETWEEN_LOOKS == 0
@@ -265,7 +276,21 @@ class Task:
     def ignore_waiting_labels(self, ranges: Sequence[TimeRange]) -> int:
         """Disregard for good the labels in these ranges that already wait. Gives their number."""
         self._apply_settings()
-        return self.join.ignore_labels(ranges)
+        slots = self.join.pending_slots()
+        before = self.join.index.entries[slots]
+        count = self.join.ignore_labels(ranges)
+        lost = before["learned"] != self.join.index.entries["learned"][slots]
+        labels, times, row_times = (
+            before[name][lost].astype(np.int64) for name in ("learned", "label_time", "time")
+        )
+        self.take_back_reports(self.pending.cells.get(slots[lost]), labels, times, row_times)
+        return count
+
+    def take_back_reports(self, rows: Rows, labels: Ints, times: Ints, row_times: Ints) -> None:
+        """Remove these labels, which these rows got at these times, from the entities' histories."""
+        if self.settings.entities:
+            which = np.flatnonzero(is_report(labels, self.classes, self.settings))
+            self.entities.take_back(self.settings, rows.take(which), times[which], row_times[which])
 
     def waiting_pages(self, rows: int = 8_192) -> Iterator[tuple[Ints, Ints, Rows]]:
         """The waiting rows, oldest first, as their slots, their numbers and their cells."""
@@ -282,6 +307,7 @@ class Task:
         self._apply_settings()
         counts, clock = self.join.counts[0], self.join.clock.reading[0]
         self.scores.widen(len(self.classes))
+        entities = self.entities.status(self.settings.entities)
         return TaskStatus(
             partition=self.partition,
             learner=self.learner.name,
@@ -310,5 +336,6 @@ class Task:
             model_name=self.models.live_name,
             challengers=self.models.challengers(),
             promotions=self.models.promotions,
-            monitors=self.monitors.status(self.learner, self.join),
+            entities=entities,
+            monitors=self.monitors.status(self.learner, self.join, entities),
         )

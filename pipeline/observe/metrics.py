@@ -117,6 +117,8 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
     Metric("label_delay_seconds", "Event time from a row to its label.",
            lambda s: Histogram(LABEL_DELAY_BUCKETS, s.label_delay_counts, s.label_delay_seconds)),
     Metric("wrong_times_total", "Messages dated far ahead of the rest.", lambda s: s.wrong_times),
+    Metric("entities", "Entities that have a history.", lambda s: s.entities.held),
+    Metric("entities_evicted_total", "Histories that were dropped to make room.", lambda s: s.entities.evicted),
 
     # The inputs
     Metric("findings", "What the monitors find wrong now.", _open_findings, by="kind"),

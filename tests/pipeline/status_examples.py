@@ -10,6 +10,7 @@ from driftline.models.base.steps import DRIFT_LEVELS, STRUCTURE_CHANGES, Structu
 from driftline.pipeline.core import status as core
 from driftline.pipeline.core.join.joiner import Join
 from driftline.pipeline.core.monitors.monitors import Monitors
+from driftline.pipeline.core.status import EntityStatus
 from driftline.schemas.messages import Event
 
 
@@ -21,7 +22,7 @@ def score(confusion):
 
 @cache
 def _new_monitors():
-    return Monitors().status(SGDMLP(), Join())
+    return Monitors().status(SGDMLP(), Join(), EntityStatus())
 
 
 def monitors(**changes):

@@ -18,6 +18,7 @@ SETTLED = 2  # an id that is finished with, remembered to recognise repeats
 FREE = 3
 QUEUES = (WAITING, EARLY, SETTLED)
 NONE = -1
+LINKS = [(link, "i4") for link in ("older", "newer", "chain")]
 
 _ENTRY = np.dtype(
     [
@@ -33,7 +34,8 @@ _ENTRY = np.dtype(
         ("learned", "i2"),  # the label that the models were last given for it, which may be the default
         ("queue", "i1"),
         ("is_ignored", "?"),  # whether --ignore-labels covers its label
-        *((link, "i4") for link in ("older", "newer", "chain", "heap_position")),
+        ("heap_position", "i4"),
+        *LINKS,
     ],
     align=True,
 )
@@ -47,8 +49,9 @@ class JoinIndex(NamedTuple):
     heap_size: Ints  # one number
 
 
-def new_index() -> JoinIndex:
-    entries = np.zeros(FREE + 1, _ENTRY)
+def new_index(entry: np.dtype[np.void] = _ENTRY) -> JoinIndex:
+    """Another kind of entry needs an `id`, a `queue` and the LINKS."""
+    entries = np.zeros(FREE + 1, entry)
     entries["queue"] = FREE
     entries["older"] = entries["newer"] = np.arange(FREE + 1)
     lengths, heap = np.zeros(FREE + 1, np.int64), np.zeros(FREE + 1, np.int32)
@@ -94,10 +97,17 @@ def find(index: JoinIndex, id_hash: np.uint64) -> int:
 
 @kernel_without_refcounts
 def add(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
-    slot = oldest(index, FREE)
-    index.entries[slot]["id"] = id_hash
+    slot = insert(index, queue, id_hash)
     index.entries[slot]["label"] = index.entries[slot]["learned"] = NONE
     index.entries[slot]["is_ignored"] = False
+    return slot
+
+
+@kernel_without_refcounts
+def insert(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
+    """The entry's other fields are those of the slot's last entry."""
+    slot = oldest(index, FREE)
+    index.entries[slot]["id"] = id_hash
     _hash(index, slot)
     move(index, slot, queue)
     return slot
@@ -168,5 +178,5 @@ def add_all(index: JoinIndex, queue: int, id_hashes: NDArray[np.uint64]) -> Ints
     for position in range(len(slots)):
         if find(index, id_hashes[position]) != NONE:
             return slots[:position]
-        slots[position] = add(index, queue, id_hashes[position])
+        slots[position] = insert(index, queue, id_hashes[position])
     return slots

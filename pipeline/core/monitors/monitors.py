@@ -1,6 +1,6 @@
 """All of one task's monitors. They are deterministic, however the stream is cut into batches."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from heapq import nlargest
 from typing import Generic, Self, TypeVar
 
@@ -21,10 +21,12 @@ from driftline.pipeline.core.monitors.predictions import PredictionMonitor
 from driftline.pipeline.core.monitors.ranking import Ranking, RankingMonitor
 from driftline.pipeline.core.monitors.sample import RowSample
 from driftline.pipeline.core.monitors.status import FeatureShift, Finding, MonitorStatus
+from driftline.pipeline.core.status import EntityStatus
 from driftline.schemas.messages import FeatureBatch
 
 _SCHEMA = Schema("the monitors")
 _SHIFTS_SHOWN = 10
+_ROWS_WITHOUT_ENTITY = 1_000
 _ROWS_PER_IMPORTANCE = 1 << 17
 
 Value = TypeVar("Value")
@@ -79,7 +81,7 @@ class Monitors:
     def feature_keys(self) -> Keys:
         return np.fromiter(self._inputs.names_by_key(), np.uint64)
 
-    def status(self, learner: Learner, join: Join) -> MonitorStatus:
+    def status(self, learner: Learner, join: Join, entities: EntityStatus) -> MonitorStatus:
         inputs, predictions = self._inputs, self._predictions
         recent, overall = self._ranking.rankings()
         model = learner.name, learner.version.bit_length()
@@ -94,6 +96,7 @@ class Monitors:
                 *self._labels.findings(),
                 *(Finding(one.change, None, one.time, one.detail) for one in join.findings()),
                 *lost,
+                *_missing_entities(entities, inputs.rows),
                 *inputs.open_findings(),
             ),
             input_events=dict(inputs.events),
@@ -166,3 +169,13 @@ class Monitors:
 def _uncorrected(ranking: Ranking) -> Corrected:
     """Without a default label a row is scored as soon as its label comes, so there is nothing to correct."""
     return Corrected(ranking.precision, ranking.recall, ranking.calibration_ratio, ranking.positives)
+
+
+def _missing_entities(entities: EntityStatus, rows: int) -> Iterator[Finding]:
+    for name, count in entities.rows_without.items():
+        if count >= min(max(rows, 1), _ROWS_WITHOUT_ENTITY):
+            detail = (
+                f"None of the last {count:,} rows has the entity {name!r}, so they get no history. Its fields must "
+                "be features, under the names that `driftline check` shows."
+            )
+            yield Finding("entity_missing", None, None, detail)

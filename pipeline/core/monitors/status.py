@@ -9,7 +9,14 @@ from driftline.pipeline.core.monitors.predictions import Estimate
 from driftline.pipeline.core.monitors.ranking import Ranking
 
 # Findings about the stream as a whole. Those about one feature are named as their `input` events are.
-STREAM_FINDINGS = ("no_joins", "label_conflicts", "label_silence", "label_flood", "features_lost")
+STREAM_FINDINGS = (
+    "no_joins",
+    "label_conflicts",
+    "label_silence",
+    "label_flood",
+    "features_lost",
+    "entity_missing",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ _SETTINGS_SINCE_1 = {
     "threshold": None,
     "flag_rate": None,
 }
+_SETTINGS_SINCE_2 = {"provisional_labels": False, "entities": [], "max_entities": 2_000_000}
 _ROW_OUTCOMES_1 = ("joined", "defaulted", "expired", "evicted", "repeated", "unsampled")
 _LABEL_OUTCOMES_1 = ("joined", "duplicate", "conflict", "unmatched", "unsampled")
 _NO_TIME_1 = -(1 << 61)
@@ -98,7 +99,7 @@ def record_from_1(stored: Stored) -> Tree:
 def head_from_2(stored: Stored) -> Tree:
     old: Tree = stored.value
     known = {"rows": _NO_TIME_1, "labels": _NO_TIME_1}
-    return old | {"settings": old["settings"] | {"provisional_labels": False}, "known": known}
+    return old | {"settings": old["settings"] | _SETTINGS_SINCE_2, "known": known}
 
 
 def page_from_2(stored: Stored, task: Task) -> Tree:
@@ -114,4 +115,4 @@ def record_from_2(stored: Stored) -> Tree:
     """A redo must not give provisional labels that the outcomes topic never got."""
     old: Tree = stored.value
     detail_bytes = 64 + 32 * np.diff(old["features"]["rows"]["starts"])
-    return old | {"settings": old["settings"] | {"provisional_labels": False}, "detail_bytes": detail_bytes}
+    return old | {"settings": old["settings"] | _SETTINGS_SINCE_2, "detail_bytes": detail_bytes}

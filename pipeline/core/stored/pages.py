@@ -1,4 +1,4 @@
-"""A snapshot of a task, in pages of bounded size: a head, and then the entries of the join's queues."""
+"""A snapshot of a task, in pages of bounded size: a head, the entries of the join's queues, and the entities."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -11,6 +11,7 @@ from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.decision import FlagRate
+from driftline.pipeline.core.entities.stage import Entities
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add_all, slots_in, with_capacity
 from driftline.pipeline.core.join.joiner import BYTES_PER_ROW, Known
 from driftline.pipeline.core.join.reports import Reports
@@ -33,6 +34,7 @@ _HEAD = Schema("the task", [migrations.head_from_1, migrations.head_from_2])
 _PAGE = Schema("a page of the task", [migrations.page_from_1, migrations.page_from_2])
 _PAGE_BYTES = 4 << 20
 _MOST_CLASSES = 8 * MAX_CLASSES  # those of earlier models are kept too
+_ENTITIES = "entities"
 _QUEUES = {"rows": WAITING, "labels": EARLY, "finished": SETTLED}
 # The fields of the index's entries that each queue stores. Deadlines and links are derived.
 _FIELDS = {
@@ -61,6 +63,7 @@ def snapshot(task: Task) -> Iterator[Tree]:
         "known": task.join.known._asdict(),
         "scores": task.scores.state(),
         "flag_rate": task.flag_rate.state(),
+        "entities": task.entities.state(),
         "monitors": task.monitors.state(),
     }
     slots = {name: slots_in(task.join.index, queue) for name, queue in _QUEUES.items()}
@@ -68,7 +71,8 @@ def snapshot(task: Task) -> Iterator[Tree]:
         task.join.index.entries.view(np.uint8).copy().view(task.join.index.entries.dtype)
     )  # the quickest copy
     pages = _pages(slots, entries, task.pending.frozen(), values.output_formats(task.models))
-    return chain([_HEAD.write(head)], pages)
+    histories = (_PAGE.write({"queue": _ENTITIES, "entries": page}) for page in task.entities.pages())
+    return chain([_HEAD.write(head)], pages, histories)
 
 
 def _pages(
@@ -138,12 +142,17 @@ def _from_head(head: Stored, partition: int) -> Task:
     task.flag_rate = FlagRate.from_state(head.get("flag_rate"))
     if task.flag_rate.scorer is None and head.get("flag_rate") and task.settings.positive_label is not None:
         task.flag_rate.scorer = task.model_id, task.settings.positive_label
+    if entities := head.get("entities"):
+        task.entities = Entities.from_state(entities)
     if monitors := head.get("monitors"):
         task.monitors = Monitors.from_state(monitors)
     return task
 
 
 def _add_page(task: Task, page: Stored) -> None:
+    if page["queue"].text() == _ENTITIES:
+        task.entities.add_page(page["entries"])
+        return
     queue, join, classes = page["queue"].text(_QUEUES), task.join, len(task.classes)
     ids = page["entries"]["id"].array(np.uint64, None)
     join.index = with_capacity(join.index, len(ids))
@@ -160,7 +169,7 @@ def _add_page(task: Task, page: Stored) -> None:
         "size": (BYTES_PER_ROW, 2**31 - 1),
     }
     entries = join.index.entries
-    entries["number"][slots] = NONE
+    entries["number"][slots] = entries["learned"][slots] = NONE
     for name in _FIELDS[queue][1:]:
         least, most = limits.get(name, (None, None))
         entries[name][slots] = page["entries"][name].array(
