@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
-from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
+from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, RECENT_TIMES
 
 SILENCE, FLOOD, RECOVERED = "label_silence", "label_flood", "recovered"
 
@@ -58,6 +58,7 @@ class Counts(NamedTuple):
     reports: float
     at_known_ages: float  # of those. A rate that was only extrapolated is no ground for a finding.
     expected: float  # at those ages
+    rows: int
 
 
 class Verdict(NamedTuple):
@@ -74,6 +75,7 @@ class ReportWatch:
     is_silent: bool = False
     usual_gap: float = 0.0  # the longest recent silence, in windows
     overdue: float = 0.0  # the reports that were lately missing, and are no flood when they come
+    silent_rows: int = 0
 
     @classmethod
     def new(cls) -> Self:
@@ -81,7 +83,7 @@ class ReportWatch:
 
     def judge(self, counts: Counts, before: int, now: int, window: int) -> Verdict:
         """Take the reports from the stream time `before` until `now`."""
-        reports, at_known_ages, expected = counts
+        reports, at_known_ages, expected, rows = counts
         windows = max(now - before, 0) / window
         self.usual_gap *= 0.5**windows
         self.overdue *= 0.5 ** (4 * windows)
@@ -101,7 +103,9 @@ class ReportWatch:
         if self.is_silent:
             self.overdue = max(self.overdue, 2 * silence.expected)
         is_long = silence.is_found or lasted > max(_SHORTEST_FINDING, 1.25 * self.usual_gap)
-        is_sure = silence.expected >= _LEAST_MISSING
+        # Wrong times can make stream time leap, which looks like a silence until further rows have come.
+        self.silent_rows = self.silent_rows + rows if silence.evidence else 0
+        is_sure = silence.expected >= _LEAST_MISSING and self.silent_rows >= 2 * RECENT_TIMES
         events += _changes(silence, SILENCE, self.is_silent and is_long and is_sure, now, level)
 
         flood, lasted = self.flood, (now - self.flood.since) / window
@@ -133,6 +137,7 @@ class ReportWatch:
             stored["is_silent"].flag(),
             stored["usual_gap"].number(0),
             stored["overdue"].number(0),
+            stored["silent_rows"].integer(),
         )
 
 

@@ -181,9 +181,11 @@ class Reports:
             WRONG_RUN / max(pace["messages"] - pace["checked_messages"], 1),
         )
         pace["early"] = pace["early"] * max(1 - 1 / lag, 0) + reports.sum() * min(lag, 1)
-        at_known_ages = (float(one[delays.is_observed].sum()) for one in (reports, expected))
-        counts = Counts(float(pool - pace["early"]), *at_known_ages)
-        if 4 * (pace["rows"] - pace["checked_rows"]) < pace["messages"] - pace["checked_messages"]:
+        at_known_ages, predicted = (float(one[delays.is_observed].sum()) for one in (reports, expected))
+        counts = Counts(
+            float(pool - pace["early"]), at_known_ages, predicted, int(pace["rows"] - pace["checked_rows"])
+        )
+        if 4 * counts.rows < pace["messages"] - pace["checked_messages"]:
             counts = counts._replace(
                 reports=max(counts.reports, counts.expected)
             )  # labels are most of what comes

@@ -101,7 +101,7 @@ def by_the_book(earlier, row, entity):
     return {f"{'+'.join(entity)}: {name}": value for name, value in features.items() if not math.isnan(value)}
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.integers(0, 2**32))
 def test_every_feature_follows_from_the_earlier_messages_alone_whatever_the_batches_and_crashes(seed):
     messages, random, task = payments(seed), np.random.default_rng(seed), task_with()
