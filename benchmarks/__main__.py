@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     categories,
     challengers,
+    entities,
     history,
     limits,
     mapped,
@@ -29,6 +30,7 @@ SUITES = {
     "mnist": offline.mnist,
     "size": offline.size,
     "challengers": challengers.promotions,
+    "entities": entities.entities,
     "monitors": monitors.cost,
     "findings": monitors.findings,
     "estimate": monitors.estimate,
