@@ -267,8 +267,11 @@ ROWS = {
                "skipped offsets": rate("skipped_offsets_total"),
                "aborted transactions": of_instances("transaction_aborts_total")}),
         chart("State", "bytes",
-              {"in Kafka": gauge("state_bytes"), "waiting": gauge("pending_bytes")}, span=12),
-        chart("Memory", "bytes", {"{{instance}}": MEMORY}, span=12).min(0),
+              {"in Kafka": gauge("state_bytes"), "waiting": gauge("pending_bytes")}),
+        chart("Entities", "short",
+              {"with a history": gauge("entities"),
+               "evicted an hour": f"3600 * {rate('entities_evicted_total')}"}).min(0),
+        chart("Memory", "bytes", {"{{instance}}": MEMORY}).min(0),
     ],
 }
 # fmt: on

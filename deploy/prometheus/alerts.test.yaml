@@ -181,6 +181,8 @@ tests:
       - {series: 'driftline_findings{stream="bad", partition="0", kind="label_flood"}', values: 0x10 1x1 0x7}
       - {series: 'driftline_findings{stream="recovered", partition="0", kind="label_flood"}', values: 1x1 0x18}
       - {series: 'driftline_findings{stream="bad", partition="0", kind="features_lost"}', values: 1x20}
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="entity_missing"}', values: 1x20}
+      - {series: 'driftline_findings{stream="brief", partition="0", kind="entity_missing"}', values: 0x17 1x2}
       - {series: 'driftline_input_broken{stream="bad", partition="0", feature="amount", change="scale"}', values: 1x20}
       - {series: 'driftline_input_broken{stream="bad", partition="1", feature="amount", change="scale"}', values: 1x20}
       - {series: 'driftline_findings{stream="brief", partition="0", kind="no_joins"}', values: 0x17 1x2}
@@ -213,6 +215,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, stream: bad}
             exp_annotations: {summary: The rows of bad lack the features that its model was trained on.}
+      - eval_time: 20m
+        alertname: DriftlineEntityMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: 'The rows of bad lack a field of an entity, so they get no history.'}
       - eval_time: 20m
         alertname: DriftlineInputBroken
         exp_alerts:

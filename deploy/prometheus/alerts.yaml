@@ -142,6 +142,13 @@ groups:
         annotations:
           summary: 'The rows of {{ $labels.stream }} lack the features that its model was trained on.'
 
+      - alert: DriftlineEntityMissing
+        expr: max by (stream) (driftline_findings{kind="entity_missing"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The rows of {{ $labels.stream }} lack a field of an entity, so they get no history.'
+
       - alert: DriftlineInputBroken
         expr: max by (stream, feature, change) (driftline_input_broken) > 0
         for: 5m

@@ -1,7 +1,7 @@
 """The settings that a stream keeps. A restart that leaves out their flags changes nothing."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +52,14 @@ def log_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
         if old != new and not (name in ("default_label", "positive_label") and is_same_class(old, new)):
             flag = "--join-window" if name == "window" else "--" + name.replace("_", "-")
             log.warning("%s changes from %s to %s", flag, _shown(name, old), _shown(name, new))
+
+
+def log_dropped_models(before: Iterable[str], after: Container[str], who: str) -> None:
+    for name in before:
+        if name not in after:
+            log.warning(
+                "%s drops the model %s, with all that it has learned: no --challenger names it.", who, name
+            )
 
 
 def _shown(name: str, value: Any) -> str:

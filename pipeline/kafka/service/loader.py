@@ -18,7 +18,13 @@ from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
 from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.input.watermarks import Watermarks
 from driftline.pipeline.kafka.service.fresh_start import resumed_positions
-from driftline.pipeline.kafka.service.held import HELD_MAPPING, held_values, log_changes, with_held
+from driftline.pipeline.kafka.service.held import (
+    HELD_MAPPING,
+    held_values,
+    log_changes,
+    log_dropped_models,
+    with_held,
+)
 from driftline.pipeline.kafka.service.input_offsets import InputOffsets
 from driftline.pipeline.kafka.service.inputs import inputs_of
 from driftline.pipeline.kafka.service.partition import Partition
@@ -137,7 +143,9 @@ class PartitionLoader:
 
         # The trainer applies the flags to a shared model.
         is_shared = settings.history.shared
+        models = list(task.models.models)
         changed, new_challengers = (False, []) if is_shared else task.configure(settings.learner)
+        log_dropped_models(models, task.models.models, f"Partition {task.partition}")
         if is_shared and not was_shared and task.partition != 0:
             # What this partition's own models said of the waiting rows means nothing to partition 0's.
             for name in task.models.models:

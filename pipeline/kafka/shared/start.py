@@ -17,6 +17,7 @@ from driftline.pipeline.kafka.history.progress import HistoryProgress
 from driftline.pipeline.kafka.history.recorder import MAX_CATCH_UP_OFFSETS, History
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.input.fetcher import Fetcher
+from driftline.pipeline.kafka.service.held import log_dropped_models
 from driftline.pipeline.kafka.service.settings import ServiceSettings
 from driftline.pipeline.kafka.shared.progress import TrainerProgress
 from driftline.pipeline.kafka.shared.trainer import Trainer
@@ -59,7 +60,9 @@ def start_trainer(
                 log.error("%s, partition %d, lost outcomes before they were learned", topics.outcomes, number)
                 offsets[number] = start
 
+        before = list(models.models)
         configured = models.configure(settings.learner)
+        log_dropped_models(before, models.models, "The trainer")
         if index.headers and index.headers[0].is_shared:  # earlier outcomes may be from before a reset
             starts |= {p: max(starts[p], offset) for p, offset in index.headers[0].offsets.items()}
         else:
