@@ -34,7 +34,7 @@ def _payments(first: int, cards: np.ndarray) -> tuple[FeatureBatch, LabelBatch]:
 def _task(has_entity: bool) -> Task:
     """The learner is paused and empty, so that it takes no time."""
     entities = (("card",),) * has_entity
-    settings = TaskSettings(window=60_000, default_label="ok", pause_learning=True, entities=entities)
+    settings = TaskSettings(window=600_000, default_label="ok", pause_learning=True, entities=entities)
     return Task(create_learner("sgd"), settings)
 
 

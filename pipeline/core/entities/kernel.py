@@ -74,7 +74,7 @@ def read_cells(
                     mixed = (mixed ^ found[entity, part]) * np.uint64(0xBF58476D1CE4E5B9)
                     mixed ^= mixed >> np.uint64(31)
                 found[entity, part] = 0
-            ids[row, entity] = mixed if is_whole else 0
+            ids[row, entity] = mixed if is_whole else np.uint64(0)
     return ids, numbers
 
 

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from driftline.models.files import save_models
+from driftline.models.inputs.rows import Rows, feature_key
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.entities.kernel import read_cells
 from driftline.pipeline.core.entities.numbers import FIRST_ROWS
 from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Task
@@ -216,3 +218,10 @@ def test_a_burst_on_one_card_is_learned_and_named_in_the_reasons():
     assert task.status().recent.accuracy > 0.99
     last = [reasons for reasons in results[-1].predictions.reasons if reasons][-1]
     assert last[0][0].startswith(("card: rows in the last", "card: time since"))
+
+
+def test_an_entity_is_told_from_others_by_all_64_bits():
+    rows = Rows.from_records({"card": f"c{number}"} for number in range(1_000))
+    fields, no_numbers = np.array([[feature_key("card")]], np.uint64), np.zeros(0, np.uint64)
+    ids, _ = read_cells(rows.starts, rows.keys, rows.values, fields, no_numbers)
+    assert np.unpackbits(ids.view(np.uint8), axis=1).mean(axis=0) == pytest.approx([0.5] * 64, abs=0.08)
