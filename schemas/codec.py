@@ -68,7 +68,7 @@ class Codec:
         }
         self._writers: dict[str, MessageWriter] = {}
         self.features = FeatureDecoder(self._readers["features"], mapping, id_required, one_topic)
-        self._labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
+        self.labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
         self._writes_outcomes = outcomes
         self._options = {
             "one_topic": one_topic,
@@ -97,7 +97,7 @@ class Codec:
         return self.features.decode(messages)
 
     def decode_labels(self, messages: Sequence[KafkaMessage]) -> tuple[LabelBatch, list[Rejection]]:
-        return self._labels.decode(messages)
+        return self.labels.decode(messages)
 
     def decode(self, role: str, value: bytes | None) -> dict[str, Any]:
         """One message of a topic role, as a plain record. Raises BadRecordError."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from driftline.models.inputs.rows import MAX_FEATURES, Rows, starts_of
-from driftline.models.records.categories import NO_KEY, Categories
+from driftline.models.records.categories import NO_KEY, Categories, as_arrays
 from driftline.models.records.fields import Field, FieldTree, names_and_aliases
 from driftline.models.records.limits import MAX_DEPTH, BadRecordError
 from driftline.models.records.selection import OWN_FIELD
@@ -22,7 +22,6 @@ from driftline.models.records.times import LocalTime, Milliseconds
 Column = Sequence[Any]
 _Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types
 
-CELL = np.dtype([("key", np.uint64), ("value", np.float64)])
 _NULL = type(None)
 _NUMBERS = frozenset({float, int, bool, Milliseconds, LocalTime, _NULL})
 _SPARSEST = 4  # a table with more places than this for each value is slower than the general path
@@ -51,8 +50,8 @@ def read_columns(
             if (category_texts := _texts(feature, column, kinds)) is None:
                 keys[at], values[at] = feature.key, _numbers(column, kinds)
             else:
-                cells = np.fromiter(categories.cells(feature, category_texts), CELL, len(records))
-                keys[at], values[at] = cells["key"], cells["value"]
+                cells = map(categories.of(feature).__getitem__, category_texts)
+                keys[at], values[at] = as_arrays(feature.key, cells, len(records))
                 watched.append((feature, category_texts))
                 if texts is not None:
                     texts[at] = np.array(category_texts, object)

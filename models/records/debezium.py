@@ -18,8 +18,7 @@ INFINITIES = (
     -9_223_372_036_832_400_000,
 )  # PostgreSQL's, in a timestamp of any unit
 
-# JSON text that may hold what `without_schema` changes. Two patterns, as each is quick only with a fixed start.
-_SIGNS = re.compile(rb'"scale"\s*:\s*-?\d+\s*(?:,\s*"value"\s*:\s*"|\})'), re.compile(rb"92233720368")
+_SCALE = re.compile(rb'"scale"\s*:\s*-?\d+\s*(?:,\s*"value"\s*:\s*"|\})')
 _MONGODB_TYPES: dict[Any, Callable[[Any], Any]] = {
     "$oid": str,
     "$numberInt": int,
@@ -38,7 +37,8 @@ def operation(event: dict[Any, Any]) -> Any:
 
 
 def may_need_schema(json_text: bytes) -> bool:
-    return any(sign.search(json_text) for sign in _SIGNS)
+    """Whether the text may hold what `without_schema` changes."""
+    return b"92233720368" in json_text or (b'"scale"' in json_text and bool(_SCALE.search(json_text)))
 
 
 def without_schema(value: Any, depth: int = 0) -> Any:

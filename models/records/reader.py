@@ -11,8 +11,9 @@ import numpy as np
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, text_array
+from driftline.models.numeric.arrays import Floats, Keys
 from driftline.models.records import debezium
-from driftline.models.records.categories import NO_KEY, Categories
+from driftline.models.records.categories import NO_KEY, NUMBER, Categories, as_arrays
 from driftline.models.records.columns import read_columns
 from driftline.models.records.connect import Envelopes
 from driftline.models.records.fields import Field, FieldTree, names_and_aliases
@@ -62,16 +63,28 @@ class RowReader:
         self._warn_of_unmatched_patterns(len(rows))
         return rows, errors
 
-    def own_cell(self, name: str, text: str | None) -> tuple[int, float]:
-        """The cell of a number or a category in the `features` of an own message. NO_KEY if it gives no cell."""
-        feature = self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
-        if not feature.is_feature:
-            return NO_KEY, 1.0
-        return (feature.key, 1.0) if text is None else self._categories.cell(feature, text)
+    def own_cells(self, names: Sequence[str], texts: Sequence[str | None]) -> tuple[Keys, Floats]:
+        """Of numbers and categories in the `features` of own messages. NO_KEY for one that gives no cell."""
+        features = {name: self._own_feature(name) for name in dict.fromkeys(names)}
+        known = {
+            name: self._categories.of(features[name])
+            for name in set(compress(names, (text is not None for text in texts)))
+        }
+        cells = [
+            NUMBER if text is None else known[name][text] for name, text in zip(names, texts, strict=True)
+        ]
+        by_name = {name: feature.key if feature.is_feature else NO_KEY for name, feature in features.items()}
+        owners = np.fromiter(map(by_name.__getitem__, names), np.uint64, len(names))
+        keys, values = as_arrays(owners, cells, len(cells))
+        return np.where(owners == NO_KEY, owners, keys), values
 
     def watch_own(self, name: str, texts: Iterable[str | None]) -> None:
         """For the warnings, each row's text in a feature of own messages."""
-        self._categories.watch(self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name), texts)
+        if (feature := self._own_feature(name)).is_feature:
+            self._categories.watch(feature, texts)
+
+    def _own_feature(self, name: str) -> Field:
+        return self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
 
     def _are_own(self, records: Sequence[dict[Any, Any]]) -> bool | None:
         """Whether these are Driftline's own messages. None if only some are."""

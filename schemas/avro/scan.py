@@ -17,7 +17,6 @@ from driftline.models.inputs.rows import MAX_FEATURES, Rows, feature_key, names_
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import kernel
 from driftline.models.records.categories import NO_KEY
-from driftline.models.records.columns import CELL
 from driftline.models.records.limits import MAX_TEXT, BadRecordError
 from driftline.models.records.reader import RowReader
 from driftline.models.records.texts import label_text
@@ -68,10 +67,10 @@ class Scan:
         for name in dict.fromkeys(compress(names, texts)):
             reader.watch_own(name, self._texts_of(name, names, texts))
         positions, position_names = _positions(-int(self._cells.min(initial=0)))
-        own = np.array(list(map(reader.own_cell, names, texts)), CELL)
-        table = np.concatenate((own["key"], positions))
+        own_keys, own_values = reader.own_cells(names, texts)
+        table = np.concatenate((own_keys, positions))
         cells, starts = self._cells, self._starts
-        values = self._values * np.concatenate((own["value"], np.ones(len(positions))))[cells]
+        values = self._values * np.concatenate((own_values, np.ones(len(positions))))[cells]
         if (table == NO_KEY).any():
             is_kept = table[cells] != NO_KEY
             cells, starts, values = cells[is_kept], starts_of(is_kept)[starts], values[is_kept]

@@ -21,7 +21,7 @@ def meaning(batch, rejections):
 
 
 def assert_both_paths_agree(codec, role, values):
-    decoder, messages = getattr(codec, f"_{role}"), as_messages(values)
+    decoder, messages = getattr(codec, role), as_messages(values)
     assert meaning(*decoder.decode(messages)) == meaning(*decoder.general_path(messages))
 
 
