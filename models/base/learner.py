@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from driftline.models.base.interrupts import ctrl_c_deferred
 from driftline.models.base.segment import KINDS, Change
 from driftline.models.base.settings import Settings
-from driftline.models.base.steps import PREDICT, Outcome, Signal, Steps, Structure
+from driftline.models.base.steps import NOT_REVISED, PREDICT, Outcome, Signal, Steps, Structure
 from driftline.models.errors import BadInputError, UnknownFeaturesWarning
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import Tables, predict_only, predict_then_learn, share_no_feature
@@ -35,6 +35,8 @@ class Run:
     rows: Rows
     row: Ints
     label: Ints
+    previous: Ints
+    ids: Keys
     probabilities: Floats  # [step, class], with room for the classes still to come
     saved: Floats32  # [row, place]
 
@@ -104,12 +106,14 @@ class BaseLearner(ABC):
         earlier, width = steps.saved.shape
         saved = np.zeros((len(steps.rows), max(width, self._saved_width(classes))), np.float32)
         saved[:earlier, :width] = steps.saved
-        run = Run(
-            steps.rows, np.asarray(steps.row, np.int64)[taken], label, np.zeros((len(label), classes)), saved
-        )
         predicts = label == PREDICT
         versions = self.version + (~predicts).cumsum()
         known = np.maximum(np.maximum.accumulate(label) + 1, len(self.classes))
+        previous = _number_previous(steps, [*self.classes, *new_classes])[taken]
+        previous[previous >= known] = NOT_REVISED  # what was never learned cannot be taken back
+        ids = np.zeros(len(steps.rows), np.uint64) if steps.ids is None else np.array(steps.ids, np.uint64)
+        row = np.asarray(steps.row, np.int64)[taken]
+        run = Run(steps.rows, row, label, previous, ids, np.zeros((len(label), classes)), saved)
 
         # A class exists from its first label on, wherever the call began, so batching changes no result.
         first_steps = [int(np.argmax(label == number)) for number in range(len(self.classes), classes)]
@@ -246,6 +250,15 @@ class BaseLearner(ABC):
             f", {key}={value!r}" for key, value in asdict(self.settings).items() if value != defaults[key]
         )
         return f"{type(self).__name__}(seed={self.seed}{''.join(changed)})"
+
+
+def _number_previous(steps: Steps, classes: list[str]) -> Ints:
+    """Per step, the class that its label replaces, or NOT_REVISED."""
+    if steps.previous is None:
+        return np.full(len(steps.label), NOT_REVISED, np.int64)
+    numbers = {name: number for number, name in enumerate(classes)}
+    table = [numbers.get(name, NOT_REVISED) for name in steps.names]
+    return np.array([*table, NOT_REVISED], np.int64)[steps.previous]
 
 
 def _read_settings(settings_type: type[Settings], stored: Stored) -> dict[str, Any]:

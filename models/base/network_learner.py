@@ -83,8 +83,8 @@ class NetworkLearner(BaseLearner):
             if (width := self._saved_width(run.probabilities.shape[1])) > run.saved.shape[1]:
                 run.saved = grown(run.saved, (len(run.rows), width))
             span = slice(first, first + len(inputs))
-            steps = run.label[span], run.row[span], run.probabilities[span], run.saved
-            segment = EncodedSegment(inputs, *steps, classes, self.version, *cells)
+            steps = run.label[span], run.previous[span], run.row[span], run.probabilities[span]
+            segment = EncodedSegment(inputs, *steps, run.saved, run.ids, classes, self.version, *cells)
             for step, kind, layers, nodes in self._advance(segment):
                 yield first + step, kind, layers, nodes
             self.version += int(np.count_nonzero(segment.label != PREDICT))

@@ -20,9 +20,11 @@ class EncodedSegment(NamedTuple):
 
     inputs: Floats32  # [step, input], with no NaN; there may be no input at all
     label: Ints  # per step, PREDICT or a class
-    row: Ints  # per step, an index into `saved` and `starts`
+    previous: Ints  # per step, NOT_REVISED or the class that its label replaces
+    row: Ints  # per step, an index into `saved`, `ids` and `starts`
     probabilities: Floats  # [step, class]
     saved: Floats32  # [row, place], the saved outputs; at least as wide as the learner asked for
+    ids: Keys  # per row, a hash of its id; 0 if there is none
     classes: int  # at least 1
     version: int  # labels learned before the first step
     starts: Ints  # the raw cells, as in `Rows`

@@ -1,18 +1,23 @@
-"""Which of the costly parts are worth their time: the quick layer, the neighbours and the trees.
+"""Which of the costly parts are worth their time: the quick layer, the neighbours and each forest.
 
 A part's *gain* is the log loss that it saved on the rows that it was asked about, summed with a decay. One
 that saves too little goes dormant. It then works in one period out of sixteen, which shows when it would pay
 again. At the start, and after a drift, each part is credited with enough gain for a fair trial.
 """
 
-from driftline.models.kalman_adl.ensemble import BOOSTED, NEAR, QUICK, WIDE
+import math
+
+from driftline.models.kalman_adl.ensemble import BOOSTED, LONG_TERM, NEAR, QUICK, WIDE
+from driftline.models.kalman_adl.voters.label_history import COMMON
 from driftline.models.numeric.arrays import Floats
 from driftline.models.numeric.jit import inner_kernel
 
-PART_NAMES = ("quick", "neighbours", "trees")
-QUICK_PART, NEIGHBOURS_PART, TREES_PART, HISTORY_PART = range(4)  # the last is too cheap to go dormant
+PART_NAMES = ("quick", "neighbours", "trees", "long_term")
+QUICK_PART, NEIGHBOURS_PART, TREES_PART, LONG_TERM_PART, HISTORY_PART = range(
+    5
+)  # the last is too cheap to go dormant
 DORMANT_PARTS = len(PART_NAMES)
-PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED))  # the first and the last of each part
+PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED), (LONG_TERM, LONG_TERM))  # first and last
 
 TRIAL_GAIN = 6.0
 _ENOUGH_GAIN, _MOST_GAIN = 1.5, 100.0
@@ -22,9 +27,12 @@ _PERIOD, _PERIODS = 256, 16  # in labels, and in a round
 
 
 @inner_kernel
-def working_parts(gains: Floats, enabled: int, learned: int) -> int:
-    """A bit for each part that works now, of those that `enabled` has a bit for."""
-    working, turn = 1 << HISTORY_PART, learned // _PERIOD % _PERIODS
+def working_parts(gains: Floats, enabled: int, learned: int, commonest: float) -> int:
+    """A bit for each part that works now, of those that `enabled` has a bit for.
+
+    Beside a rare class few rows enter the long-term window, so those trees cost little and always work.
+    """
+    working, turn = 1 << HISTORY_PART | (commonest >= COMMON) << LONG_TERM_PART, learned // _PERIOD % _PERIODS
     for part in range(DORMANT_PARTS):
         if gains[part] > _ENOUGH_GAIN or turn == part or learned < _WARM_UP:
             working |= 1 << part
@@ -33,8 +41,11 @@ def working_parts(gains: Floats, enabled: int, learned: int) -> int:
 
 @inner_kernel
 def record_gain(gains: Floats, part: int, gain: float, loss: float) -> None:
-    """Gains fade with the loss, not with the rows, so a stream with a rare class gives a part longer."""
-    kept = 1.0 - _FADING * min(loss + 0.02, 1.0)
+    """Gains fade with the loss, not with the rows, so a stream with a rare class gives a part longer.
+
+    Both are negated to take a label back.
+    """
+    kept = 1.0 - _FADING * math.copysign(min(abs(loss) + 0.02, 1.0), loss)
     gains[part] = min(max(kept * gains[part] + gain, -_ENOUGH_GAIN), _MOST_GAIN)
 
 

@@ -2,23 +2,21 @@
 
 The live voters can mend a change within a dozen labels, before any test could see it. So ADL's drift test
 follows the errors of a *reference*: a copy of the medium layer that is too old to have adapted.
-
-The test takes errors to be independent, but a real stream has good and bad hours. Their *dispersion* is how
-many times more the error rate varies, from one block of labels to the next, than chance would make it. The
-test asks for more evidence in proportion, so a drift is a change that is unusual for this stream.
+`rare_drift` adds tests for the rare classes.
 """
 
 from driftline.models.base.segment import CONCEPT_RECALLED, DRIFT, LAYER_ADDED, LAYER_PRUNED, WARNING
-from driftline.models.detectors.drift import STABLE, DriftTest, check_drift, record_error
+from driftline.models.detectors.drift import STABLE
+from driftline.models.kalman_adl.dispersion import check_with_caution, count_outcome
 from driftline.models.kalman_adl.dormancy import wake_all
 from driftline.models.kalman_adl.ensemble import MEDIUM
 from driftline.models.kalman_adl.layers import LayerRow, forward
-from driftline.models.kalman_adl.state import ChangeLog, ModelState, Progress, log_with_size
+from driftline.models.kalman_adl.rare_drift import restart_rare_tests, watch_rare_classes
+from driftline.models.kalman_adl.state import ChangeLog, ModelState, Step, log_with_size
 from driftline.models.kalman_adl.voters.frozen_layers import (
     COPY_PERIOD,
     NEGLIGIBLE_VOTE,
     NONE,
-    Copies,
     choose_place,
     discard,
     find_redundant,
@@ -34,17 +32,14 @@ REVIEW_PERIOD = 25  # it divides the other periods
 _REDUNDANCY_PERIOD = 500
 _OLDEST_REFERENCE = 3 * COPY_PERIOD
 _BLOCK = 250
-_CAUTION = 0.7
-_DISPERSION_SHARE = 0.03
 _OUTVOTED = 0.05
 _QUIET = 500  # labels after a warning, or a recall, in which no other is announced
 
 
 @inner_kernel
-def watch_for_drift(
-    copies: Copies, test: DriftTest, progress: Progress, row: LayerRow, label: int, output: Floats
-) -> None:
+def watch_for_drift(model: ModelState, row: LayerRow, label: int, output: Floats) -> None:
     """Tell the drift test whether the reference layer gets this row wrong. Just after a drift there is none."""
+    progress, copies = model.progress[0], model.copies
     reference, made_at = NONE, copies.made_at
     for copy in range(len(made_at)):
         eligible = made_at[copy] > max(progress.learned - _OLDEST_REFERENCE, NONE)
@@ -56,25 +51,13 @@ def watch_for_drift(
     wrong = False
     for c in range(len(output)):
         wrong |= output[c] > output[label]
-    record_error(test.totals, test.seen, wrong)
-    progress.block_errors += wrong
-    progress.block_labels += 1
-    if progress.block_labels >= _BLOCK:
-        _measure_dispersion(progress)
+    count_outcome(model.drift_test, model.bursts[0], wrong, _BLOCK)
 
 
 @inner_kernel
-def _measure_dispersion(progress: Progress) -> None:
-    """Compare this block's error rate with the last one's. One large step, such as a drift, counts little."""
-    rate, last = progress.block_errors / progress.block_labels, progress.last_error_rate
-    if progress.blocks > 0:
-        mean = (rate + last) / 2.0
-        by_chance = 2.0 * (mean * (1.0 - mean) + 0.01) / _BLOCK
-        ratio = min((rate - last) ** 2 / by_chance, 5.0 * progress.dispersion)
-        share = max(1.0 / (progress.blocks + 6), _DISPERSION_SHARE)
-        progress.dispersion = max(progress.dispersion + share * (ratio - progress.dispersion), 0.5)
-    progress.last_error_rate, progress.block_errors, progress.block_labels = rate, 0, 0
-    progress.blocks += 1
+def watch_rare(model: ModelState, step: Step, prior: float, chance: float, log: ChangeLog) -> None:
+    """No layer is frozen at such a drift: the copies are all too recent to be of the old concept."""
+    _announce(model, watch_rare_classes(model.rare_tests, step.commonest, prior, chance), log, step.number)
 
 
 @inner_kernel
@@ -94,17 +77,21 @@ def review(model: ModelState, log: ChangeLog, step: int) -> None:
 
 @inner_kernel
 def _test_for_drift(model: ModelState, log: ChangeLog, step: int) -> None:
+    level, labels_ago = check_with_caution(model.drift_test, model.bursts[0])
+    _announce(model, level, log, step)
+    if level == DRIFT:
+        restart_rare_tests(model.rare_tests)
+        copy = take_copy(model.copies.made_at, model.progress[0].learned - labels_ago)
+        if copy != NONE and len(model.frozen.led_at) > 0:
+            _add_layer(model, copy, log, step)
+
+
+@inner_kernel
+def _announce(model: ModelState, level: int, log: ChangeLog, step: int) -> None:
     progress = model.progress[0]
-    totals, seen, margins, warning_log, drift_log = model.drift_test
-    caution = max(_CAUTION * (progress.dispersion - 0.5), 1.0)
-    test = DriftTest(totals, seen, margins, caution * warning_log, caution * drift_log)
-    level, labels_ago = check_drift(test)
     if level == DRIFT:
         wake_all(model.gains)
         log_with_size(log, step, DRIFT)
-        copy = take_copy(model.copies.made_at, progress.learned - labels_ago)
-        if copy != NONE and len(model.frozen.led_at) > 0:
-            _add_layer(model, copy, log, step)
     elif level != STABLE and progress.learned >= progress.next_warning_at:
         progress.next_warning_at = progress.learned + _QUIET
         log_with_size(log, step, WARNING)

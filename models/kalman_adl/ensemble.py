@@ -12,6 +12,7 @@ and the voters are averaged by ADL's vote, which hands over to a single voter wh
 *Opinions* are probabilities, as [class, voter], with the voters padded to one vector.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -24,10 +25,12 @@ from driftline.models.numeric.simd import WIDTH, broadcast, lane_min, lane_sum, 
 from driftline.models.numeric.simd_math import exp, log
 
 # Those before CLASS_PRIOR are both pooled and voted on. RECALL is the result of the frozen layers' quick vote.
-STEADY, MEDIUM, QUICK, NEAR, WIDE, RECENT, MARKOV, BOOSTED, CLASS_PRIOR, POOL, RECALL, VOTERS = range(12)
+STEADY, MEDIUM, QUICK, NEAR, WIDE, RECENT, MARKOV, BOOSTED, LONG_TERM, CLASS_PRIOR, POOL, RECALL, VOTERS = (
+    range(13)
+)
 POOLED, VOTING = [*range(CLASS_PRIOR), CLASS_PRIOR], [*range(CLASS_PRIOR), POOL]
 
-_FIRST_POWERS = (0.15, 0.2, 0.05, 0.2, 0.2, 0.0, 0.0, 0.2, 1.0)  # by POOLED
+_FIRST_POWERS = (0.1, 0.15, 0.05, 0.2, 0.2, 0.0, 0.0, 0.2, 0.1, 1.0)  # by POOLED
 _FIRST_VARIANCE = 0.02
 _NOISE = 1e-6
 _SHARPNESS = 0.04
@@ -39,7 +42,9 @@ _IS_OPINION, _IS_PRIOR = (_LANES < CLASS_PRIOR).astype(np.float32), (_LANES == C
 _EPSILON = 0.02
 # These voters count a few dozen labels, so their 0 says next to nothing of a rare class. They are smoothed.
 _IS_COUNT = np.isin(_LANES, [NEAR, WIDE, RECENT, MARKOV]).astype(np.float32)
-_EPSILONS = np.select([_IS_COUNT > 0, _LANES == BOOSTED], [0.0, 0.1 * _EPSILON], _EPSILON).astype(np.float32)
+_EPSILONS = np.select(
+    [_IS_COUNT > 0, np.isin(_LANES, [BOOSTED, LONG_TERM])], [0.0, 0.1 * _EPSILON], _EPSILON
+).astype(np.float32)
 # What the losses fade towards. With little to tell the voters apart, the pool has most of the vote.
 _HANDICAPS = np.select([_LANES < CLASS_PRIOR, _LANES == POOL], [60.0, 0.0], 1e6).astype(np.float32)
 
@@ -98,12 +103,13 @@ def renew_votes(
 ) -> float:
     """Returns the pool's log loss. `floor` is what will be added to the label's probability.
 
-    A label of little `weight` fades the past less.
+    A label of little `weight` fades the past less. A negative one takes the label back.
     """
     fresh = 0.0 - log(load(opinions, label, 0) + floor + _EPSILON * max(opinions[label, CLASS_PRIOR], 1e-9))
     store(fresh, space.work, 0)
-    losses = load(ensemble.losses, 0) + fresh - space.work[POOL]
-    fading = _FADING * max(weight, 0.2) * _surprise(1.0 - opinions[label, POOL])
+    sign = math.copysign(1.0, weight)
+    losses = load(ensemble.losses, 0) + sign * (fresh - space.work[POOL])
+    fading = sign * _FADING * max(abs(weight), 0.2) * _surprise(1.0 - opinions[label, POOL])
     store(losses + fading * (load(_HANDICAPS, 0) - losses), ensemble.losses, 0)
     count_votes(ensemble)
     return max(float(space.work[POOL]), 0.0)
@@ -147,8 +153,8 @@ def train_pool(ensemble: Ensemble, space: PoolSpace, miss: float, floor: float, 
     """After `contrast_label`. The pool answers only for its share of the label's probability, beside `floor`."""
     if miss > _SMALLEST_MISS:
         share = 1.0 - floor / (1.0 - miss + floor + 1e-12)
-        space.error[0], curvature = -weight * miss * share, weight * miss * max(1.0 - miss, 0.1)
-        noise, work = _NOISE * _surprise(miss) * weight * weight, space.work
+        space.error[0], curvature = -weight * miss * share, abs(weight) * miss * max(1.0 - miss, 0.1)
+        noise, work = _NOISE * _surprise(miss) * weight * max(weight, 0.0), space.work
         correct(
             ensemble.powers,
             ensemble.covariance,

@@ -12,7 +12,7 @@ from typing import Any
 from driftline.models.numeric.arrays import Floats, Floats32
 from driftline.models.numeric.jit import inner_kernel
 
-FIRST_HEIGHT = 0.7
+FIRST_HEIGHT = 0.2
 _STEEPEST = 20.0
 _FADING = 2e-3  # of the information, for each unit of Σ π(1 − π)
 _FIRST_INFORMATION = 4.0
@@ -30,14 +30,17 @@ def apply_floor(height: float, prior: Floats32, probabilities: Floats) -> None:
 
 
 @inner_kernel
-def learn_floor(progress: Any, prior: Floats32, label: int, chance: float) -> None:
-    """`chance` is what the label was given before the floor."""
+def learn_floor(progress: Any, prior: Floats32, label: int, chance: float, sign: float) -> None:
+    """`chance` is what the label was given before the floor. A `sign` of −1 takes the label back."""
     height, own, total = progress.floor, floor_shape(prior[label]), 0.0
     for c in range(len(prior)):
         total += floor_shape(prior[c])
     slope = min(own / max(chance + height * own, 1e-12), _STEEPEST) - total / (1.0 + height * total)
-    progress.floor_information += slope * slope - _FADING * min(total, 1.0) * progress.floor_information
-    progress.floor = min(max(height + slope / (progress.floor_information + _FIRST_INFORMATION), 0.0), 1.0)
+    if sign > 0.0:
+        progress.floor_information += slope * slope - _FADING * min(total, 1.0) * progress.floor_information
+    progress.floor = min(
+        max(height + sign * slope / (progress.floor_information + _FIRST_INFORMATION), 0.0), 1.0
+    )
 
 
 @inner_kernel

@@ -11,6 +11,7 @@ from driftline.models.kalman_adl.learning import learn
 from driftline.models.kalman_adl.predicting import predict
 from driftline.models.kalman_adl.references import by_reference
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace
+from driftline.models.kalman_adl.voters.label_history import commonest_share
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inlined, inner_kernel, outer_kernel
 
@@ -42,8 +43,12 @@ def _take_steps(
     for number in range(len(segment.label)):
         row, label = segment.row[number], segment.label[number]
         first, last = segment.starts[row], segment.starts[row + 1]
-        working = working_parts(model.gains, limits.enabled_parts, model.progress[0].learned)
-        step = Step(number, segment.keys[first:last], segment.values[first:last], segment.saved[row], working)
+        commonest = commonest_share(model.history)
+        working = working_parts(model.gains, limits.enabled_parts, model.progress[0].learned, commonest)
+        keys, values, saved = segment.keys[first:last], segment.values[first:last], segment.saved[row]
+        step = Step(
+            number, keys, values, saved, working, commonest, label, segment.previous[number], segment.ids[row]
+        )
         _soften(segment.inputs[number], space.inputs)
         if len(model.columns):
             read_categories(model.columns, step.keys, step.values, space.effects.categories)
@@ -51,7 +56,7 @@ def _take_steps(
         if label == PREDICT:
             predict(model, space, step, segment.probabilities[number])
         else:
-            learn(model, space, step, label, log, limits, generator)
+            learn(model, space, step, log, limits, generator)
 
 
 @inner_kernel

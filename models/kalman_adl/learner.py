@@ -3,7 +3,8 @@
 Its voters differ in what they are good at, and earn their votes by what they said when a row arrived:
 
 - three live layers, which forget at different speeds, and add the effects of the row's `categories`;
-- boosted `trees`, which correct the steadiest layer;
+- boosted `trees`: a long-term forest, and a recent one that corrects it and the steadiest layer;
+- `rules` for the new patterns of a rare class;
 - the nearest of the latest rows, and the latest labels;
 - a frozen layer for each concept that has ended.
 
@@ -24,9 +25,15 @@ from driftline.models.base.network_learner import NetworkLearner
 from driftline.models.base.segment import Change, EncodedSegment, new_log, read_log
 from driftline.models.base.steps import PREDICT, Structure
 from driftline.models.kalman_adl.categories.columns import MAX_CROSSES, MAX_TEXT_COLUMNS
-from driftline.models.kalman_adl.dormancy import HISTORY_PART, NEIGHBOURS_PART, QUICK_PART, TREES_PART
+from driftline.models.kalman_adl.dormancy import (
+    HISTORY_PART,
+    LONG_TERM_PART,
+    NEIGHBOURS_PART,
+    QUICK_PART,
+    TREES_PART,
+)
 from driftline.models.kalman_adl.kernel import take_steps
-from driftline.models.kalman_adl.migrations import NETWORK, saved_from_1
+from driftline.models.kalman_adl.migrations import LAYOUT_2, NETWORK, saved_from_1, saved_from_2
 from driftline.models.kalman_adl.saved import LAYOUT, checked_saved, saved_width
 from driftline.models.kalman_adl.settings import KalmanADLSettings
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Workspace
@@ -37,7 +44,7 @@ from driftline.models.storage.container import Tree
 from driftline.models.storage.migrations import FORMAT_1
 from driftline.models.storage.stored import Stored
 
-_MOST_CHANGES_A_LABEL = LIVE + 5  # one for each live layer, and those of a review
+_MOST_CHANGES_A_LABEL = LIVE + 6  # one for each live layer, and those of the drift tests
 
 
 class KalmanADL(NetworkLearner):
@@ -60,7 +67,9 @@ class KalmanADL(NetworkLearner):
 
     @classmethod
     def upgrade_saved(cls, layout: str, saved: Stored) -> Floats32:
-        lines = saved_from_1(saved) if layout == FORMAT_1 else super().upgrade_saved(layout, saved)
+        if layout == FORMAT_1:
+            layout, saved = LAYOUT_2, Stored(saved_from_1(saved), saved.path)
+        lines = saved_from_2(saved) if layout == LAYOUT_2 else super().upgrade_saved(layout, saved)
         return checked_saved(Stored(lines, saved.path))
 
     def _start(self) -> None:
@@ -70,6 +79,7 @@ class KalmanADL(NetworkLearner):
             1 << QUICK_PART
             | (settings.memory > 0) << NEIGHBOURS_PART
             | settings.trees << TREES_PART
+            | settings.trees << LONG_TERM_PART
             | settings.history << HISTORY_PART
         )
         self._limits = Limits(min(settings.min_nodes, settings.max_nodes), settings.max_nodes, enabled)
@@ -82,9 +92,10 @@ class KalmanADL(NetworkLearner):
         self._model.reset_input(column)
 
     def _advance(self, segment: EncodedSegment) -> Iterable[Change]:
-        model, labels = self._model, int(np.count_nonzero(segment.label != PREDICT))
-        if (table := model.table.with_spare(labels * len(model.columns))) is not model.table:
-            model = self._model = model._replace(table=table)
+        labels = int(np.count_nonzero(segment.label != PREDICT))
+        model = self._model.with_spare(labels)
+        if model is not self._model:
+            self._model, self._space = model, Workspace.of(model, self._encoder.keys)
         lines = new_log(_MOST_CHANGES_A_LABEL * labels)
         log = ChangeLog(lines, model.live.nodes, model.frozen.layers.nodes, model.frozen.voting)
         take_steps(segment, model, self._space, log, self._limits, self._generator)

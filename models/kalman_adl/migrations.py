@@ -12,6 +12,8 @@ from driftline.models.storage.container import Tree
 from driftline.models.storage.migrations import errors_from_1
 from driftline.models.storage.stored import Schema, Stored, columns_of
 
+LAYOUT_2 = "kalman-adl-2"  # of saved outputs
+
 # Schema 1 kept the voters in these lanes of a vector. Lane 0 was the answer that was sent.
 _LAYERS_1, _OTHERS_1, _POOL_1, _RECALL_1 = [1, 2, 3], [4, 5, 6, 7], 8, 9
 _VOTERS_1 = _LAYERS_1 + _OTHERS_1
@@ -120,4 +122,59 @@ def saved_from_1(saved: Stored) -> Floats32:
     return np.hstack([header, opinions.reshape(rows, 11 * said.shape[1])]).astype(np.float32)
 
 
-NETWORK = Schema("kalman-adl", [_network_from_1])
+def _network_from_2(stored: Stored, settings: Any, inputs: int, classes: int, version: int) -> Tree:
+    """Schema 3 adds the long-term trees, as the voter before the class prior. They start with no say."""
+    old = stored.value
+    progress, ensemble = old["progress"], old["ensemble"]
+    covariance = np.insert(np.insert(ensemble["covariance"], 8, 0.0, axis=0), 8, 0.0, axis=1)
+    covariance[8, 8] = 0.02
+    new_counts = "usual_delay", "blend_share", "blend_information", "searches", "searched_until"
+    of_bursts = dict.fromkeys(["blocks", "block_labels", "block_errors"], "<i8")
+    of_bursts |= dict.fromkeys(["last_error_rate", "dispersion"], "<f8")
+    new: Tree = old | {
+        "progress": progress | dict.fromkeys(new_counts, 0),
+        "bursts": {name: np.array([progress[name]], kind) for name, kind in of_bursts.items()},
+        "ensemble": {
+            "losses": np.insert(ensemble["losses"], 8, max(ensemble["losses"].max(), 60.0)),
+            "powers": np.insert(ensemble["powers"], 8, 0.0),
+            "covariance": covariance,
+        },
+    }
+    if "trees" in old:
+        new["trees"] = _trees_from_2(old["trees"], len(old["categories"]["columns"]["key"]), inputs, classes)
+        new["gains"] = old["gains"] | {"long_term": 6.0}
+    return new
+
+
+def _trees_from_2(old: Tree, columns: int, inputs: int, classes: int) -> Tree:
+    """The features were the focus class's chance and number, three for each column, and the inputs."""
+    window, rows = old["window"], len(old["window"]["labels"])
+    of_columns = 7 * np.arange(columns)[:, None] + np.arange(3)
+    return old | {
+        "boosting": old["boosting"]
+        | {"waiting": np.zeros(1, np.int64), "span": np.array([window["weights"].sum()], float)},
+        "biases": np.zeros(classes, np.float32),
+        "sources": np.concatenate([[5, 6], of_columns.ravel(), 7 * np.arange(inputs) + 4]),
+        "window": window | {"ids": np.zeros(rows, np.uint64), "arrivals": np.zeros(rows, np.float32)},
+    }
+
+
+def saved_from_2(saved: Stored) -> Floats32:
+    """Each class gets a twelfth opinion, in the ninth place. As for any voter not asked, it is the steady layer's."""
+    old = saved.array(np.float32, None, None)
+    if old.shape[1] < 4:
+        return old
+    saved.require(((old[:, 0] >= 0) & (old[:, 0] <= 1_000)).all(), "must hold each row's number of classes")
+    counts = old[:, 0].astype(np.int64)
+    most = counts.max(initial=0)
+    old = np.pad(old, ((0, 0), (0, max(4 + 11 * most - old.shape[1], 0))))  # a line may lack its last zeros
+    new = np.zeros((len(old), old.shape[1] + most), np.float32)
+    for classes in np.unique(counts).tolist():
+        firsts, rows = 4 + 11 * np.arange(classes), counts == classes
+        places = np.insert(np.arange(old.shape[1]), firsts + 8, firsts)
+        new[rows, : len(places)] = old[rows][:, places]
+    new[:, 2] += old[:, 2] // 8 * 8  # the bits of the parts that were asked make room for a new fourth
+    return new
+
+
+NETWORK = Schema("kalman-adl", [_network_from_1, _network_from_2])

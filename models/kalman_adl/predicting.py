@@ -1,10 +1,17 @@
 """A predict step: ask the voters, combine their opinions, and save them with the row. It learns nothing."""
 
 from driftline.models.kalman_adl.categories.effects import summarise
-from driftline.models.kalman_adl.dormancy import HISTORY_PART, NEIGHBOURS_PART, QUICK_PART, TREES_PART
+from driftline.models.kalman_adl.dormancy import (
+    HISTORY_PART,
+    LONG_TERM_PART,
+    NEIGHBOURS_PART,
+    QUICK_PART,
+    TREES_PART,
+)
 from driftline.models.kalman_adl.ensemble import (
     BOOSTED,
     CLASS_PRIOR,
+    LONG_TERM,
     MARKOV,
     NEAR,
     POOL,
@@ -21,8 +28,10 @@ from driftline.models.kalman_adl.floor import apply_floor
 from driftline.models.kalman_adl.layers import forward
 from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER, SUMMARISED
 from driftline.models.kalman_adl.state import ModelState, Step, Workspace
-from driftline.models.kalman_adl.trees.features import gather_features
+from driftline.models.kalman_adl.trees.blend import blend
+from driftline.models.kalman_adl.trees.features import read_sources
 from driftline.models.kalman_adl.trees.forest import ask_trees
+from driftline.models.kalman_adl.trees.rules import apply_rules
 from driftline.models.kalman_adl.voters.frozen_layers import ask_frozen
 from driftline.models.kalman_adl.voters.label_history import ask_history, ask_prior
 from driftline.models.kalman_adl.voters.live_layers import LIVE
@@ -34,27 +43,36 @@ from driftline.models.numeric.simd import store
 
 @inlined
 def predict(model: ModelState, space: Workspace, step: Step, probabilities: Floats) -> None:
-    progress, opinions, output, answer = model.progress[0], space.opinions, space.output, space.answer
-    saved, classes = step.saved, len(output)
-    focus = _ask_voters(model, space, step, saved[HEADER + VOTERS * classes :])
-    pool(model.ensemble, opinions, space.pool.evidence, output)
-    _write(output, opinions[:, POOL])
-    average(model.ensemble.votes, opinions, answer)
-    ask_frozen(model.frozen, space.row, answer, output, opinions[:, RECALL])
-    for c in range(classes):
+    progress, opinions, answer = model.progress[0], space.opinions, space.answer
+    consult(model, space, step, step.working, step.saved)
+    for c in range(len(answer)):
         probabilities[c] = max(answer[c] + progress.trust * (opinions[c, RECALL] - answer[c]), 0.0)
-        for voter in range(VOTERS):
-            saved[HEADER + VOTERS * c + voter] = opinions[c, voter]
+    if step.working >> LONG_TERM_PART & 1:
+        apply_rules(model.rules, space.tree_row.by_source, probabilities)
     apply_floor(progress.floor, opinions[:, CLASS_PRIOR], probabilities)
-    saved[CLASSES], saved[CLOCK] = classes, progress.learned % CLOCK_PERIOD
-    saved[ASKED], saved[FOCUS] = step.working | SUMMARISED, focus
 
 
 @inner_kernel
-def _ask_voters(model: ModelState, space: Workspace, step: Step, summaries: Floats32) -> int:
+def consult(model: ModelState, space: Workspace, step: Step, parts: int, saved: Floats32) -> None:
+    """Fill in the opinions and the live answer, and write them to `saved`. `parts` has a bit for each to ask."""
+    opinions, output, classes = space.opinions, space.output, len(space.output)
+    focus = _ask_voters(model, space, step, parts, saved[HEADER + VOTERS * classes :])
+    pool(model.ensemble, opinions, space.pool.evidence, output)
+    _write(output, opinions[:, POOL])
+    average(model.ensemble.votes, opinions, space.answer)
+    ask_frozen(model.frozen, space.row, space.answer, output, opinions[:, RECALL])
+    for c in range(classes):
+        for voter in range(VOTERS):
+            saved[HEADER + VOTERS * c + voter] = opinions[c, voter]
+    saved[CLASSES], saved[CLOCK] = classes, model.progress[0].learned % CLOCK_PERIOD
+    saved[ASKED], saved[FOCUS] = parts | SUMMARISED, focus
+
+
+@inner_kernel
+def _ask_voters(model: ModelState, space: Workspace, step: Step, parts: int, summaries: Floats32) -> int:
     """Fill in the opinions and the summaries of the effects, and return the focus class of those."""
     opinions, output, focus = space.opinions, space.output, len(space.output) - 1
-    for layer in range(LIVE if step.working >> QUICK_PART & 1 else QUICK):
+    for layer in range(LIVE if parts >> QUICK_PART & 1 else QUICK):
         forward(model.live, layer, space.row, output)
         if layer == STEADY:
             for c in range(len(output)):
@@ -64,16 +82,22 @@ def _ask_voters(model: ModelState, space: Workspace, step: Step, summaries: Floa
             summarise(model.columns, model.table, space.effects, output, focus, summaries)
         _write(output, opinions[:, layer])
     ask_prior(model.history, opinions[:, CLASS_PRIOR])
-    if step.working >> HISTORY_PART & 1:
+    if parts >> HISTORY_PART & 1:
         ask_history(model.history, opinions[:, RECENT], opinions[:, MARKOV])
-    if step.working >> NEIGHBOURS_PART & 1:
+    if parts >> NEIGHBOURS_PART & 1:
         learned = model.progress[0].learned
         ask_neighbours(
             model.memory, space.search, space.inputs, learned, opinions[:, NEAR], opinions[:, WIDE]
         )
-    if step.working >> TREES_PART & 1:
-        gather_features(space.tree_row, step.keys, step.values, summaries, focus, opinions[focus, STEADY])
-        ask_trees(model.forest, space.tree_row.values, opinions[:, STEADY], output)
+    if parts & (1 << TREES_PART | 1 << LONG_TERM_PART):
+        row, steady, start = space.tree_row, opinions[:, STEADY], space.start
+        read_sources(row, step.keys, step.values, space.effects.categories, summaries, focus, steady[focus])
+        if parts >> LONG_TERM_PART & 1 and model.long_forest.boosting[0].grown:
+            ask_trees(model.long_forest, row, start, output)
+            _write(output, opinions[:, LONG_TERM])
+        blend(model.progress[0].blend_share, steady, opinions[:, LONG_TERM], output, start)
+        if parts >> TREES_PART & 1:
+            ask_trees(model.forest, row, start, output)
         _write(output, opinions[:, BOOSTED])
     return focus
 

@@ -12,12 +12,12 @@ from driftline.models.kalman_adl.ensemble import VOTERS
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.stored import Stored
 
-LAYOUT = "kalman-adl-2"
+LAYOUT = "kalman-adl-3"
 
 # The header: the classes known, the labels learned modulo CLOCK_PERIOD, a bit for each part that was asked,
 # and the focus class of the summaries.
 CLASSES, CLOCK, ASKED, FOCUS, HEADER = range(5)
-SUMMARISED = 1 << 4  # a further bit of ASKED, which the rows of the first release lack
+SUMMARISED = 1 << 5  # a further bit of ASKED, which the rows of the first release lack
 CLOCK_PERIOD = 1 << 24  # a float32 holds every whole number up to here
 
 

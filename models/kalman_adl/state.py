@@ -1,5 +1,6 @@
 """All that `kalman-adl` holds, as arrays that its kernels can take. `stored` gives it a lasting form."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,21 +8,22 @@ import numpy as np
 from driftline.models.base.segment import log_change
 from driftline.models.detectors.drift import DriftTest, new_drift_test
 from driftline.models.kalman_adl.categories.columns import COLUMN, with_text_columns
-from driftline.models.kalman_adl.categories.effects import RowEffects
+from driftline.models.kalman_adl.categories.effects import SUMMARY_WIDTH, RowEffects
 from driftline.models.kalman_adl.categories.table import CategoryTable, entry_limit
+from driftline.models.kalman_adl.dispersion import DISPERSION
 from driftline.models.kalman_adl.dormancy import DORMANT_PARTS, TRIAL_GAIN
-from driftline.models.kalman_adl.ensemble import Ensemble, PoolSpace, count_votes
+from driftline.models.kalman_adl.ensemble import QUICK, Ensemble, PoolSpace, count_votes
 from driftline.models.kalman_adl.floor import FIRST_HEIGHT
 from driftline.models.kalman_adl.layers import LayerRow, Layers
+from driftline.models.kalman_adl.rare_drift import RareTests
+from driftline.models.kalman_adl.saved import saved_width
 from driftline.models.kalman_adl.settings import KalmanADLSettings
-from driftline.models.kalman_adl.trees.features import (
-    MISSING,
-    TreeRow,
-    first_input_feature,
-    new_feature_places,
-)
-from driftline.models.kalman_adl.trees.forest import NO_SPLIT, Forest, Window
+from driftline.models.kalman_adl.trees.features import INPUT, KINDS, MISSING, TreeRow, wanted_sources
+from driftline.models.kalman_adl.trees.forest import NO_SPLIT, TREES, Forest
+from driftline.models.kalman_adl.trees.rule_search import RuleSpace
+from driftline.models.kalman_adl.trees.rules import RULE, RULES
 from driftline.models.kalman_adl.trees.sampling import GrowthSpace
+from driftline.models.kalman_adl.trees.window import Window
 from driftline.models.kalman_adl.voters.frozen_layers import NONE, Copies, Frozen
 from driftline.models.kalman_adl.voters.label_history import History
 from driftline.models.kalman_adl.voters.live_layers import LIVE, Training
@@ -42,13 +44,13 @@ PROGRESS = np.dtype(
         ("recalled", "<i8"),  # the frozen layer last announced, for as long as it has a vote
         ("recall_lead", "<f8"),  # in loss, of the quick vote's result over the live answer
         ("trust", "<f8"),  # the slow vote for that result
-        ("blocks", "<i8"),  # of labels that the reference layer was tested on
-        ("block_labels", "<i8"),  # so far in this block, like the next
-        ("block_errors", "<i8"),
-        ("last_error_rate", "<f8"),  # in the block before
-        ("dispersion", "<f8"),  # how many times more that rate varies than chance would make it
+        ("usual_delay", "<f8"),  # in labels, from a row to its own
+        ("blend_share", "<f8"),
+        ("blend_information", "<f8"),  # the squared slopes of the loss by that, summed with a decay
         ("floor", "<f8"),  # its height
-        ("floor_information", "<f8"),  # the squared slopes of the loss by that, summed with a decay
+        ("floor_information", "<f8"),  # likewise
+        ("searches", "<i8"),  # for a rule
+        ("searched_until", "<i8"),  # the labels that have paid for those
         ("last_pair", "<i8"),  # of columns, that was tried as a cross
     ]
 )
@@ -64,16 +66,23 @@ class ModelState(NamedTuple):
     table: CategoryTable
     forest: Forest
     window: Window
+    long_forest: Forest
+    long_window: Window
+    rules: Records
     ensemble: Ensemble
     gains: Floats  # per part that can go dormant
     copies: Copies
     frozen: Frozen
     drift_test: DriftTest
+    bursts: Records  # one DISPERSION, of that test's errors
+    rare_tests: RareTests
 
     @classmethod
     def empty(cls, settings: KalmanADLSettings) -> Self:
         capacity, progress = padded(settings.max_nodes), np.zeros(1, PROGRESS)
-        progress["recalled"], progress["dispersion"], progress["floor"] = NONE, 1.0, FIRST_HEIGHT
+        progress["recalled"], progress["floor"] = NONE, FIRST_HEIGHT
+        bursts = np.zeros(1, DISPERSION)
+        bursts["dispersion"] = 1.0
         return cls(
             progress=progress,
             live=Layers.empty(LIVE, capacity),
@@ -82,51 +91,74 @@ class ModelState(NamedTuple):
             history=History.empty(),
             columns=np.zeros(0, COLUMN),
             table=CategoryTable.empty(),
-            forest=Forest.empty(),
+            forest=Forest.empty(long_term=False),
             window=Window.empty(),
+            long_forest=Forest.empty(long_term=True),
+            long_window=Window.empty(),
+            rules=np.zeros(RULES, RULE),
             ensemble=Ensemble.empty(),
             gains=np.full(DORMANT_PARTS, TRIAL_GAIN),
             copies=Copies.empty(capacity),
             frozen=Frozen.empty(settings.max_layers - LIVE, capacity),
             drift_test=new_drift_test(_DRIFT_WINDOW, settings.warning_alpha, settings.drift_alpha),
+            bursts=bursts,
+            rare_tests=RareTests.empty(settings.warning_alpha, settings.drift_alpha),
         )
 
     def widened(self, inputs: int, classes: int) -> "ModelState":
-        """With this many inputs and classes, and tree features for those and for the present columns."""
-        return self._widened(inputs, classes, self.columns)
+        """With this many inputs and classes in every part but the table and the trees."""
+        return self._replace(
+            live=self.live.widened(inputs, classes),
+            training=self.training.widened(self.live.inputs, inputs),
+            memory=self.memory.widened(inputs),
+            history=self.history.widened(classes),
+            copies=self.copies.widened(inputs, classes),
+            frozen=self.frozen.widened(inputs, classes),
+        )
 
     def fitted_to(self, input_keys: Keys, classes: int, megabytes: int) -> "ModelState":
         """Widened for the encoder's inputs and their text columns, with a table of at most this size."""
         table, limit = self.table, entry_limit(megabytes, classes)
         if (table.filters.shape[2], table.limit) != (classes, limit):
             table = table.resized(classes, limit, self.progress["learned"][0])
-        model = self._widened(len(input_keys), classes, with_text_columns(self.columns, input_keys))
-        count_votes(model.ensemble)
-        return model._replace(table=table)
-
-    def _widened(self, inputs: int, classes: int, columns: Records) -> "ModelState":
-        places = new_feature_places(len(self.forest.feature_gains), len(self.columns), len(columns), inputs)
-        return self._replace(
-            live=self.live.widened(inputs, classes),
-            training=self.training.widened(self.live.inputs, inputs),
-            memory=self.memory.widened(inputs),
-            history=self.history.widened(classes),
-            columns=columns,
-            forest=self.forest.widened(places, classes),
-            window=self.window.widened(places, classes),
-            copies=self.copies.widened(inputs, classes),
-            frozen=self.frozen.widened(inputs, classes),
+        columns = with_text_columns(self.columns, input_keys)
+        forest, long_forest = (
+            one.widened(wanted_sources(columns, input_keys, one.is_long_term), classes)
+            for one in (self.forest, self.long_forest)
         )
+        count_votes(self.ensemble)
+        wider = self.widened(len(input_keys), classes)
+        if len(self.history.prior) == 1 < classes:  # after a run of one class, the second starts as rare
+            bias = wider.live.hidden.shape[2]
+            wider.live.heads[:QUICK, 1:, bias] = -math.log(max(self.progress["learned"][0], 1))
+        return wider._replace(
+            columns=columns,
+            table=table,
+            forest=forest,
+            window=self.window.fitted_to(forest),
+            long_forest=long_forest,
+            long_window=self.long_window.fitted_to(long_forest),
+        )
+
+    def with_spare(self, labels: int) -> "ModelState":
+        """With the memory to learn this many labels; itself, if it has that."""
+        table = self.table.with_spare(labels * len(self.columns))
+        window, long_window = self.window.with_spare(labels), self.long_window.with_spare(labels)
+        if table is self.table and window is self.window and long_window is self.long_window:
+            return self
+        return self._replace(table=table, window=window, long_window=long_window)
 
     def reset_input(self, column: int) -> None:
         """Forget an input, which now stands for another feature."""
         for layers in (self.live, self.copies.layers, self.frozen.layers):
             layers.reset_input(column)
         self.training.reset_inputs(column, column + 1)
-        feature = first_input_feature(len(self.columns)) + column
-        # The stale feature was missing lately, and a missing value goes to the first child.
-        self.forest.thresholds[self.forest.features == feature] = NO_SPLIT
-        self.window.values[feature] = MISSING
+        for forest, window in ((self.forest, self.window), (self.long_forest, self.long_window)):
+            for feature in np.flatnonzero(forest.sources == KINDS * column + INPUT):
+                # The stale feature was missing lately, and a missing value goes to the first child.
+                forest.thresholds[forest.features == feature] = NO_SPLIT
+                window.values[feature] = MISSING
+        self.rules["conditions"][(self.rules["sources"] == KINDS * column + INPUT).any(axis=1)] = 0
 
 
 class Workspace(NamedTuple):
@@ -138,12 +170,17 @@ class Workspace(NamedTuple):
     opinions: Floats32
     output: Floats
     answer: Floats  # of the live voters together
+    start: Floats32  # of the recent trees
     prior: Floats32
+    present: Floats32  # saved outputs, as they would be if the row came now
+    summaries: Floats32  # of the columns, likewise
     tree_row: TreeRow
     search: Search
     effects: RowEffects
     pool: PoolSpace
     growth: GrowthSpace
+    long_growth: GrowthSpace
+    rule: RuleSpace
 
     @classmethod
     def of(cls, model: ModelState, input_keys: Keys) -> Self:
@@ -158,12 +195,17 @@ class Workspace(NamedTuple):
             opinions=aligned_zeros((classes, WIDTH), np.float32),
             output=np.zeros(classes),
             answer=np.zeros(classes),
+            present=np.zeros(saved_width(classes, len(model.columns)), np.float32),
+            summaries=np.zeros(SUMMARY_WIDTH * len(model.columns), np.float32),
+            start=np.zeros(classes, np.float32),
             prior=np.zeros(classes, np.float32),
-            tree_row=TreeRow.of(len(model.columns), input_keys),
+            tree_row=TreeRow.of(len(model.columns), input_keys, TREES),
             search=Search.within(model.memory),
             effects=effects,
             pool=PoolSpace.of(classes),
-            growth=GrowthSpace.of(model.window),
+            growth=GrowthSpace.of(model.forest, model.window),
+            long_growth=GrowthSpace.of(model.long_forest, model.long_window),
+            rule=RuleSpace.empty(),
         )
 
 
@@ -173,6 +215,10 @@ class Step(NamedTuple):
     values: Floats
     saved: Floats32  # the row's saved outputs
     working: int  # a bit for each part that is not dormant
+    commonest: float  # the share of the commonest class
+    label: int  # PREDICT or a class
+    previous: int  # NOT_REVISED, or the class that the label replaces
+    id: np.uint64
 
 
 class Limits(NamedTuple):

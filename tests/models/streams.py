@@ -1,12 +1,12 @@
 """Streams for the learners' tests, and a driver that plays one as the pipeline would."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
-from driftline.models.base.steps import PREDICT, Steps
+from driftline.models.base.steps import NOT_REVISED, PREDICT, Steps
 from driftline.models.inputs.rows import Rows
 
 # Files that releases wrote. Never make one anew: add another, with the answers that its models gave.
@@ -24,22 +24,32 @@ class Played:
         """In percent, over the rows that were answered."""
         return 100 * self.right[first:last][self.known[first:last] > 0].mean()
 
+    def chances(self, learner, label):
+        return self.probabilities[:, learner.classes.index(str(label))]
+
     def versions(self, kind):
         return [signal[1] for signal in self.signals if signal[0] == kind]
 
 
-def play(learner, features, labels, *, delay=0, label_batch=1, sizes=(4096,), between=None):
+def play(learner, features, labels, *, delay=0, label_batch=1, sizes=(4096,), between=None, provisional=None):
     """Row t's label comes after row t + delay, in groups of `label_batch`. Calls take `sizes` steps in turn.
 
-    `between` may replace the learner after each call.
+    `between` may replace the learner after each call. With `provisional` labels, a row gets that one halfway
+    through its delay, and is revised at the end if it was wrong.
     """
     rows = as_rows(features)
     count = len(rows)
-    names, label = np.unique(np.asarray(labels).astype(str), return_inverse=True)
-    names = names.tolist()
+    both = np.asarray(labels if provisional is None else [*provisional, *labels]).astype(str)
+    names, label = np.unique(both, return_inverse=True)
+    names, early, label = names.tolist(), label[:count], label[-count:]
     due = (np.arange(count) // label_batch + 1) * label_batch - 1 + delay
-    order = np.argsort(np.concatenate([2 * np.arange(count), 2 * due + 1]), kind="stable")
-    step_rows, step_labels = order % count, np.where(order < count, PREDICT, label[order % count])
+    times = np.concatenate(
+        [2 * np.arange(count), 2 * (due - (provisional is not None) * delay // 2) + 1, 2 * due + 1]
+    )
+    order = np.argsort(times, kind="stable")
+    order = order[(order < 2 * count) | (early != label)[order % count]]
+    step_rows, step_labels = order % count, np.concatenate([np.full(count, PREDICT), early, label])[order]
+    previous = np.where(order < 2 * count, NOT_REVISED, early[step_rows])
     saved = np.zeros((count, 0), np.float32)
     probabilities, known, signals = np.zeros((count, 0)), np.zeros(count, int), []
     first, sizes = 0, cycle(sizes)
@@ -47,7 +57,10 @@ def play(learner, features, labels, *, delay=0, label_batch=1, sizes=(4096,), be
         span = slice(first, first + next(sizes))
         row, asked = step_rows[span], step_rows[span][step_labels[span] == PREDICT]
         used = slice(row.min(), row.max() + 1)
-        outcome = learner.run(Steps(rows[used], saved[used], row - used.start, step_labels[span], names))
+        steps = Steps(rows[used], saved[used], row - used.start, step_labels[span], names)
+        if provisional is not None:
+            steps = replace(steps, previous=previous[span], ids=1 + np.arange(count, dtype=np.uint64)[used])
+        outcome = learner.run(steps)
         if extra := len(learner.classes) - probabilities.shape[1]:
             probabilities = np.pad(probabilities, ((0, 0), (0, extra)))
         if extra := outcome.saved.shape[1] - saved.shape[1]:

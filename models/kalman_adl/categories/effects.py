@@ -26,6 +26,7 @@ from driftline.models.kalman_adl.categories.columns import (
     PACE,
     PRIOR,
     RECENCY,
+    Column,
 )
 from driftline.models.kalman_adl.categories.table import (
     ABSENT,
@@ -137,36 +138,42 @@ def summarise(
 
 
 @inner_kernel
-def learn_parameters(
-    columns: Records, summary: Floats32, chance: float, came_true: bool, weight: float
+def record_column_gain(
+    column: Column, summary: Floats32, chance: float, came_true: bool, sign: float
 ) -> None:
-    """A step like RMSprop's. `summary` and the focus class's `chance` are from when the row was predicted."""
-    error = came_true - chance
+    """From the column's summary and the focus class's `chance`. A `sign` of −1 takes the label back."""
+    effect = summary[EFFECT]
+    gain = effect * (came_true - chance + 0.5 * chance * (1.0 - chance) * effect)
+    column.gain += sign * (gain - column.gain / CROSS_TRIAL)
+    column.labels += sign > 0.0
+
+
+@inner_kernel
+def learn_parameters(
+    column: Column, summary: Floats32, chance: float, came_true: bool, weight: float
+) -> None:
+    """A step like RMSprop's, from what was saved when the row arrived. A negative `weight` takes it back."""
+    error, sign = came_true - chance, math.copysign(1.0, weight)
     noise = 0.5 * (error * error + chance * (1.0 - chance))
-    for place in range(len(columns)):
-        column, at = columns[place], place * SUMMARY_WIDTH
-        effect = summary[at + EFFECT]
-        column.labels += 1
-        column.gain += effect * (error + 0.5 * chance * (1.0 - chance) * effect) - column.gain / CROSS_TRIAL
-        if summary[at + COUNT] == 0.0:
-            continue
-        share = max(1.0 / column.labels, _LEAST_SHARE)
-        rate = weight * (_LAST_RATE + _FIRST_RATE / (1.0 + weight * column.labels * 1e-3))
-        for parameter in range(3):
-            derivative = summary[at + BY_PRIOR - parameter]
-            slope = error * derivative
-            mean_square = column.mean_squares[parameter]
-            mean_square += share * (noise * derivative * derivative + 1e-20 - mean_square)
-            slope /= math.sqrt(mean_square)
-            # A run of rows with the same error is one piece of evidence, not many.
-            trend = column.trends[parameter]
-            step = min(max(rate * slope / (1.0 + _RUN_DAMPING * trend * trend), -0.5), 0.5)
-            column.trends[parameter] += _TREND_SHARE * (slope - trend) + _TINY
-            value = column.parameters[parameter] * (2.0 + step) / (2.0 - step)  # about exp(step)
-            column.parameters[parameter] = min(
-                max(value, _LEAST_PARAMETERS[parameter]), _MOST_PARAMETERS[parameter]
-            )
-            column.mean_squares[parameter] = mean_square
+    if summary[COUNT] == 0.0:
+        return
+    share = max(1.0 / (column.labels + (sign < 0.0)), _LEAST_SHARE)
+    rate = abs(weight) * (_LAST_RATE + _FIRST_RATE / (1.0 + abs(weight) * column.labels * 1e-3))
+    for parameter in range(3):
+        derivative = summary[BY_PRIOR - parameter]
+        slope = sign * error * derivative
+        mean_square = column.mean_squares[parameter]
+        mean_square += share * (noise * derivative * derivative + 1e-20 - mean_square)
+        slope /= math.sqrt(mean_square)
+        # A run of rows with the same error is one piece of evidence, not many.
+        trend = column.trends[parameter]
+        step = min(max(rate * slope / (1.0 + _RUN_DAMPING * trend * trend), -0.5), 0.5)
+        column.trends[parameter] += _TREND_SHARE * (slope - trend) + _TINY
+        value = column.parameters[parameter] * (2.0 + step) / (2.0 - step)  # about exp(step)
+        column.parameters[parameter] = min(
+            max(value, _LEAST_PARAMETERS[parameter]), _MOST_PARAMETERS[parameter]
+        )
+        column.mean_squares[parameter] = mean_square
 
 
 @inner_kernel
@@ -176,6 +183,7 @@ def learn_effects(
     row: RowEffects,
     output: Floats,
     label: int,
+    importance: float,
     learned: int,
     generator: Keys,
 ) -> None:
@@ -186,6 +194,7 @@ def learn_effects(
         errors[c] = (c == label) - output[c]
         expected = output[c] * (1.0 - output[c])
         curvatures[c] = rivalry * (expected + _OBSERVED_SHARE * (errors[c] ** 2 - expected))
+        errors[c], curvatures[c] = importance * errors[c], importance * curvatures[c]
     _admit(columns, table, row, learned, generator)
     for place in range(len(columns)):
         entry, parameters = row.entries[place], columns[place].parameters

@@ -78,7 +78,7 @@ def read_frozen(stored: Stored, frozen: Frozen, places: int) -> None:
     frozen.led_at[:] = stored["led_at"].array(np.int64, count, least=0, most=LARGEST_COUNT)
     frozen.outputs[:] = read_floats(stored["outputs"], *frozen.outputs.shape, least=0.0, most=1.0)
     frozen.voting[:-1] = stored["voting"].array(np.bool_, count)
-    frozen.losses[:] = stored["losses"].array(np.float64, count + 1, least=0.0, most=LARGEST)
+    frozen.losses[:] = stored["losses"].array(np.float64, count + 1, least=-LARGEST, most=LARGEST)
     frozen.votes[:] = stored["votes"].array(np.float64, count + 1, least=0.0, most=1.001)
     stored["votes"].require(np.isclose(frozen.votes.sum(), 1.0), "must sum to 1")
 

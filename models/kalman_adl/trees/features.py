@@ -1,60 +1,82 @@
-"""What the trees see of a row: the focus class and its probability, each column's effects, and the inputs.
+"""What the trees see of a row: its inputs, and each column's category and effects.
 
 Inputs are unscaled, so a tree finds a threshold anywhere in a column's range, and keeps it as the scale moves.
+A category is given as a *code*, which a tree can only test for being one value.
+
+A forest lists the *source* of each of its features: a kind, and the number of an input or column.
 """
 
 import math
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from driftline.models.kalman_adl.categories.effects import SUMMARY_WIDTH
-from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
+from driftline.models.inputs.rows import CATEGORY_MASK
+from driftline.models.kalman_adl.categories.columns import KEY, NOT_CROSSED
+from driftline.models.kalman_adl.categories.effects import BY_RECENCY, COUNT, EFFECT, SUMMARY_WIDTH
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
 from driftline.models.numeric.jit import inner_kernel
 
 LARGEST_VALUE, MISSING = 1e37, -2e37
-_FOCUS_CHANCE, _FOCUS_CLASS, _LEADING = range(3)
-_PER_COLUMN = 3  # the first numbers of its summary
+# A source is KINDS · number + kind. The first three kinds are those of a column's summary.
+CODE, INPUT, FOCUS_CHANCE, FOCUS_CLASS, KINDS = range(3, 8)
+_CATEGORY = np.uint64(CATEGORY_MASK)
 
 
-def first_input_feature(columns: int) -> int:
-    return _LEADING + _PER_COLUMN * columns
-
-
-def new_feature_places(features: int, columns: int, new_columns: int, new_inputs: int) -> list[int]:
-    """For each feature to add, the present feature before which it goes. Sizes are those after adding."""
-    inputs_start = min(first_input_feature(columns), features)
-    for_columns = first_input_feature(new_columns) - inputs_start
-    return [inputs_start] * for_columns + [features] * (new_inputs - (features - inputs_start))
+def wanted_sources(columns: Records, input_keys: Keys, long_term: bool) -> Ints:
+    """A long-term forest gets none that drift as the model learns, such as counts: it would take them for dates."""
+    text = np.flatnonzero(columns["left"] == NOT_CROSSED)  # a cross's place passes from pair to pair
+    by_kind = {INPUT: np.flatnonzero(input_keys & _CATEGORY == 0), CODE: text, EFFECT: text, BY_RECENCY: text}
+    if not long_term:
+        by_kind |= {COUNT: text, FOCUS_CHANCE: np.arange(1), FOCUS_CLASS: np.arange(1)}
+    return np.concatenate([KINDS * numbers + kind for kind, numbers in by_kind.items()])
 
 
 class TreeRow(NamedTuple):
-    values: Floats32  # per feature
+    by_source: Floats32
+    values: Floats32  # per feature of the forest in hand
     sorted_keys: Keys  # of the inputs
-    features: Ints  # per sorted key
+    sources: Ints  # per sorted key
+    nodes: NDArray[np.uint8]  # per tree, the node that the row has reached
 
     @classmethod
-    def of(cls, columns: int, input_keys: Keys) -> Self:
-        first, order = first_input_feature(columns), np.argsort(input_keys)
-        return cls(np.zeros(first + len(order), np.float32), input_keys[order], first + order)
+    def of(cls, columns: int, input_keys: Keys, trees: int) -> Self:
+        order = np.argsort(input_keys)
+        by_source, values = np.zeros((2, KINDS * max(columns, len(order), 1)), np.float32)
+        return cls(by_source, values, input_keys[order], KINDS * order + INPUT, np.zeros(trees, np.uint8))
 
 
 @inner_kernel
-def gather_features(
-    row: TreeRow, keys: Keys, values: Floats, summaries: Floats32, focus: int, chance: np.float32
+def read_sources(
+    row: TreeRow,
+    keys: Keys,
+    values: Floats,
+    categories: Keys,
+    summaries: Floats32,
+    focus: int,
+    chance: np.float32,
 ) -> None:
-    """Fill `row.values` from the row's cells and its columns' summaries."""
-    known, first = row.sorted_keys, len(row.values) - len(row.sorted_keys)
-    row.values[_FOCUS_CHANCE], row.values[_FOCUS_CLASS] = chance, focus
-    for column in range((first - _LEADING) // _PER_COLUMN):
-        for i in range(_PER_COLUMN):
-            row.values[_LEADING + _PER_COLUMN * column + i] = summaries[SUMMARY_WIDTH * column + i]
-    for feature in range(first, len(row.values)):
-        row.values[feature] = MISSING
+    """Fill `row.by_source` from the row's cells, and its columns' categories and summaries."""
+    known, by_source = row.sorted_keys, row.by_source
+    by_source[FOCUS_CHANCE], by_source[FOCUS_CLASS] = chance, focus
+    for column in range(len(categories)):
+        for kind in range(CODE):
+            by_source[KINDS * column + kind] = summaries[SUMMARY_WIDTH * column + kind]
+        by_source[KINDS * column + CODE] = categories[column, KEY] & _CATEGORY
+    for source in row.sources:
+        by_source[source] = MISSING
     for cell in range(len(keys) if len(known) else 0):
         low, span = 0, len(known)
         while span > 1:  # a binary search without branches
             half = span >> 1
             low, span = low + half * (known[low + half] <= keys[cell]), span - half
         if known[low] == keys[cell] and math.isfinite(values[cell]):
-            row.values[row.features[low]] = min(max(values[cell], -LARGEST_VALUE), LARGEST_VALUE)
+            by_source[row.sources[low]] = min(max(values[cell], -LARGEST_VALUE), LARGEST_VALUE)
+
+
+@inner_kernel
+def pick_features(row: TreeRow, sources: Ints) -> None:
+    """Fill `row.values` for a forest, after `read_sources`."""
+    for feature in range(len(sources)):
+        row.values[feature] = row.by_source[sources[feature]]

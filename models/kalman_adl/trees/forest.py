@@ -1,10 +1,7 @@
-"""Regression trees that correct the steady layer's scores, and the recent rows that they are fitted to.
+"""Regression trees whose sum gives each class a score.
 
-Each tree is complete: node n has the children 2n + 1 and 2n + 2, and the second takes the values above its
-threshold.
-
-The *window* holds recent rows. One that was predicted well gets in only now and then, with a weight that makes
-up for it. So the window of a stream with a rare class reaches far back, and an easy stream costs little.
+Each tree is complete: node n has the children 2n + 1 and 2n + 2. The second takes the values that are above the
+node's threshold by no more than the feature's *reach*. That is 1 for a code, and has no limit for a number.
 """
 
 import math
@@ -14,33 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftline.models.base.segment import softmax
-from driftline.models.kalman_adl.trees.features import MISSING
-from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
+from driftline.models.kalman_adl.trees.features import CODE, KINDS, TreeRow, pick_features
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Records
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inner_kernel
-from driftline.models.numeric.randomness import uniform
 
 TREES, DEPTH = 64, 5
 LEAVES = 1 << DEPTH
 NO_SPLIT = 2e37  # a threshold above every value
-
-_FIRST_RATE = 0.15
-_WINDOW_SIZES = (
-    8_000,
-    4_000,
-    2_000,
-)  # in whole vectors. Powers of two would collide in the processor's cache.
-_WINDOW_FLOATS = 1 << 20
 _LEAST_CHANCE = 1e-6
-_ALWAYS_ADMITTED, _LEAST_ADMISSION = 0.25, 0.125  # a miss, and a probability
+_FIRST_RATE, _LONG_TERM_RATE = 0.15, 0.12
 
 Boosting = Any  # one record of BOOSTING
 BOOSTING = np.dtype(
     [
         ("grown", "<i8"),  # trees so far
+        ("waiting", "<i8"),  # rows that have entered the window since the last tree
         ("rate", "<f8"),  # the share of a Newton step that a new tree takes
         ("slope", "<f8"),  # of the log likelihood by the scale of the trees, summed since the last tree
         ("squares", "<f8"),  # of that slope, likewise
+        ("span", "<f8"),  # the labels that the window stood for, at the last tree
     ]
 )
 
@@ -51,70 +41,52 @@ class Forest(NamedTuple):
     thresholds: Floats32  # [tree, node]
     leaves: Floats32  # [tree, leaf, class]
     strengths: Floats  # per tree, the loss that it accounts for
-    feature_gains: Floats  # per feature, what its splits gained, summed with a decay
+    biases: Floats32  # per class
+    sources: Ints  # per feature, like the next two
+    reaches: Floats32
+    feature_gains: Floats  # what its splits gained, summed with a decay
+    is_long_term: bool
 
     @classmethod
-    def empty(cls) -> Self:
+    def empty(cls, long_term: bool) -> Self:
         boosting, nodes = np.zeros(1, BOOSTING), (TREES, LEAVES - 1)
-        boosting["rate"] = _FIRST_RATE
-        thresholds, leaves = np.full(nodes, NO_SPLIT, np.float32), np.zeros((TREES, LEAVES, 0), np.float32)
-        return cls(boosting, np.zeros(nodes, np.uint16), thresholds, leaves, np.zeros(TREES), np.zeros(0))
+        boosting["rate"] = _LONG_TERM_RATE if long_term else _FIRST_RATE
+        return cls(
+            boosting=boosting,
+            features=np.zeros(nodes, np.uint16),
+            thresholds=np.full(nodes, NO_SPLIT, np.float32),
+            leaves=np.zeros((TREES, LEAVES, 0), np.float32),
+            strengths=np.zeros(TREES),
+            biases=np.zeros(0, np.float32),
+            sources=np.zeros(0, np.int64),
+            reaches=np.zeros(0, np.float32),
+            feature_gains=np.zeros(0),
+            is_long_term=long_term,
+        )
 
-    def widened(self, places: list[int], classes: int) -> "Forest":
-        """With a new feature before each of these present ones, or at the end."""
-        shifts = np.searchsorted(places, self.features, side="right") * (self.thresholds < NO_SPLIT)
+    def widened(self, wanted: Ints, classes: int) -> "Forest":
+        """With a feature for each of these sources. The new ones come last."""
+        sources = np.concatenate([self.sources, wanted[~np.isin(wanted, self.sources)]])
+        unseen = (
+            self.biases.max(initial=0.0) - math.log(self.boosting["span"][0] + 1)
+            if self.is_long_term
+            else 0.0
+        )
         return self._replace(
-            features=(self.features + shifts).astype(np.uint16),
             leaves=grown(self.leaves, (TREES, LEAVES, classes)),
-            feature_gains=np.insert(self.feature_gains, places, 0.0),
+            biases=grown(self.biases, (classes,), unseen),
+            sources=sources,
+            reaches=np.where(sources % KINDS == CODE, 1.0, np.inf).astype(np.float32),
+            feature_gains=grown(self.feature_gains, sources.shape),
         )
-
-
-class Window(NamedTuple):
-    """A ring. Each array's last axis is the row."""
-
-    values: Floats32  # [feature, row]
-    starts: Floats32  # [class, row]: the steady layer's scores, from when the row was predicted
-    scores: Floats32  # [class, row]: the sum of the present trees
-    labels: NDArray[np.uint16]
-    weights: Floats32
-    added: Ints  # one number: the next row's place, modulo the size
-
-    @classmethod
-    def empty(cls) -> Self:
-        size = window_size(0, 0)
-        values, starts, scores = np.zeros((3, 0, size), np.float32)
-        labels, weights = np.zeros(size, np.uint16), np.zeros(size, np.float32)
-        return cls(values, starts, scores, labels, weights, np.zeros(1, np.int64))
-
-    def widened(self, places: list[int], classes: int) -> "Window":
-        """As for `Forest`. A window of wider rows may hold fewer of them, and keeps the latest."""
-        window, size = self, window_size(len(self.values) + len(places), classes)
-        if size < len(self.labels):
-            count = min(self.added[0], size)
-            latest = (self.added[0] - count + np.arange(size)) % len(self.labels)
-            values, starts, scores = (array.take(latest, axis=1) for array in self[:3])
-            window = Window(
-                values, starts, scores, self.labels[latest], self.weights[latest], np.array([count])
-            )
-        return window._replace(
-            values=np.insert(window.values, places, MISSING, axis=0) if places else window.values,
-            starts=grown(window.starts, (classes, size), math.log(_LEAST_CHANCE)),
-            scores=grown(window.scores, (classes, size)),
-        )
-
-
-def window_size(features: int, classes: int) -> int:
-    fitting = (size for size in _WINDOW_SIZES if size * (features + 2 * classes) <= _WINDOW_FLOATS)
-    return next(fitting, _WINDOW_SIZES[-1])
 
 
 @inner_kernel
-def ask_trees(forest: Forest, values: Floats32, start: Floats32, output: Floats) -> None:
-    """`start` is the steady layer's probabilities."""
-    _sum_trees(forest, values, output)
+def ask_trees(forest: Forest, row: TreeRow, start: Floats32, output: Floats) -> None:
+    """Give probabilities, after `read_sources`. The recent forest corrects those of `start`."""
+    sum_trees(forest, row, output)
     for c in range(len(output)):
-        output[c] += _log(start[c])
+        output[c] += forest.biases[c] if forest.is_long_term else log_chance(start[c])
     softmax(output, len(output))
 
 
@@ -123,46 +95,40 @@ def record_outcome(boosting: Boosting, start: Floats32, said: Floats32, label: i
     """Note whether trees of a larger scale would have predicted this row better."""
     slope = 0.0
     for c in range(len(said)):
-        slope += ((c == label) - said[c]) * math.log(
-            (said[c] + np.float32(1e-7)) / (start[c] + np.float32(1e-7))
-        )
+        slope += ((c == label) - said[c]) * (log_chance(said[c]) - log_chance(start[c]))
     boosting.slope += weight * slope
     boosting.squares += slope * slope
 
 
 @inner_kernel
-def admission_weight(miss: float, generator: Keys) -> float:
-    """The weight of a row whose label was given the probability 1 − `miss`; 0 if it is left out."""
-    chance = min(max(miss / _ALWAYS_ADMITTED, _LEAST_ADMISSION), 1.0)
-    return 1.0 / chance if chance == 1.0 or uniform(generator) < chance else 0.0
-
-
-@inner_kernel
-def add_row(
-    forest: Forest, window: Window, values: Floats32, start: Floats32, label: int, weight: float, work: Floats
-) -> None:
-    row = window.added[0] % len(window.labels)
-    _sum_trees(forest, values, work)
-    for feature in range(len(values)):
-        window.values[feature, row] = values[feature]
-    for c in range(len(work)):
-        window.starts[c, row], window.scores[c, row] = _log(start[c]), work[c]
-    window.labels[row], window.weights[row] = label, weight
-    window.added[0] += 1
-
-
-@inner_kernel
-def _log(chance: np.float32) -> float:
+def log_chance(chance: np.float32) -> float:
     return math.log(max(chance, np.float32(_LEAST_CHANCE)))
 
 
 @inner_kernel
-def _sum_trees(forest: Forest, values: Floats32, scores: Floats) -> None:
+def goes_second(value: np.float32, threshold: np.float32, reach: np.float32) -> bool:
+    return bool((value > threshold) & (value - threshold <= reach))
+
+
+@inner_kernel
+def sum_trees(forest: Forest, row: TreeRow, scores: Floats) -> None:
+    """Leaves the forest's features in `row.values`."""
+    pick_features(row, forest.sources)
     for c in range(len(scores)):
         scores[c] = 0.0
-    for tree in range(min(forest.boosting[0].grown, TREES)):
-        node = 0
-        for _ in range(DEPTH):
-            node = 2 * node + 1 + (values[forest.features[tree, node]] > forest.thresholds[tree, node])
-        for c in range(len(scores)):
-            scores[c] += forest.leaves[tree, node - (LEAVES - 1), c]
+    trees, nodes = min(forest.boosting[0].grown, TREES), row.nodes
+    for tree in range(trees):
+        nodes[tree] = 0
+    for _ in range(DEPTH):  # a level at a time, so that no step waits for the last
+        for tree in range(trees):
+            node = nodes[tree]
+            feature = forest.features[tree, node]
+            is_second = goes_second(
+                row.values[feature], forest.thresholds[tree, node], forest.reaches[feature]
+            )
+            nodes[tree] = 2 * node + 1 + is_second
+    for c in range(len(scores)):
+        total = np.float32(0.0)
+        for tree in range(trees):
+            total += forest.leaves[tree, np.uint64(nodes[tree] - (LEAVES - 1)), c]
+        scores[c] = total

@@ -2,7 +2,7 @@
 
 `splits` chooses the new tree's shape on a sample of the window. Its leaves then take a share of a Newton step
 for every class, on the whole window. That share, the *rate*, rises while larger trees would have predicted
-better, and falls otherwise.
+better, and falls otherwise. The long-term forest keeps its first rate.
 """
 
 import math
@@ -10,9 +10,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.kalman_adl.trees.forest import DEPTH, LEAVES, TREES, Boosting, Forest, Window
+from driftline.models.kalman_adl.trees.forest import DEPTH, LEAVES, TREES, Boosting, Forest, goes_second
 from driftline.models.kalman_adl.trees.sampling import CURVATURE, SLOPE, GrowthSpace, sample_window
 from driftline.models.kalman_adl.trees.splits import choose_splits
+from driftline.models.kalman_adl.trees.window import Window
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, store
@@ -20,51 +21,61 @@ from driftline.models.numeric.simd_math import exp
 
 _LEAST_RATE, _MOST_RATE = 0.02, 0.35
 _RATE_STEP = 0.05  # of its logarithm, for each standard error of evidence
-_KEPT = np.float32(0.993)
-_RIDGE = 5.0
+_RECENT_KEPT, _LONG_TERM_KEPT = np.float32(0.993), np.float32(0.997)
+_RECENT_RIDGE, _LONG_TERM_RIDGE = 5.0, 30.0
+_TREES_A_WINDOW = 128  # of the long-term forest
 _LONGEST_STEP = 8.0
 _SHORT_PERIOD, _PERIOD = 64, 256  # in rows added to the window
-_FIRST_TREES, _LARGE_GAIN = 24, 25.0
+_FIRST_TREES = 24
 
 
 @inner_kernel
-def tree_is_due(forest: Forest, window: Window, gain: float) -> bool:
-    """Trees are grown more often at first, and while their `gain` to the ensemble is large."""
-    eager = forest.boosting[0].grown < _FIRST_TREES or gain > _LARGE_GAIN
-    return bool(window.added[0] % (_SHORT_PERIOD if eager else _PERIOD) == 0)
+def tree_is_due(forest: Forest, window: Window, is_eager: bool) -> bool:
+    """Trees are grown more often at first. A long-term one costs in proportion to the window, and so waits longer."""
+    boosting = forest.boosting[0]
+    period = _SHORT_PERIOD if is_eager or boosting.grown < _FIRST_TREES else _PERIOD
+    if forest.is_long_term:
+        period = max(min(period, _PERIOD // 2), min(window.added[0], window.limit) // _TREES_A_WINDOW)
+    return bool(boosting.waiting >= period and len(forest.biases) > 1 and len(forest.sources) > 0)
 
 
 @inner_kernel
 def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Keys) -> None:
-    boosting, rows = forest.boosting[0], min(window.added[0], len(window.labels))
-    leaves_reached, tree = space.leaves_reached[:rows], _fade_all(forest, window.scores)
+    boosting, rows = forest.boosting[0], min(window.added[0], window.limit)
+    leaves_reached, tree = space.leaves_reached[:rows], _fade_all(forest, window.scores, rows)
     if boosting.grown >= TREES:
         _route(forest, tree, window.values, leaves_reached)
         _add_leaves(forest.leaves[tree], -1.0, leaves_reached, window.scores)
-    _predict_window(window, rows, space.chances)
+    predict_window(forest, window, rows, space.chances)
+    if forest.is_long_term:
+        _fit_biases(forest, window, rows, space.chances)
+        predict_window(forest, window, rows, space.chances)
     sampled_rows, sampled_features = sample_window(forest.feature_gains, window, rows, space, generator)
     choose_splits(forest, tree, space, sampled_rows, sampled_features, generator)
     _route(forest, tree, window.values, leaves_reached)
     _adapt_rate(boosting)
-    forest.strengths[tree] = _fit_leaves(forest.leaves[tree], boosting, window, leaves_reached, space)
+    forest.strengths[tree] = _fit_leaves(forest, tree, window, leaves_reached, space)
     _add_leaves(forest.leaves[tree], 1.0, leaves_reached, window.scores)
-    boosting.grown += 1
+    span = 0.0
+    for row in range(rows):
+        span += window.weights[row]
+    boosting.grown, boosting.waiting, boosting.span = boosting.grown + 1, 0, span
 
 
 @inner_kernel
-def _fade_all(forest: Forest, scores: Floats32) -> int:
+def _fade_all(forest: Forest, scores: Floats32, rows: int) -> int:
     """Returns the place for a new tree: a free one, or the weakest tree's."""
-    weakest = 0
+    weakest, kept = 0, _LONG_TERM_KEPT if forest.is_long_term else _RECENT_KEPT
     for tree in range(TREES):
-        forest.strengths[tree] *= _KEPT * _KEPT
+        forest.strengths[tree] *= kept * kept
         if forest.strengths[tree] < forest.strengths[weakest]:
             weakest = tree
         for leaf in range(LEAVES):
             for c in range(len(scores)):
-                forest.leaves[tree, leaf, c] *= _KEPT
+                forest.leaves[tree, leaf, c] *= kept
     for c in range(len(scores)):
-        for row in range(scores.shape[1]):
-            scores[c, row] *= _KEPT
+        for row in range(rows):
+            scores[c, row] *= kept
     grown = forest.boosting[0].grown
     return int(grown if grown < TREES else weakest)
 
@@ -78,7 +89,9 @@ def _route(forest: Forest, tree: int, values: Floats32, reached: NDArray[np.uint
     for level in range(DEPTH):
         for row in range(len(reached)):
             node = np.uint64((1 << level) - 1 + np.int64(reached[row]))
-            reached[row] = 2 * reached[row] + (values[features[node], row] > thresholds[node])
+            feature = features[node]
+            is_second = goes_second(values[feature, row], thresholds[node], forest.reaches[feature])
+            reached[row] = 2 * reached[row] + is_second
 
 
 @inner_kernel
@@ -89,20 +102,33 @@ def _add_leaves(leaves: Floats32, sign: float, reached: NDArray[np.uint8], score
 
 
 @inner_kernel
-def _predict_window(window: Window, rows: int, chances: Floats32) -> None:
+def predict_window(forest: Forest, window: Window, rows: int, chances: Floats32) -> None:
     """A softmax for a vector of rows at a time."""
-    starts, scores = window.starts, window.scores
+    classes = len(window.scores)
     for row in range(0, rows, WIDTH):
         top, total = broadcast(-math.inf), broadcast(0.0)
-        for c in range(len(scores)):
-            top = maximum(top, load(starts, c, row) + load(scores, c, row))
-        for c in range(len(scores)):
-            odds = exp(load(starts, c, row) + load(scores, c, row) - top)
+        for c in range(classes):
+            start = broadcast(forest.biases[c]) if forest.is_long_term else load(window.starts, c, row)
+            store(start + load(window.scores, c, row), chances, c, row)
+            top = maximum(top, load(chances, c, row))
+        for c in range(classes):
+            odds = exp(load(chances, c, row) - top)
             store(odds, chances, c, row)
             total += odds
         share = 1.0 / total
-        for c in range(len(scores)):
+        for c in range(classes):
             store(load(chances, c, row) * share, chances, c, row)
+
+
+@inner_kernel
+def _fit_biases(forest: Forest, window: Window, rows: int, chances: Floats32) -> None:
+    """A step of iterative scaling, towards predicting as many rows of each class as the window has."""
+    for c in range(len(forest.biases)):
+        observed = expected = np.float32(0.5)
+        for row in range(rows):
+            observed += window.weights[row] * np.float32(window.labels[row] == c)
+            expected += window.weights[row] * chances[c, row]
+        forest.biases[c] += math.log(observed / expected)
 
 
 @inner_kernel
@@ -114,10 +140,11 @@ def _adapt_rate(boosting: Boosting) -> None:
 
 @inner_kernel
 def _fit_leaves(
-    leaves: Floats32, boosting: Boosting, window: Window, reached: NDArray[np.uint8], space: GrowthSpace
+    forest: Forest, tree: int, window: Window, reached: NDArray[np.uint8], space: GrowthSpace
 ) -> float:
     """Returns the tree's strength: the mean of its squared values, weighted by curvature."""
-    sums, strength = space.leaf_sums, 0.0
+    sums, leaves, strength = space.leaf_sums, forest.leaves[tree], 0.0
+    ridge = _LONG_TERM_RIDGE if forest.is_long_term else _RECENT_RIDGE
     for c in range(len(space.chances)):
         for leaf in range(LEAVES):
             sums[leaf, SLOPE] = sums[leaf, CURVATURE] = 0.0
@@ -127,7 +154,9 @@ def _fit_leaves(
             sums[reached[row], CURVATURE] += weight * chance * (np.float32(1.0) - chance)
         for leaf in range(LEAVES):
             curvature = max(sums[leaf, CURVATURE], 0.0)
-            step = min(max(sums[leaf, SLOPE] / (curvature + _RIDGE), -_LONGEST_STEP), _LONGEST_STEP)
-            leaves[leaf, c] = 0.5 * boosting.rate * step  # halved, since its rivals step the other way
+            step = min(max(sums[leaf, SLOPE] / (curvature + ridge), -_LONGEST_STEP), _LONGEST_STEP)
+            leaves[leaf, c] = (
+                0.5 * forest.boosting[0].rate * step
+            )  # halved, since its rivals step the other way
             strength += leaves[leaf, c] ** 2 * curvature
     return strength / len(reached)

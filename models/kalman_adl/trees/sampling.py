@@ -10,14 +10,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.kalman_adl.trees.forest import LEAVES, Window
+from driftline.models.kalman_adl.trees.forest import LEAVES, Forest
+from driftline.models.kalman_adl.trees.window import Window
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH
 
 SLOPE, CURVATURE, FIRST_FEATURE = range(3)  # the columns of the sample
-_ROWS, _FEATURES = 1_500, 16
+_RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 1_500, 3_000, 16
 _LEAST_IMPORTANCE = np.float32(0.01)
 _GAIN_DECAY = 0.98
 
@@ -39,8 +40,9 @@ class GrowthSpace(NamedTuple):
     leaf_sums: Floats32  # [leaf, SLOPE and CURVATURE]
 
     @classmethod
-    def of(cls, window: Window) -> Self:
+    def of(cls, forest: Forest, window: Window) -> Self:
         classes, rows = window.scores.shape
+        sampled = _LONG_TERM_ROWS if forest.is_long_term else _RECENT_ROWS
         return cls(
             leaves_reached=np.empty(rows, np.uint8),
             chances=np.empty((classes, rows), np.float32),
@@ -48,8 +50,8 @@ class GrowthSpace(NamedTuple):
             odds=np.empty(len(window.values)),
             signs=np.empty(classes, np.float32),
             features=np.empty(_FEATURES, np.uint16),
-            sample=np.empty((_ROWS, FIRST_FEATURE + _FEATURES), np.float32),
-            order=np.empty(_ROWS + 1, np.uint16),
+            sample=np.empty((sampled, FIRST_FEATURE + _FEATURES), np.float32),
+            order=np.empty(sampled + 1, np.uint16),
             spans=np.empty((2 * LEAVES, 2), np.uint16),
             thresholds=np.empty(WIDTH, np.float32),
             gains=np.empty(WIDTH, np.float32),
@@ -106,17 +108,17 @@ def _draw_features(gains: Floats, odds: Floats, features: NDArray[np.uint16], ge
 @inner_kernel
 def _draw_rows(window: Window, rows: int, space: GrowthSpace, generator: Keys) -> tuple[int, float]:
     """Systematic sampling into `space.order`. Returns how many, and the importance that is sure to be drawn."""
-    total, count = 0.0, 0
+    total, count = 1e-30, 0
     for row in range(rows):
         miss = max(np.float32(1.0) - space.chances[window.labels[row], row], np.float32(0.0))
         space.importances[row] = window.weights[row] * (miss + _LEAST_IMPORTANCE)
         total += space.importances[row]
-    spacing = total / _ROWS
+    spacing = total / len(space.sample)
     due = spacing * uniform(generator)
     for row in range(rows):
         due -= min(space.importances[row], spacing)
         space.order[count] = row
-        taken = due < 0.0 and count < _ROWS
+        taken = due < 0.0 and count < len(space.sample)
         count, due = count + taken, due + spacing * taken
     return count, spacing
 

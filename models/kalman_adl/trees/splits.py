@@ -7,7 +7,7 @@ the best. So no quantiles need to be kept, and the thresholds gather where the e
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.kalman_adl.trees.forest import LEAVES, NO_SPLIT, Forest
+from driftline.models.kalman_adl.trees.forest import LEAVES, NO_SPLIT, Forest, goes_second
 from driftline.models.kalman_adl.trees.sampling import CURVATURE, FIRST_FEATURE, SLOPE, GrowthSpace
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
@@ -32,12 +32,12 @@ def choose_splits(
     spans[0, 0], spans[0, 1] = 0, rows
     for node in range(LEAVES - 1):
         first, last = np.int64(spans[node, 0]), np.int64(spans[node, 1])
-        column, threshold, gain = _best_split(space, order[first:last], features, generator)
+        column, threshold, gain = _best_split(forest, space, order[first:last], features, generator)
         feature, middle = space.features[column - FIRST_FEATURE], first
         for place in range(first, last):
             row = order[place]
             order[place], order[middle] = order[middle], row
-            middle += sample[row, column] <= threshold
+            middle += not goes_second(sample[row, column], threshold, forest.reaches[feature])
         forest.features[tree, node], forest.thresholds[tree, node] = feature, threshold
         forest.feature_gains[feature] += gain
         spans[2 * node + 1, 0], spans[2 * node + 1, 1] = first, middle
@@ -46,7 +46,7 @@ def choose_splits(
 
 @inner_kernel
 def _best_split(
-    space: GrowthSpace, rows: Places, features: int, generator: Keys
+    forest: Forest, space: GrowthSpace, rows: Places, features: int, generator: Keys
 ) -> tuple[int, np.float32, float]:
     """A column of the sample, its threshold and the gain; or NO_SPLIT and no gain."""
     best, threshold, most = int(np.int64(FIRST_FEATURE)), np.float32(NO_SPLIT), _LEAST_GAIN
@@ -55,17 +55,24 @@ def _best_split(
     slope = curvature = np.float32(0.0)
     for row in rows:
         slope, curvature = slope + space.sample[row, SLOPE], curvature + space.sample[row, CURVATURE]
-    shift = uniform(generator)
+    shift, is_code = uniform(generator), False
     for column in range(FIRST_FEATURE, FIRST_FEATURE + features):
+        reach = forest.reaches[space.features[column - FIRST_FEATURE]]
         _take_thresholds(space.sample, rows, column, shift, space.thresholds)
-        lane = _try_thresholds(space, rows, column, slope, curvature)
+        if reach == 1.0:
+            store(load(space.thresholds, 0) - reach, space.thresholds, 0)
+        lane = _try_thresholds(space, rows, column, reach, slope, curvature)
         if space.gains[lane] > most:
+            is_code = reach == 1.0
             best, threshold, most = column, space.thresholds[lane], float(space.gains[lane])
     if most == _LEAST_GAIN:
         return best, threshold, 0.0
+    if is_code:
+        return best, threshold, most
     _take_thresholds(space.sample, rows, best, shift, space.thresholds)
     _narrow_thresholds(space.sample, rows, best, threshold, space.thresholds)
-    return best, space.thresholds[_try_thresholds(space, rows, best, slope, curvature)], most
+    lane = _try_thresholds(space, rows, best, np.float32(np.inf), slope, curvature)
+    return best, space.thresholds[lane], most
 
 
 @inner_kernel
@@ -94,13 +101,16 @@ def _narrow_thresholds(
 
 @inner_kernel
 def _try_thresholds(
-    space: GrowthSpace, rows: Places, column: int, slope: np.float32, curvature: np.float32
+    space: GrowthSpace, rows: Places, column: int, reach: np.float32, slope: np.float32, curvature: np.float32
 ) -> int:
     """Fill `space.gains` for `space.thresholds`, and return the best lane. The totals are of all the rows."""
     sample, thresholds = space.sample, load(space.thresholds, 0)
     high_slopes = high_curvatures = broadcast(0.0)
+    ends = thresholds + reach
     for row in rows:
         is_high = where_less(thresholds, sample[row, column], 1.0, 0.0)
+        if reach == 1.0:
+            is_high = where_less(ends, sample[row, column], 0.0, is_high)
         high_slopes += is_high * sample[row, SLOPE]
         high_curvatures += is_high * sample[row, CURVATURE]
     low_slopes, low_curvatures = slope - high_slopes, maximum(curvature - high_curvatures, 0.0)

@@ -89,15 +89,15 @@ def ask_frozen(frozen: Frozen, row: LayerRow, live: Floats, output: Floats, reca
 
 @inlined
 def renew_quick_vote(
-    frozen: Frozen, row: LayerRow, label: int, live_error: float, learned: int, output: Floats
+    frozen: Frozen, row: LayerRow, label: int, sign: float, live_error: float, learned: int, output: Floats
 ) -> None:
     """A frozen layer needs no saved output: it still says what it would have said when the row arrived."""
-    losses = frozen.losses
-    losses[-1] = _QUICK_DECAY * losses[-1] + live_error
+    losses, kept = frozen.losses, _QUICK_DECAY if sign > 0.0 else 1.0
+    losses[-1] = kept * losses[-1] + sign * live_error
     for place in range(len(frozen.led_at)):
         if frozen.voting[place]:
             forward(frozen.layers, place, row, output)
-            losses[place] = _QUICK_DECAY * losses[place] + squared_error(output, label)
+            losses[place] = kept * losses[place] + sign * squared_error(output, label)
             for c in range(len(output)):
                 frozen.outputs[place, learned % _COMPARED_ROWS, c] = output[c]
             if frozen.votes[place] > 0.5:

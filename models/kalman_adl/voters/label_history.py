@@ -12,6 +12,7 @@ from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inlined
 
+COMMON = 0.9  # the share of a class that makes all the others rare
 _PRIOR_SHARE = 2e-5
 _RECENT_SHARE = 0.05
 _MARKOV_SHARE = 0.02
@@ -47,6 +48,14 @@ def ask_prior(history: History, prior: Floats32) -> None:
 
 
 @inlined
+def commonest_share(history: History) -> float:
+    total = most = 0.0
+    for count in history.prior:
+        total, most = total + count, max(most, count)
+    return most / total
+
+
+@inlined
 def ask_history(history: History, recent: Floats32, markov: Floats32) -> None:
     _normalise(history.recent, recent)
     _normalise(history.transitions[history.last[0]], markov)
@@ -58,6 +67,13 @@ def record_label(history: History, label: int) -> None:
     _count(history.recent, label, _RECENT_SHARE)
     _count(history.transitions[history.last[0]], label, _MARKOV_SHARE)
     history.last[0] = label
+
+
+@inlined
+def revise_label(history: History, previous: int, label: int) -> None:
+    """Only the prior is revised. The other counts are of the order in which rows got their first labels."""
+    history.prior[previous] = max(history.prior[previous] - _PRIOR_SHARE, 0.5 * history.prior[previous])
+    history.prior[label] += _PRIOR_SHARE
 
 
 @inlined

@@ -36,6 +36,7 @@ _BLOCK = 2 * _BUCKETS  # places that are measured together
 _MAX_AXES = 128  # further inputs are added onto these, in turn
 _FAR = 1e12  # where the empty places lie, on the first axis
 _SLACK = 0.1
+_ALONE = 0.25  # a mean closeness below which the nearest row is far nearer than chance would have it
 _RATE = 0.1
 _RETURN = 1e-4  # of the relevances towards 1, so that an ignored input can come back
 
@@ -109,6 +110,24 @@ def remember(
     for axis in range(len(block)):
         block[axis, oldest % _BLOCK] = block[axis, place % _BLOCK]
         block[axis, place % _BLOCK] = search.point[axis]
+
+
+@kernel_without_refcounts
+def relabel(
+    memory: Memory, search: Search, inputs: Floats32, previous: int, label: int, learned: int
+) -> None:
+    """Change the label of the remembered row that has these inputs, as nearly as their moving scales allow."""
+    if learned == 0:
+        return
+    _locate(inputs, search.point)
+    found, _ = _find(memory, search, learned)
+    total, nearest = 0.0, -1
+    for n in range(found):
+        total += search.closeness[n]
+        if search.closeness[n] > 0.99 and memory.labels[search.places[n]] == previous:
+            nearest = search.places[n]
+    if nearest >= 0 and total < _ALONE * found:
+        memory.labels[nearest] = label
 
 
 @kernel_without_refcounts

@@ -128,3 +128,13 @@ def test_a_row_that_was_stored_with_only_its_key_finds_what_its_id_has_learned()
     rows = Rows.from_records(with_ids(user=range(300)))
     assert play(learner, replace(rows, values=np.ones(300)), np.arange(300) % 2).accuracy() == 100
     assert len(learner.snapshot()["network"]["categories"]["entries"]["key"]) == 300
+
+
+@pytest.mark.parametrize("pair", ["ab", "cf", "de"])
+def test_the_pair_that_matters_is_found_though_labels_are_later_than_a_pairs_trial(pair):
+    random = np.random.default_rng(0)
+    columns = dict(zip("abcdef", random.integers(30, size=(6, 60_000)), strict=True))
+    labels = tossed(random.choice([-2.0, 2.0], (30, 30))[columns[pair[0]], columns[pair[1]]], random)
+    learner = KalmanADL(trees=False)
+    said = play(learner, with_ids(**columns), labels, delay=10_000).chances(learner, True)
+    assert -np.log(np.where(labels, said, 1 - said)[45_000:]).mean() < 0.43  # the best there is: 0.365

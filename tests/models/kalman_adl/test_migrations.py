@@ -28,7 +28,7 @@ def test_each_voter_keeps_what_it_said_about_a_waiting_row():
     old[0, 0, :2], old[0, 1] = (2, 777), np.arange(1, 11) / 16
     old[0, 2] = 1 - old[0, 1]
     said, silent = upgrade_saved("kalman-adl", "format-1", old)
-    first, second = said[HEADER:].reshape(3, ensemble.VOTERS)[:2]
+    first, second = said[HEADER:][: 2 * ensemble.VOTERS].reshape(2, -1)
     lanes = {"STEADY": 1, "QUICK": 3, "NEAR": 4, "MARKOV": 7, "BOOSTED": 1, "POOL": 8, "RECALL": 9}
     assert [first[getattr(ensemble, name)] for name in lanes] == old[0, 1, list(lanes.values())].tolist()
     assert (said[CLASSES], said[CLOCK]) == (2, 777) and (first + second == 1).all() and not silent.any()

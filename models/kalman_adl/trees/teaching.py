@@ -1,0 +1,106 @@
+"""How a label reaches the two forests and the rules. They learn the row as it looked when it was predicted."""
+
+from driftline.models.base.steps import NOT_REVISED
+from driftline.models.kalman_adl.dormancy import LONG_TERM_PART, TREES_PART
+from driftline.models.kalman_adl.ensemble import LONG_TERM, POOL, STEADY, VOTERS
+from driftline.models.kalman_adl.predicting import consult
+from driftline.models.kalman_adl.saved import CLASSES, CLOCK, FOCUS, HEADER
+from driftline.models.kalman_adl.state import ModelState, Step, Workspace
+from driftline.models.kalman_adl.trees.blend import blend
+from driftline.models.kalman_adl.trees.features import read_sources
+from driftline.models.kalman_adl.trees.forest import Forest, ask_trees
+from driftline.models.kalman_adl.trees.growth import grow_tree, predict_window, tree_is_due
+from driftline.models.kalman_adl.trees.rule_search import FEW_HITS, MANY_HITS, find_rule
+from driftline.models.kalman_adl.trees.rules import count_label, drop_rules, has_rules, keep_rule
+from driftline.models.kalman_adl.trees.window import Window, add_row, admission_weight, withdraw
+from driftline.models.kalman_adl.voters.label_history import COMMON
+from driftline.models.numeric.arrays import Floats32, Keys
+from driftline.models.numeric.jit import inner_kernel
+
+_LARGE_GAIN = 25.0  # of the recent trees, at which they are grown more often
+_UNEXPECTED = 0.1  # a chance
+_LABELS_A_FEATURE, _SEARCHES_IN_HAND = (
+    8,
+    64,
+)  # labels to wait for each search for a rule, and searches saved up
+
+
+@inner_kernel
+def teach_trees(
+    model: ModelState, space: Workspace, step: Step, said: Floats32, delay: int, generator: Keys
+) -> bool:
+    """Returns whether to `renew_rules`.
+
+    The long-term window takes rows even while its forest is dormant, so that a trial has them all.
+    """
+    long_weight = _weigh(model.long_forest, model.long_window, space, step, delay, generator)
+    weight = _weigh(model.forest, model.window, space, step, delay, generator)
+    weight *= step.working >> TREES_PART & 1
+    if weight == long_weight == 0.0 and not has_rules(model.rules):
+        return False
+    row, start, work, steady = space.tree_row, space.start, space.output, space.opinions[:, STEADY]
+    summaries, focus = said[HEADER + VOTERS * int(said[CLASSES]) :], int(said[FOCUS])
+    read_sources(row, step.keys, step.values, space.effects.categories, summaries, focus, steady[focus])
+    long_term_works = step.working >> LONG_TERM_PART & 1
+    if weight > 0.0:
+        # The long-term trees may have mended this row's error by now, and it must not be mended twice.
+        long_term = space.opinions[:, LONG_TERM]
+        if long_term_works and model.long_forest.boosting[0].grown:
+            ask_trees(model.long_forest, row, start, work)
+            for c in range(len(work)):
+                long_term[c] = work[c]
+        blend(model.progress[0].blend_share, steady, long_term, work, start)
+        add_row(model.forest, model.window, row, start, step.label, step.id, said[CLOCK], weight, work)
+        if tree_is_due(model.forest, model.window, model.gains[TREES_PART] > _LARGE_GAIN):
+            grow_tree(model.forest, model.window, space.growth, generator)
+    if long_weight > 0.0:
+        add_row(
+            model.long_forest,
+            model.long_window,
+            row,
+            start,
+            step.label,
+            step.id,
+            said[CLOCK],
+            long_weight,
+            work,
+        )
+        if long_term_works and tree_is_due(model.long_forest, model.long_window, step.commonest >= COMMON):
+            grow_tree(model.long_forest, model.long_window, space.long_growth, generator)
+    is_hit = count_label(model.rules, row.by_source, step.label, step.previous)
+    is_rare = step.commonest >= COMMON and space.prior[step.label] < 0.5 and long_weight > 0.0
+    return bool(is_rare and (is_hit or space.opinions[step.label, POOL] < _UNEXPECTED))
+
+
+@inner_kernel
+def renew_rules(model: ModelState, space: Workspace, step: Step) -> None:
+    """By what the model says of the row now, since it may have learned the pattern while the label was on its way."""
+    progress, forest, window, row = model.progress[0], model.long_forest, model.long_window, space.tree_row
+    consult(model, space, step, step.working & (1 << TREES_PART | 1 << LONG_TERM_PART), space.present)
+    chance = float(space.opinions[step.label, POOL])
+    drop_rules(model.rules, row.by_source, step.label, chance)
+    price = _LABELS_A_FEATURE * len(forest.sources)
+    paid_until = max(progress.searched_until, progress.learned - _SEARCHES_IN_HAND * price) + price
+    if chance >= _UNEXPECTED or paid_until > progress.learned or not forest.boosting[0].grown:
+        return
+    progress.searched_until, progress.searches = paid_until, progress.searches + 1
+    chances = space.long_growth.chances
+    predict_window(forest, window, min(window.added[0], window.limit), chances)
+    # Few rows show a sudden pattern best, and many a sparse one.
+    if find_rule(
+        forest, window, chances[step.label], MANY_HITS if progress.searches % 2 else FEW_HITS, space.rule
+    ):
+        drop_rules(model.rules, row.by_source, step.label, 1.0)
+        space.rule.rule[0].made_at = progress.learned
+        keep_rule(model.rules, space.rule.rule[0])
+
+
+@inner_kernel
+def _weigh(
+    forest: Forest, window: Window, space: Workspace, step: Step, delay: int, generator: Keys
+) -> float:
+    chance = float(space.opinions[step.label, POOL])
+    weight = admission_weight(forest, chance, float(space.prior[step.label]), generator)
+    return (
+        weight if step.previous == NOT_REVISED else weight * withdraw(forest, window, step.id, chance, delay)
+    )
