@@ -4,12 +4,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.builtin import generators, mnist
+from driftline.pipeline.datasets.builtin import generators, mnist, payments
 from driftline.pipeline.datasets.builtin.downloads import Download
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.settings import SourceSettings
+
+
+class Reporting(NamedTuple):
+    """How to join the labels of a data set that reports only one class. The names are those of `TaskSettings`."""
+
+    default_label: str
+    positive_label: str
+    window: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +34,7 @@ class Entry:
     header: bool | None = None
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()
+    reporting: Reporting | None = None
 
     def is_present(self) -> bool:
         """Whether it can be read with no download."""
@@ -65,6 +75,14 @@ CATALOGUE = {
     "sea": Entry("a threshold that jumps", generators.SEA_ROWS, 3, 2, (), generators.sea),
     "hyperplane": Entry(
         "a plane that turns slowly", generators.HYPERPLANE_ROWS, 4, 2, (), generators.hyperplane
+    ),
+    "payments": Entry(
+        "card payments; only frauds are reported, 2 to 30 days late",
+        payments.DAYS * payments.ROWS_A_DAY,
+        8,
+        2,
+        stream=payments.payments,
+        reporting=Reporting("ok", payments.FRAUD, payments.WINDOW),
     ),
     "electricity": Entry("price moves in New South Wales", 45_312, 8, 2, (_ELECTRICITY,)),
     "weather": Entry("rain at Offutt, Nebraska", 18_159, 8, 2, (_WEATHER,)),
