@@ -43,10 +43,10 @@ def export(file: Path, kafka: KafkaOptions, group_id: str | None, partition: int
             raise BadInputError(
                 f"{kafka.stream} has the partitions 0 to {stream.partitions - 1}. Choose one of them."
             )
-        learners, mapping = live_learners(
+        learners, mapping, warm_start = live_learners(
             stream, range(stream.partitions) if partition is None else [partition]
         )
-    save_models(file, learners, mapping)
+    save_models(file, learners, mapping, warm_start)
     click.echo(f"Wrote {len(learners)} model(s) to {file}.")
 
 
@@ -89,12 +89,13 @@ def inspect(file: Path, as_json: bool) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask, as when there is no terminal.")
 def restore(file: Path, kafka: KafkaOptions, group_id: str | None, yes: bool) -> None:
     """Roll a stopped stream back to the models in FILE. Its waiting rows stay."""
-    from driftline.pipeline.kafka.tools.maintenance import is_shared, replace_learners
+    from driftline.pipeline.kafka.tools.maintenance import is_shared, replace_learners, require_entities
 
     with opened_stream(kafka, group_id) as stream:
         stream.require_state_topic()
         choice, count = LearnerChoice(model_file=file), 1 if is_shared(stream) else stream.partitions
         learners = [choice.fresh(number, count) for number in range(count)]
+        require_entities(stream, file, warm_start.entities if (warm_start := choice.warm_start) else ())
         if not yes and sys.stdin.isatty():
             click.confirm(f"Replace what {kafka.stream} has learned with {file}?", abort=True, err=True)
         stream.require_stopped()

@@ -115,9 +115,7 @@ def score(
         raise click.UsageError("A file holds no threshold for --flag-rate. Give --threshold.")
     configure_logs(log_level, log_format)
     if model_file is None:
-        keeper = ModelKeeper(
-            TopicSource(kafka.cluster(), kafka.topics().models, group_of(kafka.stream, group_id))
-        )
+        keeper = ModelKeeper(TopicSource(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id)))
     else:
         if (
             click.get_current_context().get_parameter_source("model_file")

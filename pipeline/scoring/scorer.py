@@ -15,6 +15,7 @@ from driftline.models.inputs.tables import predict_only
 from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
 from driftline.models.records.texts import spelled_as
 from driftline.pipeline.core.decision import FlagRate
+from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.predictions import predictions_of
 from driftline.pipeline.core.settings import TaskSettings
@@ -40,6 +41,8 @@ class ServedModel:
     mapping: FeatureSelection | None = None
     positive_label: str | None = None
     threshold: float | None = None
+    broken: tuple[int, ...] = ()  # the keys of the features whose values the stream takes to be missing
+    histories: RequestHistories | None = None  # with --entity
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +105,12 @@ class Scorer:
     def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
         if features.rows.aliases:
             features = replace(features, rows=features.rows.named_as(model.learner.feature_keys()))
+        if model.broken:
+            rows = features.rows
+            is_broken = np.isin(rows.keys & ~np.uint64(CATEGORY_MASK), np.array(model.broken, np.uint64))
+            features = replace(features, rows=replace(rows, values=np.where(is_broken, np.nan, rows.values)))
+        if model.histories:
+            features = model.histories.enrich(features)
         learner, steps, decision = model.learner, predict_only(features.rows), self._decision(model)
         if learner.knows_none_of(features.rows):
             self._throttled.warning("Requests share no feature with the model. Check their field names.")

@@ -1,10 +1,12 @@
 """Where a replica's models come from: a file that may be replaced, or a stream's models topic."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -13,20 +15,27 @@ from xxhash import xxh3_64_hexdigest
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
-from driftline.models.files import read_model_file
+from driftline.models.files import naming_file, read_model_file
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import predict_only
 from driftline.models.storage.container import pack
+from driftline.pipeline.core.entities.requests import RequestHistories
+from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.warm_start import WarmStart
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.history.checkpoints import Checkpoint, CheckpointHeader
 from driftline.pipeline.kafka.history.follower import ModelFollower
+from driftline.pipeline.kafka.history.mirror import Mirror
 from driftline.pipeline.kafka.history.placement import PARTITIONERS, RULES
+from driftline.pipeline.kafka.topics.names import Topics
 from driftline.pipeline.scoring.scorer import Models, ServedModel
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS, _SECONDS_AFTER_A_FAILURE = 0.2, 1.0
+# In seconds. The first is reported. Beyond the second, which outlasts a failover of the stream, there is no answer.
+_LATE_HISTORIES, OLDEST_HISTORIES = 5.0, 30.0
 _REMEDY = "run `driftline serve` with --history or --publish-model."
 
 
@@ -52,13 +61,29 @@ class FileSource:
         status = self._path.stat()
         if (identity := (status.st_ino, status.st_mtime_ns, status.st_size)) == self._identity:
             return None
-        learners, mapping, _ = read_model_file(self._path)
+        learners, mapping, stream = read_model_file(self._path)
+        with naming_file(self._path):
+            histories = _own_histories(WarmStart.from_state(stream)) if stream else None
         self._identity = identity
-        served = [ServedModel(one, _content_id(one), status.st_mtime, mapping) for one in learners]
+        served = [
+            ServedModel(one, _content_id(one), status.st_mtime, mapping, histories=histories)
+            for one in learners
+        ]
         return Models(dict(enumerate(served)), len(served))
 
     def close(self) -> None:
         pass
+
+
+def _own_histories(warm_start: WarmStart) -> RequestHistories | None:
+    if not warm_start.entities:
+        return None
+    log.warning(
+        "The entities' histories are the file's, and grow only by this replica's requests. Send it every row, or "
+        "follow the stream without --load-model."
+    )
+    settings = TaskSettings(window=warm_start.stored["window"].integer(1), entities=warm_start.entities)
+    return RequestHistories(warm_start.histories(), settings)
 
 
 def _content_id(learner: Learner) -> str:
@@ -67,8 +92,10 @@ def _content_id(learner: Learner) -> str:
 
 
 class TopicSource:
-    def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
-        self._topic, self._follower = topic, ModelFollower(cluster, topic, group)
+    def __init__(self, cluster: Cluster, topics: Topics, group: str) -> None:
+        self._topic, self._follower = topics.models, ModelFollower(cluster, topics.models, group)
+        self._new_mirror = partial(Mirror, cluster, topics.state, group)
+        self._mirror: Mirror | None = None
         self._loaded: dict[int, Checkpoint] = {}
         self._given: list[CheckpointHeader] = []
 
@@ -77,6 +104,9 @@ class TopicSource:
         try:
             self._loaded |= follower.poll(_POLL_SECONDS)
         except (DriftlineError, KafkaException) as error:
+            if self._mirror and self._mirror.age > OLDEST_HISTORIES:
+                self._given = []
+                raise NoModelError(_why_old(self._mirror)) from error
             if any(map(self._is_discarded, self._given)):
                 self._given = []
                 raise NoModelError(
@@ -86,16 +116,37 @@ class TopicSource:
         self._loaded = {n: one for n, one in self._loaded.items() if not self._is_discarded(one.header)}
         try:
             checkpoints = self._whole_set()
+            histories = self._histories(checkpoints[0].header)
         except NoModelError:
             self._given = []
             raise
         if (headers := [checkpoint.header for checkpoint in checkpoints]) == self._given:
+            if self._mirror and self._mirror.age > _LATE_HISTORIES:
+                raise DriftlineError(_why_old(self._mirror))
             return None
         self._given = headers
-        return Models(dict(enumerate(map(_served, checkpoints))), len(headers), _placement(headers))
+        served = [_served(checkpoint, histories) for checkpoint in checkpoints]
+        return Models(dict(enumerate(served)), len(headers), _placement(headers))
 
     def close(self) -> None:
         self._follower.close()
+        self._close_mirror()
+
+    def _histories(self, header: CheckpointHeader) -> RequestHistories | None:
+        if not header.has_entities:
+            self._close_mirror()
+            return None
+        if header.partitions > 1:
+            raise NoModelError("The stream has --entity and several partitions, so no history is whole.")
+        self._mirror = self._mirror or self._new_mirror()
+        if self._mirror.age > OLDEST_HISTORIES:
+            raise NoModelError(_why_old(self._mirror))
+        return self._mirror.histories
+
+    def _close_mirror(self) -> None:
+        if self._mirror:
+            self._mirror.close()
+            self._mirror = None
 
     def _is_discarded(self, header: CheckpointHeader) -> bool:
         newest = self._follower.newest.get(header.partition)
@@ -125,7 +176,12 @@ class TopicSource:
         return checkpoints
 
 
-def _served(checkpoint: Checkpoint) -> ServedModel:
+def _why_old(mirror: Mirror) -> str:
+    state = "are being read" if math.isinf(mirror.age) else "are behind the stream's inputs"
+    return f"The entities' histories {state}. {mirror.problem or 'Is `serve` running, and without lag?'}"
+
+
+def _served(checkpoint: Checkpoint, histories: RequestHistories | None) -> ServedModel:
     header = checkpoint.header
     return ServedModel(
         checkpoint.learner,
@@ -134,6 +190,8 @@ def _served(checkpoint: Checkpoint) -> ServedModel:
         checkpoint.mapping,
         header.positive_label,
         header.threshold,
+        header.broken,
+        histories,
     )
 
 
@@ -160,6 +218,8 @@ class ModelKeeper:
             if partition not in before or before[partition].model_id != model.model_id:
                 learner = model.learner
                 learner.run(predict_only(Rows.from_records([{}])))  # which compiles, so that no request does
+                if model.histories:
+                    model.histories.compile_kernels()
                 log.info(
                     "Serving the %s model %s, of version %d.", learner.name, model.model_id, learner.version
                 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftline.models.inputs.rows import Rows, feature_key, names_by_key
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys, Records
+from driftline.models.numeric.jit import kernel as compiled
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored, columns_of
 from driftline.pipeline.core.entities import kernel
@@ -20,11 +21,21 @@ from driftline.pipeline.core.entities.history import (
 )
 from driftline.pipeline.core.entities.kernel import BLANK, HELD, TOTALS, Histories, NewLabels, NewRows
 from driftline.pipeline.core.entities.numbers import HabitNumbers
-from driftline.pipeline.core.join.index import add_all, new_index, slots_in, with_capacity
+from driftline.pipeline.core.join.index import (
+    NONE,
+    JoinIndex,
+    add_all,
+    find,
+    insert,
+    new_index,
+    slots_in,
+    with_capacity,
+)
 from driftline.pipeline.core.join.stream_time import (
     MAX_STREAM_TIME,
     MIN_STREAM_TIME,
     RECENT_TIMES,
+    StreamClock,
     new_clock,
     recent_times,
 )
@@ -58,17 +69,19 @@ class Entities:
     def __init__(self) -> None:
         self._index, self._clock, self._totals = new_index(HISTORY), new_clock(), np.zeros(1, TOTALS)
         self._numbers = HabitNumbers()
+        # The entity ids and the features of the last call's new rows, for a replica that follows the task.
+        self.latest: tuple[Keys, Floats] = np.zeros((0, 0), np.uint64), np.zeros((0, 0, MOST_FEATURES))
         self._rows_without: dict[str, int] = {}  # per entity, the latest rows in a row that lacked it
 
     def enrich(
         self, settings: TaskSettings, rows: Rows, times: Ints, is_counted: Flags, labelled: Labelled
     ) -> Rows:
         """The last `len(times)` rows are new, and get their features. Those that are counted enter the histories."""
-        first, start, parts, cells = len(rows) - len(times), 0, [], (rows.starts, rows.keys, rows.values)
+        first, start, parts = len(rows) - len(times), 0, []
         # The numbers are chosen after a fixed row, wherever the batch began.
         cut = self._numbers.rows_to_see
         for end in [cut, len(times)] if 0 < cut < len(times) else [len(times)]:
-            ids, numbers = kernel.read_cells(*cells, _fields(settings.entities), self._numbers.keys)
+            ids, numbers = self.read(settings, rows)
             new, span = slice(first + start, first + end), slice(start, end)
             new_rows = NewRows(ids[new], times[span], numbers[new], is_counted[span])
             parts.append(
@@ -78,13 +91,45 @@ class Entities:
             if self._numbers.rows_to_see:
                 self._numbers.observe(rows[new])
             start = end
-        names = self.names(settings.entities)
-        width = len(names) // len(settings.entities)
-        values = np.concatenate(parts)[:, :, :width].reshape(len(times), len(names))
+        self.latest = ids[first:], np.concatenate(parts)
+        return self.with_features(settings, rows, self.latest[1])
+
+    def read(self, settings: TaskSettings, rows: Rows) -> tuple[Keys, Floats]:
+        """Each row's entity ids, and the numbers for which habits are kept."""
+        return kernel.read_cells(
+            rows.starts, rows.keys, rows.values, _fields(settings.entities), self._numbers.keys
+        )
+
+    def with_features(self, settings: TaskSettings, rows: Rows, features: Floats) -> Rows:
+        """`features[row, entity]` are those of the last rows."""
+        names, cells = self.names(settings.entities), (rows.starts, rows.keys, rows.values)
+        width, first = len(names) // len(settings.entities), len(rows) - len(features)
+        values = np.ascontiguousarray(features[:, :, :width]).reshape(len(features), len(names))
         starts, keys, values = kernel.with_cells(*cells, first, np.fromiter(names, np.uint64), values)
         return replace(
             rows, starts=starts, keys=keys, values=values, names={**rows.names, **names}, texts=None
         )
+
+    def take_rows(self, settings: TaskSettings, rows: NewRows) -> Floats:
+        """The features of rows between which no label comes."""
+        none, ids = np.zeros(0, np.int64), np.zeros((0, rows.ids.shape[1]), np.uint64)
+        return self._take(settings, rows, NewLabels(ids, none, none, none, none, none > 0))
+
+    def branch(self) -> "Entities":
+        """One that can take further rows and leave this one as it is. It has no history until it `borrow`s."""
+        branch = Entities()
+        branch._clock = StreamClock(self._clock.recent.copy(), self._clock.reading.copy())
+        branch._totals, branch._numbers = self._totals.copy(), self._numbers
+        return branch
+
+    def borrow(self, other: "Entities", ids: Keys) -> None:
+        """Copy the histories of these entities, but for those that are here already."""
+        self._index = with_capacity(self._index, len(ids))
+        _copy_histories(other._index, self._index, ids)
+
+    @property
+    def number_count(self) -> int:
+        return len(self._numbers.names)
 
     def take_back(self, settings: TaskSettings, rows: Rows, times: Ints, row_times: Ints) -> None:
         """Remove the reports that these rows got at these times."""
@@ -168,6 +213,18 @@ class Entities:
             else:
                 least = MIN_STREAM_TIME if name.endswith("_time") else 0
                 entries[name][slots] = page[name].array(kind, *shape, least=least, most=MAX_STREAM_TIME)
+
+
+@compiled
+def _copy_histories(source: JoinIndex, target: JoinIndex, ids: Keys) -> None:
+    for id_hash in ids:
+        found = find(source, id_hash)
+        if found != NONE and find(target, id_hash) == NONE:
+            slot = insert(target, HELD, id_hash)
+            entry = target.entries[slot]
+            links = entry["older"], entry["newer"], entry["chain"]
+            target.entries[slot] = source.entries[found]
+            entry["older"], entry["newer"], entry["chain"] = links
 
 
 def _pages(histories: Records) -> Iterator[Tree]:

@@ -58,6 +58,10 @@ class Monitors:
         self._shifts = _Cached[tuple[tuple[FeatureShift, ...], float]]()
         self._lost_features = _Cached[list[Finding]]()
 
+    @property
+    def broken_keys(self) -> tuple[int, ...]:
+        return self._inputs.broken_keys
+
     def check_inputs(self, features: FeatureBatch) -> Checked:
         if not len(features):
             return Checked(features.rows, [])

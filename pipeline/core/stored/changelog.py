@@ -1,6 +1,6 @@
 """A changelog record holds one batch, with all that is needed to take it again with the same result."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,14 +59,16 @@ def changelog_record(task: Task, processed: Processed) -> Tree:
     return _SCHEMA.write(record)
 
 
-def redo_all(task: Task, records: Iterable[Tree]) -> None:
+def redo_all(
+    task: Task, records: Iterable[Tree], on_done: Callable[[Processed], None] = lambda done: None
+) -> None:
     """Take logged batches again, each under the settings that it was first taken with."""
     for entry in _merged(_read(Stored(record), task) for record in records):
         task.settings, batch, recorded = entry.settings, entry.batch, entry.recorded
         if batch.promote and batch.promote not in list(task.models.models)[1:]:
             raise ArchiveError(f"is damaged: it promotes {batch.promote!r}, which is no challenger")
         while True:
-            done = task.process(batch, recorded)
+            on_done(done := task.process(batch, recorded))
             batch, recorded = replace(batch[len(done.batch) :], promote=None), recorded[len(done.sent) :]
             if not batch and (entry.left_overdue or not task.has_overdue):
                 break

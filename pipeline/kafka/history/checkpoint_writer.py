@@ -38,6 +38,8 @@ class CurrentModels:
     threshold: float | None = None
     mapping: Tree | None = None  # the state of a FeatureSelection
     extra: Tree = field(default_factory=dict)
+    has_entities: bool = False
+    broken: tuple[int, ...] = ()
 
     @property
     def version(self) -> int:
@@ -97,7 +99,11 @@ class CheckpointWriter:
         if (last.positive_label, last.is_shared) != (models.positive_label, self._settings.shared):
             return True
         interval = self._settings.publish or USUAL_PUBLISHING
-        if (last.threshold, last.placement) != (models.threshold, self._placed()[1]):
+        if (last.threshold, last.broken, last.placement) != (
+            models.threshold,
+            models.broken,
+            self._placed()[1],
+        ):
             # A replica decides by these, so a long --publish-model does not hold them back.
             return at_once or self._age(last) >= min(interval, USUAL_PUBLISHING)
         return last.model_version != models.version and (at_once or self._age(last) >= interval)
@@ -141,6 +147,8 @@ class CheckpointWriter:
             is_restored=is_restored,
             partitions=partitions,
             placement=placement,
+            has_entities=models.has_entities,
+            broken=models.broken,
         )
         retention = self._settings.keep
         self.headers = [

@@ -33,6 +33,7 @@ def _index_from_schema_1(old: Stored) -> Tree:
     headers = []
     for header in (one.value for one in old["headers"]):
         header = header | {"is_restored": False, "partitions": 0, "placement": list(RULES)}
+        header |= {"has_entities": False, "broken": np.zeros(0, np.uint64)}
         if header["label_time"] is None and header["model_version"] and header["predictions"]:
             # A model that had just become the shared one. Its labels' times were not recorded.
             header["label_time"] = header["written_at"]
@@ -72,6 +73,8 @@ class CheckpointHeader:
 
     partitions: int  # how many the stream had, or 0 if that is not known
     placement: tuple[str, ...]  # the rules that explain which rows its partition gets
+    has_entities: bool  # whether its rows need the features of --entity
+    broken: tuple[int, ...]  # the keys of the features whose values the stream takes to be missing
 
     @property
     def chunk_keys(self) -> list[str]:
@@ -181,6 +184,8 @@ def _header_tree(header: CheckpointHeader) -> Tree:
         "is_restored": header.is_restored,
         "partitions": header.partitions,
         "placement": list(header.placement),
+        "has_entities": header.has_entities,
+        "broken": np.array(header.broken, np.uint64),
     }
 
 
@@ -208,4 +213,6 @@ def _read_header(stored: Stored, partition: int) -> CheckpointHeader:
         is_restored=stored["is_restored"].flag(),
         partitions=stored["partitions"].integer(most=2**31 - 1),
         placement=tuple(stored["placement"].texts()),
+        has_entities=stored["has_entities"].flag(),
+        broken=tuple(stored["broken"].array(np.uint64, None).tolist()),
     )

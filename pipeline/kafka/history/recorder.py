@@ -241,7 +241,15 @@ class Recorder:
 
 
 def current_models(task: Task, mapping: Tree | None) -> CurrentModels:
-    return CurrentModels(task.models, task.predictions, task.settings.positive_label, task.threshold, mapping)
+    return CurrentModels(
+        task.models,
+        task.predictions,
+        task.settings.positive_label,
+        task.threshold,
+        mapping,
+        has_entities=bool(task.settings.entities),
+        broken=task.monitors.broken_keys,
+    )
 
 
 def latest(*times: int | None) -> int | None:

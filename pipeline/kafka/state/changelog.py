@@ -90,6 +90,10 @@ class StateLog:
         return len(self._changelog.chunks)
 
     @property
+    def changelog(self) -> Span:
+        return self._changelog.span
+
+    @property
     def size(self) -> int:
         return self._snapshot.size + self._changelog.size
 

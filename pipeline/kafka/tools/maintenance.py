@@ -1,9 +1,14 @@
 """Exporting a stream's models, and replacing them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from driftline.models.base.protocol import Learner
+from driftline.models.errors import BadInputError
 from driftline.models.records.selection import FeatureSelection
+from driftline.models.storage.container import Tree
+from driftline.pipeline.core.settings import Entity
+from driftline.pipeline.core.warm_start import WarmStart
 from driftline.pipeline.kafka.history.checkpoints import read_mapping
 from driftline.pipeline.kafka.history.progress import learned_until
 from driftline.pipeline.kafka.history.recorder import latest
@@ -17,13 +22,26 @@ def is_shared(stream: StoredStream) -> bool:
 
 def live_learners(
     stream: StoredStream, partitions: Sequence[int]
-) -> tuple[list[Learner], FeatureSelection | None]:
-    """Those of these partitions, or the one that they share; and the stream's mapping."""
+) -> tuple[list[Learner], FeatureSelection | None, Tree | None]:
+    """Those of these partitions, or the one that they share; the mapping; and, of a single task, its warm start."""
     if is_shared(stream):
         checkpoint = stream.shared_checkpoint()
-        return [checkpoint.learner], checkpoint.mapping
-    found = [(state.task.learner, state.progress.mapping) for state in map(stream.state, partitions)]
-    return [learner for learner, _ in found], read_mapping(found[0][1])
+        warm_start = WarmStart.of(stream.state(0).task).state() if stream.partitions == 1 else None
+        return [checkpoint.learner], checkpoint.mapping, warm_start
+    learners = []
+    for state in map(stream.state, partitions):
+        learners.append(state.task.learner)
+    warm_start = WarmStart.of(state.task).state() if len(learners) == 1 else None
+    return learners, read_mapping(state.progress.mapping), warm_start
+
+
+def require_entities(stream: StoredStream, file: Path, entities: Sequence[Entity]) -> None:
+    """A restored model goes on with the stream's histories, which are newer than its file's."""
+    if entities and (missing := set(entities) - set(stream.state(0).task.settings.entities)):
+        flags = " ".join(sorted(f"--entity {'+'.join(one)}" for one in missing))
+        raise BadInputError(
+            f"{file} was trained with {flags}, and the stream has no such histories. Serve it with that first."
+        )
 
 
 def replace_learners(stream: StoredStream, learners: Sequence[Learner]) -> None:

@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
+
+import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.history.relearn import relearn_in_task, relearn_shared
-from driftline.pipeline.core.history.training import TrainingRow, without
+from driftline.pipeline.core.history.training import TrainingRow, unpack_cells, without
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.settings import TimeRange
@@ -28,6 +30,7 @@ from driftline.pipeline.kafka.tools.checkpoint_list import rewindable
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
 
 _REMEDY = "Roll back with `driftline model restore` instead, and start `serve` with --ignore-labels."
+_ROWS_AT_ONCE = 8_192
 _OUTAGE_SHARE, _LEAST_REPORTS_MISSED = 0.6, 5
 
 
@@ -102,6 +105,7 @@ class Rewinder:
         is_recorded = any((past.ranges, past.offset) == (self._ranges, end) for past in progress.rewinds)
         if rebuild or not is_recorded:
             state.task.ignore_waiting_labels(self._ranges)
+            self._take_back_reports(state.task)
             superseded = rebuild.superseded if rebuild else range(0)
             plan = self.rebuilds.get(0) if shared else rebuild
             progress.rewinds.append(
@@ -111,6 +115,21 @@ class Rewinder:
             stream.write_state(state)
         # Also after a run that was cut short just here. Replicas must not go on with the old model.
         stream.publish(state)
+
+    def _take_back_reports(self, task: Task) -> None:
+        """Out of the entities' histories, for the rows that have settled."""
+        if not (
+            task.settings.entities and (plan := self.rebuilds.get(0 if self.is_shared else task.partition))
+        ):
+            return
+        learned = self._learned(plan.base.offsets, {task.partition: self._extents[task.partition][1]})
+        bad = (row for _, _, row in learned if row.settles and row.is_labelled_in(self._ranges))
+        while rows := list(islice(bad, _ROWS_AT_ONCE)):
+            labels = np.array([task.classes.find(row.label) for row in rows], np.int64)
+            times, row_times = np.array(
+                [[row.label_time for row in rows], [row.time for row in rows]], np.int64
+            )
+            task.take_back_reports(unpack_cells([row.cells for row in rows]), labels, times, row_times)
 
     def _plan(self, partition: int, current: Mapping[str, Learner]) -> Rebuild | None:
         """None if the model has learned no label in the ranges."""

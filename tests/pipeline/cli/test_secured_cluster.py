@@ -140,7 +140,7 @@ def test_the_example_with_the_documented_settings_and_acls(secured, caplog):
 
     run("driftline serve --config fraud.toml --stop-at-end --publish-model 1m")
     cluster = Cluster(secured.address, secured.settings | {"sasl.username": "replica"})
-    with replica(TopicSource(cluster, "fraud.models", "fraud.driftline")) as client:
+    with replica(TopicSource(cluster, Topics.of("fraud"), "fraud.driftline")) as client:
         eventually(client.is_ready)
         assert (client.metric("model_version"), client.metric("refresh_failing")) == (2, 0)
     assert "authorization failed" not in caplog.text.lower()

@@ -33,7 +33,7 @@ def teach(rig, first, last):
 
 
 def following(rig, **settings):
-    return replica(TopicSource(rig.cluster, rig.topics.models, rig.group), **settings)
+    return replica(TopicSource(rig.cluster, rig.topics, rig.group), **settings)
 
 
 def await_version(client, version):

@@ -66,7 +66,7 @@ class InputMonitor:
                 self.rows,
                 admit_from,
             )
-            if broken := [key for key, finding in self._findings.items() if finding.kind in _WRONG_VALUES]:
+            if broken := self.broken_keys:
                 features = rows.keys[starts[0] : starts[counted]] & ~np.uint64(CATEGORY_MASK)
                 unusable.append(starts[0] + np.flatnonzero(np.isin(features, np.array(broken, np.uint64))))
             row, self.rows, self.empty_rows = row + counted, self.rows + counted, self.empty_rows + empty
@@ -79,6 +79,11 @@ class InputMonitor:
             rows = replace(rows, values=rows.values.copy())
             rows.values[np.concatenate(unusable)] = np.nan
         return Checked(rows, events)
+
+    @property
+    def broken_keys(self) -> tuple[int, ...]:
+        """Of the features whose values are taken to be missing."""
+        return tuple(key for key, finding in self._findings.items() if finding.kind in _WRONG_VALUES)
 
     def open_findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: (finding.since, finding.feature))

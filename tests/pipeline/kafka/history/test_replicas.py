@@ -22,7 +22,7 @@ PUBLISHING = {"history": HistorySettings(publish=100)}
 @pytest.fixture
 def follow(monkeypatch):
     monkeypatch.setattr(follower, "LOOK_SECONDS", 0.2)
-    return lambda stream: replica(TopicSource(stream.cluster, stream.topics.models, stream.group))
+    return lambda stream: replica(TopicSource(stream.cluster, stream.topics, stream.group))
 
 
 def records(numbers):
@@ -69,6 +69,23 @@ def test_with_only_a_history_it_follows_the_model_and_the_threshold(streams, fol
             return flagged == [one["probabilities"]["fraud"] >= threshold for one in answers] and sum(flagged)
 
         assert 5 <= eventually(flags_as_the_stream) <= 50
+
+
+@pytest.mark.soak
+def test_it_takes_a_broken_input_for_missing_as_the_stream_does(streams, follow):
+    stream, in_cents = streams(), records(range(12_000, 16_000))
+    for record in in_cents:
+        record["features"]["amount"] *= 1_000
+    stream.rows(range(12_000))
+    stream.labels(range(1_000))
+    stream.send("features", in_cents)
+    served = stream.serve(**PUBLISHING)
+    assert [finding.kind for finding in served.status.monitors.findings if finding.feature == "amount"] == [
+        "scale"
+    ]
+    with follow(stream) as client:
+        await_models(client, served)
+        assert client.predict(in_cents[-20:]) == stream.read("predictions")[-20:]
 
 
 def test_it_follows_a_restore_a_reset_and_a_stream_that_stops_publishing(streams, follow, tmp_path):

@@ -72,7 +72,7 @@ class Operated:
         self.recovered = set()  # the ids of the unreadable rows that must have been predicted all the same
         self.earlier_rows, self.earlier_labels = set(), set()  # from before a reset that kept the offsets
         self.unjoined_steps = 0  # the models' versions less the labels joined. None where it is not known yet
-        self._source, self._starts = _Remembering(rig.cluster, rig.topics.models, rig.group), 0
+        self._source, self._starts = _Remembering(rig.cluster, rig.topics, rig.group), 0
         self.client = rig.cleanup.enter_context(replica(self._source))
         self._stack = rig.cleanup.enter_context(ExitStack())
         self._stored = None
