@@ -41,10 +41,7 @@ class FlagRate:
 
     def flag(self, scores: Floats, rate: float) -> Flags:
         """Whether each score is flagged, by the scores before it."""
-        with np.errstate(divide="ignore"):
-            log_odds = np.log(scores) - np.log1p(-np.minimum(scores, 1.0))
-        bins = np.clip((log_odds / _LARGEST_LOG_ODDS + 1) * _BINS / 2, 0, _BINS - 1).astype(np.int64)
-        return _flag(self._counts, self._cutoff, bins, rate)
+        return _flag(self._counts, self._cutoff, _bins(scores), rate)
 
     @property
     def threshold(self) -> float:
@@ -70,6 +67,33 @@ class FlagRate:
                 _CUTOFF, 1, rows=(0, MAX_COUNT), bin=(0, _BINS - 1), share=(0, 1)
             )
         return flag_rate
+
+
+class FixedFlagRate(FlagRate):
+    """Flags as a FlagRate of this threshold would, and does not move.
+
+    A sure model puts many scores in the threshold's own bin. Comparing those with it would flag any share of them.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fixed_threshold, self._rows = 0.5, 0
+
+    def flag(self, scores: Floats, rate: float) -> Flags:
+        share, cutoff = math.modf(_positions(np.array([self.fixed_threshold]))[0])
+        rows, self._rows = self._rows + np.arange(len(scores)), self._rows + len(scores)
+        bins = _bins(scores)
+        return np.asarray((bins > cutoff) | ((bins == cutoff) & (rows * _GOLDEN_RATIO % 1.0 < 1 - share)))
+
+
+def _positions(scores: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(scores) - np.log1p(-np.minimum(scores, 1.0))
+    return np.asarray((log_odds / _LARGEST_LOG_ODDS + 1) * _BINS / 2)
+
+
+def _bins(scores: Floats) -> Ints:
+    return np.clip(_positions(scores), 0, _BINS - 1).astype(np.int64)
 
 
 @kernel

@@ -14,7 +14,7 @@ from driftline.models.inputs.rows import CATEGORY_MASK, feature_key
 from driftline.models.inputs.tables import predict_only
 from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
 from driftline.models.records.texts import spelled_as
-from driftline.pipeline.core.decision import FlagRate
+from driftline.pipeline.core.decision import FixedFlagRate
 from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.predictions import predictions_of
@@ -41,6 +41,7 @@ class ServedModel:
     mapping: FeatureSelection | None = None
     positive_label: str | None = None
     threshold: float | None = None
+    flag_rate: float | None = None  # if that set the threshold
     broken: tuple[int, ...] = ()  # the keys of the features whose values the stream takes to be missing
     histories: RequestHistories | None = None  # with --entity
 
@@ -70,7 +71,7 @@ class Scorer:
     def __init__(self, settings: ScoreSettings) -> None:
         self._settings = settings
         self._codecs: dict[FeatureSelection | None, Codec] = {}
-        self._throttled, self._unused_flag_rate = ThrottledLog(log), FlagRate()
+        self._throttled, self._flag_rate = ThrottledLog(log), FixedFlagRate()
 
     def score(self, models: Models, messages: Sequence[PlainMessage]) -> list[bytes | Rejection]:
         """Each message's prediction, or why it has none."""
@@ -118,9 +119,7 @@ class Scorer:
         answers = Answers(
             tuple(learner.classes), outcome.probabilities, outcome.known, outcome.versions, {}, []
         )
-        predictions = predictions_of(
-            features, answers, decision, self._unused_flag_rate, partition, model.model_id
-        )
+        predictions = predictions_of(features, answers, decision, self._flag_rate, partition, model.model_id)
         if not (count := self._settings.reasons):
             return predictions
         # The model stands still here, so only the rows that are to have reasons need pay for them.
@@ -136,6 +135,9 @@ class Scorer:
             label = spelled_as([label], model.learner.classes, filter(None, [model.positive_label]))[label]
         if threshold is None and label == model.positive_label:
             threshold = model.threshold
+            if threshold is not None and model.flag_rate:
+                self._flag_rate.fixed_threshold = threshold
+                return TaskSettings(positive_label=label, flag_rate=model.flag_rate)
         return TaskSettings(positive_label=label, threshold=threshold)
 
     def _codec(self, stored: FeatureSelection | None) -> Codec:

@@ -190,6 +190,7 @@ def _served(checkpoint: Checkpoint, histories: RequestHistories | None) -> Serve
         checkpoint.mapping,
         header.positive_label,
         header.threshold,
+        header.flag_rate,
         header.broken,
         histories,
     )

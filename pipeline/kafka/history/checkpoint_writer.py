@@ -38,6 +38,7 @@ class CurrentModels:
     threshold: float | None = None
     mapping: Tree | None = None  # the state of a FeatureSelection
     extra: Tree = field(default_factory=dict)
+    flag_rate: float | None = None
     has_entities: bool = False
     broken: tuple[int, ...] = ()
 
@@ -147,6 +148,7 @@ class CheckpointWriter:
             is_restored=is_restored,
             partitions=partitions,
             placement=placement,
+            flag_rate=models.flag_rate,
             has_entities=models.has_entities,
             broken=models.broken,
         )

@@ -33,7 +33,7 @@ def _index_from_schema_1(old: Stored) -> Tree:
     headers = []
     for header in (one.value for one in old["headers"]):
         header = header | {"is_restored": False, "partitions": 0, "placement": list(RULES)}
-        header |= {"has_entities": False, "broken": np.zeros(0, np.uint64)}
+        header |= {"flag_rate": None, "has_entities": False, "broken": np.zeros(0, np.uint64)}
         if header["label_time"] is None and header["model_version"] and header["predictions"]:
             # A model that had just become the shared one. Its labels' times were not recorded.
             header["label_time"] = header["written_at"]
@@ -65,6 +65,7 @@ class CheckpointHeader:
     learners: Mapping[str, str]  # the learner's name by the model's, the live model first
     positive_label: str | None
     threshold: float | None
+    flag_rate: float | None  # if that set the threshold
 
     offsets: Mapping[int, int]  # by partition of the outcomes topic, the first offset that it has not learned
     predictions: int  # the rows that its partition had predicted
@@ -184,6 +185,7 @@ def _header_tree(header: CheckpointHeader) -> Tree:
         "is_restored": header.is_restored,
         "partitions": header.partitions,
         "placement": list(header.placement),
+        "flag_rate": header.flag_rate,
         "has_entities": header.has_entities,
         "broken": np.array(header.broken, np.uint64),
     }
@@ -213,6 +215,7 @@ def _read_header(stored: Stored, partition: int) -> CheckpointHeader:
         is_restored=stored["is_restored"].flag(),
         partitions=stored["partitions"].integer(most=2**31 - 1),
         placement=tuple(stored["placement"].texts()),
+        flag_rate=rate.number(0, 1) if (rate := stored.get("flag_rate")) else None,
         has_entities=stored["has_entities"].flag(),
         broken=tuple(stored["broken"].array(np.uint64, None).tolist()),
     )

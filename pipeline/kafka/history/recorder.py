@@ -247,6 +247,7 @@ def current_models(task: Task, mapping: Tree | None) -> CurrentModels:
         task.settings.positive_label,
         task.threshold,
         mapping,
+        flag_rate=task.settings.flag_rate,
         has_entities=bool(task.settings.entities),
         broken=task.monitors.broken_keys,
     )

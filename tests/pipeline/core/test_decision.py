@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.core.decision import FlagRate, decide
+from driftline.pipeline.core.decision import FixedFlagRate, FlagRate, decide
 from driftline.pipeline.core.settings import TaskSettings
 from tests.pipeline.core.driver import Row, arrive, labelled_stream, new_task, restarted
 
@@ -78,3 +78,14 @@ def test_the_flag_rate_holds_from_the_first_row_after_the_model_or_the_positive_
     rows = np.random.default_rng(1).normal(size=(2_000, 2)).tolist()
     sent = arrive(task, *(Row(f"new{row}", 7_000, values) for row, values in enumerate(rows))).sent
     assert np.mean(sent == task.classes.find(task.settings.positive_label)) == pytest.approx(0.02, rel=0.35)
+
+
+def test_a_replica_keeps_the_rate_where_the_top_scores_crowd_into_one_bin():
+    draw = np.random.default_rng(0)
+    scores = np.where(
+        draw.random(40_000) < 0.05, 0.99990 + 1e-8 * draw.random(40_000), draw.random(40_000) / 2
+    )
+    stream, replica = FlagRate(), FixedFlagRate()
+    stream.flag(scores, 0.01)
+    replica.fixed_threshold = stream.threshold
+    assert replica.flag(scores, 0.01).mean() == pytest.approx(0.01, rel=0.15)

@@ -65,8 +65,12 @@ def test_with_only_a_history_it_follows_the_model_and_the_threshold(streams, fol
 
         def flags_as_the_stream():
             answers = client.predict(records(range(2_000, 3_000)))
-            flagged = [one["prediction"] == "fraud" for one in answers]
-            return flagged == [one["probabilities"]["fraud"] >= threshold for one in answers] and sum(flagged)
+            clear = [
+                one for one in answers if abs(one["probabilities"]["fraud"] - threshold) > 0.004
+            ]  # of ties
+            flagged = [one["prediction"] == "fraud" for one in clear]
+            is_same = flagged == [one["probabilities"]["fraud"] > threshold for one in clear]
+            return is_same and sum(one["prediction"] == "fraud" for one in answers)
 
         assert 5 <= eventually(flags_as_the_stream) <= 50
 
