@@ -3,11 +3,13 @@
 import logging
 import math
 import re
+import shlex
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows
 from driftline.models.numeric.arrays import Floats
 from driftline.models.records.limits import shown
 from driftline.models.records.selection import FeatureSelection
@@ -21,6 +23,7 @@ _NUMBERS_BEFORE_WARNING = 12
 _TEXTS_BEFORE_WARNING = 1_000
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 ROWS_OF_NUMBERS = 100
+_FEWEST_ENTITIES, _MOST_DISTINCT, _MOST_ENTITIES = 50, 0.98, 5
 _CODE_NAME = re.compile(
     r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))"
     r"(?i:id|card|account|customer|user|merchant|terminal|zip|zipcode|postcode|mcc|sku|code)(?i:_?(?:no|num|number))?$"
@@ -103,8 +106,8 @@ class NumberDoubts:
         ]
         if names:
             log.warning(
-                "The numbers in %s look like ids or codes, and are read as amounts. Give those that recur to "
-                "--categorical, and a row's own to --exclude. If they are amounts, give them to --numeric.",
+                "The numbers in %s look like ids or codes, and are read as amounts. Give those that recur to --entity "
+                "or --categorical, and a row's own to --exclude. If they are amounts, give them to --numeric.",
                 ", ".join(map(shown, names[:_MOST_WARNINGS])),
             )
 
@@ -115,6 +118,25 @@ def _are_codes(name: str, numbers: Floats) -> bool:
     if len(distinct) <= FEW_CLASSES or (distinct != distinct.round()).any() or distinct[0] < 0:
         return False
     return bool(_CODE_NAME.search(name)) or bool(distinct[0] >= 2e15 and distinct[-1] < 1e16)
+
+
+def entity_advice(rows: Rows) -> str | None:
+    """Names the features that have many different values, some of which recur, as cards and merchants do."""
+    features, names = rows.keys & ~np.uint64(CATEGORY_MASK), []
+    for key, name in islice(rows.names.items(), _MOST_FIELDS):
+        cells = np.flatnonzero(features == key)
+        is_category = (rows.keys[cells] != key).all()
+        distinct = len(np.unique(rows.keys[cells] if is_category else rows.values[cells]))
+        if _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells) and (
+            is_category or _are_codes(name, rows.values[cells])
+        ):
+            names.append(name)
+    flags = " ".join(f"--entity {shlex.quote(name)}" for name in names[:_MOST_ENTITIES])
+    return (
+        f"some fields look like entities, such as cards or users. To give each a history, add {flags}"
+        if names
+        else None
+    )
 
 
 def are_quantities(classes: Collection[str]) -> bool:

@@ -63,9 +63,16 @@ class RowReader:
         self._warn_of_unmatched_patterns(len(rows))
         return rows, errors
 
-    def own_cells(self, names: Sequence[str], texts: Sequence[str | None]) -> tuple[Keys, Floats]:
-        """Of numbers and categories in the `features` of own messages. NO_KEY for one that gives no cell."""
+    def own_cells(self, names: Sequence[str], texts: Sequence[str | None]) -> tuple[Keys, Floats] | None:
+        """Of numbers and categories in the `features` of own messages. NO_KEY for one that gives no cell.
+
+        None if a code is a number, or has another spelling, which only `read` turns into its text.
+        """
         features = {name: self._own_feature(name) for name in dict.fromkeys(names)}
+        if coded := {name for name, feature in features.items() if "categorical" in feature.flags}:
+            pairs = zip(names, texts, strict=True)
+            if any(text is None or text != code_text(text) for name, text in pairs if name in coded):
+                return None
         known = {
             name: self._categories.of(features[name])
             for name in set(compress(names, (text is not None for text in texts)))

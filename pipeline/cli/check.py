@@ -70,6 +70,7 @@ def check(
     from driftline.pipeline.report.progress import progress
 
     configure_logs("warning", "text")
+    mapping = mapping.with_entities(join.entities)
     cluster, topics, codec = kafka.cluster(), kafka.topics(), kafka.codec(mapping)
     codec.keep_texts = True
     cluster.check_reachable()

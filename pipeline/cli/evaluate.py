@@ -13,6 +13,7 @@ from driftline.pipeline.cli.options.common import OUTPUT_FILE, Command, bundle, 
 from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 from driftline.pipeline.cli.options.learner import learners_options
 from driftline.pipeline.cli.options.mapping import mapping_options_without
+from driftline.pipeline.cli.options.named_source import with_labels_of
 from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.cli.options.task import task_options
 from driftline.pipeline.core.choice import LearnerChoice
@@ -91,7 +92,9 @@ def evaluate(
         label_file or source.file_flags() not in ([], ["--time-format"]) or not _names_a_stream()
     ):
         raise click.UsageError("Give a SOURCE, or only the --config of a stream whose topics are to be read.")
-    mapping = replace(mapping, time_zone=source.time_zone)
+    join = with_labels_of(source.source, join)
+    entities = join.entities or (warm_start.entities if (warm_start := learners[0].warm_start) else ())
+    mapping = replace(mapping, time_zone=source.time_zone).with_entities(entities)
     if source.time_format and (mapping.foreign or not source.source or _is_from_config("time_format")):
         mapping = replace(mapping, time_format=source.time_format)
     seed, default_label = learners[0].seed, join.default_label

@@ -49,7 +49,8 @@ def run(
     else:
         click.echo(summary_table(summaries))
     if outputs.save_model:
-        selection = source.mapping.selection if source.mapping and source.mapping.foreign else None
+        mapping = source.mapping
+        selection = mapping.selection if mapping and (mapping.foreign or mapping.entity_fields) else None
         stream = evaluations[0].warm_start().state() if arrivals.has_times else None
         save_models(outputs.save_model, [evaluations[0].task.learner], selection, stream)
         if start_at:

@@ -1,13 +1,15 @@
 """A source, as the two inputs of a stream: feature rows, and labels that come later."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, Value
+from driftline.models.records.doubts import entity_advice
 from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE, open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.schedule import Labels, Schedule
@@ -44,6 +46,8 @@ class Arrivals:
             self._settings = settings = replace(settings, label_file=settings.source)
             dataset = self._open()
         label_file, first = self._open_labels(), next(dataset.blocks)
+        entity_fields = settings.mapping.entity_fields if settings.mapping else ()
+        _require_features(entity_fields, first)
         self._unread: Iterable[Examples] | None = _limited(chain([first], dataset.blocks), settings.limit)
         self._unread_labels, self._sorted = label_file, None
         self.name, self.notes = settings.source, list[str]()
@@ -81,7 +85,7 @@ class Arrivals:
         return LabelFile(self._settings)
 
     def __iter__(self) -> Iterator[Arrival]:
-        """At its end, `notes` says why the figures of a run may not be trusted."""
+        """At its end, `notes` says why the figures of a run may not be trusted, and what could better them."""
         limit, trust = self._settings.limit, Trust(self._settings.default_label)
         blocks = self._sorted or self._unread or _limited(self._open().blocks, limit)
         label_file = self._unread_labels or self._open_labels()
@@ -94,6 +98,9 @@ class Arrivals:
             trust.observe(arrival.features, arrival.labels, arrival.examples.labels)
             yield arrival
         self.notes = [] if self._settings.source in CATALOGUE else trust.notes(self.has_times)
+        mapping = self._settings.mapping
+        if self.has_times and mapping and not mapping.entity_fields:
+            self.notes += filter(None, [entity_advice(trust.first_rows())])
 
     def _scheduled(self, blocks: Iterable[Examples]) -> Iterator[Arrival]:
         """For rows that come with their labels."""
@@ -128,6 +135,14 @@ class Arrivals:
             for start in range(0, len(block), self._chunk_rows):
                 span = slice(start, start + self._chunk_rows)
                 yield block[span], rows[span]
+
+
+def _require_features(entity_fields: Sequence[str], first: Examples) -> None:
+    names = list(first.rows().names.values()) if entity_fields else []
+    for field in entity_fields:
+        if field not in names:
+            some = ", ".join(repr(name[:40]) for name in names[:20])
+            raise BadInputError(f"--entity {field!r} is no feature of the first rows. They have {some}.")
 
 
 def _label_batch(labels: Labels) -> LabelBatch:

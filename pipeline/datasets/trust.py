@@ -54,6 +54,9 @@ class Trust:
             )
         return notes
 
+    def first_rows(self) -> Rows:
+        return Rows.concatenate([Rows.from_records([]), *self._sample])
+
     def _revealing_fields(self) -> list[str]:
         texts = [self._labels[row_id] or self._default_label for row_id in self._ids]
         labelled = np.flatnonzero([text is not None for text in texts])
@@ -61,7 +64,7 @@ class Trust:
         baseline = len(labels) - np.bincount(labels).max(initial=0)
         if baseline < _ENOUGH_ROWS:
             return []
-        rows = Rows.concatenate(self._sample).take(labelled)
+        rows = self.first_rows().take(labelled)
         features = rows.keys & ~np.uint64(CATEGORY_MASK)
         owners, order = np.repeat(np.arange(len(rows)), np.diff(rows.starts)), features.argsort(kind="stable")
         keys, starts = np.unique(features[order], return_index=True)

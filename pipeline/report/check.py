@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from driftline.models.records.doubts import entity_advice
+from driftline.pipeline.core.entities.history import feature_names
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.kafka.tools.check.diagnosis import Diagnosis, format_duration
 from driftline.pipeline.kafka.tools.check.fields import FeatureSummary
 from driftline.pipeline.kafka.tools.check.sample import Sample
 from driftline.pipeline.observe.logs import printable
 from driftline.pipeline.observe.status_log import format_counts
+from driftline.schemas.messages import FeatureBatch
 
 _MOST_FEATURES = 200
 
@@ -21,6 +24,7 @@ def describe(diagnosis: Diagnosis, left_out: Sequence[str]) -> str:
     lines = [*_input("Rows", rows, mapping.id_field, mapping.time_field)]
     if diagnosis.features:
         lines += ["", *_features(diagnosis.features, sum(map(len, rows.batches)))]
+    lines += _entities(diagnosis)
     if left_out:
         lines += ["", _wrapped("  Not features: ", ", ".join(left_out[:_MOST_FEATURES]))]
     lines += [
@@ -71,6 +75,16 @@ def _features(features: Sequence[FeatureSummary], rows: int) -> Iterator[str]:
         yield f"  {name:<{width}}  {kind:<8}  {feature.count / rows:>7.0%}  {'; '.join(values)}"
     if len(features) > len(names):
         yield f"  and {len(features) - len(names):,} more"
+
+
+def _entities(diagnosis: Diagnosis) -> Iterator[str]:
+    for entity in diagnosis.settings.entities:
+        names = feature_names("+".join(entity), ["NUMBER"])
+        yield from ("", "  From each entity's history, with up to four of the numbers as NUMBER:")
+        yield from (f"    {printable(name)}" for name in names)
+    rows = FeatureBatch.concatenate([FeatureBatch.empty(), *diagnosis.rows.batches]).rows
+    if not diagnosis.settings.entities and (advice := entity_advice(rows)):
+        yield from ("", _wrapped("  Note: ", advice))
 
 
 def _joins(diagnosis: Diagnosis) -> Iterator[str]:

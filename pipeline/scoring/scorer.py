@@ -149,10 +149,11 @@ class Scorer:
         """The model's own mapping chooses the features. The flags add the rest, or stand in if it has none."""
         flags = self._settings.mapping
         if stored is None or stored.own_messages:
+            flags = flags.with_entities([stored.categorical] if stored else [])
             if not flags.foreign:
                 return flags
             stored = flags.selection
-        elif any(getattr(flags, name) not in ((), getattr(stored, name)) for name in PATTERN_FLAGS):
+        elif any(not set(getattr(flags, name)) <= set(getattr(stored, name)) for name in PATTERN_FLAGS):
             log.warning(
                 "The flags choose other features than the model's mapping, which is used: %s.", stored
             )

@@ -64,10 +64,12 @@ class Scan:
             ids = self._id_texts()
         except UnicodeDecodeError:
             return None
+        if (own := reader.own_cells(names, texts)) is None:
+            return None
         for name in dict.fromkeys(compress(names, texts)):
             reader.watch_own(name, self._texts_of(name, names, texts))
         positions, position_names = _positions(-int(self._cells.min(initial=0)))
-        own_keys, own_values = reader.own_cells(names, texts)
+        own_keys, own_values = own
         table = np.concatenate((own_keys, positions))
         cells, starts = self._cells, self._starts
         values = self._values * np.concatenate((own_values, np.ones(len(positions))))[cells]

@@ -39,7 +39,9 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         self._pass_through = (
             PassThrough(mapping.pass_through, self._read_key) if mapping.pass_through else None
         )
-        self._can_scan = self._can_scan and not self._pass_through
+        self._can_scan = (
+            self._can_scan and not self._pass_through and not any(map(str.isdecimal, selection.categorical))
+        )
 
     def decode(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)

@@ -1,5 +1,6 @@
 """The flags that say where a user's records keep their ids, times, labels and features."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,7 +19,7 @@ EVENT_TIME = "event_time"
 
 @dataclass(frozen=True, slots=True)
 class FieldMapping:
-    """Each field but the last is the flag of the same name."""
+    """Each field but the last two is the flag of the same name."""
 
     id_field: str | None = None
     label_id_field: str | None = None
@@ -41,6 +42,7 @@ class FieldMapping:
     labels_schema: tuple[Path, ...] = ()
     features_message: str | None = None
     labels_message: str | None = None
+    entity_fields: tuple[str, ...] = ()  # which are categories, in Driftline's own messages too
     stored_selection: FeatureSelection | None = (
         None  # a model file's, in place of the flags that choose features
     )
@@ -63,10 +65,16 @@ class FieldMapping:
             stored_selection=selection,
         )
 
+    def with_entities(self, entities: Iterable[Iterable[str]]) -> Self:
+        return replace(self, entity_fields=tuple(dict.fromkeys(name for one in entities for name in one)))
+
     @property
     def foreign(self) -> bool:
         """Whether the records are the user's own. If not, they are Driftline's messages."""
-        return replace(self, pass_through=(), missing_label=None, time_zone=None) != FieldMapping()
+        return (
+            replace(self, pass_through=(), missing_label=None, time_zone=None, entity_fields=())
+            != FieldMapping()
+        )
 
     @property
     def selection(self) -> FeatureSelection:
@@ -74,7 +82,7 @@ class FieldMapping:
         of_records = replace(
             self, time_unit=None, label_time_unit=None, time_format=None, label_time_format=None
         )
-        return self.stored_selection or FeatureSelection(
+        selection = self.stored_selection or FeatureSelection(
             self.include,
             self.exclude,
             self.categorical,
@@ -82,6 +90,9 @@ class FieldMapping:
             label=self.label_field or LABEL,
             reserved=tuple(filter(None, reserved)),
             own_messages=False if of_records.foreign else None if self.foreign else True,
+        )
+        return replace(
+            selection, categorical=tuple(dict.fromkeys((*selection.categorical, *self.entity_fields)))
         )
 
 

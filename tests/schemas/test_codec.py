@@ -265,3 +265,11 @@ def test_the_documented_messages_and_producer(monkeypatch):
         fields = schema_of(role)["fields"]
         assert list(json.loads(line)) == [field["name"] for field in fields[: len(json.loads(line))]]
         assert all("default" in field for field in fields[len(json.loads(line)) :])
+
+
+@both_formats
+@pytest.mark.parametrize("card", [7, "7", "7.0"])
+def test_an_entity_is_a_category_in_own_messages(format, card):
+    message = write(format, "features", {"id": "r", "features": {"card": card, "x": 7}, "trace": 1})
+    batch, _ = decode(Codec(format, FieldMapping().with_entities([["card"]])), "features", [message] * 40)
+    assert cells(batch.rows) == cells_of({"card": "7", "x": 7}) * 40

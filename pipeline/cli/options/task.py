@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from driftline.pipeline.cli.options.common import DURATION, SIZE, OrEmpty, bundle, is_given, section
-from driftline.pipeline.core.settings import TaskSettings, TimeRange
+from driftline.pipeline.core.settings import Entity, TaskSettings, TimeRange
 
 _DEFAULTS = TaskSettings()
 _DAY = 86_400_000
@@ -76,6 +76,21 @@ def _label(context: click.Context, parameter: click.Parameter, value: str | None
         return value and label_text(value)
     except BadRecordError as error:
         raise click.BadParameter(f"{error.detail}.") from None
+
+
+def _entities(
+    context: click.Context, parameter: click.Parameter, values: Sequence[str]
+) -> tuple[Entity, ...]:
+    """By the names of features, so `features.card` is `card`. An empty value stands for none."""
+    entities = [
+        tuple(dict.fromkeys(field.strip().removeprefix("features.") for field in value.split("+")))
+        for value in filter(None, values)
+    ]
+    if any(not field or "*" in field for entity in entities for field in entity):
+        raise click.BadParameter(
+            "give a field's whole name, such as card.id, or several, such as card+merchant."
+        )
+    return tuple(dict.fromkeys(entities))
 
 
 ignore_labels_option = click.option(
@@ -165,6 +180,17 @@ _task_flags = section(
         default=_DEFAULTS.max_remembered_ids,
         metavar="N",
         help="Finished ids kept per partition, to recognise repeats.",
+    ),
+    section(
+        "Entities",
+        click.option(
+            "--entity",
+            "entities",
+            multiple=True,
+            callback=_entities,
+            metavar="FIELD[+FIELD...]",
+            help="Keep a history for each value of this field, or of these together. Repeatable.",
+        ),
     ),
     decision_flags,
     section(

@@ -53,7 +53,7 @@ class ColumnChoice:
             )
             raise BadInputError(f"no column is left as a feature. Check the file and {remedy}.")
         check_width(len(self.features), MAX_FEATURES)
-        if mapping.foreign:
+        if mapping.foreign or mapping.entity_fields:
             self.forced = self._mapped_kinds() | self.forced
 
     def _others(self) -> list[int]:

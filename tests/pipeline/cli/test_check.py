@@ -177,3 +177,12 @@ def test_ids_that_are_numbers_and_labels_that_are_quantities_are_named_with_thei
     said = check(status=2)
     assert "The numbers in 'cardId', 'pan' look like ids" in said and "--categorical" in said
     assert "The labels in 'label' are continuous" in said
+
+
+def test_entities_are_suggested_and_their_features_listed(write, check):
+    write("features", [row(number, card=number % 60) for number in IDS])
+    write("labels", LABELS)
+    assert "add --entity card" in check()
+    said = check("--entity", "card")
+    assert "card: rows in the last hour" in said and "card category" in said and "Warning" not in said
+    assert "--entity 'cart' is no feature" in check("--entity", "cart", status=2)

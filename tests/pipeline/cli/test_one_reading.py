@@ -6,8 +6,8 @@ import random
 import pytest
 
 from driftline.models import SGDMLP
-from driftline.models.files import load_models, save_models
-from driftline.models.inputs.rows import Rows
+from driftline.models.files import load_models, read_model_file, save_models
+from driftline.models.inputs.rows import Rows, feature_key
 from driftline.models.inputs.tables import predict_then_learn
 from tests.pipeline.cli.test_evaluate import evaluate, summary
 
@@ -115,3 +115,17 @@ def test_a_file_needs_none_of_the_files_that_the_config_names_for_kafka(tmp_path
     (tmp_path / "c.toml").write_text('kafka-properties = "absent"\nfeatures-schema = "absent.proto"')
     assert summary("sea", *SGD, "--limit", 9, "--config", tmp_path / "c.toml")["rows"] == 9
     assert "Give a SOURCE" in evaluate(status=2).stderr
+
+
+def test_an_entity_names_a_column_of_numbers_and_stays_with_the_model(tmp_path):
+    rows = [(1_772_355_600 + row, row % 60, x, label) for row, x, label in ROWS]
+    history, model = csv(tmp_path / "h.csv", "t,card,x,y", rows), tmp_path / "m"
+    flags = history, *SGD, "--time-column", "t"
+    assert "add --entity card" in evaluate(*flags).stderr
+    assert "--entity 'cart' is no feature" in evaluate(*flags, "--entity", "cart", status=2).stderr
+    for more in (("--entity", "features.card"), ("--load-model", model)):
+        said = evaluate(*flags, *more, "--save-model", model).stderr
+        assert "(text: 'card')" in said and "--entity" not in said
+        [learner], mapping = read_model_file(model)[:2]
+        assert feature_key("card: rows in the last hour") in learner.feature_keys()
+        assert (mapping.categorical, mapping.own_messages) == (("card",), True)

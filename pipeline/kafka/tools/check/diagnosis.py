@@ -81,6 +81,9 @@ class Diagnosis:
     def _about_features(self) -> Iterator[Issue]:
         if not self.features:
             yield Issue("No field is read as a feature. Check --include and --exclude.", True)
+        names = [feature.name for feature in self.features]
+        for field in (field for field in self.mapping.entity_fields if field not in names):
+            yield Issue(f"--entity {field!r} is no feature. They are {_listed(names, 20)}.", True)
         repeats = len(self.rows.ids) - len(set(self.rows.ids))
         if 2 * repeats > len(self.rows.ids) and self.rows.topic != self.labels.topic:
             yield Issue(
