@@ -142,7 +142,7 @@ class Tables:
         """The rows, and the table's width if its columns have no names."""
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
             return self._read_records(table).named_as(known), None
-        coded = _category_columns(table)
+        coded = _category_columns(table) | self._entity_fields & set(map(str, getattr(table, "columns", ())))
         if coded:
             table = table.astype({name: object for name in table.columns if str(name) in coded})
         matrix = _as_matrix(table)
@@ -176,7 +176,12 @@ class Tables:
             are_messages = all(isinstance(record.get(OWN_FIELD), dict | list) for record in records)
             if are_messages or not self._mapping.own_messages:
                 return self._reader.rows(records)
-        return self._flat_rows(records)
+        return self._flat_rows(records, self._entity_fields)
+
+    @property
+    def _entity_fields(self) -> set[str]:
+        """The only categories that a mapping of Driftline's own messages names."""
+        return set(self._mapping.categorical) if self._mapping and self._mapping.own_messages else set()
 
     def _flat_rows(self, records: Sequence[Mapping[str, Any]], coded: Container[str] = ()) -> Rows:
         """The numbers of the `coded` columns are categories."""

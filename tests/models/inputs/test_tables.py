@@ -9,6 +9,7 @@ from driftline.models import SGDMLP
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.tables import Tables
+from driftline.models.records.selection import FeatureSelection
 from tests.models.streams import plane, play
 from tests.schemas.support import cells, cells_of
 
@@ -124,3 +125,13 @@ def test_numbers_as_text_get_a_warning_that_names_the_column():
         for row in range(40):
             learner.partial_fit([{"amount": f"{row}.5", "shop": f"s{row}"}], [row % 2])
     assert len(caught) == 1
+
+
+def test_the_entities_of_a_loaded_model_are_categories_in_flat_rows():
+    tables = Tables()
+    tables.mapping = FeatureSelection(categorical=("card",), own_messages=True)
+    for table in (
+        [{"card": 7, "x": 0.5}],
+        pytest.importorskip("pandas").DataFrame({"card": [7], "x": [0.5]}),
+    ):
+        assert cells(next(tables.batches(table, np.zeros(0, np.uint64)))) == cells_of({"card": "7", "x": 0.5})
