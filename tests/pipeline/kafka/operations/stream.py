@@ -41,13 +41,15 @@ class Mode:
     default_label: str | None
     instances: int
     is_named: bool  # whether the instances have an --instance-id
+    has_entities: bool
 
     @classmethod
     def of(cls, seed):
         """Any 12 seeds in a row give every layout, with and without a default label."""
         draw, layout = random.Random(seed), list(LAYOUTS.values())[seed % len(LAYOUTS)]
         default_label = "ok" if (seed + seed // len(LAYOUTS)) % 2 else None
-        return cls(*layout, draw.random() < 0.5, default_label, draw.choice([1, 2]), draw.random() < 0.5)
+        chosen = draw.random() < 0.5, default_label, draw.choice([1, 2]), draw.random() < 0.5
+        return cls(*layout, *chosen, has_entities=not layout[0] and seed % 24 >= 12)
 
 
 class _Remembering(TopicSource):
@@ -107,6 +109,7 @@ class Operated:
         flags += ["--learner", "sgd", "--challenger", "next=sgd,seed=1"]
         flags += [part for setting in QUICK.items() for part in ("-X", "=".join(setting))]
         flags += ["--instance-id", f"i{number}"] if self.mode.is_named else []
+        flags += ["--entity", "shop"] if self.mode.has_entities else []
         self._starts += 1
         return start_instance(flags, self.rig.logs / f"{self._starts}.log")
 
@@ -190,6 +193,13 @@ class Operated:
         assert [(model.model_id, model.learner.version, model.threshold) for model in served.values()] == [
             (one["model_id"], one["model_version"], one["threshold"]) for one in deciding
         ]
+        if self.mode.has_entities:
+            with served[0].histories.lock:
+                followed = served[0].histories.task.status()
+            assert (followed.predictions, followed.labels) == (
+                partitions[0]["predictions"],
+                partitions[0]["labels"],
+            )
         probes = self.traffic.probes()
         answers = self.client.predict(probes)
         self.traffic.send_probes(probes)
