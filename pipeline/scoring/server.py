@@ -203,7 +203,7 @@ def _split(body: bytes) -> list[bytes]:
             raise _RefusedError(
                 413, f"The list has {len(records)} records. Send at most {MAX_RECORDS} at a time."
             )
-        return [json.dumps(record).encode() for record in records]
+        return [json.dumps(record, ensure_ascii=False).encode() for record in records]
     except BadRecordError as error:
         raise _RefusedError(400, f"The list cannot be used: {error.detail}.") from None
     except RecursionError:

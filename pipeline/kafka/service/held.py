@@ -14,13 +14,14 @@ log = logging.getLogger(__name__)
 HELD = (
     *("window", "default_label", "label_settle", "ignore_labels", "train_sample"),
     *("max_pending_rows", "max_pending_bytes", "max_remembered_ids"),
-    *("positive_label", "threshold", "flag_rate"),
+    *("positive_label", "threshold", "flag_rate", "entities"),
 )
 # The fields of FieldMapping that say how a label message is read.
 HELD_MAPPING = (
     *("label_id_field", "label_field", "label_value", "missing_label"),
     *("label_time_field", "label_time_unit", "label_time_format"),
 )
+_FLAGS = {"window": "--join-window", "entities": "--entity"}
 
 
 def held_values(settings: TaskSettings) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def log_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
     for name in {**before, **after}:
         old, new = before.get(name), after.get(name)
         if old != new and not (name in ("default_label", "positive_label") and is_same_class(old, new)):
-            flag = "--join-window" if name == "window" else "--" + name.replace("_", "-")
+            flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
             log.warning("%s changes from %s to %s", flag, _shown(name, old), _shown(name, new))
 
 
@@ -65,4 +66,6 @@ def log_dropped_models(before: Iterable[str], after: Container[str], who: str) -
 def _shown(name: str, value: Any) -> str:
     if value is None or value == ():
         return "none"
+    if name == "entities":
+        return ", ".join(ascii("+".join(fields)) for fields in value)
     return f"{value / 1000:.10g}s" if name in ("window", "label_settle") else ascii(value)

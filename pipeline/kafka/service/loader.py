@@ -17,6 +17,7 @@ from driftline.pipeline.kafka.history.recorder import History, Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
 from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.input.watermarks import Watermarks
+from driftline.pipeline.kafka.service.entities import follow_entities, require_one_partition
 from driftline.pipeline.kafka.service.fresh_start import resumed_positions
 from driftline.pipeline.kafka.service.held import (
     HELD_MAPPING,
@@ -124,7 +125,12 @@ class PartitionLoader:
 
     def _open(self, state: PartitionState, offsets: InputOffsets) -> Partition:
         task, progress, layout, settings = state.task, state.progress, self._layout, self._settings
-        inputs = inputs_of(task.partition, layout, self._codec, progress.spread_copying)
+        before, join = held_values(task.settings), with_held(settings.join, task.settings, settings.given)
+        require_one_partition(join.entities, layout.partitions)
+        codec = self._codec
+        if join.entities:
+            codec = codec.copy(codec.mapping.with_entities(join.entities))
+        inputs = inputs_of(task.partition, layout, codec, progress.spread_copying)
         offsets.check(progress, inputs)
         was_shared = progress.shared_model
         self._claim(progress)
@@ -151,7 +157,6 @@ class PartitionLoader:
             for name in task.models.models:
                 task.pending.forget_model(name)
             changed = True
-        before, join = held_values(task.settings), with_held(settings.join, task.settings, settings.given)
         task.settings = replace(
             join, shared_model=is_shared, skip_repeats=layout.topics.features == layout.topics.labels
         )
@@ -159,8 +164,9 @@ class PartitionLoader:
             if learner.name not in self._compiled:
                 compile_kernels(learner)
                 self._compiled.add(learner.name)
-        progress.mapping = self._codec.mapping.selection.state()
+        progress.mapping = codec.mapping.selection.state()
         recorder = self._history.open(task, progress.history, new_challengers, progress.mapping, placement)
+        follow_entities(task, before["entities"])
         changed |= self._hold(task, progress, before)
 
         copier, sources = None, list(inboxes.values())[2:]

@@ -36,6 +36,7 @@ from driftline.pipeline.kafka.input.readers import Readers
 from driftline.pipeline.kafka.service.assignment import AssignedPartitions
 from driftline.pipeline.kafka.service.clock import Clock
 from driftline.pipeline.kafka.service.committer import CommitError, Committer
+from driftline.pipeline.kafka.service.entities import require_one_partition
 from driftline.pipeline.kafka.service.held import held_mapping, with_held
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
@@ -123,6 +124,11 @@ class Service:
             self.codec = self.codec.copy(replace(self.codec.mapping, **held), outcomes=outcomes)
         else:
             with_held(given.join, None, given.given)  # refuses flags that contradict each other
+
+        entities = given.given.get("entities")
+        if entities is None and is_new and (warm_start := given.learner.warm_start):
+            entities = warm_start.entities
+        require_one_partition(entities or (), self.settings.repartition or inputs)
 
         apart = 1 if self.settings.repartition or len(counts) > 1 else inputs
         keys = KeyCheck(cluster, topics, self.codec, group, apart, is_new, is_new or given.separate_models)

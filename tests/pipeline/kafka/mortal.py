@@ -25,9 +25,9 @@ class SlowProducer(Producer):
 
 
 def dying_after(step, calls):
-    def call(self, *arguments):
+    def call(self, *arguments, **options):
         nonlocal calls
-        result = getattr(SlowProducer, step)(self, *arguments)
+        result = getattr(SlowProducer, step)(self, *arguments, **options)
         if (calls := calls - 1) == 0:
             if step == "produce":
                 self.flush()  # so that the broker holds half a transaction

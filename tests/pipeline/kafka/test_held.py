@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.cli.main import main
+from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.service.held import held_mapping, held_values, with_held
 from driftline.pipeline.kafka.state.restore import StateReader
@@ -71,3 +72,10 @@ def test_settings_that_depend_on_each_other_change_together():
         "label_id_field": "order",
         "label_field": "verdict",
     }
+
+
+def test_a_challenger_that_is_left_out_is_dropped_with_a_warning(rig, caplog):
+    rig.serve(learner=LearnerChoice("sgd", challengers={"other": LearnerChoice("sgd")}))
+    assert "drops" not in caplog.text
+    assert not rig.serve().status.challengers
+    assert "Partition 0 drops the model other" in caplog.text

@@ -143,6 +143,11 @@ def test_a_list_may_hold_whatever_a_lone_record_may(client, number):
     assert (status, listed[0]) == (200, 200) and json.loads(listed[1]) == [json.loads(alone)]
 
 
+def test_a_list_does_not_make_a_record_larger(client):
+    body = json.dumps([{"features": {"a": 1, "note": "é" * 400_000}}], ensure_ascii=False).encode()
+    assert client.call("/predict", body)[0] == 200
+
+
 def test_a_binary_integer_key_is_sent_as_its_digits(tmp_path):
     with serving(tmp_path / "model", mapping=FieldMapping(id_field="@key:int")) as client:
         assert [client.predict(ROWS[0], f"?key={key}")["id"] for key in (42, 1234)] == ["42", "1234"]
