@@ -50,6 +50,13 @@ def record_gain(gains: Floats, part: int, gain: float, loss: float) -> None:
 
 
 @inner_kernel
-def wake_all(gains: Floats) -> None:
-    for part in range(DORMANT_PARTS):
+def wake_at_revision(gains: Floats) -> None:
+    """Labels that are revised come late and in bursts. The long-term trees suit them, and a trial would be too slow."""
+    gains[LONG_TERM_PART] = max(gains[LONG_TERM_PART], TRIAL_GAIN)
+
+
+@inner_kernel
+def wake_at_drift(gains: Floats) -> None:
+    """Not the long-term trees, whose rows are now mostly of the old concept."""
+    for part in range(LONG_TERM_PART):
         gains[part] = max(gains[part], TRIAL_GAIN)

@@ -8,7 +8,7 @@ follows the errors of a *reference*: a copy of the medium layer that is too old 
 from driftline.models.base.segment import CONCEPT_RECALLED, DRIFT, LAYER_ADDED, LAYER_PRUNED, WARNING
 from driftline.models.detectors.drift import STABLE
 from driftline.models.kalman_adl.dispersion import check_with_caution, count_outcome
-from driftline.models.kalman_adl.dormancy import wake_all
+from driftline.models.kalman_adl.dormancy import wake_at_drift
 from driftline.models.kalman_adl.ensemble import MEDIUM
 from driftline.models.kalman_adl.layers import LayerRow, forward
 from driftline.models.kalman_adl.rare_drift import restart_rare_tests, watch_rare_classes
@@ -90,7 +90,7 @@ def _test_for_drift(model: ModelState, log: ChangeLog, step: int) -> None:
 def _announce(model: ModelState, level: int, log: ChangeLog, step: int) -> None:
     progress = model.progress[0]
     if level == DRIFT:
-        wake_all(model.gains)
+        wake_at_drift(model.gains)
         log_with_size(log, step, DRIFT)
     elif level != STABLE and progress.learned >= progress.next_warning_at:
         progress.next_warning_at = progress.learned + _QUIET

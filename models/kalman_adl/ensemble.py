@@ -71,11 +71,12 @@ class PoolSpace(NamedTuple):
     contrast: Floats32  # per voter, like the next
     work: Floats32
     error: Floats  # one number
+    changes: Floats32  # of the covariance
 
     @classmethod
     def of(cls, classes: int) -> Self:
-        contrast, work = np.zeros((2, WIDTH), np.float32)
-        return cls(np.zeros((classes, WIDTH), np.float32), contrast, work, np.zeros(1))
+        (contrast, work), changes = np.zeros((2, WIDTH), np.float32), np.zeros((WIDTH, WIDTH), np.float32)
+        return cls(np.zeros((classes, WIDTH), np.float32), contrast, work, np.zeros(1), changes)
 
 
 @inner_kernel
@@ -165,6 +166,29 @@ def train_pool(ensemble: Ensemble, space: PoolSpace, miss: float, floor: float, 
             noise,
             work,
         )
+
+
+@inner_kernel
+def age_pool(ensemble: Ensemble, labels: int, learned: int, space: PoolSpace) -> None:
+    """Let the pool forget, for the last `labels` of all those `learned`. Its voters were poorer at first.
+
+    The information beyond the prior's decays, so that a label counts as the square of its place in the stream.
+    """
+    covariance, changes, share, trace = (
+        ensemble.covariance,
+        space.changes,
+        2.0 * labels / (learned + 500.0),
+        0.0,
+    )
+    for i in range(WIDTH):
+        trace += covariance[i, i]
+    scale = 1.0 / max(_FIRST_VARIANCE, share * trace)  # so that no variance can fall below 0
+    for i in range(WIDTH):
+        for j in range(i + 1):
+            square = lane_sum(load(covariance, i, 0) * load(covariance, j, 0))
+            changes[i, j] = changes[j, i] = share * (covariance[i, j] - scale * square)
+    for i in range(WIDTH):
+        store(load(covariance, i, 0) + load(changes, i, 0), covariance, i, 0)
 
 
 @inner_kernel

@@ -12,7 +12,8 @@ from typing import Any
 from driftline.models.numeric.arrays import Floats, Floats32
 from driftline.models.numeric.jit import inner_kernel
 
-FIRST_HEIGHT = 0.2
+FIRST_HEIGHT = 0.7
+_FIRST_LOOK, _COMMON, _RARE_HEIGHT = 200, 0.8, 0.2  # in labels, the share of a class, and a height
 _STEEPEST = 20.0
 _FADING = 2e-3  # of the information, for each unit of Σ π(1 − π)
 _FIRST_INFORMATION = 4.0
@@ -41,6 +42,13 @@ def learn_floor(progress: Any, prior: Floats32, label: int, chance: float, sign:
     progress.floor = min(
         max(height + sign * slope / (progress.floor_information + _FIRST_INFORMATION), 0.0), 1.0
     )
+
+
+@inner_kernel
+def lower_first_floor(progress: Any, commonest: float) -> None:
+    """The floor adds its height to a rare class's scores as a share, and few labels come that could correct that."""
+    if progress.learned == _FIRST_LOOK and commonest >= _COMMON:
+        progress.floor = min(progress.floor, _RARE_HEIGHT)
 
 
 @inner_kernel

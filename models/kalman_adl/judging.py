@@ -37,7 +37,7 @@ from driftline.models.kalman_adl.floor import floor_shape, learn_floor
 from driftline.models.kalman_adl.saved import ASKED, CLASSES, FOCUS, HEADER
 from driftline.models.kalman_adl.state import ModelState, Progress, Workspace
 from driftline.models.kalman_adl.trees.blend import blend, learn_share
-from driftline.models.kalman_adl.trees.forest import record_outcome
+from driftline.models.kalman_adl.trees.forest import log_chance, record_outcome
 from driftline.models.kalman_adl.voters.frozen_layers import renew_quick_vote, squared_error
 from driftline.models.numeric.arrays import Floats32
 from driftline.models.numeric.jit import inner_kernel
@@ -88,7 +88,10 @@ def judge_voters(model: ModelState, space: Workspace, said: Floats32, label: int
             first, last = PART_VOTERS[part]
             gain = pooled_gain(ensemble, space.pool.contrast, first, last, miss)
             if part == LONG_TERM_PART:
-                gain += min(max(ensemble.powers[0, BOOSTED], 0.0), 1.0) * through_blend
+                gain += (
+                    min(max(ensemble.powers[0, BOOSTED], 0.0) + ensemble.votes[BOOSTED], 1.0) * through_blend
+                )
+                gain += ensemble.votes[LONG_TERM] * (log_chance(opinions[label, LONG_TERM]) + loss)
             record_gain(model.gains, part, sign * gain, sign * loss)
     train_pool(ensemble, space.pool, miss, floor, weight)
     # With the pool's present powers, or the pool and the floor would both mend the same old error.

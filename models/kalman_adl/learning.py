@@ -4,9 +4,16 @@ from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED
 from driftline.models.base.steps import NOT_REVISED
 from driftline.models.kalman_adl.categories.columns import CROSS_TRIAL, replace_idle_crosses
 from driftline.models.kalman_adl.categories.effects import learn_effects
-from driftline.models.kalman_adl.dormancy import HISTORY_PART, NEIGHBOURS_PART, QUICK_PART, TREES_PART
+from driftline.models.kalman_adl.dormancy import (
+    HISTORY_PART,
+    NEIGHBOURS_PART,
+    QUICK_PART,
+    TREES_PART,
+    wake_at_revision,
+)
 from driftline.models.kalman_adl.drift_response import REVIEW_PERIOD, review, watch_for_drift, watch_rare
-from driftline.models.kalman_adl.ensemble import NEAR, POOL, QUICK, STEADY
+from driftline.models.kalman_adl.ensemble import NEAR, POOL, QUICK, STEADY, age_pool
+from driftline.models.kalman_adl.floor import lower_first_floor
 from driftline.models.kalman_adl.judging import judge_columns, judge_voters, note_delay, read_opinions
 from driftline.models.kalman_adl.layer_width import GROW, KEEP, PRUNE, add_node, judge_width, prune_node
 from driftline.models.kalman_adl.layers import forward
@@ -75,9 +82,12 @@ def learn(
         record_label(model.history, label)
     else:
         revise_label(model.history, step.previous, label)
+        wake_at_revision(model.gains)
     progress.learned += 1
     if progress.learned % REVIEW_PERIOD == 0:
         review(model, log, step.number)
+        lower_first_floor(progress, step.commonest)
+        age_pool(model.ensemble, REVIEW_PERIOD, progress.learned, space.pool)
     if progress.learned % (CROSS_TRIAL // 2) == 0:
         progress.last_pair = replace_idle_crosses(model.columns, progress.last_pair)
 

@@ -10,13 +10,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.kalman_adl.trees.forest import DEPTH, LEAVES, TREES, Boosting, Forest, goes_second
+from driftline.models.kalman_adl.trees.forest import LEAVES, TREES, Boosting, Forest
 from driftline.models.kalman_adl.trees.sampling import CURVATURE, SLOPE, GrowthSpace, sample_window
 from driftline.models.kalman_adl.trees.splits import choose_splits
 from driftline.models.kalman_adl.trees.window import Window
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
-from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, store
+from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, store, where_less
 from driftline.models.numeric.simd_math import exp
 
 _LEAST_RATE, _MOST_RATE = 0.02, 0.35
@@ -44,7 +44,7 @@ def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Key
     boosting, rows = forest.boosting[0], min(window.added[0], window.limit)
     leaves_reached, tree = space.leaves_reached[:rows], _fade_all(forest, window.scores, rows)
     if boosting.grown >= TREES:
-        _route(forest, tree, window.values, leaves_reached)
+        _route(forest, tree, window.values, leaves_reached, space.ends)
         _add_leaves(forest.leaves[tree], -1.0, leaves_reached, window.scores)
     predict_window(forest, window, rows, space.chances)
     if forest.is_long_term:
@@ -52,7 +52,7 @@ def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Key
         predict_window(forest, window, rows, space.chances)
     sampled_rows, sampled_features = sample_window(forest.feature_gains, window, rows, space, generator)
     choose_splits(forest, tree, space, sampled_rows, sampled_features, generator)
-    _route(forest, tree, window.values, leaves_reached)
+    _route(forest, tree, window.values, leaves_reached, space.ends)
     _adapt_rate(boosting)
     forest.strengths[tree] = _fit_leaves(forest, tree, window, leaves_reached, space)
     _add_leaves(forest.leaves[tree], 1.0, leaves_reached, window.scores)
@@ -81,17 +81,20 @@ def _fade_all(forest: Forest, scores: Floats32, rows: int) -> int:
 
 
 @inner_kernel
-def _route(forest: Forest, tree: int, values: Floats32, reached: NDArray[np.uint8]) -> None:
-    """Fill `reached` with each row's leaf, a level at a time."""
-    features, thresholds = forest.features[tree], forest.thresholds[tree]
-    for row in range(len(reached)):
-        reached[row] = 0
-    for level in range(DEPTH):
-        for row in range(len(reached)):
-            node = np.uint64((1 << level) - 1 + np.int64(reached[row]))
-            feature = features[node]
-            is_second = goes_second(values[feature, row], thresholds[node], forest.reaches[feature])
-            reached[row] = 2 * reached[row] + is_second
+def _route(forest: Forest, tree: int, values: Floats32, reached: NDArray[np.uint8], ends: Floats32) -> None:
+    """Fill `reached` with each row's leaf. Every node tests every row, from the last node up, as that vectorises."""
+    block = ends.shape[1]
+    for first in range(0, len(reached), block):
+        count = min(block, len(reached) - first)
+        for node in range(LEAVES - 2, -1, -1):
+            feature, threshold = forest.features[tree, node], forest.thresholds[tree, node]
+            last = threshold + forest.reaches[feature]
+            for row in range(0, count, WIDTH):
+                value, low = load(values, feature, first + row), load(ends, 2 * node + 1, row)
+                high = where_less(last, value, low, load(ends, 2 * node + 2, row))
+                store(where_less(threshold, value, high, low), ends, node, row)
+        for row in range(count):
+            reached[first + row] = np.int32(ends[0, row])
 
 
 @inner_kernel

@@ -19,6 +19,7 @@ from driftline.models.numeric.simd import WIDTH
 
 SLOPE, CURVATURE, FIRST_FEATURE = range(3)  # the columns of the sample
 _RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 1_500, 3_000, 16
+_BLOCK = 8 * WIDTH
 _LEAST_IMPORTANCE = np.float32(0.01)
 _GAIN_DECAY = 0.98
 
@@ -27,6 +28,7 @@ class GrowthSpace(NamedTuple):
     """Scratch arrays for growing a tree."""
 
     leaves_reached: NDArray[np.uint8]  # per row of the window
+    ends: Floats32  # [node or leaf, row of a block]: the leaf that the row would reach from there
     chances: Floats32  # [class, row]
     importances: Floats32  # per row
     odds: Floats  # per feature, of being sampled
@@ -45,6 +47,7 @@ class GrowthSpace(NamedTuple):
         sampled = _LONG_TERM_ROWS if forest.is_long_term else _RECENT_ROWS
         return cls(
             leaves_reached=np.empty(rows, np.uint8),
+            ends=np.tile(np.arange(1.0 - LEAVES, LEAVES, dtype=np.float32)[:, None], _BLOCK),
             chances=np.empty((classes, rows), np.float32),
             importances=np.empty(rows, np.float32),
             odds=np.empty(len(window.values)),

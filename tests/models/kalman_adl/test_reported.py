@@ -78,3 +78,27 @@ def test_each_days_conversions_are_predicted_from_the_second_day_on(seed):
     day = (features.times - START) // DAY
     ratios = np.bincount(day, scores) / np.bincount(day, converts)
     np.testing.assert_allclose(ratios[1:], 1.0, atol=0.15)
+
+
+def test_a_common_class_that_is_reported_in_a_nightly_file_is_learned_well():
+    random, count = np.random.default_rng(0), 50_000
+    times = START + np.sort(random.integers(100 * DAY, size=count))
+    kind, amount, lead = random.integers(12, size=count), *random.random((2, count))
+    chances = np.where((amount > random.random(12)[kind]) & (lead > 0.4), 0.7, 0.08)
+    is_reported = random.random(count) < chances
+    rows = Rows.from_records(
+        {"kind": f"k{k}", "amount": a, "lead": b} for k, a, b in zip(kind, amount, lead, strict=True)
+    )
+    reported = np.flatnonzero(is_reported)
+    nights = (times[reported] + DELAYS["days"](random, len(reported)).clip(max=28 * DAY) - START) // DAY + 1
+    order = np.argsort(nights, kind="stable")
+    ids, report_times = [f"r{row}" for row in reported[order]], START + DAY * nights[order].astype(np.int64)
+    pair = (
+        FeatureBatch([f"r{row}" for row in range(count)], times, rows),
+        LabelBatch(ids, report_times, ["fraud"] * len(ids)),
+    )
+    scores = scores_of(reported_task(), [pair], "fraud")
+    ours, best = (
+        -np.log(np.where(is_reported, said, 1 - said)[count // 2 :]).mean() for said in (scores, chances)
+    )
+    assert ours < 1.06 * best
