@@ -56,8 +56,11 @@ class Traffic:
         assert self._producer.flush(60) == 0
 
     def probes(self, count=6):
-        """Rows that never get a label. They are not sent yet."""
-        return [self._row(self.now)[0] for _ in range(count)]
+        """Rows that never get a label. They are not sent yet.
+
+        Each is of another shop, since rows of one time may be copied in any order.
+        """
+        return [self._row(self.now)[0] | {"shop": f"s{number}"} for number in range(count)]
 
     def send_probes(self, records):
         for record in records:
