@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from driftline.pipeline.cli.options.common import OUTPUT_FILE
 from driftline.pipeline.cli.options.learner import learner_options
+from driftline.pipeline.cli.options.named_source import with_labels_of
 from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.cli.options.task import task_options
 from driftline.pipeline.core.choice import LearnerChoice
@@ -51,7 +52,7 @@ def demo(
     configure_logs("warning", "text")
     # A broker that has just started makes its clients retry, which is no news here.
     logging.getLogger("driftline.pipeline.kafka.client.cluster").setLevel(logging.ERROR)
-    first_learner = learner.fresh()
+    first_learner, join = learner.fresh(), with_labels_of(source.source, join)
     arrivals = open_arrivals(replace(source, seed=learner.seed), CHUNK_ROWS)
     click.echo(printable(arrivals.description), err=True)
 

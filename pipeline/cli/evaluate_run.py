@@ -51,7 +51,7 @@ def run(
     if outputs.save_model:
         mapping = source.mapping
         selection = mapping.selection if mapping and (mapping.foreign or mapping.entity_fields) else None
-        stream = evaluations[0].warm_start().state() if arrivals.has_times else None
+        stream = evaluations[0].warm_start(arrivals.has_times).state()
         save_models(outputs.save_model, [evaluations[0].task.learner], selection, stream)
         if start_at:
             notes.append(f"to continue this history, serve with --start-at {start_at} and --load-model.")

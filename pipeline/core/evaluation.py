@@ -10,7 +10,7 @@ import numpy as np
 
 from driftline.models.base.steps import STRUCTURE_CHANGES
 from driftline.pipeline.core.join.joiner import Known
-from driftline.pipeline.core.join.stream_time import RECENT_TIMES, latest_time
+from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, RECENT_TIMES, latest_time
 from driftline.pipeline.core.offline import compile_kernels, run_offline
 from driftline.pipeline.core.task import Processed, Task
 from driftline.pipeline.core.warm_start import WarmStart
@@ -24,7 +24,7 @@ class Evaluation:
         self.task = task
         self._answered = 0
         self._seconds = 0.0
-        self._row_times = self._times = np.zeros(0, np.int64)  # of the latest rows, and the latest messages
+        self._row_times = self._label_times = np.zeros(0, np.int64)  # the latest of each
 
     def run(self, pairs: Iterable[tuple[FeatureBatch, LabelBatch]]) -> Iterator[Processed]:
         """Process the source. Follow it with `finish`."""
@@ -34,9 +34,7 @@ class Evaluation:
         for processed in self._timed(run_offline(self.task, self._timed(pairs, sign=-1), end_windows=False)):
             batch = processed.batch
             self._answered += int((processed.sent >= 0).sum())
-            times = np.empty(len(batch), np.int64)
-            times[batch.is_label], times[~batch.is_label] = batch.labels.times, batch.features.times
-            self._times = np.append(self._times, times)[-RECENT_TIMES:]
+            self._label_times = np.append(self._label_times, batch.labels.times)[-RECENT_TIMES:]
             self._row_times = np.append(self._row_times, batch.features.times)[-RECENT_TIMES:]
             yield processed
 
@@ -49,7 +47,7 @@ class Evaluation:
         """
         settings = self.task.settings
         if settings.default_label is not None and has_label_times:
-            yield from self._timed(self.task.end_windows(until=self._known.labels))
+            yield from self._timed(self.task.end_windows(until=self._known.windows))
         elif settings.default_label is not None or settings.label_settle:
             yield from self._timed(self.task.end_windows())
 
@@ -59,18 +57,25 @@ class Evaluation:
         join, known = self.task.join, self._known
         waiting = join.index.entries["time"][join.pending_slots()]
         # A row that is dated long ago waits from its arrival, which is no reason to read the years since.
-        is_open = waiting >= min(known.labels, join.window_time) - self.task.settings.window
+        is_open = waiting >= known.windows - self.task.settings.window
         return int(waiting[is_open].min(initial=known.rows + 1))
 
-    def warm_start(self) -> WarmStart:
-        return WarmStart.of(self.task, self._known)
+    def warm_start(self, has_times: bool = True) -> WarmStart:
+        return WarmStart.of(self.task, self._known, has_times)
 
     @property
     def _known(self) -> Known:
-        """The times at which the source's rows and its messages end."""
-        window, now = self.task.settings.window, self.task.join.stream_time
+        join, window = self.task.join, self.task.settings.window
         rows = latest_time(self._row_times, window)
-        return Known(rows, max(latest_time(self._times, window), now, rows))
+        # Labels may be rare. The rows' times show whether a late one belongs to the stream or stands far ahead.
+        end = max(
+            latest_time(np.append(self._row_times.clip(max=rows), self._label_times), window),
+            join.stream_time,
+            rows,
+        )
+        labels = int(self._label_times[self._label_times <= end].max(initial=MIN_STREAM_TIME))
+        is_held = join.window_time < join.stream_time
+        return Known(rows, labels, join.window_time if is_held else end)
 
     def summary(self) -> dict[str, Any]:
         """JSON values. A figure that has no meaning yet is None."""

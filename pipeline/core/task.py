@@ -122,7 +122,7 @@ class Task:
         if recorded is not None and len((recorded := recorded[: len(features)]).sent) < len(features):
             raise ArchiveError("is damaged: its changelog lacks a prediction")
 
-        usable, findings = self.monitors.check_inputs(features)
+        usable, findings = self.monitors.check_inputs(features, self.settings.entities)
         rows = self.pending.gather(intake.joined, usable, self.models.models, self.settings.keep_outcomes)
         if self.settings.entities:
             rows = with_histories(

@@ -25,8 +25,9 @@ class WarmStart:
     stored: Stored
 
     @classmethod
-    def of(cls, task: "Task", known: Known | None = None) -> Self:
-        reports, settings = task.join.reports, task.settings
+    def of(cls, task: "Task", known: Known | None = None, has_times: bool = True) -> Self:
+        """Without times, rows are numbered, and neither `known` nor the delays would suit a stream."""
+        (reports, known), settings = (task.join.reports, known) if has_times else (None, None), task.settings
         delays = reports and {"table": reports.table.state(), "default_ages": reports.default_ages}
         tree = {
             "known": (known or Known())._asdict(),

@@ -17,7 +17,7 @@ _ROW_SPANS = {"minute": 60_000, "hour": _HOUR, "day": _DAY, "week": 7 * _DAY, "m
 _LABEL_SPANS = {"short": 0.15, "medium": 0.7, "long": 6.0}  # in windows
 _SPANS, _WINDOWS = np.array([*_ROW_SPANS.values()], float), np.array([*_LABEL_SPANS.values()])
 _RECENT, _USUAL = (list(_ROW_SPANS).index(span) for span in ("day", "month"))
-_USUAL_DISORDER = _HOUR  # a row that is further behind its entity's latest is a backfill
+USUAL_DISORDER = _HOUR  # a row that is further behind its entity's latest is a backfill
 _PRIOR_REPORTS = 0.5
 MAX_NUMBERS = 4
 NEVER = MIN_STREAM_TIME
@@ -75,7 +75,7 @@ def describe(
     """
     for place in range(len(features)):
         features[place] = np.nan
-    if time < history["row_time"] - _USUAL_DISORDER:
+    if time < history["row_time"] - USUAL_DISORDER:
         return
     age = max(time - history["row_time"], 0)
     if history["row_time"] != NEVER:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from driftline.models.inputs.rows import CATEGORY_MASK, cell_identity
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys, Records
 from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
-from driftline.pipeline.core.entities.history import add_label, add_row, clear, describe
+from driftline.pipeline.core.entities.history import USUAL_DISORDER, add_label, add_row, clear, describe
 from driftline.pipeline.core.join.index import NONE, WAITING, JoinIndex, find, forget, insert, move, oldest
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, StreamClock, tick
 
@@ -93,6 +93,7 @@ def take(histories: Histories, rows: NewRows, labels: NewLabels, features: Float
 @kernel_without_refcounts
 def _take_row(histories: Histories, rows: NewRows, row: int, features: Floats) -> None:
     index, totals, time = histories.table, histories.totals[0], rows.times[row]
+    is_current = time >= _present(histories.clock) - USUAL_DISORDER
     if rows.is_counted[row]:
         tick(histories.clock, time, _MOST_AHEAD, MAX_STREAM_TIME)
     is_counted = rows.is_counted[row] and time <= _latest_believable(histories)
@@ -105,6 +106,8 @@ def _take_row(histories: Histories, rows: NewRows, row: int, features: Floats) -
             continue
         slot = find(index, id_hash)
         history = index.entries[BLANK if slot == NONE else slot]
+        if slot != NONE and is_counted and is_current and time < history["row_time"] - USUAL_DISORDER:
+            history["row_time"] = time  # its last row was dated ahead
         describe(history, time, rows.numbers[row], rate, histories.window, features[row, entity])
         if not is_counted:
             continue
@@ -130,6 +133,14 @@ def _take_label(histories: Histories, labels: NewLabels, label: int) -> None:
         slot = find(index, labels.ids[label, entity])
         if slot != NONE:
             add_label(index.entries[slot], time, row_time, reports, is_first, histories.window)
+
+
+@kernel_without_refcounts
+def _present(clock: StreamClock) -> int:
+    """How far the rows have surely come: the earlier of the last two times, or stream time if that is later."""
+    counted, size = clock.reading[0]["counted"], len(clock.recent)
+    last, before = clock.recent[(counted + size - 1) % size], clock.recent[(counted + size - 2) % size]
+    return int(max(min(last, before), clock.reading[0]["now"]))
 
 
 @kernel_without_refcounts

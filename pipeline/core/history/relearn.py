@@ -67,6 +67,17 @@ def relearn_in_task(
     task.pending.model_probabilities.pop(name, None)  # another model's, so no ground for a comparison
 
 
+def provisional_rows(task: Task) -> Iterator[TrainingRow]:
+    """The labels of the waiting rows so far. The history lacks them while none of the task's models revises."""
+    classes = list(task.classes)
+    for slots, _, rows in task.waiting_pages():
+        facts = task.join.index.entries[["id", "number", "time", "label", "learned"]][slots].tolist()
+        for (id_hash, number, time, label, learned), cells in zip(facts, pack_cells(rows), strict=True):
+            if learned >= 0:
+                head = number, task.predictions, time, time, label < 0, classes[learned]
+                yield TrainingRow(*head, cells, b"", id_hash, time, settles=False)
+
+
 def relearn_shared(learner: Learner, name: str, rows: Iterable[TrainingRow], since: int | None) -> None:
     """`learner` goes on from the event time `since`, or from nothing.
 

@@ -32,6 +32,7 @@ _ENTRY = np.dtype(
         ("size", "i4"),  # the bytes that a waiting row counts for
         ("label", "i2"),
         ("learned", "i2"),  # the label that the models were last given for it, which may be the default
+        ("revised", "i2"),  # the one before that, which a rewind brings back
         ("queue", "i1"),
         ("is_ignored", "?"),  # whether --ignore-labels covers its label
         ("heap_position", "i4"),
@@ -99,6 +100,7 @@ def find(index: JoinIndex, id_hash: np.uint64) -> int:
 def add(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     slot = insert(index, queue, id_hash)
     index.entries[slot]["label"] = index.entries[slot]["learned"] = NONE
+    index.entries[slot]["revised"] = NONE
     index.entries[slot]["is_ignored"] = False
     return slot
 

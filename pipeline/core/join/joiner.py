@@ -33,10 +33,11 @@ BYTES_PER_CELL = 16
 
 
 class Known(NamedTuple):
-    """What the models have learned elsewhere: the rows up to one event time, with their labels up to another."""
+    """The event times up to which the models have learned a stream elsewhere."""
 
     rows: int = MIN_STREAM_TIME
     labels: int = MIN_STREAM_TIME
+    windows: int = MIN_STREAM_TIME  # of the default labels, and the windows' ends
 
 
 class Joined(NamedTuple):
@@ -124,7 +125,7 @@ class Join:
     def _check(self, reports: Reports) -> list[LabelEvent]:
         now, window, waiting = self.stream_time, self._rules.window, int(self.index.lengths[WAITING])
         oldest_age = now - int(self.index.entries[oldest(self.index, WAITING)]["arrival"]) if waiting else 0
-        is_new = now > self.known.labels
+        is_new = now > self.known.windows
         events = reports.check(now, window, int(self.counts[0]["rows"][EVICTED]), oldest_age, is_new)
         if is_new and reports.draw_again(window, waiting):
             self._follow(self._rules._replace(default_ages=reports.default_ages))
@@ -160,8 +161,10 @@ class Join:
         before, entries = self._waiting_labels(), self.index.entries
         apply_rules(self.index, self._rules._replace(ignored=_lines(ranges)), MAX_STREAM_TIME)
         # A rewind takes them out of the models too.
-        is_taken_back = (entries["queue"] == WAITING) & entries["is_ignored"]
-        entries["learned"][is_taken_back & (entries["learned"] != self._rules.default_label)] = NONE
+        had_label = (entries["queue"] == WAITING) & (entries["learned"] != self._rules.default_label)
+        for first, last in ranges:
+            is_taken_back = had_label & (first <= entries["label_time"]) & (entries["label_time"] <= last)
+            entries["learned"][is_taken_back] = entries["revised"][is_taken_back]
         return before - self._waiting_labels()
 
     def _waiting_labels(self) -> int:
@@ -198,6 +201,7 @@ def _rules(settings: TaskSettings, default_label: int, default_ages: Ints, known
         default_ages=default_ages,
         known_rows=known.rows,
         known_labels=known.labels,
+        known_windows=known.windows,
     )
 
 

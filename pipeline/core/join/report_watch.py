@@ -18,7 +18,7 @@ _SHORTFALL_LIMIT, _EXCESS_LIMIT = 2.0, 200.0  # reports
 _LEAST_MISSING = 30  # for a finding
 # In windows:
 _SHORTEST_FINDING = 1 / 24
-_LONGEST_USUAL_GAP = 1 / 8
+_LONGEST_SINGLE_GAP = 1 / 8
 _NEW_NORMAL = 1 / 2
 
 
@@ -76,6 +76,7 @@ class ReportWatch:
     usual_gap: float = 0.0  # the longest recent silence, in windows
     overdue: float = 0.0  # the reports that were lately missing, and are no flood when they come
     silent_rows: int = 0
+    last_gap: float = 0.0  # the latest that was too long to be taken as usual at once
 
     @classmethod
     def new(cls) -> Self:
@@ -85,7 +86,8 @@ class ReportWatch:
         """Take the reports from the stream time `before` until `now`."""
         reports, at_known_ages, expected, rows = counts
         windows = max(now - before, 0) / window
-        self.usual_gap *= 0.5**windows
+        if not self.is_silent:
+            self.usual_gap, self.last_gap = self.usual_gap * 0.5**windows, self.last_gap * 0.5**windows
         self.overdue *= 0.5 ** (4 * windows)
         events, level = list[LabelEvent](), None
         for spell in (self.silence, self.flood):
@@ -98,11 +100,13 @@ class ReportWatch:
         if silence.is_found and lasted > _NEW_NORMAL and silence.reports >= 10 and silence.evidence > 0:
             level, silence.evidence = silence.reports / silence.expected, 0.0
         if self.is_silent and silence.evidence == 0:
-            self.usual_gap = max(self.usual_gap, min(lasted, _LONGEST_USUAL_GAP))
+            # One outage must not hide the next, so a long gap is usual only once it has been repeated.
+            self.usual_gap = max(self.usual_gap, min(lasted, max(_LONGEST_SINGLE_GAP, self.last_gap)))
+            self.last_gap = lasted if lasted > _LONGEST_SINGLE_GAP else self.last_gap
         self.is_silent = silence.evidence > (0 if self.is_silent else _SHORTFALL_LIMIT)
         if self.is_silent:
             self.overdue = max(self.overdue, 2 * silence.expected)
-        is_long = silence.is_found or lasted > max(_SHORTEST_FINDING, 1.25 * self.usual_gap)
+        is_long = silence.is_found or lasted > max(_SHORTEST_FINDING, 1.5 * self.usual_gap)
         # Wrong times can make stream time leap, which looks like a silence until further rows have come.
         self.silent_rows = self.silent_rows + rows if silence.evidence else 0
         is_sure = silence.expected >= _LEAST_MISSING and self.silent_rows >= 2 * RECENT_TIMES
@@ -138,6 +142,7 @@ class ReportWatch:
             stored["usual_gap"].number(0),
             stored["overdue"].number(0),
             stored["silent_rows"].integer(),
+            stored["last_gap"].number(0),
         )
 
 
@@ -154,4 +159,4 @@ def _changes(spell: Spell, kind: str, is_found: bool, now: int, level: float | N
 def _describe(kind: str, spell: Spell) -> str:
     if kind == SILENCE:
         return f"Only {spell.detail} No row is learned as the default, and no window ends, until they resume."
-    return f"{spell.detail} If they are false, `driftline rewind` takes them back."
+    return f"{spell.detail} If they are false, `driftline model rewind` takes them back."

@@ -105,6 +105,7 @@ class Reports:
         self.table = LifeTable()
         self.watch = ReportWatch.new()
         self._count = RowCount()
+        self._gap = LifeTable()  # what the present silence has added
         self._new = np.zeros(RANGES)  # the reports since the last check, by age
         self._delays: tuple[int, Delays | None] | None = None  # for one window
 
@@ -141,9 +142,8 @@ class Reports:
             before = now
         if is_new and (delays := self.delays(window)) and self.table.reports.sum() >= _LEAST_REPORTS_TO_WATCH:
             events = self._watch(delays, reports, rows, before, now, window)
-        if is_new and not pace["is_disturbed"]:
-            self.table.add(reports, rows, (now - before) / window)
-            self._delays = None
+        if is_new:
+            self._estimate(reports, rows, (now - before) / window)
         pace["checked_messages"], pace["checked_time"], pace["checked_evicted"] = (
             pace["messages"],
             now,
@@ -169,6 +169,19 @@ class Reports:
             return False
         self.default_ages, pace["drawn_messages"] = delays.default_ages(), pace["messages"]
         return not np.array_equal(before, self.default_ages)
+
+    def _estimate(self, reports: Floats, rows: Floats, windows: float) -> None:
+        """A silence counts only once it has ended without a finding, and so has proved to be a usual gap."""
+        gap = self._gap
+        if self.pace[0]["is_disturbed"]:
+            self._gap = LifeTable()
+        elif self.watch.is_silent:
+            gap.add(reports, rows, 0)
+            self.table.add(0 * reports, 0 * rows, windows)
+            self._delays = None
+        else:
+            self.table.add(reports + gap.reports, rows + gap.rows, windows)
+            self._gap, self._delays = LifeTable(), None
 
     def _watch(
         self, delays: Delays, reports: Floats, rows: Floats, before: int, now: int, window: int
@@ -213,6 +226,7 @@ class Reports:
             "table": self.table.state(),
             "watch": self.watch.state(),
             "count": self._count.state(),
+            "gap": self._gap.state(),
             "new": self._new.copy(),
         }
 
@@ -227,6 +241,7 @@ class Reports:
         reports.table = LifeTable.from_state(stored["table"])
         reports.watch = ReportWatch.from_state(stored["watch"])
         reports._count = RowCount.from_state(stored["count"])
+        reports._gap = LifeTable.from_state(stored["gap"])
         reports._new = stored["new"].array(np.float64, RANGES, least=0, most=MAX_COUNT)
         return reports
 

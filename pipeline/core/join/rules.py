@@ -22,9 +22,9 @@ class Rules(NamedTuple):
     max_settled: int
     is_provisional: bool  # whether rows get labels before they settle
     default_ages: Ints  # see `Delays.default_ages`; empty while the delays are not known
-    # The models came from a file, and have learned the rows up to one event time, with their labels up to another.
-    known_rows: int
+    known_rows: int  # see `Known`
     known_labels: int
+    known_windows: int
 
 
 @inlined

@@ -64,7 +64,7 @@ def latest_time(times: Ints, window: int) -> int:
     for place in range((len(times) + 1) // 2, len(times)):
         gap, span = times[place] - times[place - 1], times[place - 1] - times[0]
         is_lone = len(times) > FIRST_TIMES and len(times) - place <= 2
-        if gap > window or (is_lone and gap > max(10 * span, _WRONG_BY)):
+        if gap > window or (is_lone and gap > max(span, _WRONG_BY)):
             return int(times[place - 1])
     return int(times.max(initial=MIN_STREAM_TIME))
 

@@ -113,9 +113,14 @@ def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
             update["label_time"] += max(min(entry["time"] - entry["arrival"], lag(work.clock)), 0)
     else:
         update["label"], update["label_time"] = entry["label"], entry["label_time"]
-    update["previous"], entry["learned"] = entry["learned"], update["label"]
+    update["previous"] = entry["learned"]
+    if entry["learned"] != update["label"]:
+        entry["revised"], entry["learned"] = entry["learned"], update["label"]
     is_known_row = entry["time"] <= rules.known_rows
-    update["is_learned"] = not (is_known_row and time <= rules.known_labels)
+    if update["is_default"] or (outcome != STILL_WAITS and rules.default_label != NONE):
+        update["is_learned"] = not (is_known_row and time < rules.known_windows)
+    else:
+        update["is_learned"] = not (is_known_row and entry["label_time"] <= rules.known_labels)
     update["is_scored"] = outcome != STILL_WAITS and not is_known_row
 
 

@@ -80,8 +80,11 @@ class CorrectedMonitor:
         sums[:, _ROWS], sums[:, _FLAGGED], sums[:, _SCORES] = 1, flagged, scores
         firsts = np.append(self._firsts, numbers // _BLOCK_ROWS)
         # A block's bounds follow from the newest row's number alone, and so not from the batches.
-        _, doublings = np.frexp((firsts[-1] - firsts) // (2 * _BLOCKS_PER_DOUBLING))
-        firsts = np.minimum.accumulate((firsts >> doublings << doublings)[::-1])[::-1]
+        newest, moved = firsts[-1], True
+        while moved:
+            _, doublings = np.frexp((newest - firsts) // (2 * _BLOCKS_PER_DOUBLING))
+            rounded = firsts >> doublings << doublings
+            firsts, moved = rounded, bool((rounded != firsts).any())
         starts = np.flatnonzero(np.diff(firsts, prepend=-1))
         earliest, latest = (np.append(self._arrivals[:, end], arrivals) for end in range(2))
         self._firsts, self._sums = firsts[starts], np.add.reduceat(np.concatenate([self._sums, sums]), starts)

@@ -1,7 +1,8 @@
 """All of one task's monitors. They are deterministic, however the stream is cut into batches."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from heapq import nlargest
+from itertools import chain
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from driftline.pipeline.core.monitors.predictions import PredictionMonitor
 from driftline.pipeline.core.monitors.ranking import Ranking, RankingMonitor
 from driftline.pipeline.core.monitors.sample import RowSample
 from driftline.pipeline.core.monitors.status import FeatureShift, Finding, MonitorStatus
+from driftline.pipeline.core.settings import Entity
 from driftline.pipeline.core.status import EntityStatus
 from driftline.schemas.messages import FeatureBatch
 
@@ -58,15 +60,15 @@ class Monitors:
         self._shifts = _Cached[tuple[tuple[FeatureShift, ...], float]]()
         self._lost_features = _Cached[list[Finding]]()
 
-    @property
-    def broken_keys(self) -> tuple[int, ...]:
-        return self._inputs.broken_keys
+    def broken_keys(self, entities: Sequence[Entity]) -> tuple[int, ...]:
+        return self._inputs.broken_keys(set(chain(*entities)))
 
-    def check_inputs(self, features: FeatureBatch) -> Checked:
+    def check_inputs(self, features: FeatureBatch, entities: Sequence[Entity]) -> Checked:
+        """An entity's field is never taken as missing: a long burst on one card looks like a stuck value."""
         if not len(features):
             return Checked(features.rows, [])
         self._sample.observe(features.rows, self._inputs.rows)
-        return self._inputs.observe(features.rows, features.times)
+        return self._inputs.observe(features.rows, features.times, set(chain(*entities)))
 
     def observe(self, activity: Activity, has_reports: bool) -> None:
         if activity.positive != self._positive:  # Scores now mean something else.

@@ -98,7 +98,7 @@ def record_from_1(stored: Stored) -> Tree:
 
 def head_from_2(stored: Stored) -> Tree:
     old: Tree = stored.value
-    known = {"rows": _NO_TIME_1, "labels": _NO_TIME_1}
+    known = dict.fromkeys(("rows", "labels", "windows"), _NO_TIME_1)
     return old | {"settings": old["settings"] | _SETTINGS_SINCE_2, "known": known}
 
 
@@ -106,9 +106,8 @@ def page_from_2(stored: Stored, task: Task) -> Tree:
     """No row that waited had been learned. One that had settled without a label had, if there was a default."""
     old: Tree = stored.value
     default = task.classes.find(task.settings.default_label) if old["queue"] == "finished" else -1
-    return old | {
-        "entries": old["entries"] | {"learned": np.full(len(old["entries"]["id"]), default, np.int16)}
-    }
+    learned = np.full(len(old["entries"]["id"]), default, np.int16)
+    return old | {"entries": old["entries"] | {"learned": learned, "revised": learned}}
 
 
 def record_from_2(stored: Stored) -> Tree:

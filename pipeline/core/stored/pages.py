@@ -38,7 +38,18 @@ _ENTITIES = "entities"
 _QUEUES = {"rows": WAITING, "labels": EARLY, "finished": SETTLED}
 # The fields of the index's entries that each queue stores. Deadlines and links are derived.
 _FIELDS = {
-    "rows": ("id", "time", "arrival", "label", "label_time", "is_ignored", "learned", "number", "size"),
+    "rows": (
+        "id",
+        "time",
+        "arrival",
+        "label",
+        "label_time",
+        "is_ignored",
+        "learned",
+        "revised",
+        "number",
+        "size",
+    ),
     "labels": ("id", "time", "arrival", "label", "label_time", "is_ignored"),
     "finished": ("id", "time", "arrival", "label", "learned"),
 }
@@ -164,7 +175,7 @@ def _add_page(task: Task, page: Stored) -> None:
         "arrival": times,
         "label_time": times,
         "label": (0 if queue == "labels" else NONE, classes - 1),
-        "learned": (NONE, classes - 1),
+        **dict.fromkeys(("learned", "revised"), (NONE, classes - 1)),
         "number": (0, task.predictions - 1),
         "size": (BYTES_PER_ROW, 2**31 - 1),
     }

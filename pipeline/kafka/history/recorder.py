@@ -5,13 +5,14 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource
 
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import Tree
-from driftline.pipeline.core.history.relearn import relearn_in_task
+from driftline.pipeline.core.history.relearn import provisional_rows, relearn_in_task
 from driftline.pipeline.core.history.training import without
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.task import Processed, Task
@@ -84,8 +85,12 @@ class History:
                     self._continue_or_begin(scanner, task, progress)
                 if not self.settings.shared:  # otherwise the trainer has the models
                     writer = self._writer(scanner, task.partition, progress, placement)
+                    earlier = (
+                        one for name, one in task.models.learners.items() if name not in new_challengers
+                    )
+                    was_revising = any(learner.revises for learner in earlier)
                     for name in new_challengers if progress.id else ():
-                        self._catch_up(scanner, task, name, progress)
+                        self._catch_up(scanner, task, name, progress, was_revising)
         withdrawn = self._withdrawal(task.partition) if progress.has_published else []
         progress.has_published |= self.settings.writes_models
         progress.durations = self.settings.durations
@@ -155,17 +160,23 @@ class History:
             placement=placement,
         )
 
-    def _catch_up(self, scanner: Scanner, task: Task, name: str, progress: HistoryProgress) -> None:
+    def _catch_up(
+        self, scanner: Scanner, task: Task, name: str, progress: HistoryProgress, was_revising: bool
+    ) -> None:
         place = self.topics.outcomes, task.partition
         first, end = scanner.extent(place)
         start, learner = max(first, progress.start, end - MAX_CATCH_UP_OFFSETS), task.models.learners[name]
-        if start < end:
-            log.info(
-                "Partition %d: the challenger %s catches up on %d offsets", task.partition, name, end - start
-            )
-            rows = (row for _, row in learned_rows(scanner, place, start, end, progress))
-            wanted = without(rows, task.settings.ignore_labels)
-            relearn_in_task(task, name, learner, wanted, first_number=0)
+        log.info(
+            "Partition %d: the challenger %s catches up on %d offsets",
+            task.partition,
+            name,
+            max(end - start, 0),
+        )
+        rows = (row for _, row in learned_rows(scanner, place, start, end, progress)) if start < end else ()
+        wanted = chain(
+            without(rows, task.settings.ignore_labels), () if was_revising else provisional_rows(task)
+        )
+        relearn_in_task(task, name, learner, wanted, first_number=0)
 
 
 class Recorder:
@@ -249,7 +260,7 @@ def current_models(task: Task, mapping: Tree | None) -> CurrentModels:
         mapping,
         flag_rate=task.settings.flag_rate,
         has_entities=bool(task.settings.entities),
-        broken=task.monitors.broken_keys,
+        broken=task.monitors.broken_keys(task.settings.entities),
     )
 
 

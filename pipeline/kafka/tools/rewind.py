@@ -140,7 +140,7 @@ class Rewinder:
             raise _no_history(partition)
         base = self._last_surely_clean(partition, kept)
         ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
-        is_outage = self._is_outage(base, ends)
+        is_outage = self._is_outage(base, ends, current)
         # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
         first_bad: dict[int, int] = {}
         for number, offset, row in self._learned(base.offsets, ends):
@@ -169,7 +169,9 @@ class Rewinder:
         omitted = left_out[False], left_out[True], is_outage
         return Rebuild(base, superseded, ends, *omitted, relearned, label_time, from_nothing, restores)
 
-    def _is_outage(self, base: CheckpointHeader, ends: Mapping[int, int]) -> bool:
+    def _is_outage(
+        self, base: CheckpointHeader, ends: Mapping[int, int], current: Mapping[str, Learner]
+    ) -> bool:
         """Whether far too few reports came in the ranges. Then it is the defaults of those times that misled."""
         if not self._rows:
             return False
@@ -177,6 +179,10 @@ class Rewinder:
         by_default = Counter(
             row.is_default for row in rows if row.is_labelled_in(self._ranges, defaults=True)
         )
+        if not any(
+            learner.revises for learner in current.values()
+        ):  # then a report that waits has no outcome yet
+            by_default[False] += self.waiting_labels
         expected = by_default.total() * self._reports / self._rows
         return expected >= _LEAST_REPORTS_MISSED and by_default[False] < _OUTAGE_SHARE * expected
 

@@ -145,6 +145,24 @@ def test_a_misdated_backfilled_or_repeated_row_spoils_no_history(shift):
         assert not actual["odd"], "it would see what happened after it"
 
 
+@pytest.mark.parametrize("ahead", [8 * HOUR, 6 * DAY])
+def test_a_row_dated_a_little_ahead_does_not_make_the_next_ones_a_backfill(ahead):
+    rows = [Row(f"r{n}", START + n * MINUTE + ahead * (n == 300), {"card": f"c{n % 5}"}) for n in range(600)]
+    task = task_with(entities=(("card",),))
+    features = added_features(task, drain(task, rows))
+    assert all(features[row.id] for row in rows)
+    assert features["r595"]["card: rows in the last hour"] == pytest.approx(
+        features["r596"]["card: rows in the last hour"], abs=0.02
+    )
+
+
+def test_a_long_burst_on_one_card_is_not_taken_for_a_stuck_input():
+    rows = [Row(f"r{n}", START + n * 100, {"card": f"c{n % 37 * (n < 6_000)}"}) for n in range(8_000)]
+    task = task_with(entities=(("card",),))
+    features = added_features(task, drain(task, rows))
+    assert features["r7999"]["card: rows in the last day"] > math.log(2_000)
+
+
 def test_the_stalest_entities_go_first_and_are_counted():
     task = task_with(entities=(("card",),), max_entities=3)
     rows = [Row(f"r{number}", START + number, {"card": card}) for number, card in enumerate("abcadeab")]

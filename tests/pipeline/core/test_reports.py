@@ -9,6 +9,7 @@ import pytest
 
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.history.relearn import provisional_rows, relearn_in_task
 from driftline.pipeline.core.join.order import CAUGHT_UP
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.stored import changelog_record, redo_all
@@ -33,8 +34,8 @@ def held_back(times):
     return np.where((times > OUTAGE[0]) & (times < OUTAGE[1]), OUTAGE[1], times)
 
 
-def nightly(times):
-    return START + ((times - START) // DAY + 1) * DAY
+def nightly(times, period=DAY):
+    return START + ((times - START) // period + 1) * period
 
 
 @cache
@@ -112,6 +113,36 @@ def test_reports_that_come_in_a_nightly_file_open_no_finding():
     assert not label_events(results)
     rates = [rate for day, rate in learned_rates(task, results, 10_000).items() if day >= 30]
     assert rates == pytest.approx([0.06] * 35, rel=0.2)
+
+
+def test_a_weekly_file_soon_opens_no_finding_and_leaves_the_estimate_right():
+    features, labels, _ = reported(112, 150, 0.1, "days", arrival=lambda times: nightly(times, 7 * DAY))
+    task = reported_task("sgd")
+    assert all(
+        day < 36 and change != "label_flood" for change, day in label_events(run(task, features, labels))
+    )
+    assert task.join.reports.delays(30 * DAY).rates.sum() == pytest.approx(0.1, rel=0.2)
+
+
+def test_a_rewind_gives_a_row_back_the_default_that_a_false_report_had_revised():
+    task = restarted(served()[0])
+    index, slots = task.join.index, task.join.pending_slots()
+    row = int(index.entries["number"][slots[index.entries["learned"][slots] == task.classes.find("ok")][-1]])
+    now = task.join.stream_time + DAY // 4
+    arrive(task, Label(f"r{row}", now, "fraud"))
+    assert task.ignore_waiting_labels([(now, now)]) == 1
+    updates = arrive(restarted(task), Label(f"r{row}", now + 1, "fraud")).outcomes.updates
+    assert updates.previous[updates.numbers == row].tolist() == [task.classes.find("ok")]
+
+
+def test_a_challenger_that_revises_catches_up_on_the_waiting_rows_of_a_stream_that_did_not():
+    features, labels, _ = reported(25, 200, 0.1, "days")
+    task = reported_task("sgd", keep_outcomes=True)
+    assert not any(len(processed.outcomes) for processed in run(task, features, labels))
+    task.configure(LearnerChoice("sgd", challengers={"new": LearnerChoice("kalman-adl")}))
+    relearn_in_task(task, "new", task.models.learners["new"], provisional_rows(task), 0)
+    list(task.end_windows())
+    assert task.models.learners["new"].version == task.learner.version == len(features)
 
 
 def test_a_lasting_fall_of_the_rate_becomes_the_new_normal():

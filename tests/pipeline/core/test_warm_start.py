@@ -51,7 +51,25 @@ def test_reports_and_defaults_go_on_where_the_file_ended(learner, tmp_path):
     )
     if whole.learner.revises:
         scores = scores_by_day(results, replace(rest[0], times=rest[0].times - rest[0].times[0] + START))
-        assert scores == pytest.approx([0.1] * len(scores), rel=0.3)
+        assert np.reshape(scores, (-1, 3)).mean(axis=1) == pytest.approx([0.1] * 20, rel=0.25)
+
+
+@pytest.mark.parametrize("learner", ["kalman-adl", "sgd"])
+def test_nothing_is_lost_when_the_labels_were_exported_days_before_the_rows(learner, tmp_path):
+    features, labels, _ = reported(65, 300, 0.1)
+    history = between(features, 0, START + 50 * DAY), between(labels, 0, START + 47 * DAY)
+    evaluation = evaluated(reported_task(learner, keep_outcomes=True), *history)
+    task, first = loaded(evaluation, tmp_path / "model"), evaluation.continues_at
+    results = list(run_offline(task, [[between(one, first, 2 * START) for one in (features, labels)]]))
+    if task.learner.revises:
+        reports = [
+            one.take(one.is_learned & ~one.is_default & ~one.settles)
+            for one in (r.outcomes.updates for r in results)
+        ]
+        assert sum(map(len, reports)) == pytest.approx(len(labels) - len(history[1]), abs=3)
+        assert task.learner.version > len(features)
+    else:
+        assert task.learner.version == len(features)
 
 
 def test_rows_that_still_waited_for_a_label_are_learned_by_the_stream(tmp_path):

@@ -1,5 +1,6 @@
 """Runs the input monitors over a stream's rows, and puts their findings into words."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -48,7 +49,8 @@ class InputMonitor:
         self._index = build_index(self._features["key"].copy())
         self._tables = np.zeros((0, TABLE_SIZE), np.uint16)
 
-    def observe(self, rows: Rows, times: Ints) -> Checked:
+    def observe(self, rows: Rows, times: Ints, spared: Collection[str] = ()) -> Checked:
+        """The features `spared` keep their values, whatever is found."""
         events: list[InputEvent] = []
         unusable: list[Ints] = []
         row, admit_from = 0, self.rows
@@ -66,7 +68,7 @@ class InputMonitor:
                 self.rows,
                 admit_from,
             )
-            if broken := self.broken_keys:
+            if broken := self.broken_keys(spared):
                 features = rows.keys[starts[0] : starts[counted]] & ~np.uint64(CATEGORY_MASK)
                 unusable.append(starts[0] + np.flatnonzero(np.isin(features, np.array(broken, np.uint64))))
             row, self.rows, self.empty_rows = row + counted, self.rows + counted, self.empty_rows + empty
@@ -80,10 +82,10 @@ class InputMonitor:
             rows.values[np.concatenate(unusable)] = np.nan
         return Checked(rows, events)
 
-    @property
-    def broken_keys(self) -> tuple[int, ...]:
+    def broken_keys(self, spared: Collection[str]) -> tuple[int, ...]:
         """Of the features whose values are taken to be missing."""
-        return tuple(key for key, finding in self._findings.items() if finding.kind in _WRONG_VALUES)
+        findings = self._findings.items()
+        return tuple(key for key, one in findings if one.kind in _WRONG_VALUES and one.feature not in spared)
 
     def open_findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: (finding.since, finding.feature))

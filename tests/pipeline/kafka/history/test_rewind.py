@@ -97,7 +97,7 @@ def test_false_positives_that_still_wait_are_not_learned_even_as_the_default(str
 def test_a_rewind_of_an_outage_takes_back_the_defaults_that_were_learned_in_it(streams, shared, tmp_path):
     stream, join = streams(), TaskSettings(window=500 * SECOND, default_label="ok")
     settings = {"join": join, "history": HistorySettings(keep=WEEK, shared=shared)}
-    for rows in (range(1_500), range(1_500, 3_000)):
+    for rows in (range(1_500), range(1_500, 5_000)):
         stream.rows(rows)
         # Two reports in three are lost from the second 2,100 on, which is too few to hold the defaults back.
         stream.labels([n for n in rows if n < 2_000 or n % 3 == 0], lambda truth: truth == "fraud" and truth)
@@ -111,10 +111,10 @@ def test_a_rewind_of_an_outage_takes_back_the_defaults_that_were_learned_in_it(s
             [truth(n)[1] == "fraud" for n in range(2_000)]
         )
 
-    before, plan = mean_score(), stream.rewind(2_050, 3_200)
+    before, plan = mean_score(), stream.rewind(2_050, 5_200)
     assert int(re.search(r"leave out (\d+) default", plan)[1]) > 600
     assert before < 0.7 and mean_score() == pytest.approx(1, abs=0.25)
-    assert "No model has learned such a label" in stream.rewind(2_050, 3_200)
+    assert "No model has learned such a label" in stream.rewind(2_050, 5_200)
 
 
 def test_a_second_rewind_keeps_the_first_through_a_promotion_and_a_later_challenger(streams):
