@@ -20,6 +20,7 @@ from driftline.pipeline.kafka.service.settings import ServiceSettings
 
 _RATE = 2_500
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 30
+_ENTITIES, _FLAG_RATE = (("card",), ("merchant",)), 0.01  # for `payments`
 
 
 @click.command()
@@ -53,6 +54,9 @@ def demo(
     # A broker that has just started makes its clients retry, which is no news here.
     logging.getLogger("driftline.pipeline.kafka.client.cluster").setLevel(logging.ERROR)
     first_learner, join = learner.fresh(), with_labels_of(source.source, join)
+    if source.source == "payments":
+        rate_of_flags = _FLAG_RATE if join.threshold is None else None
+        join = replace(join, entities=join.entities or _ENTITIES, flag_rate=join.flag_rate or rate_of_flags)
     arrivals = open_arrivals(replace(source, seed=learner.seed), CHUNK_ROWS)
     click.echo(printable(arrivals.description), err=True)
 

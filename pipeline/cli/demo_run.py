@@ -1,5 +1,6 @@
 """The demo's three parts: the service and the replay on threads of their own, and the view on this one."""
 
+import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from queue import SimpleQueue
 import click
 
 from driftline.models.base.protocol import Learner
+from driftline.pipeline.cli.demo_pattern import pattern_summary
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer, PartitionReport
 from driftline.pipeline.datasets.arrivals import Arrival, Arrivals
@@ -56,6 +58,7 @@ class DemoRun(Observer):
         self._stopping = threading.Event()
         self._broker: Broker | None = None
         self._is_interrupted = False
+        self._pattern_summary = ""
 
     def reported(self, report: PartitionReport) -> None:
         if report.status.partition == 0:  # the built-in cluster has others, which stay empty
@@ -83,11 +86,17 @@ class DemoRun(Observer):
             stack.callback(service.stop)
             stack.callback(self._stopping.set)
             self._watch(threads.submit(service.run), threads.submit(self._replay, broker))
+            # The built-in cluster keeps too few messages to read them back.
+            if self._arrivals.name == "payments" and broker.max_backlog_values == math.inf:
+                seed = self._settings.learner.seed
+                self._pattern_summary = pattern_summary(broker.cluster, _TOPICS.predictions, seed)
 
     def summary(self) -> str:
         if self._latest is None or self._broker is None:
             return "Stopped before the first row."
-        text = summary(self._latest, self._broker.description)
+        text = "\n".join(
+            filter(None, (summary(self._latest, self._broker.description), self._pattern_summary))
+        )
         return f"Stopped early.\n{text}" if self._is_interrupted else text
 
     def _watch(self, serving: Future[None], replaying: Future[Replayed]) -> None:

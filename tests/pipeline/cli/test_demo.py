@@ -39,6 +39,14 @@ def test_the_demo_runs_on_apache_kafka_and_ends_by_itself(broker, place):
 
 
 @pytest.mark.soak
+def test_the_payments_demo_shows_a_new_pattern_being_caught(broker, place):
+    done = driftline("demo", "payments", "--rate", 1e6, **place)
+    weeks = re.findall(r"(\d+) of (\d+)", done.stdout.partition("Payments of that kind flagged, by week:")[2])
+    shares = [int(flagged) / int(rows) for flagged, rows in weeks]
+    assert shares[0] < 0.3 and min(shares[3:]) > 0.8
+
+
+@pytest.mark.soak
 def test_without_java_the_built_in_cluster_carries_more_than_it_can_hold(place):
     rows = (
         ",".join([*(f"{(row * column) % 97}.5" for column in range(500)), "ab"[row % 2]])
