@@ -193,17 +193,13 @@ class Operated:
         assert [(model.model_id, model.learner.version, model.threshold) for model in served.values()] == [
             (one["model_id"], one["model_version"], one["threshold"]) for one in deciding
         ]
-        if self.mode.has_entities:
-            with served[0].histories.lock:
-                followed = served[0].histories.task.status()
-            assert (followed.predictions, followed.labels) == (
-                partitions[0]["predictions"],
-                partitions[0]["labels"],
-            )
+        labels_before = self._labels_in_histories()
         probes = self.traffic.probes()
         answers = self.client.predict(probes)
         self.traffic.send_probes(probes)
         self._await(self._every_id_once)
+        # A probe can bring a default label due, which enters the histories even if no model learns it yet.
+        assert self._labels_in_histories() == labels_before
         # Under a default label a probe can end another row's wait, and so change the model.
         pairs = [(one, self.audience.predictions[one["id"]]) for one in answers]
         same = [(one, sent) for one, sent in pairs if one["model_version"] == sent["model_version"]]
@@ -214,6 +210,21 @@ class Operated:
             if (one, sent) in same and any(one[field] != sent[field] for field in fields):
                 pytest.fail(f"The replica's answer is not the stream's: {one}, {sent}")
         assert len(same) == len(pairs) or (same and self.mode.default_label)
+
+    def _labels_in_histories(self):
+        """The replica's count, once it has followed every prediction."""
+        if not self.mode.has_entities:
+            return None
+        histories, labels = self._source.models.by_partition[0].histories, self.status()[0]["labels"]
+        predictions = len(self.audience.counts.keys() - self.earlier_rows)
+
+        def has_followed():
+            with histories.lock:
+                followed = histories.task.status()
+                assert (followed.predictions, followed.labels) == (predictions, labels)
+                return int(histories.task.entities.state()["totals"]["labels"][0])
+
+        return self._await(has_followed)
 
     def _await(self, check):
         """Until its assertions hold. A check uses `pytest.fail` for what waiting cannot cure."""
