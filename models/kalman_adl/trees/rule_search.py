@@ -53,6 +53,8 @@ def find_rule(forest: Forest, window: Window, chances: Floats32, hits: int, spac
     rule, rows = space.rule[0], space.rows[: _list_latest(window, hits, space.rows)]
     seed, evidence = rows[0], 0.0
     rule.conditions, rule.label = 0, window.labels[seed]
+    for n in range(CONDITIONS):  # unused ones are stored too, and must not depend on the last search
+        rule.sources[n], rule.lows[n], rule.highs[n] = 0, 0.0, 0.0
     for n in range(CONDITIONS):
         most, low, high, best = evidence + _CHOICE * (n > 0), 0.0, 0.0, -1
         for feature in range(len(forest.sources)):

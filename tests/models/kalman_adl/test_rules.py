@@ -1,0 +1,67 @@
+"""The rules of `kalman-adl`, for new patterns of a rare class."""
+
+import numpy as np
+import pytest
+
+from driftline.models import KalmanADL
+from driftline.models.base.registry import learner_from_snapshot
+from driftline.models.storage.container import pack
+from tests.models.streams import play
+
+PATTERN = {"shop": "s3", "amount": 0.42, "hour": 0.81}
+
+
+def payments(count, seed, pattern_rows=(), pattern_label=True):
+    """1% are positive by chance alone."""
+    random = np.random.default_rng(seed)
+    shops, numbers = random.integers(10, size=count), random.random((count, 2))
+    labels = (random.random(count) < 0.01).astype(int)
+    for row in pattern_rows:
+        shops[row], numbers[row], labels[row] = 3, random.normal([0.42, 0.81], 0.005), pattern_label
+    rows = [{"shop": f"s{shop}", "amount": a, "hour": b} for shop, (a, b) in zip(shops, numbers, strict=True)]
+    return rows, labels
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return KalmanADL().partial_fit(*payments(20_000, 0)).snapshot()
+
+
+def rules_of(learner):
+    return np.count_nonzero(learner.snapshot()["network"]["rules"]["conditions"])
+
+
+def test_a_dozen_rows_make_a_rule_which_goes_when_the_pattern_ends(trained):
+    learner = learner_from_snapshot(trained)
+    assert rules_of(learner) == 0
+    learner.partial_fit(*payments(6_000, 1, range(499, 6_000, 500)))
+    inside, *outside = learner.predict_proba([PATTERN, PATTERN | {"amount": 0.9}, PATTERN | {"hour": 0.1}])[
+        :, 1
+    ]
+    assert rules_of(learner) == 1 and inside > 0.25 and max(outside) < 0.05
+    learner.partial_fit(*payments(4_000, 2, range(0, 4_000, 20), pattern_label=False))
+    assert rules_of(learner) == 0 and learner.predict_proba([PATTERN])[0, 1] < 0.1
+
+
+def test_one_burst_makes_no_rule(trained):
+    learner = learner_from_snapshot(trained).partial_fit(*payments(3_000, 1, range(2_988, 3_000)))
+    assert rules_of(learner) == 0
+
+
+def test_rules_continue_bit_for_bit(trained):
+    stream, learners = (
+        payments(8_000, 1, range(499, 8_000, 500)),
+        [learner_from_snapshot(trained) for _ in range(2)],
+    )
+
+    restored_rules = []
+
+    def restore(learner):
+        restored_rules.append(rules_of(learner))
+        learners[1] = learner_from_snapshot(learner.snapshot())
+        return learners[1]
+
+    whole = play(learners[0], *stream, delay=100)
+    in_parts = play(learners[1], *stream, delay=100, sizes=[1_001], between=restore)
+    np.testing.assert_array_equal(whole.probabilities, in_parts.probabilities)
+    assert any(restored_rules) and pack(learners[0].snapshot()) == pack(learners[1].snapshot())
