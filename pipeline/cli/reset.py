@@ -35,6 +35,11 @@ def reset(kafka: KafkaOptions, group_id: str | None, keep_offsets: bool, yes: bo
             )
             click.confirm(question, abort=True, err=True)
         tool.reset(stream, keep_offsets)
+        if stream.partitions > 1:
+            click.echo(
+                f"Its {stream.partitions} partitions will share one model, unless `serve` is given "
+                "--separate-models or --repartition. For one partition, delete the state topic and reset again."
+            )
     click.echo(f"{kafka.stream} is reset. The next `serve` {afterwards}.")
     click.echo(
         "Its stored settings are gone too, so give flags such as --join-window and --default-label again."

@@ -81,15 +81,12 @@ class Scorer:
         features, rejections = codec.decode_features(messages)
         answers: dict[int, bytes | Rejection] = {rejection.index: rejection for rejection in rejections}
         accepted = [index for index in range(len(messages)) if index not in answers]
-        if name := _known_in_snake_case(features, models.by_partition[0].learner):
-            detail = (
-                f"the model knows {name!a} in snake case. For Protobuf's JSON, give score --features-schema"
-            )
-            return [
-                answers.get(index) or Rejection(index, "invalid", detail) for index in range(len(messages))
-            ]
-        rows_of = defaultdict(list)
+        misnamed, rows_of = _known_in_snake_case(features, models.by_partition[0].learner), defaultdict(list)
         for row, index in enumerate(accepted):
+            if name := misnamed.get(row):
+                detail = f"the model knows {name!a} in snake case. For Protobuf's JSON, give score --features-schema"
+                answers[index] = Rejection(index, "invalid", detail)
+                continue
             if (
                 partition := _partition(models, messages[index].key_data, features.ids[row].encode())
             ) is None:
@@ -171,15 +168,17 @@ class Scorer:
         )
 
 
-def _known_in_snake_case(features: FeatureBatch, learner: Learner) -> str | None:
-    """A feature that the model would take for a new one, because Protobuf's JSON writes names in camel case."""
+def _known_in_snake_case(features: FeatureBatch, learner: Learner) -> dict[int, str]:
+    """By row, a feature that the model would take for a new one, since Protobuf's JSON has camel case."""
     camel = [name for name in features.rows.names.values() if _CAMEL.search(name)]
     known = set((learner.feature_keys() & ~np.uint64(CATEGORY_MASK)).tolist()) if camel else set()
+    rows, found = features.rows, dict[int, str]()
     for name in camel:
         snake = _CAMEL.sub(lambda capital: f"_{capital[0].lower()}", name)
         if feature_key(name) not in known and feature_key(snake) in known:
-            return name
-    return None
+            cells = np.flatnonzero(rows.keys & ~np.uint64(CATEGORY_MASK) == feature_key(name))
+            found |= dict.fromkeys((np.searchsorted(rows.starts, cells, side="right") - 1).tolist(), name)
+    return found
 
 
 def _integer_key(text: bytes | None) -> bytes | None:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from driftline.pipeline.cli.options.common import Decorator, bundle
+from driftline.pipeline.cli.options.common import Decorator, OrEmpty, bundle
 
 if TYPE_CHECKING:
     from driftline.schemas.mapping import FieldMapping
 
-_UNIT = {"type": click.Choice(["s", "ms", "us", "ns"])}
+_UNIT = {"type": OrEmpty(click.Choice(["s", "ms", "us", "ns"]))}
 _MANY = {"multiple": True}
 _FILES = {"multiple": True, "type": click.Path(exists=True, dir_okay=False, path_type=Path)}
 

@@ -113,6 +113,7 @@ class _Tail:
         self.start = index.offsets.get(first, self._restored_to)
         self._reader, self._number, self._next_offsets = RecordReader(), self._span.start, dict[int, int]()
         self._chunks: list[bytes] = []
+        self._entities = state.progress.entities
 
     @property
     def reached(self) -> dict[TopicPartitionKey, int]:
@@ -164,7 +165,8 @@ class _Tail:
     def _fits_manifest(self, data: bytes) -> bool:
         manifest = read_manifest(data)
         rewinds, known = (one.history.get("rewinds", []) for one in (manifest.progress, self._progress))
-        return manifest.changelog.series == self._span.series and len(rewinds) == len(known)
+        is_alike = len(rewinds) == len(known) and manifest.progress.entities == self._entities
+        return manifest.changelog.series == self._span.series and is_alike
 
     def _fits(self, status: Tree) -> bool:
         task = self._histories.task

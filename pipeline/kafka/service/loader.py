@@ -31,6 +31,7 @@ from driftline.pipeline.kafka.service.inputs import inputs_of
 from driftline.pipeline.kafka.service.partition import Partition
 from driftline.pipeline.kafka.service.settings import ServiceSettings
 from driftline.pipeline.kafka.service.start_at import first_offsets
+from driftline.pipeline.kafka.service.stored_flags import follow_selection, require_current
 from driftline.pipeline.kafka.shared.feed import ModelFeed
 from driftline.pipeline.kafka.shared.sharing import Sharing, shared_status
 from driftline.pipeline.kafka.shared.start import start_trainer
@@ -134,6 +135,11 @@ class PartitionLoader:
         offsets.check(progress, inputs)
         was_shared = progress.shared_model
         self._claim(progress)
+        if task.partition == 0 and state.log.pages:
+            require_current(self._cluster, layout.topics, self._group, settings, codec.mapping)
+        if progress.mapping:
+            follow_selection(progress, codec.mapping.selection, is_bare=not settings.given_mapping)
+        durations = progress.history.get("durations", {})
         inboxes: dict[str, Inbox[Any]] = {}
         placement = Placement(task.partition, layout.partitions, is_copied=bool(layout.sources))
         classes = set(task.classes)
@@ -167,7 +173,8 @@ class PartitionLoader:
         progress.mapping = codec.mapping.selection.state()
         recorder = self._history.open(task, progress.history, new_challengers, progress.mapping, placement)
         follow_entities(task, before["entities"])
-        changed |= self._hold(task, progress, before)
+        progress.entities = ["+".join(one) for one in task.settings.entities]
+        changed |= self._hold(task, progress, before) or durations != progress.history.get("durations", {})
 
         copier, sources = None, list(inboxes.values())[2:]
         if sources or progress.spread_copying:

@@ -65,6 +65,10 @@ def with_layout(
             is_shared, repartition = True, repartition if progress else partitions
     elif inputs > 1 and (partitions == 1 or not is_shared):
         repartition = repartition or 1
+    if settings.history.shared and repartition == 1 and not settings.repartition:
+        log.warning(
+            "This stream has one partition, so --shared-model gives it no further core. See docs/scaling.md."
+        )
     return replace(settings, repartition=repartition, history=replace(settings.history, shared=is_shared))
 
 

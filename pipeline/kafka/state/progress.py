@@ -19,7 +19,9 @@ def _from_schema_1(old: Stored) -> Tree:
     }
 
 
-_SCHEMA = Schema("the progress", [_from_schema_1, lambda old: {**old.value, "label_mapping": {}}])
+_SCHEMA = Schema(
+    "the progress", [_from_schema_1, lambda old: {**old.value, "label_mapping": {}, "entities": []}]
+)
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Progress:
     history: Tree = field(default_factory=dict)  # kafka/history reads and checks it
     mapping: Tree | None = None  # how records were last read, which `model export` puts in its file
     label_mapping: dict[str, str] = field(default_factory=dict)  # the flags by which labels are read
+    entities: list[str] = field(default_factory=list)  # so that a replica sees when they change
     shared_model: bool = False
     spread_copying: bool = (
         False  # whether it copies its own share of the user's partitions under --repartition
@@ -53,6 +56,7 @@ class Progress:
                 "history": self.history,
                 "mapping": self.mapping,
                 "label_mapping": self.label_mapping,
+                "entities": self.entities,
                 "shared_model": self.shared_model,
                 "spread_copying": self.spread_copying,
             }
@@ -71,6 +75,7 @@ class Progress:
             history=_tree(stored["history"]),
             mapping=_tree(mapping) if (mapping := stored.get("mapping")) else None,
             label_mapping=_texts(stored["label_mapping"]),
+            entities=stored["entities"].texts(),
             shared_model=stored["shared_model"].flag(),
             spread_copying=stored["spread_copying"].flag(),
         )

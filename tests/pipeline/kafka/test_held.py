@@ -5,12 +5,16 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from driftline.models.errors import BadInputError
+from driftline.models.errors import BadInputError, DriftlineError
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.kafka.history.settings import HELD_DURATIONS, HistorySettings
 from driftline.pipeline.kafka.service.held import held_mapping, held_values, with_held
+from driftline.pipeline.kafka.service.settings import ServiceSettings
+from driftline.pipeline.kafka.service.stored_flags import require_current
 from driftline.pipeline.kafka.state.restore import StateReader
+from driftline.schemas.mapping import FieldMapping
 from tests.pipeline.kafka.rig import NOW, row
 
 MINUTE, DAY = 60_000, 86_400_000
@@ -45,6 +49,25 @@ def test_a_flag_that_is_left_out_holds_one_that_is_given_changes_and_an_empty_on
     changed |= {"default_label": None, "ignore_labels": ()}
     last = serve(rig, "--default-label", "", "--ignore-labels", "")
     assert held_values(last.settings) == held_values(first.settings) | changed
+
+
+def test_a_bare_restart_does_not_learn_a_field_that_was_excluded(rig):
+    rig.send("features", [{"id": "a", "event_time": NOW, "amount": 1, "refunded": 0}])
+    serve(rig, "--label-value", "fraud", "--label-time-unit", "ms", "--exclude", "refunded")
+    result = CliRunner().invoke(main, ["serve", *rig.flags, "--stop-at-end", "--metrics-port", "0"])
+    assert result.exit_code == 2 and "--include or --exclude" in result.output
+    assert serve(rig, "--include", "*", "--label-time-unit", "").predictions == 1
+
+
+def test_an_instance_that_stood_by_does_not_put_old_flags_back(rig):
+    rig.send("features", [row(1)])
+    serve(rig)
+    standby = ServiceSettings(history=HistorySettings(left_out=HELD_DURATIONS))
+    require_current(rig.cluster, rig.topics, rig.group, standby, FieldMapping())
+    for flags in (["--history", "30d"], ["--history", "", "--missing-label", "ok"]):
+        serve(rig, *flags)
+        with pytest.raises(DriftlineError, match="Start this one again"):
+            require_current(rig.cluster, rig.topics, rig.group, standby, FieldMapping())
 
 
 def test_the_flags_that_say_how_a_label_is_read_hold_too(rig):

@@ -31,7 +31,7 @@ def payments():
             {
                 "id": f"r{minute}",
                 "features": {"card": card, "amount": amount},
-                "event_time": minute + draw.random() / 4,
+                "event_time": minute,
             }
         )
         due = minute + 10 + int(draw.expovariate(1 / 120)) % 500

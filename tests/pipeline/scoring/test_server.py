@@ -16,9 +16,11 @@ from confluent_kafka import murmur2
 
 from driftline.models import SGDMLP
 from driftline.models.files import save_models
+from driftline.pipeline.scoring.scorer import Models, Scorer, ScoreSettings, ServedModel
 from driftline.pipeline.scoring.server import MAX_BYTES, MAX_RECORDS
 from driftline.pipeline.scoring.sources import FileSource
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.messages import PlainMessage
 from tests.models.streams import mixed
 from tests.pipeline.scoring.replicas import Client, replica
 from tests.support import DRIFTLINE, driftline, eventually, free_port
@@ -218,3 +220,14 @@ def test_protobufs_json_is_read_with_its_schema_and_refused_without(tmp_path):
     with serving(tmp_path / "model", [learner], mapping.selection) as client:
         status, text = client.call("/predict", json.dumps(sent).encode())
         assert status >= 400 and "--features-schema" in text
+
+
+def test_a_misnamed_record_is_refused_without_the_others_in_its_batch():
+    learner = SGDMLP().partial_fit([{"item_count": count} for count in range(20)], np.arange(20) % 2)
+    messages = [
+        PlainMessage(json.dumps({"features": {name: 5}}).encode()) for name in ("item_count", "itemCount")
+    ]
+    good, bad = Scorer(ScoreSettings(FieldMapping())).score(
+        Models({0: ServedModel(learner, "id", 0)}, 1), messages
+    )
+    assert json.loads(good)["prediction"] is not None and "snake case" in bad.detail
