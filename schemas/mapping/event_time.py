@@ -108,8 +108,10 @@ class EventTimes:
     def _guess(self, number: str | float, timestamp: int) -> int:
         unit = unit_by_size(float(number))
         if self._own_messages:
-            time = parse_time(number, unit)
-            return time if abs(time - timestamp) <= DAY else parse_time(number, "ms")
+            with suppress(ValueError):
+                if abs((time := parse_time(number, unit)) - timestamp) <= DAY:
+                    return time
+            return parse_time(number, "ms")
         # A counter passes 20260301 too, but most of its values are no dates.
         text = as_text(number)
         pattern, lead = compact_format(text), self._lead_of_counts[len(text)]

@@ -26,7 +26,9 @@ def test_the_examples_run(module):
     assert results.attempted and not results.failed
 
 
-@every_learner
+@pytest.mark.parametrize(
+    "name", ["kalman-adl", *(pytest.param(name, marks=pytest.mark.soak) for name in ("adl", "kalman", "sgd"))]
+)
 def test_rivers_checks(name):
     checks.check_estimator(RiverClassifier(name))
 

@@ -5,7 +5,6 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from driftline.models.records.texts import is_same_class
 from driftline.pipeline.core.settings import TaskSettings
 
 log = logging.getLogger(__name__)
@@ -48,6 +47,8 @@ def held_mapping(stored: Mapping[str, str], given: Mapping[str, str | None]) -> 
 
 
 def log_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    from driftline.models.records.texts import is_same_class  # which loads numpy, too slow for --help
+
     for name in {**before, **after}:
         old, new = before.get(name), after.get(name)
         if old != new and not (name in ("default_label", "positive_label") and is_same_class(old, new)):

@@ -18,7 +18,11 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 @pytest.mark.usefixtures("data_dir")
 @pytest.mark.parametrize(
     ("source", "limit", "prompt", "late"),
-    [("electricity", None, 92.0, 76.0), ("weather", None, 80.5, 79.2), ("kddcup", 100_000, 99.8, 92.0)],
+    [
+        ("electricity", None, 92.0, 76.0),
+        ("weather", None, 80.5, 79.2),
+        pytest.param("kddcup", 100_000, 99.8, 92.0, marks=pytest.mark.soak),
+    ],
 )
 def test_accuracy_on_real_streams(source, limit, prompt, late):
     stream = named(source, limit=limit)

@@ -148,6 +148,7 @@ def test_stored_concepts_stop_at_their_cap():
     assert len(learner.snapshot()["network"]["filter"]["concepts"]) == 2
 
 
+@pytest.mark.soak
 def test_accuracy_on_mnist_drift(data_dir):
     played = play(KalmanMLP(), *named("mnist-drift"), label_batch=10)
     assert played.accuracy() >= 91.5

@@ -39,6 +39,7 @@ def test_wrong_use_is_explained(arguments, message):
     assert message in driftline("reproduce", *arguments, status=2).stderr
 
 
+@pytest.mark.soak
 def test_kalman_shows_the_whole_matrix(data_dir, tmp_path):
     arguments = "--limit", 2_000, "--epochs", 5, "--plot", tmp_path / "plot.svg"
     output = driftline("reproduce", "kalman", *arguments).stdout

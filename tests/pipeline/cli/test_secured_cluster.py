@@ -208,6 +208,7 @@ def test_scram(secured, stream):
     serve_with(secured, stream, "SASL_SSL", *(f"-X{setting}" for setting in settings), env=variables)
 
 
+@pytest.mark.soak
 def test_mutual_tls(secured, stream, monkeypatch):
     certificate, key = secured.folder / "ca.pem", secured.folder / "key.pem"
     settings = ["security.protocol=SSL", f"ssl.certificate.location={certificate}", f"ssl.key.location={key}"]
@@ -228,6 +229,7 @@ def unsigned_token(lifetime=600):
     ), expiry
 
 
+@pytest.mark.soak
 def test_a_token_provider(secured, stream):
     provider = "tests.pipeline.cli.test_secured_cluster:unsigned_token"
     log = serve_with(

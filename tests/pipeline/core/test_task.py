@@ -130,3 +130,15 @@ def test_labels_that_lost_their_rows_to_a_cap_are_blamed_on_the_cap():
     (finding,) = restarted(task).status().monitors.findings
     assert "Raise --max-pending-rows" in finding.detail
     assert outcomes(task) == {"row evicted": 490, "row pending": 10, "label unmatched": 200}
+
+
+def test_a_counter_that_leaps_is_reported_and_still_learned():
+    task = new_task(keep_outcomes=True)
+    arrive(
+        task,
+        *(Row(f"r{row}", row, {"count": (row + 1.0) * (1 if row < 6_000 else 100)}) for row in range(7_000)),
+    )
+    assert [finding.kind for finding in task.status().monitors.findings] == ["scale"]
+    assert (
+        arrive(task, Row("last", 7_000, {"count": 7e5}), Label("last", 7_000)).outcomes.rows.values[-1] == 7e5
+    )

@@ -22,6 +22,7 @@ def refuses(address):
         return probe.connect_ex((host, int(port))) != 0
 
 
+@pytest.mark.soak
 def test_a_restart_keeps_the_data_the_port_and_the_properties(jvm, tmp_path):
     with LocalBroker(data_dir=tmp_path / "dätä dir", properties={"num.partitions": 3}) as local:
         settings = {"bootstrap.servers": local.bootstrap_servers, "log_level": 0}

@@ -5,12 +5,15 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.models.test_custom import PROJECT, SOURCE
 from tests.pipeline.kafka.rig import Rig
 
 ROWS = 2_000
 
 
+@pytest.mark.soak
 def test_an_installed_learner_is_killed_and_gives_the_outputs_of_a_calm_run(
     rig, broker, tmp_path, monkeypatch
 ):

@@ -42,6 +42,7 @@ def test_a_stream_that_does_not_exist_is_named(rig):
     assert "Check --stream" in rig.run("reset", "--yes", status=2).stderr
 
 
+@pytest.mark.soak
 def test_train_on_history_start_warm_back_up_and_roll_back(rig, tmp_path):
     history, backup = tmp_path / "history.model", tmp_path / "backup.model"
     driftline("evaluate", "sea", "--limit", 1_000, "--learner", "sgd", "--save-model", history)

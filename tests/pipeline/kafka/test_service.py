@@ -202,6 +202,7 @@ def test_waiting_rows_move_with_their_partitions(rig):
     assert len(rig.messages("predictions")) == 400
 
 
+@pytest.mark.soak
 def test_four_instances_start_one_after_another_over_a_large_state(rig):
     rig.create("features", partitions=4)
     wide = [{"id": f"w{number}", "features": [number] * 300} for number in range(8_000)]

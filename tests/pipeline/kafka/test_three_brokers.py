@@ -93,6 +93,7 @@ def live(cluster, tmp_path):
         yield LiveStream(rig, cluster)
 
 
+@pytest.mark.soak
 def test_the_coordinator_restarts_in_a_lull_and_then_three_faults_strike(live, cluster, tmp_path):
     live.restart(coordinator(live.rig, cluster), in_a_lull=True)
     live.finish()

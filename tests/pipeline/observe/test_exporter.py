@@ -75,7 +75,11 @@ def exporter():
         ("class_sent_total", "class", {"up": 90, "down": 20}),
         ("flagged_total", "partition", {"0": 20}),
         ("challenger_lead", "challenger", {"small": -0.1}),
-        ("skipped_messages_total", "reason", {"tombstone": 0, "delete": 0, "unlabelled": 0}),
+        (
+            "skipped_messages_total",
+            "reason",
+            dict.fromkeys(("tombstone", "delete", "unlabelled", "update", "other_type"), 0),
+        ),
         ("trainer_lag", "stream", {"orders": 30}),
         ("consumer_lag", "input", {"features": 7, "labels": 9}),
     ],

@@ -84,8 +84,18 @@ class InputMonitor:
 
     def broken_keys(self, spared: Collection[str]) -> tuple[int, ...]:
         """Of the features whose values are taken to be missing."""
-        findings = self._findings.items()
-        return tuple(key for key, one in findings if one.kind in _WRONG_VALUES and one.feature not in spared)
+        found = [
+            key
+            for key, one in self._findings.items()
+            if one.kind in _WRONG_VALUES and one.feature not in spared
+        ]
+        if not found:
+            return ()
+        # A number that never had a typical size, such as a counter, changes scale without being wrong.
+        features = self._features[np.isin(self._features["key"], np.array(found, np.uint64))]
+        usual_spread = features["high"][:, MAGNITUDE].max(axis=1) - features["low"][:, MAGNITUDE].min(axis=1)
+        is_wrong = (features["finding"] != rules.SCALE) | (usual_spread <= rules.SCALE_MARGIN)
+        return tuple(features["key"][is_wrong].tolist())
 
     def open_findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: (finding.since, finding.feature))

@@ -42,7 +42,7 @@ _PERIOD = 200  # windows. The usual range covers one to two periods.
 _KNOWN_PERIOD = 8  # Short, because the share of known ids keeps rising.
 _LEAST_VALUES = 20
 _SHARE_MARGIN = 0.3
-_SCALE_MARGIN = math.log2(5)
+SCALE_MARGIN = math.log2(5)
 _RUN_FACTOR = 3
 _RECOVERY = 0.7  # of the excess that opens a finding
 # A change that has lasted both this long and this many windows is the new normal.
@@ -108,7 +108,7 @@ def _excess(feature: np.void, now: Floats, rows: int, excess: Floats) -> None:
         gap = rows - 1 - feature["last_row"]
         excess[MISSING] = gap / max(WINDOW, _RUN_FACTOR * usual_range(feature, GAP)[1])
     excess[TYPE] = _outside(feature, now, NUMERIC) / _SHARE_MARGIN
-    excess[SCALE] = _outside(feature, now, MAGNITUDE) / _SCALE_MARGIN
+    excess[SCALE] = _outside(feature, now, MAGNITUDE) / SCALE_MARGIN
     if now[PRESENT] > 0 and feature["learned"][RUN] >= WARM_UP:
         limit = max(2 * WINDOW, _RUN_FACTOR * usual_range(feature, RUN)[1])
         excess[STUCK] = (feature["run"] + WINDOW) / limit  # The window that confirms it counts too.

@@ -39,6 +39,7 @@ def test_each_settled_row_has_its_features_what_was_sent_and_its_label_or_why_it
             "label": label if has_label else None,
             "label_time": at(number + 100) + 1 if has_label else None,
             "learned": has_label,
+            "provisional_label": None,
         }
     assert [message.key().decode() for message in stream.messages("outcomes")] == [r["id"] for r in records]
 

@@ -117,6 +117,7 @@ def test_a_rewind_of_an_outage_takes_back_the_defaults_that_were_learned_in_it(s
     assert "No model has learned such a label" in stream.rewind(2_050, 5_200)
 
 
+@pytest.mark.soak
 def test_a_second_rewind_keeps_the_first_through_a_promotion_and_a_later_challenger(streams):
     poisoned, clean = streams(partitions=2), streams(partitions=2)
     both = {"b": "adl", "c": "kalman-adl"}
@@ -172,6 +173,7 @@ def test_it_can_be_cut_short_at_any_commit_and_run_again(streams, monkeypatch):
     assert "No model has learned such a label" in stream.rewind(200, 299)
 
 
+@pytest.mark.soak
 def test_a_kill_in_the_middle_of_a_transaction_loses_nothing(streams):
     stream, calm = streams(), streams()
     for one in (stream, calm):
