@@ -249,7 +249,11 @@ def test_own_messages_through_a_real_registry(stream, apicurio):
     for role in ("features", "labels", "predictions"):
         context = SerializationContext(getattr(stream.topics, role), MessageField.VALUE)
         record = deserialize(stream.messages(role)[0].value(), context)
-        assert record["id"] == "r0" and record["context"] is None
+        assert record["id"] == "r0"
+        if role == "predictions":
+            assert record["context"] is None
+        else:
+            assert "context" not in record
 
 
 def test_a_registry_that_is_down_at_first(stream):

@@ -5,11 +5,11 @@ from tests.pipeline.kafka.rig import label, row
 
 
 def test_a_stream_that_runs_but_is_fed_wrongly_says_so(rig, tmp_path, caplog):
-    save_models(tmp_path / "warm", [SGDMLP().partial_fit([{"price": 1}], ["True"])])
+    save_models(tmp_path / "warm", [SGDMLP().partial_fit([{"price": 1}], ["Fraud"])])
     rig.send("features", [row(1), b"junk", row(2)])
-    rig.send("labels", [label(1) | {"label": True}])
+    rig.send("labels", [label(1) | {"label": "fraud"}])
     rig.serve(learner=LearnerChoice(model_file=tmp_path / "warm"))
-    for sign in ("knows none of the features", "'True' and 'true' differ only in case", "is malformed"):
+    for sign in ("knows none of the features", "'Fraud' and 'fraud' differ only in case", "is malformed"):
         assert caplog.text.count(sign) == 1
 
     caplog.clear()

@@ -83,8 +83,15 @@ def test_stopping_does_not_wait_for_a_call_that_hangs(rig, monkeypatch):
 
 def test_an_instance_that_fenced_itself_joins_again(rig, monkeypatch, caplog):
     """Another join with the same id, from a member that then falls silent, is what a retried join amounts to."""
+    join, joins = membership._Member.__init__, []
+
+    def noting(self, *arguments):
+        joins.append(arguments)  # the id in the group is more than the --instance-id
+        join(self, *arguments)
+
+    monkeypatch.setattr(membership._Member, "__init__", noting)
     with rig.serving(instance_id="one") as service:
-        ghost = membership._Member(rig.cluster, (rig.topics.features, rig.topics.labels), rig.group, "one")
+        ghost = membership._Member(*joins[0])
         eventually(ghost.poll)
         eventually(lambda: "Joining the consumer group again" in caplog.text)
         rig.send("features", [row(1)])
