@@ -58,8 +58,12 @@ def test_a_backlog_is_polled_quickly_however_busy_the_topic_is():
     assert (policy.current(7.9), policy.current(8)) == (SHORT, BATCHED)
 
 
+@pytest.mark.parametrize("separate_models", [False, True])
 @pytest.mark.parametrize("transactional", [False, True])
-def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(rig, monkeypatch, transactional):
+def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(
+    rig, monkeypatch, transactional, separate_models
+):
+    batched = BATCHED if separate_models else BATCHED._replace(wait_ms=25)  # copying halves the interval
     used, fetch, counter = set(), Fetcher.fetch, itertools.count(1)
 
     def noting(self, offsets, count, polling):
@@ -74,7 +78,7 @@ def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(rig
         rig.send("labels", map(label, numbers), producer=producer)
         if transactional:
             producer.commit_transaction(60)
-        return {(rig.topics.features, BATCHED), (rig.topics.labels, BATCHED)} <= used
+        return {(rig.topics.features, batched), (rig.topics.labels, batched)} <= used
 
     monkeypatch.setattr(Fetcher, "fetch", noting)
     rig.create("features", 24)
@@ -82,7 +86,7 @@ def test_each_row_is_predicted_and_learned_once_across_the_change_to_batches(rig
     producer = rig.cluster.producer({"transactional.id": rig.topics.stream} if transactional else {})
     if transactional:
         producer.init_transactions(60)
-    with rig.serving(commit_interval=0.1) as service:
+    with rig.serving(commit_interval=0.1, separate_models=separate_models) as service:
         eventually(send_more, seconds=120)
         send_more()
         sent = next(counter) - 1
