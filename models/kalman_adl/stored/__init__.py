@@ -40,6 +40,7 @@ def write_model(model: ModelState, settings: KalmanADLSettings) -> Tree:
             "losses": ensemble.losses[VOTING],
             "powers": ensemble.powers[0, POOLED],
             "covariance": ensemble.covariance[np.ix_(POOLED, POOLED)],
+            "unused_variance": float(ensemble.covariance[-1, -1]),
         },
         "gains": dict(zip(PART_NAMES, model.gains.tolist(), strict=True)),
         "errors": recent_errors(model.drift_test),
@@ -117,3 +118,6 @@ def _read_ensemble(stored: Stored, ensemble: Ensemble) -> None:
     ensemble.losses[VOTING] = read_floats(stored["losses"], len(VOTING))
     ensemble.powers[0, POOLED] = read_floats(stored["powers"], len(POOLED))
     ensemble.covariance[np.ix_(POOLED, POOLED)] = read_covariances(stored["covariance"], len(POOLED))
+    # The lanes beyond the pool's voters all have one variance, which counts in the trace that `age_pool` takes.
+    if variance := stored.get("unused_variance"):
+        np.fill_diagonal(ensemble.covariance[len(POOLED) :, len(POOLED) :], variance.number(0.0, 100.0))
