@@ -63,14 +63,13 @@ READY_LINE = "Kafka Server started"
 
 # Its input closes when this process ends, for any reason. Then it kills the JVM and removes any temporary folder.
 _WATCHDOG = """\
-import os, shutil, sys, time
+import contextlib, os, shutil, sys, time
 sys.stdin.read()
-try:
+with contextlib.suppress(ProcessLookupError):
     os.kill(int(sys.argv[1]), 9)
-finally:
-    for folder in sys.argv[2:]:
-        time.sleep(0.5)
-        shutil.rmtree(folder, ignore_errors=True)
+for folder in sys.argv[2:]:
+    time.sleep(0.5)
+    shutil.rmtree(folder, ignore_errors=True)
 """
 
 

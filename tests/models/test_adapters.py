@@ -27,7 +27,7 @@ def test_the_examples_run(module):
 
 
 @pytest.mark.parametrize(
-    "name", ["kalman-adl", *(pytest.param(name, marks=pytest.mark.soak) for name in ("adl", "kalman", "sgd"))]
+    "name", ["sgd", *(pytest.param(name, marks=pytest.mark.soak) for name in ("adl", "kalman", "kalman-adl"))]
 )
 def test_rivers_checks(name):
     checks.check_estimator(RiverClassifier(name))

@@ -40,6 +40,7 @@ def test_the_readme_goes_from_a_data_set_to_predictions(run, tmp_path):
     assert len(predictions) == 10_000 and predictions[-1]["model_version"] > 9_000
 
 
+@pytest.mark.soak
 def test_a_model_is_trained_served_backed_up_and_rolled_back(run):
     printed = {" ".join(step[:2]): run(step) for step in commands(ROOT / "docs" / "models.md")}
     learned = list(map(int, re.findall(r"model_version +(\d+)", printed["model inspect"])))

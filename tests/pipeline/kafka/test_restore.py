@@ -66,6 +66,7 @@ def test_a_transaction_that_stays_open_is_named_and_waited_out(served, monkeypat
         going_on.result()
 
 
+@pytest.mark.soak
 def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, monkeypatch):
     monkeypatch.setattr(changelog, "_LEAST_CHANGELOG_RECORDS", 1)
     monkeypatch.setattr(changelog, "_LEAST_RECORD_COST", 1 << 30)
