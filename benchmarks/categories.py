@@ -1,7 +1,6 @@
 """`kalman-adl` on streams with ids: its log loss and speed beside the peers, and its memory as ids pile up."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, ratio
+from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, parquet_files, ratio
 from benchmarks.peers.delayed import log_loss
 
 _DELAYS = ["--time-column", "time", "--label-time-column", "label_time", "--join-window", "30d"]
@@ -21,10 +20,7 @@ _ID_COLUMNS = 4
 
 def streams(bench: Workspace) -> None:
     """Each Parquet file in `$DRIFTLINE_DATA_DIR/streams`. Each repeat has the next seed."""
-    paths = sorted(Path(os.environ.get("DRIFTLINE_DATA_DIR", "."), "streams").glob("*.parquet"))
-    if not paths:
-        print("Skipped: $DRIFTLINE_DATA_DIR/streams holds no Parquet file.")
-    for path in paths:
+    for path in parquet_files("streams"):
         print(path.stem)
         peers = {peer: partial(_peer, peer, path) for peer in ("vowpal-wabbit", "lightgbm")}
         medians = compare({"kalman-adl": partial(_evaluate, path, bench.folder, count())} | peers)

@@ -110,6 +110,14 @@ def compare(
     }
 
 
+def parquet_files(folder: str) -> list[Path]:
+    """Those in this folder of the public data sets. It says so if there are none."""
+    paths = sorted(Path(os.environ.get("DRIFTLINE_DATA_DIR", "."), folder).glob("*.parquet"))
+    if not paths:
+        print(f"Skipped: $DRIFTLINE_DATA_DIR/{folder} holds no Parquet file.")
+    return paths
+
+
 def ratio(medians: Mapping[str, Figures], figure: str, ours: str, theirs: str) -> None:
     print(
         f"=> {figure}, {ours} / {theirs}: {medians[ours][figure] / medians[theirs][figure]:.2f}", flush=True

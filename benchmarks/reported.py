@@ -1,7 +1,6 @@
 """`kalman-adl` beside a tuned LightGBM, where only one class is reported. Each repeat has the next seed."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, islice
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare
+from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, parquet_files
 from benchmarks.peers.reported import Stream, retrained
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.datasets.builtin import payments
@@ -24,10 +23,7 @@ Scorer = Callable[[Stream, int], Floats]  # from a seed
 
 def reported(bench: Workspace) -> None:
     """Each Parquet file in `$DRIFTLINE_DATA_DIR/reported`, with the least window of 30, 60... days that holds it."""
-    paths = sorted(Path(os.environ.get("DRIFTLINE_DATA_DIR", "."), "reported").glob("*.parquet"))
-    if not paths:
-        print("Skipped: $DRIFTLINE_DATA_DIR/reported holds no Parquet file.")
-    for path in paths:
+    for path in parquet_files("reported"):
         print(path.stem)
         stream, positive_label = _read(path)
         flags = (

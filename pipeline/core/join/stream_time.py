@@ -19,7 +19,7 @@ MAX_STREAM_TIME = 1 << 61  # after every event
 WRONG_RUN = 100
 RECENT_TIMES = 2 * WRONG_RUN + 1
 FIRST_TIMES = 20
-_WRONG_BY = 30 * 60_000  # milliseconds: a time that is ahead by more is wrong, and not just early
+WRONG_BY = 30 * 60_000  # milliseconds: a time that is ahead by more is wrong, and not just early
 
 _READING = np.dtype(
     [
@@ -64,7 +64,7 @@ def latest_time(times: Ints, window: int) -> int:
     for place in range((len(times) + 1) // 2, len(times)):
         gap, span = times[place] - times[place - 1], times[place - 1] - times[0]
         is_lone = len(times) > FIRST_TIMES and len(times) - place <= 2
-        if gap > window or (is_lone and gap > max(span, _WRONG_BY)):
+        if gap > window or (is_lone and gap > max(span, WRONG_BY)):
             return int(times[place - 1])
     return int(times.max(initial=MIN_STREAM_TIME))
 
@@ -72,7 +72,7 @@ def latest_time(times: Ints, window: int) -> int:
 @kernel_without_refcounts
 def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
     recent, reading = clock.recent, clock.reading[0]
-    now, counted, future = reading["now"], reading["counted"], wall_time + _WRONG_BY
+    now, counted, future = reading["now"], reading["counted"], wall_time + WRONG_BY
     is_in_doubt = now > future or counted < RECENT_TIMES
     if time < now and not (time <= future < now or (is_in_doubt and now - time > window)):
         reading["behind"] += 1
@@ -103,7 +103,7 @@ def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
 
 @inlined
 def _note_if_wrong(reading: np.void, time: int, now: int) -> None:
-    if time - now > _WRONG_BY:
+    if time - now > WRONG_BY:
         reading["wrong"] += 1
         reading["last_wrong"] = time
 

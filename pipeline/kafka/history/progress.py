@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
-from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, recent_times
+from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, WRONG_BY, recent_times
 from driftline.pipeline.core.settings import TimeRange
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
@@ -19,7 +19,6 @@ def _from_schema_1(old: Stored) -> Tree:
 
 _SCHEMA = Schema("the history's progress", [_from_schema_1])
 _EARLIEST = -(2**62)
-_WRONG_BY = 30 * 60_000  # milliseconds ahead of the present
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +125,7 @@ def read_progress(tree: Tree, place: TopicPartitionKey) -> HistoryProgress:
 def learned_until(task: Task) -> int | None:
     """No label that the task has read is later than this, unless its time was wrong. None before any message."""
     times = recent_times(task.join.clock)
-    believable = times[times <= max(task.join.stream_time, int(1000 * time.time())) + _WRONG_BY]
+    believable = times[times <= max(task.join.stream_time, int(1000 * time.time())) + WRONG_BY]
     return int(believable.max()) if task.join.stream_time > MIN_STREAM_TIME else None
 
 
