@@ -29,10 +29,10 @@ _ENTRY = np.dtype(
         ("number", "i8"),  # a row's, among those predicted
         ("deadline", "i8"),  # the last moment of its wait
         ("due", "i8"),  # the deadline, or the earlier time at which a row gets a provisional label
+        ("label", "i8"),  # any number but NONE. The join only compares labels for equality.
+        ("learned", "i8"),  # the label that the models were last given for it, which may be the default
+        ("revised", "i8"),  # the one before that, which a rewind brings back
         ("size", "i4"),  # the bytes that a waiting row counts for
-        ("label", "i2"),
-        ("learned", "i2"),  # the label that the models were last given for it, which may be the default
-        ("revised", "i2"),  # the one before that, which a rewind brings back
         ("queue", "i1"),
         ("is_ignored", "?"),  # whether --ignore-labels covers its label
         ("heap_position", "i4"),

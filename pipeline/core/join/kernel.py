@@ -134,7 +134,7 @@ def _take_row(work: Work, message: np.void) -> None:
     else:
         known = index.entries[slot]
         if known["queue"] == WAITING or (
-            known["queue"] == SETTLED and max(known["label"], known["learned"]) != NONE
+            known["queue"] == SETTLED and (known["label"] != NONE or known["learned"] != NONE)
         ):
             add_update(work, row, number, message, REPEATED, message["time"])
             return

@@ -106,8 +106,9 @@ def page_from_2(stored: Stored, task: Task) -> Tree:
     """No row that waited had been learned. One that had settled without a label had, if there was a default."""
     old: Tree = stored.value
     default = task.classes.find(task.settings.default_label) if old["queue"] == "finished" else -1
-    learned = np.full(len(old["entries"]["id"]), default, np.int16)
-    return old | {"entries": old["entries"] | {"learned": learned, "revised": learned}}
+    learned = np.full(len(old["entries"]["id"]), default, np.int64)
+    labels = stored["entries"]["label"].array(np.int16, None).astype(np.int64)
+    return old | {"entries": old["entries"] | {"label": labels, "learned": learned, "revised": learned}}
 
 
 def record_from_2(stored: Stored) -> Tree:
