@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from river import base
 
-from driftline.models.base.learner import BaseLearner
+from driftline.models.base.classifier import Classifier
 from driftline.models.base.registry import DEFAULT_LEARNER, learner_type
 
 
@@ -39,7 +39,7 @@ class RiverClassifier(base.Classifier):
         self, learner: str = DEFAULT_LEARNER, seed: int | None = 0, settings: Mapping[str, Any] | None = None
     ) -> None:
         self.learner, self.seed, self.settings = learner, seed, settings
-        self.model = cast(BaseLearner, learner_type(learner)(seed or 0, **(settings or {})))
+        self.model = cast(Classifier, learner_type(learner)(seed or 0, **(settings or {})))
 
     @property
     def _multiclass(self) -> bool:

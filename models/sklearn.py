@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from driftline.models.base.learner import BaseLearner
+from driftline.models.base.classifier import Classifier
 from driftline.models.base.registry import DEFAULT_LEARNER, learner_type
 from driftline.models.errors import BadInputError
 from driftline.models.numeric.arrays import Floats
@@ -28,7 +28,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     classes_: NDArray[Any]
-    model_: BaseLearner
+    model_: Classifier
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X, y = validate_data(self, _as_table(X), y, reset=afresh, **_AS_GIVEN)
         check_classification_targets(y)
         if afresh:
-            self.model_ = cast(BaseLearner, learner_type(self.learner)(self.seed, **(self.settings or {})))
+            self.model_ = cast(Classifier, learner_type(self.learner)(self.seed, **(self.settings or {})))
         self.classes_ = np.unique(y) if afresh else np.union1d(self.classes_, y)
         return X, y
 

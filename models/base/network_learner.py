@@ -6,11 +6,13 @@ So no array's shape, and no sum's order, depends on how the steps were batched.
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
 
+from driftline.models.base.classifier import Classifier
 from driftline.models.base.learner import BaseLearner, Run
 from driftline.models.base.segment import Change, EncodedSegment
 from driftline.models.base.steps import PREDICT, Outcome, Steps, Structure
@@ -26,7 +28,7 @@ from driftline.models.storage.stored import Schema, Stored
 _CELLS_A_SEGMENT = 1 << 17  # so that a segment's inputs stay in the processor's cache
 
 
-class NetworkLearner(BaseLearner):
+class Network(BaseLearner):
     schema: ClassVar[Schema]  # of `_state`. Its migrations get the settings, inputs, classes and version.
 
     def __init__(self, seed: int = 0, **settings: Any) -> None:
@@ -65,10 +67,12 @@ class NetworkLearner(BaseLearner):
     def _restore(self, stored: Stored) -> None:
         """Check what `_state` gave, and become it. The encoder, classes and version are restored already."""
 
-    def run(self, steps: Steps) -> Outcome:
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        """Wraps `run`."""
         self._recover()
         try:
-            return super().run(steps)
+            yield
         except BaseException:
             self._cut_short = True
             raise
@@ -78,7 +82,7 @@ class NetworkLearner(BaseLearner):
         if self._network_classes < classes:
             self._resize()
         while first < last:
-            end = min(last, first + 1 + _CELLS_A_SEGMENT // (classes + self._encoder.width))
+            end = min(last, first + 1 + _CELLS_A_SEGMENT // max(classes + self._encoder.width, 1))
             inputs = self._encoder.encode(run.rows, run.row[first:end], run.label[first:end])
             if (width := self._saved_width(run.probabilities.shape[1])) > run.saved.shape[1]:
                 run.saved = grown(run.saved, (len(run.rows), width))
@@ -136,6 +140,12 @@ class NetworkLearner(BaseLearner):
         self._network_classes = len(self.classes)
         sizes = self._encoder.width, len(self.classes), self.version
         self._restore(self.schema.read(stored["network"], self.settings, *sizes))
+
+
+class NetworkLearner(Network, Classifier):
+    def run(self, steps: Steps) -> Outcome:
+        with self._recovering():
+            return super().run(steps)
 
     def compile_kernels(self) -> None:
         """Compile or load every kernel, by teaching a scratch learner a concept that goes and returns."""

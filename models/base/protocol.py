@@ -12,15 +12,16 @@ from driftline.models.storage.stored import Stored
 
 
 class Learner(Protocol):
-    """An online classifier whose results depend only on its seed, its settings and the steps it has taken."""
+    """An online learner whose results depend only on its seed, its settings and the steps it has taken."""
 
     name: ClassVar[str]  # as in `--learner`
+    target: ClassVar[str]  # as in `--target`
     settings_type: ClassVar[type[Any]]  # a subclass of Settings
     saved_layout: ClassVar[str]  # names the meaning of its saved outputs, and is stored with them
     revises: ClassVar[bool]  # whether a step may replace a label that it learned before
 
     seed: int
-    classes: list[str]  # in the order in which they were first learned
+    classes: list[str]  # in the order in which they were first learned; none for a number
     version: int  # counts each row learned, and each label revised
 
     def __init__(self, seed: int = 0, **settings: object) -> None: ...
@@ -51,7 +52,7 @@ class Learner(Protocol):
         """A trained copy with these `--set` values. BadInputError if one cannot change after training."""
 
     def snapshot(self) -> Tree:
-        """A copy of the whole state, with the learner's `name`, as JSON values and numeric arrays."""
+        """A copy of the whole state, with the learner's `name` and `target`, as JSON values and numeric arrays."""
 
     @classmethod
     def from_snapshot(cls, tree: Tree) -> Self:

@@ -3,6 +3,7 @@
 A feature's *contribution* is how far the log odds of the target class fall when the feature is left out of the
 row. Each such row is one more predict step, right after the real one, so it meets the very model that made the
 prediction. Predict steps change nothing, so the learner ends as it would have without them.
+For a number, it is how far the expected value falls, in the label's unit.
 """
 
 from itertools import pairwise
@@ -10,7 +11,8 @@ from itertools import pairwise
 import numpy as np
 
 from driftline.models.base.protocol import Learner
-from driftline.models.base.steps import PREDICT, Outcome, Signal, Steps
+from driftline.models.base.registry import NUMBER
+from driftline.models.base.steps import NUMBER_OUTPUTS, PREDICT, Outcome, Signal, Steps
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, starts_of
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.models.numeric.growing import grown
@@ -76,7 +78,9 @@ class _RunInParts:
         self._targets = np.full(len(steps.row), _NONE)  # per step, the class that is explained
         self._parts: list[tuple[Floats, Ints, Ints]] = []
         self._signals: list[Signal] = []
-        self.log_odds: list[Floats] = []  # per step or variant; NaN where there are none
+        self.log_odds: list[
+            Floats
+        ] = []  # per step or variant, or the expected values; NaN where there are none
 
     def take(self, origin: Ints, left_out: Ints) -> None:
         """`origin` is the step that each one is or varies, and `left_out` the cell that a variant lacks."""
@@ -102,7 +106,9 @@ class _RunInParts:
             for one in outcome.signals
         ]
         log_odds = np.full(len(origin), np.nan)
-        if self._learner.classes:
+        if self._learner.target == NUMBER:
+            log_odds[predicts] = np.where(outcome.known > 0, outcome.probabilities[:, 0], np.nan)
+        elif self._learner.classes:
             log_odds[predicts] = self._target_log_odds(outcome, origin[predicts], real)
         self.log_odds.append(log_odds)
 
@@ -124,7 +130,7 @@ class _RunInParts:
         return np.where(has_odds, np.log(for_it / against), np.nan)
 
     def outcome(self) -> Outcome:
-        classes = len(self._learner.classes)
+        classes = NUMBER_OUTPUTS if self._learner.target == NUMBER else len(self._learner.classes)
         probabilities, known, versions = zip(*self._parts, strict=True)
         padded = np.concatenate([grown(part, (len(part), classes)) for part in probabilities])
         return Outcome(padded, np.concatenate(known), np.concatenate(versions), self._saved, self._signals)

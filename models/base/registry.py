@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from driftline.models.numeric.arrays import Floats32
     from driftline.models.storage.container import Tree
 
+TARGETS = CLASS, NUMBER = "class", "number"  # what a label is
 DEFAULT_LEARNER = "kalman-adl"
 ENTRY_POINT_GROUP = "driftline.learners"
 BUILT_IN = {
@@ -23,6 +24,7 @@ BUILT_IN = {
     "kalman-adl": "driftline.models.kalman_adl.learner:KalmanADL",
     "sgd": "driftline.models.mlp.sgd:SGDMLP",
 }
+REGRESSORS = {"kalman-adl": "driftline.models.regressor.learner:KalmanADLRegressor"}
 
 
 class _Registry(Mapping[str, "type[Learner]"]):
@@ -65,15 +67,24 @@ def _load_offered(name: str, path: str) -> Any:
     return learner
 
 
-def learner_type(name: str) -> "type[Learner]":
+def learner_type(name: str, target: str = CLASS) -> "type[Learner]":
     if name not in LEARNERS:
         raise BadInputError(f"There is no learner {name!r}. Choose one of: {', '.join(LEARNERS)}.")
-    return LEARNERS[name]
+    if target == CLASS:
+        return LEARNERS[name]
+    if name not in REGRESSORS:
+        raise BadInputError(
+            f"The learner {name} predicts only classes. For a number, choose {' or '.join(REGRESSORS)}."
+        )
+    regressor: type[Learner] = resolve_name(REGRESSORS[name])
+    return regressor
 
 
-def create_learner(name: str, seed: int = 0, settings: Mapping[str, str] | None = None) -> "Learner":
+def create_learner(
+    name: str, seed: int = 0, settings: Mapping[str, str] | None = None, target: str = CLASS
+) -> "Learner":
     """A fresh learner. The settings are text, as in `--set KEY=VALUE`."""
-    learner = learner_type(name)
+    learner = learner_type(name, target)
     return learner(seed, **learner.settings_type.parse(settings or {}))
 
 
@@ -83,19 +94,20 @@ def learner_from_snapshot(tree: "Tree") -> "Learner":
     from driftline.models.storage.stored import Stored
 
     name = Stored(tree)["name"].text()
-    if name not in LEARNERS:
+    target = Stored(tree)["target"].text(TARGETS) if "target" in tree else CLASS
+    if name not in (LEARNERS if target == CLASS else REGRESSORS):
         raise NewerArchiveError(
             f"holds the learner {name!r}, which is not installed (install the package that offers it, "
             "unless it comes with a newer Driftline)"
         )
-    return LEARNERS[name].from_snapshot(tree)
+    return learner_type(name, target).from_snapshot(tree)
 
 
-def upgrade_saved(name: str, layout: str, saved: Any) -> "Floats32":
+def upgrade_saved(name: str, layout: str, saved: Any, target: str = CLASS) -> "Floats32":
     """The stored saved outputs of a learner's waiting rows, checked, and in the layout that it has now.
 
     The layout "format-1" is that of the first release, with the shape (rows, 1 + classes, voters).
     """
     from driftline.models.storage.stored import Stored
 
-    return learner_type(name).upgrade_saved(layout, Stored(saved, "saved"))
+    return learner_type(name, target).upgrade_saved(layout, Stored(saved, "saved"))

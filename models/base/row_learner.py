@@ -4,7 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 
-from driftline.models.base.learner import BaseLearner, Run
+from driftline.models.base.classifier import Classifier
+from driftline.models.base.learner import Run
 from driftline.models.base.segment import Change
 from driftline.models.base.steps import OVERFLOWS, PREDICT, Structure
 from driftline.models.errors import DriftlineError
@@ -15,7 +16,7 @@ from driftline.models.storage.stored import Stored
 Row = dict[int, float]
 
 
-class RowLearner(BaseLearner):
+class RowLearner(Classifier):
     """Give a subclass a `name` and the four methods below. It then works wherever a built-in learner does.
 
     A row maps keys to values, in the order of the keys. A number has the key `feature_key(name)`. Text has the

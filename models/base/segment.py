@@ -25,7 +25,7 @@ class EncodedSegment(NamedTuple):
     probabilities: Floats  # [step, class]
     saved: Floats32  # [row, place], the saved outputs; at least as wide as the learner asked for
     ids: Keys  # per row, a hash of its id; 0 if there is none
-    classes: int  # at least 1
+    classes: int  # at least 1, unless the labels are numbers
     version: int  # labels learned before the first step
     starts: Ints  # the raw cells, as in `Rows`
     keys: Keys

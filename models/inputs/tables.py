@@ -1,7 +1,9 @@
 """From a Python caller's arrays, lists and data frames to steps, and from classes back to their labels."""
 
+import math
 import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -101,12 +103,7 @@ class Tables:
     ) -> Iterator[tuple[Rows, list[str]]]:
         """Everything is checked before the first batch, so a refused call teaches nothing."""
         rows, columns = self._read(table, known)
-        column = np.asarray(y, object)
-        if column.shape not in ((len(rows),), (len(rows), 1)):
-            raise BadInputError(
-                f"y must hold one label for each of X's {len(rows)} rows; its shape is {column.shape}."
-            )
-        labels = [label.item() if isinstance(label, np.generic) else label for label in column.ravel()]
+        labels = _labels(y, len(rows))
         names = [class_name(label) for label in labels]
         names = list(map(spelled_as(names, classes).__getitem__, names))
         self._columns = self._columns or columns
@@ -114,6 +111,14 @@ class Tables:
             span = slice(first, first + _ROWS_A_BATCH)
             self._labels = dict(zip(names[span][::-1], labels[span][::-1], strict=True)) | self._labels
             yield rows[span], names[span]
+
+    def numbered_batches(self, table: Any, y: Any, known: Keys) -> Iterator[tuple[Rows, list[float]]]:
+        """Like `labelled_batches`, for labels that are numbers."""
+        rows, columns = self._read(table, known)
+        numbers = [_label_number(label) for label in _labels(y, len(rows))]
+        self._columns = self._columns or columns
+        for first in range(0, len(rows), _ROWS_A_BATCH):
+            yield rows[first : first + _ROWS_A_BATCH], numbers[first : first + _ROWS_A_BATCH]
 
     def keep_labels(self, classes: Sequence[str]) -> None:
         """Forget the labels that did not become classes."""
@@ -204,6 +209,22 @@ class Tables:
                     stacklevel=2,
                 )
         return Rows.from_records(cells)
+
+
+def _labels(y: Any, rows: int) -> list[Any]:
+    column = np.asarray(y, object)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise BadInputError(
+            f"y must hold one label for each of X's {rows} rows; its shape is {column.shape}."
+        )
+    return [label.item() if isinstance(label, np.generic) else label for label in column.ravel()]
+
+
+def _label_number(label: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(label)):
+            return number
+    raise BadInputError(f"A label must be a finite number, not {label!r:.60}. Leave that row out.")
 
 
 def _category_columns(table: Any) -> set[str]:

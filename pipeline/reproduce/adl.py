@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.adl.learner import ADL
-from driftline.models.base.learner import BaseLearner
+from driftline.models.base.classifier import Classifier
 from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows
@@ -98,7 +98,7 @@ def table(stream: str, runs: Sequence[Run]) -> str:
     return "\n".join([head, *(line(name, *figures) for name, figures in lines), *caveat])
 
 
-def _run(name: str, learner: BaseLearner, stream: str, source: SourceSettings) -> Run:
+def _run(name: str, learner: Classifier, stream: str, source: SourceSettings) -> Run:
     learner.compile_kernels()
     dataset = open_dataset(source)
     measures, seconds = [], 0.0
@@ -133,7 +133,7 @@ def _chunks(blocks: Iterable[Examples]) -> Iterator[tuple[Rows, Sequence[str]]]:
         yield rows, labels
 
 
-def _test_then_train(learner: BaseLearner, rows: Rows, labels: Sequence[str]) -> float:
+def _test_then_train(learner: Classifier, rows: Rows, labels: Sequence[str]) -> float:
     each = np.arange(len(rows))
     label = np.concatenate([np.full(len(rows), PREDICT), each])
     outcome = learner.run(Steps(rows, NOTHING_SAVED, np.tile(each, 2), label, labels))

@@ -6,7 +6,7 @@ from textwrap import fill
 
 import numpy as np
 
-from driftline.models.base.learner import BaseLearner
+from driftline.models.base.classifier import Classifier
 from driftline.models.base.steps import NOTHING_SAVED, Steps
 from driftline.models.inputs.rows import Rows
 from driftline.models.mlp.kalman import KalmanMLP
@@ -32,14 +32,14 @@ class _Task:
     images: Bytes
     digits: Bytes
 
-    def teach(self, learner: BaseLearner, order: Ints, advance: Callable[[int], None]) -> None:
+    def teach(self, learner: Classifier, order: Ints, advance: Callable[[int], None]) -> None:
         for first in range(0, len(order), _ROWS_A_CALL):
             picked = order[first : first + _ROWS_A_CALL]
             rows, label = Rows.from_matrix(self.images[picked] / 255.0), self.digits[picked].astype(np.int64)
             learner.run(Steps(rows, NOTHING_SAVED, np.arange(len(rows)), label, _DIGITS))
             advance(len(rows))
 
-    def accuracy(self, learner: BaseLearner) -> float:
+    def accuracy(self, learner: Classifier) -> float:
         return 100 * float(np.mean(learner.predict(self.images / 255.0) == self.digits.astype(str)))
 
 
@@ -53,7 +53,7 @@ def run_tasks(seed: int, epochs: int, limit: int | None) -> Matrices:
     total = 5 * len(order) + 4 * images + 3 * min(RETURN_LABELS, images)
     with progress("three tasks", total) as advance:
 
-        def matrix(learner: BaseLearner, order: Ints) -> Floats:
+        def matrix(learner: Classifier, order: Ints) -> Floats:
             """Of a learner that has learned A."""
             scores = [[task.accuracy(learner) for task in test]]
             for lesson, rows in ((train[1], order), (train[2], order), (train[0], order[:RETURN_LABELS])):

@@ -1,0 +1,1 @@
+"""`kalman-adl` for labels that are numbers."""
