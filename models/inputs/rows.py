@@ -3,22 +3,24 @@
 A key is a hash of the feature's name, so rows are built with no vocabulary and no state. Its low bits are 0
 for a number. For text they hold 24 bits of the category's hash, and 28 more bits are the last of the cell's value,
 which is otherwise 1: too few to change it as a float32. Stored cells may lack those, and have exactly 1.
+A *member* is a word of a text or an item of a set. Its cell is that of a category, with the value negated.
 Cells are stored in models and in the state topic, so the hashing can never change.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
+from driftline.models.inputs.words import items_of, words_of
 from driftline.models.numeric.arrays import Floats, Ints, Keys
 
-Value = float | bool | str | None
+Value = float | bool | str | Sequence[str | None] | None
 Record = Mapping[str, Value] | Sequence[Value]
 Texts = NDArray[np.object_]
 _Names = TypeVar("_Names")
@@ -27,6 +29,7 @@ CATEGORY_MASK = (1 << 24) - 1
 SHARED_BITS = 36  # the low bits that a category's key and its identity have in common
 MAX_FEATURES = 10_000
 MAX_CLASSES = 1_000
+MAX_ROW_MEMBERS = 2_048
 # Text that stands for a missing value, wherever it is read.
 BLANKS = frozenset({"", "?", "__debezium_unavailable_value"})
 
@@ -48,10 +51,10 @@ def category_cell(feature: int, category: str) -> tuple[int, float]:
     return feature | (1 + code % CATEGORY_MASK), 1.0 + (code >> SHARED_BITS) * 2.0**-52
 
 
-def category_cells(feature: int, categories: Sequence[str]) -> tuple[Keys, Floats]:
+def category_cells(feature: int | Keys, categories: Sequence[str]) -> tuple[Keys, Floats]:
     """`category_cell` of each."""
     codes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, categories)), np.uint64, len(categories))
-    keys = np.uint64(feature) | (codes % np.uint64(CATEGORY_MASK) + np.uint64(1))
+    keys = np.asarray(feature, np.uint64) | (codes % np.uint64(CATEGORY_MASK) + np.uint64(1))
     return keys, 1.0 + (codes >> np.uint64(SHARED_BITS)) * 2.0**-52
 
 
@@ -63,6 +66,16 @@ def cell_identity(key: Any, value: Any) -> Any:
     return key ^ (value.view(np.uint64) << np.uint64(SHARED_BITS))
 
 
+def is_member(key: Any, value: Any) -> Any:
+    """Takes numpy's arrays or scalars, and can be wrapped for a kernel, as `cell_identity`."""
+    return ((key & np.uint64(CATEGORY_MASK)) != 0) & (value < 0)
+
+
+def first_item(name: str) -> str:
+    """The alias of a set. A model that knows it has learned the list by position, and goes on so."""
+    return f"{name}.0"
+
+
 def starts_of(lengths: ArrayLike) -> Ints:
     """Where each of a run of pieces starts, and where the last one ends."""
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
@@ -72,7 +85,8 @@ def starts_of(lengths: ArrayLike) -> Ints:
 class Rows:
     """Row i is the cells from `starts[i]` up to `starts[i + 1]`. `starts[0]` is 0.
 
-    The order of a row's cells means nothing. A missing value is a cell left out, or one that is not finite.
+    The order of a row's cells means nothing, but a feature's members are together and in order, after the category
+    of their text. A missing value is a cell left out, or one that is not finite. A missing member keeps its sign.
     Learning needs neither `names` nor `texts`, so rows that were stored come back without them.
     """
 
@@ -80,17 +94,19 @@ class Rows:
     keys: Keys
     values: Floats
     names: Mapping[int, str] = field(default_factory=dict)  # by `feature_key`; may hold other rows' too
-    texts: Texts | None = None  # beside `keys`: each category's text, and None for a number
+    texts: Texts | None = None  # beside `keys`: the text of a category or a member, and None for a number
     aliases: Mapping[int, Sequence[str]] = field(default_factory=dict)  # other names, by `feature_key`
 
     @classmethod
-    def from_records(cls, records: Iterable[Record], keep_texts: bool = False) -> Self:
+    def from_records(cls, records: Iterable[Record], keep_texts: bool = False) -> "Rows":
         starts, keys, values = [0], list[int](), list[float]()
         names: dict[str | int, None] = {}
         texts: dict[int, str] = {}  # by cell
-        for record in records:
+        owners, features, lists = list[int](), list[int](), list[Sequence[str | None]]()
+        aliases = {}
+        for row, record in enumerate(records):
             for name, value in record.items() if isinstance(record, Mapping) else enumerate(record):
-                names[name] = None
+                names[name], members = None, list[str | None]()
                 if isinstance(value, str):
                     if value in BLANKS:
                         continue
@@ -98,9 +114,17 @@ class Rows:
                     key, one = category_cell(feature_key(name), value)
                     keys.append(key)
                     values.append(one)
+                    members += words_of(value)
+                elif isinstance(value, list | tuple):
+                    members += items_of(value)
+                    aliases[feature_key(name)] = (first_item(str(name)),)
                 elif value is not None:
                     keys.append(feature_key(name))
-                    values.append(value)
+                    values.append(value)  # type: ignore[arg-type]
+                if members:
+                    owners.append(row)
+                    features.append(feature_key(name))
+                    lists.append(members)
             starts.append(len(keys))
         return cls(
             np.array(starts, np.int64),
@@ -108,7 +132,8 @@ class Rows:
             np.array(values, np.float64),
             names_by_key(names),
             text_array(len(keys), texts) if keep_texts else None,
-        )
+            aliases,
+        ).with_members(features, lists, owners, range(len(lists)))
 
     @classmethod
     def from_matrix(cls, matrix: Floats, names: Sequence[str] | None = None) -> Self:
@@ -116,6 +141,46 @@ class Rows:
         keys, by_key = _columns(tuple(names) if names else range(width))
         values = np.array(matrix, np.float64, order="C").ravel()
         return cls(np.arange(count + 1, dtype=np.int64) * width, np.tile(keys, count), values, by_key)
+
+    def with_members(
+        self,
+        features: Sequence[int],
+        lists: Sequence[Sequence[str | None]],
+        rows: ArrayLike,
+        indexes: ArrayLike,
+    ) -> "Rows":
+        """Each of `rows` gains the list at the index beside it, as members of the feature beside that list.
+
+        An item that is blank or repeated is a missing cell, so that the others keep their positions.
+        """
+        if not any(lists):
+            return self
+        lengths, texts = list(map(len, lists)), list(chain.from_iterable(lists))
+        owners, starts = np.array(features, np.uint64), starts_of(lengths)
+        keys, values = category_cells(owners.repeat(lengths), [text or "" for text in texts])
+        for start, items in zip(starts.tolist(), lists, strict=False):
+            if len(distinct := set(items) - BLANKS - {None}) < len(items):
+                firsts = [start + items.index(item) for item in distinct]
+                values[np.setdiff1d(np.arange(start, start + len(items)), firsts, True)] = np.nan
+        members = Rows(starts, keys, -values, texts=None if self.texts is None else np.array(texts, object))
+        rows, indexes = np.asarray(rows), np.asarray(indexes)
+        order = np.lexsort((owners[indexes], rows))
+        members = members.take(indexes[order])
+        row = rows[order].repeat(np.diff(members.starts))
+        counts = np.bincount(row, minlength=len(self))
+        kept = np.arange(len(row)) - starts_of(counts)[row] < MAX_ROW_MEMBERS
+        starts = self.starts + starts_of(np.minimum(counts, MAX_ROW_MEMBERS))
+        is_new = np.zeros(starts[-1], np.bool_)
+        is_new[self.starts[row[kept] + 1] + np.arange(kept.sum())] = True
+
+        def joined(old: Any, new: Any) -> Any:
+            cells = np.empty(len(is_new), old.dtype)
+            cells[~is_new], cells[is_new] = old, new[kept]
+            return cells
+
+        all_texts = None if self.texts is None else joined(self.texts, members.texts)
+        keys, values = joined(self.keys, members.keys), joined(self.values, members.values)
+        return Rows(starts, keys, values, self.names, all_texts, self.aliases)
 
     def records(self) -> list[dict[str, Value]]:
         """Each row by name, as `from_records` takes it. Needs `names`, and `texts` if there are categories."""
@@ -125,8 +190,15 @@ class Rows:
             if self.texts is None:
                 raise ValueError("These rows have categories, and were read without keep_texts.")
             values[is_category] = self.texts[is_category]
+        is_item = is_category & np.signbit(self.values)
         cells = list(zip(names, values.tolist(), strict=True))
-        return [dict(cells[start:stop]) for start, stop in pairwise(self.starts.tolist())]
+        whole, starts = list(compress(cells, (~is_item).tolist())), starts_of(~is_item)[self.starts]
+        records = [dict(whole[start:stop]) for start, stop in pairwise(starts.tolist())]
+        owners = self.starts.searchsorted(np.flatnonzero(is_item), "right") - 1
+        for row, (name, item) in zip(owners.tolist(), compress(cells, is_item.tolist()), strict=True):
+            if type(items := records[row].setdefault(name, [])) is list:  # else it is a word of that text
+                items.append(item)
+        return records
 
     def named_as(self, *known: Keys) -> "Rows":
         """With each feature under the name that a model has for it: its own, or else an alias.
@@ -140,14 +212,33 @@ class Rows:
             zip(*(part.tolist() for part in np.unique(owners, return_index=True)), strict=True)
         )
         tiers = [set((keys & ~np.uint64(CATEGORY_MASK)).tolist()) for keys in known]
-        keys, names = self.keys.copy(), dict(self.names)
+        rows = Rows(self.starts, self.keys.copy(), self.values.copy(), names := dict(self.names), self.texts)
         for key in self.aliases.keys() & first_cells.keys():
             choices = {key: names.get(key, "")} | names_by_key(self.aliases[key])
-            earliest = min(choices, key=lambda one: first_cells.get(one, len(keys)))
-            if (chosen := next((one for tier in tiers for one in choices if one in tier), earliest)) != key:
-                keys[owners == key] ^= np.uint64(key ^ chosen)
+            lists = {feature_key(first_item(name)): name for name in choices.values()}
+            earliest = min(
+                choices, key=lambda one: first_cells.get(key if one in lists else one, len(owners))
+            )
+            chosen = next((one for tier in tiers for one in choices if one in tier), earliest)
+            if chosen in lists:
+                names |= rows._by_position(np.flatnonzero(owners == key), lists[chosen])
+            elif chosen != key:
+                rows.keys[owners == key] ^= np.uint64(key ^ chosen)
                 names[chosen] = choices[chosen]
-        return Rows(self.starts, keys, self.values, names, self.texts)
+        return rows
+
+    def _by_position(self, cells: Ints, name: str) -> dict[int, str]:
+        """Turns the sets among these cells into the categories `name.0`, `name.1` and so on. Gives their names."""
+        row = self.starts.searchsorted(cells, "right")
+        firsts = row.searchsorted(row)
+        is_item = np.signbit(self.values[cells[firsts]]) & (self.keys[cells] & np.uint64(CATEGORY_MASK) != 0)
+        cells, positions = cells[is_item], (np.arange(len(row)) - firsts)[is_item]
+        names = names_by_key(f"{name}.{position}" for position in range(positions.max(initial=-1) + 1))
+        keys, values = self.keys[cells], np.abs(self.values[cells])
+        found = dict(zip(keys[values > 0].tolist(), values[values > 0].tolist(), strict=True))
+        self.values[cells] = [found.get(key, np.nan) for key in keys.tolist()]  # a repeat has its value again
+        self.keys[cells] = np.array(list(names), np.uint64)[positions] | keys & np.uint64(CATEGORY_MASK)
+        return names
 
     def __len__(self) -> int:
         return len(self.starts) - 1

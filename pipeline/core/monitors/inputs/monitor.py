@@ -79,7 +79,8 @@ class InputMonitor:
                 events += self._end_window(row - 1, int(times[row - 1]))
         if unusable:
             rows = replace(rows, values=rows.values.copy())
-            rows.values[np.concatenate(unusable)] = np.nan
+            cells = np.concatenate(unusable)
+            rows.values[cells] = np.copysign(np.nan, rows.values[cells])
         return Checked(rows, events)
 
     def broken_keys(self, spared: Collection[str]) -> tuple[int, ...]:
