@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 KAFKA = "Kafka"
 REGISTRY = "the schema registry"
 
-_GRANT = "Grant the rights that docs/cluster.md lists."
+_GRANT = "Grant the rights that docs/deploy.md lists."
 _ENLARGE = "Let Driftline's topics take messages of 1 MB (max.message.bytes)."
 _REMEDIES = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: _GRANT,

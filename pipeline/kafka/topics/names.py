@@ -129,7 +129,7 @@ def _describe(cluster: Cluster, name: str) -> TopicMetadata:
         ) from None
     if topic.error is not None and topic.error.code() in _DENIED:
         raise DriftlineError(
-            f"This user lacks the Describe right on the topic {name}. Grant the ACLs in docs/cluster.md."
+            f"This user lacks the Describe right on the topic {name}. Grant the ACLs in docs/deploy.md."
         )
     return topic
 

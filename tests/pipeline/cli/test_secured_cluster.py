@@ -23,8 +23,8 @@ from tests.pipeline.kafka.rig import Rig
 from tests.pipeline.scoring.replicas import replica
 from tests.support import ROOT, driftline, eventually, free_port, unavailable
 
-EXAMPLE = (ROOT / "docs" / "your-topics.md").read_text()
-PAGE = (ROOT / "docs" / "cluster.md").read_text()
+EXAMPLE = (ROOT / "docs" / "data.md").read_text()
+PAGE = (ROOT / "docs" / "deploy.md").read_text()
 PASSWORD = "correct-horse-battery"
 
 

@@ -1,4 +1,4 @@
-"""Users' own records through `serve` on real Kafka: docs/your-topics.md's recipes, and a real schema registry."""
+"""Users' own records through `serve` on real Kafka: docs/data.md's recipes, and a real schema registry."""
 
 import json
 import logging
@@ -29,7 +29,7 @@ from tests.schemas.registry_stand_in import RegistryStandIn
 from tests.schemas.support import record_schema
 from tests.support import ROOT, eventually
 
-PAGE = (ROOT / "docs" / "your-topics.md").read_text()
+PAGE = (ROOT / "docs" / "data.md").read_text()
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
 AMOUNTS = np.random.default_rng(0).choice([20, 900], 120) + np.arange(120) / 4
 ORDERS = [

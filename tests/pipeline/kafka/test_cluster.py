@@ -15,7 +15,7 @@ def nowhere(**properties):
 
 
 def test_the_documented_properties_and_their_aliases_are_refused_by_name():
-    section = (ROOT / "docs" / "cluster.md").read_text().split("| About |")[1].split("\n\n")[0]
+    section = (ROOT / "docs" / "deploy.md").read_text().split("| About |")[1].split("\n\n")[0]
     documented = set(re.findall(r"`([a-z.]+)`", section))
     assert documented == set(module._RESERVED)
     for name in (*documented, "topic.acks", "topic.auto.offset.reset", "metadata.broker.list"):
