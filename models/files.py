@@ -11,7 +11,7 @@ from driftline.models.base.learner import BaseLearner
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
 from driftline.models.storage.migrations import MODEL_FILE
 from driftline.models.storage.stored import Stored

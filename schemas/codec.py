@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from driftline.models.inputs.limits import MAX_TEXT
 from driftline.models.inputs.rows import Record
-from driftline.models.records.limits import MAX_TEXT
-from driftline.models.records.selection import LABEL
+from driftline.models.inputs.selection import LABEL
 from driftline.schemas.avro import templates
 from driftline.schemas.earlier import fields_in_headers
 from driftline.schemas.formats.reader import MessageReader

@@ -12,7 +12,7 @@ import numpy as np
 
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Ints
-from driftline.models.records.times import TIMES
+from driftline.schemas.records.times import TIMES
 
 # Decoders refuse a time outside ±MAX_TIME (year 9999), so sums of times and windows cannot overflow.
 MAX_TIME = TIMES[-1]

@@ -15,9 +15,9 @@ from driftline.models.base.settings import Settings
 from driftline.models.base.steps import Outcome, Steps, Structure
 from driftline.models.errors import BadInputError, UnknownFeaturesWarning
 from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.inputs.tables import Tables, predict_only, share_no_feature
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
-from driftline.models.records.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
 from driftline.models.storage.migrations import FORMAT_1, LEARNER
 from driftline.models.storage.stored import Stored

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.doubts import QUOTED_NUMBERS, TextDoubts
+from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value
+from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
+from driftline.models.inputs.texts import code_text, is_blank, label_text, spelled_as
+from driftline.models.inputs.values import as_text, plain
 from driftline.models.numeric.arrays import Ints, Keys
-from driftline.models.records.doubts import QUOTED_NUMBERS, TextDoubts
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.reader import RowReader
-from driftline.models.records.selection import OWN_FIELD, FeatureSelection
-from driftline.models.records.texts import code_text, is_blank, label_text, spelled_as
-from driftline.models.records.values import as_text, plain
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 
@@ -82,7 +81,7 @@ class Tables:
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
         self._mapping: FeatureSelection | None = None
-        self._reader: RowReader | None = None
+        self._reader: Callable[[Sequence[Mapping[str, Any]]], Rows] | None = None
         self._doubts = TextDoubts()
 
     @property
@@ -91,7 +90,11 @@ class Tables:
 
     @mapping.setter
     def mapping(self, mapping: FeatureSelection | None) -> None:
-        self._mapping, self._reader = mapping, None if mapping is None else RowReader(mapping)
+        self._mapping, self._reader = mapping, None
+        if mapping is not None:  # the learners' one use of the package that reads a stream's records
+            from driftline.schemas.records.reader import RowReader
+
+            self._reader = RowReader(mapping).rows
 
     def batches(self, table: Any, known: Keys) -> Iterator[Rows]:
         """At least one batch. `known` is the learner's feature keys."""
@@ -180,7 +183,7 @@ class Tables:
         if self._mapping and self._reader:
             are_messages = all(isinstance(record.get(OWN_FIELD), dict | list) for record in records)
             if are_messages or not self._mapping.own_messages:
-                return self._reader.rows(records)
+                return self._reader(records)
         return self._flat_rows(records, self._entity_fields)
 
     @property

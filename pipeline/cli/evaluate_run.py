@@ -10,7 +10,6 @@ import click
 
 from driftline.models.base.protocol import Learner
 from driftline.models.files import save_models
-from driftline.models.records.times import TIMES
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.evaluation import Evaluation
 from driftline.pipeline.core.settings import TaskSettings
@@ -24,6 +23,7 @@ from driftline.pipeline.report.progress import progress
 from driftline.pipeline.report.results import events_file, predictions_file, summary_table
 from driftline.pipeline.report.timeline import Timeline
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
+from driftline.schemas.records.times import TIMES
 
 if TYPE_CHECKING:
     from driftline.pipeline.cli.evaluate import Outputs

@@ -20,7 +20,7 @@ from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 @kafka_options
 def tail(topic_role: str, from_beginning: bool, stop_at_end: bool, kafka: KafkaOptions) -> None:
     """Print a stream's predictions, events, dead letters or outcomes as JSON lines."""
-    from driftline.models.records.limits import BadRecordError
+    from driftline.models.inputs.limits import BadRecordError
     from driftline.pipeline.kafka.tools.tail import tail as read
     from driftline.pipeline.observe.logs import configure_logs
     from driftline.schemas.formats.json import json_line

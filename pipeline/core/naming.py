@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from driftline.models.base.protocol import Learner
-from driftline.models.records.texts import spelled_as
+from driftline.models.inputs.texts import spelled_as
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import FeatureBatch, LabelBatch

@@ -9,13 +9,13 @@ import numpy as np
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, Value
-from driftline.models.records.doubts import entity_advice
 from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE, open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.schedule import Labels, Schedule
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.datasets.trust import Trust
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+from driftline.schemas.records.doubts import entity_advice
 
 if TYPE_CHECKING:
     from driftline.pipeline.datasets.dumps.labels import LabelFile

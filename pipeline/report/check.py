@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from driftline.models.records.doubts import entity_advice
 from driftline.pipeline.core.entities.history import feature_names
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.kafka.tools.check.diagnosis import Diagnosis, format_duration
@@ -15,6 +14,7 @@ from driftline.pipeline.kafka.tools.check.sample import Sample
 from driftline.pipeline.observe.logs import printable
 from driftline.pipeline.observe.status_log import format_counts
 from driftline.schemas.messages import FeatureBatch
+from driftline.schemas.records.doubts import entity_advice
 
 _MOST_FEATURES = 200
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from driftline.models.records.doubts import are_quantities
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.monitors.status import Finding
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import TaskStatus
 from driftline.schemas.messages import Event
+from driftline.schemas.records.doubts import are_quantities
 
 MOST_EVENT_NOTES = 10
 _MANY_LATE_LABELS = 0.02

@@ -11,9 +11,9 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.inputs.rows import CATEGORY_MASK, feature_key
+from driftline.models.inputs.selection import PATTERN_FLAGS, FeatureSelection
 from driftline.models.inputs.tables import predict_only
-from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
-from driftline.models.records.texts import spelled_as
+from driftline.models.inputs.texts import spelled_as
 from driftline.pipeline.core.decision import FixedFlagRate
 from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.model_group import Answers

@@ -21,7 +21,7 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.limits import BadRecordError, too_deep
+from driftline.models.inputs.limits import BadRecordError, too_deep
 from driftline.pipeline.scoring.connections import listening
 from driftline.pipeline.scoring.metrics import ScoreMetrics
 from driftline.pipeline.scoring.scorer import Scorer

@@ -14,11 +14,10 @@ from uuid import UUID
 import fastavro
 from fastavro.read import LOGICAL_READERS
 
-from driftline.models.records.connect import NAMED_TYPES, VARIABLE_DECIMAL, scaled
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
-from driftline.models.records.paths import Renamed
-from driftline.models.records.times import LocalTime, Milliseconds
-from driftline.models.records.values import DAY, decimal
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError, too_deep
+from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, decimal
+from driftline.schemas.records.connect import NAMED_TYPES, VARIABLE_DECIMAL, scaled
+from driftline.schemas.records.paths import Renamed
 
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 _NAMED = ("record", "error", "enum", "fixed")

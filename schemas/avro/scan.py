@@ -13,17 +13,17 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
+from driftline.models.inputs.limits import MAX_TEXT, BadRecordError
 from driftline.models.inputs.rows import MAX_FEATURES, Rows, feature_key, names_by_key, starts_of
+from driftline.models.inputs.texts import label_text
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import kernel
-from driftline.models.records.categories import NO_KEY
-from driftline.models.records.limits import MAX_TEXT, BadRecordError
-from driftline.models.records.reader import RowReader
-from driftline.models.records.texts import label_text
-from driftline.models.records.times import TIMES
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+from driftline.schemas.records.categories import NO_KEY
+from driftline.schemas.records.reader import RowReader
+from driftline.schemas.records.times import TIMES
 
 Bytes = NDArray[np.uint8]
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.table import Table
+from driftline.models.inputs.limits import BadRecordError
 from driftline.schemas.avro.rewrite import Rewriter
+from driftline.schemas.records.table import Table
 
 if TYPE_CHECKING:
     from driftline.schemas.avro.table import TableReader

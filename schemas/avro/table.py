@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from fastavro.read import LOGICAL_READERS
 
+from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.models.numeric.jit import kernel
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.table import Table
 from driftline.schemas.avro.scan import Bytes, read_long
+from driftline.schemas.records.table import Table
 
 _RECORD, _LONG, _DOUBLE, _FLOAT, _BOOLEAN, _SIZED = range(6)
 _KINDS = {

@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from driftline.models.records.debezium import may_need_schema, without_schema
-from driftline.models.records.limits import BadRecordError, too_deep
-from driftline.models.records.reader import WORTH_COLUMNS
+from driftline.models.inputs.limits import BadRecordError, too_deep
+from driftline.schemas.records.debezium import may_need_schema, without_schema
+from driftline.schemas.records.reader import WORTH_COLUMNS
 
 
 class JsonSchema:

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Ints
 from driftline.models.numeric.jit import inlined, kernel
-from driftline.models.records.columns import is_dense
-from driftline.models.records.table import Table
+from driftline.schemas.records.columns import is_dense
+from driftline.schemas.records.table import Table
 
 Bytes = NDArray[np.uint8]
 Spans = NDArray[np.int32]  # by path and message: where the value starts and stops, or zeros

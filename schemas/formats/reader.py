@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from uuid import UUID
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.reader import WORTH_COLUMNS
+from driftline.models.inputs.limits import BadRecordError
 from driftline.schemas import earlier
 from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.formats.json import JsonSchema, read_objects
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, last_header
+from driftline.schemas.records.reader import WORTH_COLUMNS
 
 if TYPE_CHECKING:
     from driftline.schemas.protobuf.schema import ProtobufSchema

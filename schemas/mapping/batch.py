@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.paths import ABSENT
+from driftline.models.inputs.limits import BadRecordError
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.messages import KafkaMessage, Rejection
+from driftline.schemas.records.paths import ABSENT
 
 _Item = TypeVar("_Item")
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import orjson
 
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError
-from driftline.models.records.paths import ABSENT, find
-from driftline.models.records.selection import OWN_FIELD
-from driftline.models.records.values import as_text
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
+from driftline.models.inputs.selection import OWN_FIELD
+from driftline.models.inputs.values import as_text
 from driftline.schemas.mapping.locator import Locator, ReadKey, Records
 from driftline.schemas.messages import Context, Headers, KafkaMessage
+from driftline.schemas.records.paths import ABSENT, find
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)

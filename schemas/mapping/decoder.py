@@ -7,20 +7,20 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from driftline.models.inputs.limits import BadRecordError
+from driftline.models.inputs.texts import id_text, usual_ids
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records import debezium
-from driftline.models.records.connect import PAYLOAD, Envelopes
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.paths import ABSENT
-from driftline.models.records.table import Table
-from driftline.models.records.texts import id_text, usual_ids
-from driftline.models.records.times import TIMES
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.event_time import EventTimes, are_within
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.mapping.settings import EVENT_TIME, FieldMapping
 from driftline.schemas.messages import FeatureBatch, KafkaMessage, LabelBatch, Rejection
+from driftline.schemas.records import debezium
+from driftline.schemas.records.connect import PAYLOAD, Envelopes
+from driftline.schemas.records.paths import ABSENT
+from driftline.schemas.records.table import Table
+from driftline.schemas.records.times import TIMES
 
 Messages = Sequence[KafkaMessage]
 Batch = TypeVar("Batch", FeatureBatch, LabelBatch)

@@ -7,25 +7,22 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from driftline.models.records.limits import BadRecordError, shown
-from driftline.models.records.paths import ABSENT
-from driftline.models.records.texts import is_blank
-from driftline.models.records.times import (
+from driftline.models.inputs.limits import BadRecordError, shown
+from driftline.models.inputs.texts import is_blank
+from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, as_text, since_epoch
+from driftline.schemas.mapping.settings import FieldMapping
+from driftline.schemas.records.paths import ABSENT
+from driftline.schemas.records.times import (
     TIMES,
     UNITS,
     USUAL_TEXT,
-    LocalTime,
-    Milliseconds,
     compact_format,
     from_parts,
     in_zone,
     parse_time,
-    since_epoch,
     time_zone,
     unit_by_size,
 )
-from driftline.models.records.values import DAY, as_text
-from driftline.schemas.mapping.settings import FieldMapping
 
 log = logging.getLogger(__name__)
 

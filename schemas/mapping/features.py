@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records.debezium import SNAPSHOT, UPDATE
-from driftline.models.records.doubts import NumberDoubts
-from driftline.models.records.paths import ABSENT
-from driftline.models.records.reader import RowReader
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.context import PassThrough, trace_headers
 from driftline.schemas.mapping.decoder import Decoder, Messages
@@ -18,6 +14,10 @@ from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.mapping.locator import Locator, is_outside_value
 from driftline.schemas.mapping.settings import ID, FieldMapping
 from driftline.schemas.messages import FeatureBatch, Rejection
+from driftline.schemas.records.debezium import SNAPSHOT, UPDATE
+from driftline.schemas.records.doubts import NumberDoubts
+from driftline.schemas.records.paths import ABSENT
+from driftline.schemas.records.reader import RowReader
 
 
 class FeatureDecoder(Decoder[FeatureBatch]):

@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from driftline.models.inputs.limits import BadRecordError
+from driftline.models.inputs.selection import LABEL
+from driftline.models.inputs.texts import is_blank, label_text, usual_labels
+from driftline.models.inputs.values import Unset
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.records.connect import PAYLOAD, Envelopes
-from driftline.models.records.debezium import INSERT, operation
-from driftline.models.records.doubts import LabelDoubts
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.paths import ABSENT
-from driftline.models.records.selection import LABEL
-from driftline.models.records.texts import is_blank, label_text, usual_labels
-from driftline.models.records.values import Unset
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.decoder import Decoder, Messages
@@ -21,6 +17,10 @@ from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.mapping.locator import Locator
 from driftline.schemas.mapping.settings import ID, FieldMapping
 from driftline.schemas.messages import LabelBatch, Rejection
+from driftline.schemas.records.connect import PAYLOAD, Envelopes
+from driftline.schemas.records.debezium import INSERT, operation
+from driftline.schemas.records.doubts import LabelDoubts
+from driftline.schemas.records.paths import ABSENT
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from operator import contains, itemgetter
 from typing import Any
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.connect import PAYLOAD
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.paths import ABSENT, Renamed, find, steps_to
-from driftline.models.records.table import Table
+from driftline.models.inputs.limits import BadRecordError
 from driftline.schemas.messages import KafkaMessage, last_header
+from driftline.schemas.records.connect import PAYLOAD
+from driftline.schemas.records.paths import ABSENT, Renamed, find, steps_to
+from driftline.schemas.records.table import Table
 
 Records = Sequence[dict[Any, Any]]
 ReadKey = Callable[[KafkaMessage], Any]

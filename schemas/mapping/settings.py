@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Self
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.limits import MAX_TEXT
-from driftline.models.records.selection import LABEL, FeatureSelection
-from driftline.models.records.texts import is_blank
-from driftline.models.records.times import UNITS, parse_time, time_zone
+from driftline.models.inputs.limits import MAX_TEXT
+from driftline.models.inputs.selection import LABEL, FeatureSelection
+from driftline.models.inputs.texts import is_blank
+from driftline.schemas.records.times import UNITS, parse_time, time_zone
 
 ID = "id"
 EVENT_TIME = "event_time"

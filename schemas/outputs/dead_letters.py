@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from driftline.models.records.limits import MAX_TEXT, BadRecordError
+from driftline.models.inputs.limits import MAX_TEXT, BadRecordError
 from driftline.schemas.formats.json import base64_text
 from driftline.schemas.formats.writer import MessageWriter
 from driftline.schemas.mapping.context import trace_headers

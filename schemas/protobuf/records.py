@@ -11,9 +11,8 @@ import orjson
 from confluent_kafka.schema_registry.confluent.type.variant_utils import from_bytes
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.times import Milliseconds
-from driftline.models.records.values import Unset, decimal, plain
+from driftline.models.inputs.limits import BadRecordError
+from driftline.models.inputs.values import Milliseconds, Unset, decimal, plain
 
 Convert = Callable[[Any], Any]
 

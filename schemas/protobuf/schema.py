@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 from driftline.schemas.protobuf import descriptors
 from driftline.schemas.protobuf.records import Converters
 

@@ -9,7 +9,7 @@ import pytest
 from driftline.models import ADL, SGDMLP
 from driftline.models.errors import BadInputError
 from driftline.models.files import load_models, save_models
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.container import pack, unpack
 from tests.models.inputs.test_tables import Frame
 from tests.models.streams import FIXTURES, mixed, plane, purchases

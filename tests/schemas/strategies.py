@@ -1,6 +1,6 @@
 from hypothesis import strategies as st
 
-from driftline.models.records.times import TIMES
+from driftline.schemas.records.times import TIMES
 
 ids = st.text(min_size=1, max_size=6) | st.just("r" * 200)
 times = st.integers(TIMES.start, TIMES.stop - 1)

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from driftline.models.inputs.limits import MAX_DEPTH, MAX_TEXT
 from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.models.records.limits import MAX_DEPTH, MAX_TEXT
-from driftline.models.records.times import TIMES
 from driftline.schemas.codec import Codec
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS, DeadLetter, Event, PlainMessage
 from driftline.schemas.outputs.dead_letters import MAX_KEPT_KEY
+from driftline.schemas.records.times import TIMES
 from tests.schemas import strategies
 from tests.schemas.support import TIMESTAMP, cells, cells_of, decode, read, reasons, schema_of, write
 from tests.support import ROOT

@@ -69,8 +69,8 @@ def _probability(context: click.Context, parameter: click.Parameter, value: floa
 
 
 def _label(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    from driftline.models.records.limits import BadRecordError
-    from driftline.models.records.texts import label_text
+    from driftline.models.inputs.limits import BadRecordError
+    from driftline.models.inputs.texts import label_text
 
     try:
         return value and label_text(value)

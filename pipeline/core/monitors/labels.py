@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from driftline.models.records.times import TIMES
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
 from driftline.pipeline.core.activity import Activity
 from driftline.pipeline.core.monitors.status import Finding
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES
+from driftline.schemas.records.times import TIMES
 
 _RECENT_LABELS = 1_000
 _MANY_CONFLICTS = 10  # and at least this share of the recent labels:

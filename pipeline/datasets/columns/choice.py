@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.models.records.selection import LABEL, OWN_FIELD
-from driftline.models.records.texts import is_same_class, label_text
+from driftline.models.inputs.selection import LABEL, OWN_FIELD
+from driftline.models.inputs.texts import is_same_class, label_text
 from driftline.pipeline.datasets.columns.column import as_text
 from driftline.pipeline.datasets.columns.spelling import MISSING, NEVER
 from driftline.pipeline.datasets.readers.table import Block, Kind, Table, check_width, listed, shown

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.models.inputs.rows import BLANKS
+from driftline.models.inputs.texts import code_text
 from driftline.models.numeric.arrays import Flags, Floats, Ints
-from driftline.models.records.texts import code_text
 from driftline.pipeline.datasets.readers.table import Cells, Kind
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from driftline.models.inputs.texts import code_text
 from driftline.models.numeric.arrays import Floats
-from driftline.models.records.texts import code_text
 from driftline.pipeline.datasets.columns.column import (
     BadCellError,
     Column,

@@ -6,14 +6,14 @@ from math import isfinite
 
 import numpy as np
 
+from driftline.models.inputs.limits import MAX_TEXT
 from driftline.models.inputs.rows import BLANKS, MAX_CLASSES
-from driftline.models.records.doubts import FEW_CLASSES, LabelDoubts
-from driftline.models.records.limits import MAX_TEXT
-from driftline.models.records.texts import code_text, is_blank
+from driftline.models.inputs.texts import code_text, is_blank
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.datasets.columns.column import BadCellError, Column
 from driftline.pipeline.datasets.columns.spelling import BOOLEANS, MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
+from driftline.schemas.records.doubts import FEW_CLASSES, LabelDoubts
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.texts import is_same_class
 from driftline.models.numeric.arrays import Flags, Floats, Ints
-from driftline.models.records.texts import is_same_class
-from driftline.models.records.times import time_zone
 from driftline.pipeline.datasets.columns.choice import OWN_PREFIX, ColumnChoice, distinct_names
 from driftline.pipeline.datasets.columns.column import BadCellError, Column, read_ids
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
@@ -23,6 +22,7 @@ from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.readers.table import Block, Cells, Kind, Table, listed, shown
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.records.times import time_zone
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

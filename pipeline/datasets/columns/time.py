@@ -10,15 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from driftline.models.numeric.arrays import Floats, Ints
-from driftline.models.records.times import (
-    TIMES,
-    UNITS,
-    USUAL_TEXT,
-    compact_format,
-    in_zone,
-    parse_time,
-    unit_by_size,
-)
 from driftline.pipeline.datasets.columns.column import (
     BadCellError,
     Column,
@@ -28,6 +19,15 @@ from driftline.pipeline.datasets.columns.column import (
 )
 from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, shown
+from driftline.schemas.records.times import (
+    TIMES,
+    UNITS,
+    USUAL_TEXT,
+    compact_format,
+    in_zone,
+    parse_time,
+    unit_by_size,
+)
 
 log = logging.getLogger(__name__)
 

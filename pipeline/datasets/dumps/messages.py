@@ -13,7 +13,6 @@ import fastavro
 import orjson
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.times import TIMES
 from driftline.pipeline.datasets.columns.column import without_point_zero
 from driftline.pipeline.datasets.columns.spelling import NULLS
 from driftline.pipeline.datasets.readers.jsonl import json_values
@@ -23,6 +22,7 @@ from driftline.pipeline.datasets.readers.table import Table
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, PlainMessage
+from driftline.schemas.records.times import TIMES
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,10 @@ from typing import Any
 import numpy as np
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.limits import BadRecordError
+from driftline.models.inputs.selection import LABEL
+from driftline.models.inputs.texts import is_blank, is_same_class, label_text, usual_labels
 from driftline.models.numeric.arrays import Ints
-from driftline.models.records.debezium import UPDATE
-from driftline.models.records.doubts import LabelDoubts
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.paths import ABSENT
-from driftline.models.records.selection import LABEL
-from driftline.models.records.texts import is_blank, is_same_class, label_text, usual_labels
 from driftline.pipeline.datasets.columns.spelling import NEVER
 from driftline.pipeline.datasets.dumps.decoding import decoded, filled_times
 from driftline.pipeline.datasets.dumps.messages import NO_TIMESTAMP, Messages
@@ -27,6 +24,9 @@ from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.mapping.settings import EVENT_TIME, FieldMapping
 from driftline.schemas.messages import FeatureBatch
+from driftline.schemas.records.debezium import UPDATE
+from driftline.schemas.records.doubts import LabelDoubts
+from driftline.schemas.records.paths import ABSENT
 
 log = logging.getLogger(__name__)
 

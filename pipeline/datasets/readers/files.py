@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.doubts import ROWS_OF_NUMBERS, NumberDoubts
 from driftline.pipeline.datasets.columns.roles import Roles
 from driftline.pipeline.datasets.dumps.messages import (
     Messages,
@@ -28,6 +27,7 @@ from driftline.pipeline.datasets.readers.opening import is_plain_parquet, read_l
 from driftline.pipeline.datasets.readers.parquet import has_lists, read_parquet
 from driftline.pipeline.datasets.readers.table import Table
 from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.schemas.records.doubts import ROWS_OF_NUMBERS, NumberDoubts
 
 _SUFFIXES = {
     ".csv": "csv",

@@ -10,12 +10,12 @@ from typing import Any
 import orjson
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.fields import FieldTree
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.limits import BadRecordError
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.pipeline.datasets.columns.spelling import NO_NUMBER, is_number
 from driftline.pipeline.datasets.readers.table import Kind, Table, blocks_of, check_width, positions
 from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.schemas.records.fields import FieldTree
 
 # Python's own json module writes these, although JSON has no such words.
 _NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*+")|NaN|-?Infinity')

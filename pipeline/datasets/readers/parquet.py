@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.values import as_text, plain
+from driftline.models.inputs.values import as_text, plain
 from driftline.pipeline.datasets.readers.opening import is_plain_parquet, parts, read_errors
 from driftline.pipeline.datasets.readers.table import (
     Block,

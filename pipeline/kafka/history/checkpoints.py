@@ -16,7 +16,7 @@ import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, Tree, pack, unpack
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.model_group import ModelGroup

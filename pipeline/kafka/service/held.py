@@ -47,7 +47,7 @@ def held_mapping(stored: Mapping[str, str], given: Mapping[str, str | None]) -> 
 
 
 def log_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-    from driftline.models.records.texts import is_same_class  # which loads numpy, too slow for --help
+    from driftline.models.inputs.texts import is_same_class  # which loads numpy, too slow for --help
 
     for name in {**before, **after}:
         old, new = before.get(name), after.get(name)

@@ -1,7 +1,7 @@
 """Checks an instance's flags against those that its stream has stored, when it takes the stream over."""
 
 from driftline.models.errors import BadInputError, DriftlineError
-from driftline.models.records.selection import PATTERN_FLAGS, FeatureSelection
+from driftline.models.inputs.selection import PATTERN_FLAGS, FeatureSelection
 from driftline.models.storage.stored import Stored
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.history.progress import read_progress

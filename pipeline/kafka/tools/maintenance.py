@@ -5,7 +5,7 @@ from pathlib import Path
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import BadInputError
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.settings import Entity
 from driftline.pipeline.core.warm_start import WarmStart

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from confluent_kafka import Consumer, Message, TopicPartition
 
 from driftline.models.errors import BadInputError
-from driftline.models.records.limits import BadRecordError
+from driftline.models.inputs.limits import BadRecordError
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
 from driftline.pipeline.kafka.client.transactions import BY_KEY, Send, Transactions

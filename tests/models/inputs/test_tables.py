@@ -8,8 +8,8 @@ import pytest
 from driftline.models import SGDMLP
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.inputs.tables import Tables
-from driftline.models.records.selection import FeatureSelection
 from tests.models.streams import plane, play
 from tests.schemas.support import cells, cells_of
 

@@ -101,7 +101,7 @@ def test_what_cannot_be_learned_as_it_is_gets_a_warning(tmp_path, caplog, record
 @pytest.mark.parametrize("item", ["1", "null", "[]"])
 def test_a_line_that_is_one_long_array_is_refused_before_its_items_are_named(tmp_path, monkeypatch, item):
     (tmp_path / "t.jsonl").write_text(f"[{','.join([item] * 200_000)}]\n")
-    monkeypatch.delattr("driftline.models.records.fields.FieldTree._describe")
+    monkeypatch.delattr("driftline.schemas.records.fields.FieldTree._describe")
     assert "more than 50000 fields" in evaluate(tmp_path / "t.jsonl", *SGD, status=2).stderr
 
 

@@ -13,12 +13,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftline.models.records.reader import RowReader
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.protobuf import descriptors
+from driftline.schemas.records.reader import RowReader
 from tests.schemas.support import avro, cells, cells_of, decode, record_schema, schema_file
 
 MAPPING = {"exclude": ("card.holder",), "categorical": ("mcc",)}

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftline.models.records.reader import RowReader
 from driftline.schemas.avro.scan import Scan
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.records.reader import RowReader
 from tests.schemas import strategies
 from tests.schemas.support import as_messages, bare, cells, cells_of, decode, header, named, schema_of, write
 

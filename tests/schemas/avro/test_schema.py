@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 from driftline.schemas.avro.schema import AvroSchema, own_schema
 from tests.schemas.support import bare, record_schema
 

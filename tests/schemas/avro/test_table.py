@@ -5,12 +5,12 @@ from decimal import Decimal
 
 import pytest
 
-from driftline.models.records.fields import FieldTree
-from driftline.models.records.paths import find
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.schemas.avro.schema import AvroSchema
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.records.fields import FieldTree
+from driftline.schemas.records.paths import find
 from tests.schemas.support import avro, bare, decode, named, record_schema, schema_file
 
 ROW = record_schema(

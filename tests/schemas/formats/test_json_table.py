@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftline.models.records.paths import find
 from driftline.schemas.codec import Codec
 from driftline.schemas.formats.json_table import json_table
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.records.paths import find
 from tests.schemas.support import decode, named
 
 GOOD = rb'{"id": "r\"1", "label": true,"features" :{"a":[-1.5e+3, null, {}], "\u00e9": "x\\", "b": {"c": 2}}}'

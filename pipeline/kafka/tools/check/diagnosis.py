@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from driftline.models.records.doubts import are_quantities
-from driftline.models.records.texts import is_same_class
+from driftline.models.inputs.texts import is_same_class
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.core.settings import TaskSettings
@@ -16,6 +15,7 @@ from driftline.pipeline.kafka.tools.check.fields import FeatureSummary
 from driftline.pipeline.kafka.tools.check.joins import Joins, ids_look_different
 from driftline.pipeline.kafka.tools.check.sample import Sample
 from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.records.doubts import are_quantities
 
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _YEAR = 365 * _UNITS["d"]

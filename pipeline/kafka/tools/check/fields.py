@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import CATEGORY_MASK
+from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.numeric.arrays import Floats
-from driftline.models.records.connect import Envelopes
-from driftline.models.records.fields import FieldTree
-from driftline.models.records.limits import BadRecordError
-from driftline.models.records.selection import OWN_FIELD, FeatureSelection
 from driftline.pipeline.kafka.tools.check.sample import Sample
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import FeatureBatch
+from driftline.schemas.records.connect import Envelopes
+from driftline.schemas.records.fields import FieldTree
 
 
 @dataclass(frozen=True, slots=True)

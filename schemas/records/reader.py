@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, text_array
+from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
+from driftline.models.inputs.texts import code_text
+from driftline.models.inputs.values import as_text
 from driftline.models.numeric.arrays import Floats, Keys
-from driftline.models.records import debezium
-from driftline.models.records.categories import NO_KEY, NUMBER, Categories, as_arrays
-from driftline.models.records.columns import read_columns
-from driftline.models.records.connect import Envelopes
-from driftline.models.records.fields import Field, FieldTree, names_and_aliases
-from driftline.models.records.limits import BadRecordError, shown
-from driftline.models.records.selection import OWN_FIELD, FeatureSelection
-from driftline.models.records.table import Table
-from driftline.models.records.texts import code_text
-from driftline.models.records.values import as_text
+from driftline.schemas.records import debezium
+from driftline.schemas.records.categories import NO_KEY, NUMBER, Categories, as_arrays
+from driftline.schemas.records.columns import read_columns
+from driftline.schemas.records.connect import Envelopes
+from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
+from driftline.schemas.records.table import Table
 
 log = logging.getLogger(__name__)
 

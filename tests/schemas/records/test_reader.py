@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, category_cell, category_cells, feature_key
-from driftline.models.records import reader as reader_module
-from driftline.models.records.fields import FieldTree
-from driftline.models.records.reader import RowReader
-from driftline.models.records.selection import FeatureSelection
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.stored import Stored
+from driftline.schemas.records import reader as reader_module
+from driftline.schemas.records.fields import FieldTree
+from driftline.schemas.records.reader import RowReader
 
 NEW_YEAR = 1_767_225_600_000
 SELECTIONS = [

@@ -9,13 +9,12 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.values import EPOCH, LocalTime, since_epoch
 
 TIMES = range(-62_135_596_800_000, 253_402_300_800_000)  # the years 1 to 9999, which every reader can hold
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 USUAL_TEXT = "ISO 8601"  # and the other forms that can be read in only one way
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MOST_SECONDS = 10**11
 _COMPACT_DATE = re.compile(
@@ -45,14 +44,6 @@ _DATES = tuple(
 )
 
 
-class Milliseconds(int):
-    """A time or a duration whose unit was given by a schema, so that no flag or guess applies to it."""
-
-
-class LocalTime(Milliseconds):
-    """A time that has no zone, counted as if it were in UTC."""
-
-
 def time_zone(name: str | None) -> ZoneInfo | None:
     """Of the flag --time-zone."""
     try:
@@ -65,7 +56,7 @@ def in_zone(time: int, zone: tzinfo | None, near: int) -> int:
     """Places a LocalTime. An hour comes twice when summer time ends: `near` tells which is meant."""
     if zone is None or type(time) is not LocalTime or int(time) not in TIMES:
         return int(time)
-    moment = (_EPOCH + time * _MILLISECOND).replace(tzinfo=zone)
+    moment = (EPOCH + timedelta(milliseconds=time)).replace(tzinfo=zone)
     first, second = since_epoch(moment), since_epoch(moment.replace(fold=1))
     return second if first < second and abs(second - near) < abs(first - near) else first
 
@@ -106,12 +97,6 @@ def unit_by_size(number: float) -> str:
 def compact_format(text: str) -> str | None:
     """The pattern of a date that is written with digits alone, as 20260301 or 20260301090000 is."""
     return _COMPACT_FORMATS[len(text)] if _COMPACT_DATE.fullmatch(text) else None
-
-
-def since_epoch(moment: datetime) -> int:
-    if moment.tzinfo is None:
-        return LocalTime((moment.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND)
-    return (moment - _EPOCH) // _MILLISECOND
 
 
 def _in_unit(value: str | float, nanoseconds: int) -> int:

@@ -8,9 +8,9 @@ from typing import Any
 
 import orjson
 
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError
-from driftline.models.records.times import USUAL_TEXT, Milliseconds, parse_time
-from driftline.models.records.values import decimal
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
+from driftline.models.inputs.values import Milliseconds, decimal
+from driftline.schemas.records.times import USUAL_TEXT, parse_time
 
 INSERT, UPDATE, SNAPSHOT, DELETE, TRUNCATE, MESSAGE = "c", "u", "r", "d", "t", "m"
 INFINITIES = (

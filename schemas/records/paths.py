@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from driftline.models.records.connect import PAYLOAD
+from driftline.schemas.records.connect import PAYLOAD
 
 ABSENT = object()
 

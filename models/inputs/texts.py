@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from driftline.models.inputs.limits import MAX_TEXT, BadRecordError, shown
 from driftline.models.inputs.rows import BLANKS, MAX_CLASSES
-from driftline.models.records.limits import MAX_TEXT, BadRecordError, shown
-from driftline.models.records.values import as_text
+from driftline.models.inputs.values import as_text
 
 _EXACT_FLOATS = 2**53
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0+")

@@ -1,6 +1,6 @@
 import pytest
 
-from driftline.models.records.times import USUAL_TEXT, compact_format, parse_time, unit_by_size
+from driftline.schemas.records.times import USUAL_TEXT, compact_format, parse_time, unit_by_size
 
 AFTERNOON = 1_772_381_280_000  # 1 March 2026, 16:08 UTC
 

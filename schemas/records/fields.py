@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from driftline.models.inputs.limits import MAX_DEPTH, MAX_FIELDS, MAX_TEXT, BadRecordError, too_deep
 from driftline.models.inputs.rows import MAX_FEATURES, feature_key
-from driftline.models.records.connect import PAYLOAD
-from driftline.models.records.limits import MAX_DEPTH, MAX_FIELDS, MAX_TEXT, BadRecordError, too_deep
-from driftline.models.records.paths import names_of
-from driftline.models.records.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
-from driftline.models.records.values import plain
+from driftline.models.inputs.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
+from driftline.models.inputs.values import plain
+from driftline.schemas.records.connect import PAYLOAD
+from driftline.schemas.records.paths import names_of
 
 _MAX_REMEMBERED_FIELDS = 5 * MAX_FEATURES
 _MAX_PATHS = 16

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from datetime import time
 from typing import Any
 
-from driftline.models.records.debezium import INFINITIES, with_documents
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError, too_deep
-from driftline.models.records.times import TIMES, USUAL_TEXT, LocalTime, Milliseconds, parse_time
-from driftline.models.records.values import DAY, Unset, decimal, plain
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError, too_deep
+from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, Unset, decimal, plain
+from driftline.schemas.records.debezium import INFINITIES, with_documents
+from driftline.schemas.records.times import TIMES, USUAL_TEXT, parse_time
 
 Convert = Callable[[Any], Any]
 

@@ -1,4 +1,4 @@
-"""Notices features and labels that are probably not read as they were meant. Every way of reading shares this."""
+"""Notices numbers and labels that are probably not read as they were meant. Every way of reading shares this."""
 
 import logging
 import math
@@ -9,81 +9,23 @@ from itertools import islice
 
 import numpy as np
 
+from driftline.models.inputs.doubts import NUMBER
+from driftline.models.inputs.limits import shown
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows
+from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.numeric.arrays import Floats
-from driftline.models.records.limits import shown
-from driftline.models.records.selection import FeatureSelection
 
 log = logging.getLogger(__name__)
 
 FEW_CLASSES = 20
 _MOST_FIELDS = 1_000  # that are watched
 _MOST_WARNINGS = 20
-_NUMBERS_BEFORE_WARNING = 12
-_TEXTS_BEFORE_WARNING = 1_000
-_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 ROWS_OF_NUMBERS = 100
 _FEWEST_ENTITIES, _MOST_DISTINCT, _MOST_ENTITIES = 50, 0.98, 5
 _CODE_NAME = re.compile(
     r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))"
     r"(?i:id|card|account|customer|user|merchant|terminal|zip|zipcode|postcode|mcc|sku|code)(?i:_?(?:no|num|number))?$"
 )
-
-QUOTED_NUMBERS, NEVER_REPEATS = "quoted numbers", "never repeats"
-
-
-class TextDoubts:
-    """Looks at the first values of each field of text, and doubts it at most once."""
-
-    def __init__(self) -> None:
-        self._seen: dict[
-            str, tuple[set[int], list[int]]
-        ] = {}  # the texts' hashes; counts of cells and of numbers
-        self._finished: set[str] = set()
-        self._doubted = 0
-
-    def is_watching(self, name: str) -> bool:
-        has_room = name in self._seen or len(self._seen) + len(self._finished) < _MOST_FIELDS
-        return name not in self._finished and has_room and self._doubted < _MOST_WARNINGS
-
-    def doubt(self, name: str, texts: Iterable[str | None]) -> tuple[str, str] | None:
-        """QUOTED_NUMBERS or NEVER_REPEATS, and an example."""
-        if not self.is_watching(name):
-            return None
-        distinct, counts = self._seen.setdefault(name, (set(), [0, 0]))
-        for text in filter(None, texts):
-            counts[0] += 1
-            is_new = hash(text) not in distinct
-            distinct.add(hash(text))
-            if is_new and _NUMBER.fullmatch(text[:100]):
-                counts[1] += 1
-                if counts[1] >= max(_NUMBERS_BEFORE_WARNING, 0.8 * len(distinct)):
-                    return self._finish(name, (QUOTED_NUMBERS, text))
-            if counts[0] == _TEXTS_BEFORE_WARNING:
-                return self._finish(name, (NEVER_REPEATS, text) if len(distinct) == counts[0] else None)
-        return None
-
-    def _finish(self, name: str, doubt: tuple[str, str] | None) -> tuple[str, str] | None:
-        del self._seen[name]
-        self._finished.add(name)
-        self._doubted += doubt is not None
-        return doubt
-
-    def warn(self, name: str, texts: Iterable[str | None]) -> None:
-        match self.doubt(name, texts):
-            case (kind, example) if kind == QUOTED_NUMBERS:
-                log.warning(
-                    "The field %a holds numbers in quotes, such as %s, so each is a category of its own. If they "
-                    "are amounts, give the field to --numeric. If they are codes, give it to --categorical.",
-                    *(name, shown(example)),
-                )
-            case (_, example):
-                log.warning(
-                    "The field %a has not repeated a value in %d, such as %s, and a category teaches only when it "
-                    "comes again. Give it to --exclude, or send its parts as fields. If it is an id that does "
-                    "recur, give it to --categorical.",
-                    *(name, _TEXTS_BEFORE_WARNING, shown(example)),
-                )
 
 
 class NumberDoubts:
@@ -145,7 +87,7 @@ def are_quantities(classes: Collection[str]) -> bool:
 
 
 def _is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text)) and math.isfinite(float(text)) and not re.match(r"0\d", text)
+    return bool(NUMBER.fullmatch(text)) and math.isfinite(float(text)) and not re.match(r"0\d", text)
 
 
 class LabelDoubts:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from driftline.models.records.paths import ABSENT, find
+from driftline.schemas.records.paths import ABSENT, find
 
 
 @dataclass(frozen=True, slots=True)

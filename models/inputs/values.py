@@ -2,20 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 
-from driftline.models.records.limits import BadRecordError, shown
-from driftline.models.records.times import LocalTime, Milliseconds, since_epoch
+from driftline.models.inputs.limits import BadRecordError, shown
 
 DAY = 86_400_000
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+_MILLISECOND = timedelta(milliseconds=1)
 _MAX_DECIMAL_BYTES = 64
 _MAX_SCALE = 150  # with the limit on bytes, this keeps every decimal within a float's range
+
+
+class Milliseconds(int):
+    """A time or a duration whose unit was given by a schema, so that no flag or guess applies to it."""
+
+
+class LocalTime(Milliseconds):
+    """A time that has no zone, counted as if it were in UTC."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +32,12 @@ class Unset:
     """In a record, a field that has its schema's default, and so may never have been set."""
 
     default: Any
+
+
+def since_epoch(moment: datetime) -> int:
+    if moment.tzinfo is None:
+        return LocalTime((moment.replace(tzinfo=UTC) - EPOCH) // _MILLISECOND)
+    return (moment - EPOCH) // _MILLISECOND
 
 
 def decimal(unscaled: bytes, scale: int) -> float | int:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 from driftline.models.inputs.rows import MAX_FEATURES, Rows, starts_of
-from driftline.models.records.categories import NO_KEY, Categories, as_arrays
-from driftline.models.records.fields import Field, FieldTree, names_and_aliases
-from driftline.models.records.limits import MAX_DEPTH, BadRecordError
-from driftline.models.records.selection import OWN_FIELD
-from driftline.models.records.table import Table
-from driftline.models.records.texts import code_text
-from driftline.models.records.times import LocalTime, Milliseconds
+from driftline.models.inputs.selection import OWN_FIELD
+from driftline.models.inputs.texts import code_text
+from driftline.models.inputs.values import LocalTime, Milliseconds
+from driftline.schemas.records.categories import NO_KEY, Categories, as_arrays
+from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
+from driftline.schemas.records.table import Table
 
 Column = Sequence[Any]
 _Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from driftline.models.inputs.doubts import TextDoubts
 from driftline.models.inputs.rows import BLANKS, CATEGORY_MASK, category_cell
 from driftline.models.numeric.arrays import Floats, Keys
-from driftline.models.records.doubts import TextDoubts
-from driftline.models.records.fields import Field
+from driftline.schemas.records.fields import Field
 
 NO_KEY = 0  # of a missing value
 # A cell is remembered as complex(its key's low bits, its value), as numpy takes those far faster than pairs.
