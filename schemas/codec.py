@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from driftline.models.base.registry import NUMBER
 from driftline.models.inputs.limits import MAX_TEXT
 from driftline.models.inputs.rows import Record
 from driftline.models.inputs.selection import LABEL
@@ -131,7 +132,8 @@ class Codec:
             return templates.features(header, row_id, record, time)
         return orjson.dumps({"id": row_id, "features": record, "event_time": time})
 
-    def encode_label(self, row_id: str, label: str, time: int) -> bytes:
+    def encode_label(self, row_id: str, text: str, time: int) -> bytes:
+        label = float(text) if self.mapping.target == NUMBER else text
         if header := self._writer("labels").avro_header():
             return templates.label(header, row_id, label, time)
         return orjson.dumps({"id": row_id, "label": label, "event_time": time})
@@ -150,5 +152,5 @@ class Codec:
 
     def _writer(self, role: str) -> MessageWriter:
         if role not in self._writers:
-            self._writers[role] = MessageWriter(role, self.format, self._registry)
+            self._writers[role] = MessageWriter(role, self.format, self._registry, self.mapping.target)
         return self._writers[role]

@@ -6,16 +6,19 @@ Times are milliseconds since the epoch.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from driftline.models.base.registry import CLASS
+from driftline.models.base.steps import QUANTILES
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Ints
 from driftline.schemas.records.times import TIMES
 
 # Decoders refuse a time outside ±MAX_TIME (year 9999), so sums of times and windows cannot overflow.
 MAX_TIME = TIMES[-1]
+QUANTILE_NAMES = tuple(map(str, QUANTILES))
 
 DEAD_LETTER_REASONS = (
     "empty",  # a null value, or no bytes
@@ -162,6 +165,15 @@ class LabelBatch:
         )
 
 
+class Listed(NamedTuple):
+    """The map of numbers that goes with each prediction."""
+
+    field: str
+    names: Sequence[str]
+    numbers: Floats
+    counts: Ints  # row i's message lists the first counts[i] names
+
+
 @dataclass(frozen=True, slots=True)
 class PredictionBatch:
     ids: list[str]
@@ -176,9 +188,24 @@ class PredictionBatch:
     context: list[Context | None] | None = None  # the feature batch's
     headers: list[Headers | None] | None = None  # likewise
     reasons: Sequence[Reasons | None] | None = None  # None without --reasons
+    # For a "number" there are no classes, a line of `probabilities` is the expected value and then its quantiles,
+    # and `predicted` is 0 or -1.
+    target: str = CLASS
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def values(self) -> list[Any]:
+        """Each message's `prediction`."""
+        if self.target == CLASS:
+            return list(map([*self.classes, None].__getitem__, self.predicted.tolist()))
+        values: list[Any] = np.where(self.predicted < 0, np.array(None), self.probabilities[:, 0]).tolist()
+        return values
+
+    def listed(self) -> Listed:
+        if self.target == CLASS:
+            return Listed("probabilities", self.classes, self.probabilities, self.known)
+        return Listed("quantiles", QUANTILE_NAMES, self.probabilities[:, 1:], np.maximum(self.known - 1, 0))
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,7 +94,9 @@ def evaluate(
         raise click.UsageError("Give a SOURCE, or only the --config of a stream whose topics are to be read.")
     join = with_labels_of(source.source, join)
     entities = join.entities or (warm_start.entities if (warm_start := learners[0].warm_start) else ())
-    mapping = replace(mapping, time_zone=source.time_zone).with_entities(entities)
+    mapping = replace(mapping, time_zone=source.time_zone, target=learners[0].target_for()).with_entities(
+        entities
+    )
     if source.time_format and (mapping.foreign or not source.source or _is_from_config("time_format")):
         mapping = replace(mapping, time_format=source.time_format)
     seed, default_label = learners[0].seed, join.default_label

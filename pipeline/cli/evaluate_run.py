@@ -74,7 +74,9 @@ def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, out
         writers: list[Callable[[Processed], None]] = []
         if outputs.predictions:
             writers.append(
-                stack.enter_context(predictions_file(outputs.predictions, task.settings, arrivals.has_ids))
+                stack.enter_context(
+                    predictions_file(outputs.predictions, task.target.name, task.settings, arrivals.has_ids)
+                )
             )
         if outputs.events:
             writers.append(stack.enter_context(events_file(outputs.events)))

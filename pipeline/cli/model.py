@@ -62,6 +62,7 @@ def inspect(file: Path, as_json: bool) -> None:
         {
             "partition": partition,
             "learner": learner.name,
+            "target": learner.target,
             "model_version": learner.version,
             "classes": learner.classes,
             **{size: getattr(learner.structure(), size) for size in ("layers", "nodes", "parameters")},

@@ -36,7 +36,7 @@ def status(kafka: KafkaOptions, group_id: str | None, as_json: bool) -> None:
     challengers = [
         _challenger(partition, one) for partition in partitions for one in partition["challengers"]
     ]
-    _section("Challengers (a lead above 0 is a lower log loss than the live model's)", challengers)
+    _section("Challengers (a lead above 0 is a lower loss than the live model's)", challengers)
     findings = [_finding(partition, one) for partition in partitions for one in partition["findings"]]
     _section("Open findings", findings)
     if not findings:
@@ -85,7 +85,16 @@ def _model(partition: Facts) -> Facts:
 
 
 def _quality(partition: Facts) -> list[Facts]:
-    names = "accuracy", "majority_accuracy", "log_loss", "auc", "precision", "recall", "calibration_ratio"
+    names: tuple[str, ...] = (
+        "accuracy",
+        "majority_accuracy",
+        "log_loss",
+        "auc",
+        "precision",
+        "recall",
+        "calibration_ratio",
+    )
+    names += "rmse", "baseline_rmse", "mae", "bias", "coverage", "interval_width"
     return [
         {
             "partition": partition["partition"],
@@ -109,7 +118,8 @@ def _challenger(partition: Facts, challenger: Facts) -> Facts:
         "learner": challenger["learner"],
         "version": challenger["model_version"],
         "rows compared": challenger["scored"],
-        "log loss": challenger["log_loss"],
+        "log loss": challenger.get("log_loss"),
+        "squared error": challenger.get("squared_error"),
         "lead": challenger["lead"],
         "uncertainty": "not yet known" if challenger["uncertainty"] is None else challenger["uncertainty"],
     }

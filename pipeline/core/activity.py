@@ -27,8 +27,8 @@ class Updates:
     times: Ints  # the row's own event time
     stream_times: Ints  # when it happened
     outcomes: Ints  # an index into ROW_OUTCOMES, or STILL_WAITS
-    labels: Ints  # the row's class from now on, or -1
-    previous: Ints  # its provisional class until now, or -1
+    labels: Ints  # the row's label from now on, as the target encodes it, or -1
+    previous: Ints  # its provisional label until now, or -1
     label_times: Ints  # the label's event time; for a default label, the time at which it fell due
     is_default: Flags
     is_learned: Flags  # whether the models get the label
@@ -51,8 +51,10 @@ class Updates:
 class Sent:
     """The predictions that were sent for some rows."""
 
-    classes: Ints  # -1 for none
-    probabilities: Floats32  # per row and class; all 0 if there were none, or they are not known
+    classes: Ints  # -1 for none. A number has 0.
+    probabilities: (
+        Floats32  # as `Target.sent` has them: per row and class; all 0 if there were none, or are not known
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,7 @@ class Activity:
     is_label: Flags  # per message, in the order taken
     label_outcomes: Ints  # per label, an index into LABEL_OUTCOMES, or -1 if it now waits for its row
 
+    has_classes: bool  # if not, the labels are numbers
     positive: int  # the class of --positive-label, or -1
 
     first_number: int  # of the first row of `features`

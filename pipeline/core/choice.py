@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from driftline.models.base.registry import DEFAULT_LEARNER, create_learner, learner_from_snapshot
+from driftline.models.base.registry import CLASS, DEFAULT_LEARNER, create_learner, learner_from_snapshot
 from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -24,18 +24,37 @@ class LearnerChoice:
     settings: Mapping[str, str] = field(default_factory=dict)
     model_file: Path | None = None
     challengers: Mapping[str, "LearnerChoice"] = field(default_factory=dict)  # by name
+    target: str | None = None  # None takes the stored learner's, else the model file's, else "class"
+
+    def target_for(self, stored: str | None = None) -> str:
+        """What the labels are, given what a stream's state says of that. BadInputError if --target differs."""
+        if stored and self.target not in (None, stored):
+            raise BadInputError(
+                f"The stream's model predicts a {stored}, but --target says {self.target}. Leave that flag out to go "
+                "on with it, or start over with `driftline reset`."
+            )
+        return stored or self.target or (self._loaded[0].target if self.model_file else CLASS)
 
     def fresh(self, partition: int = 0, partitions: int = 1) -> "Learner":
         """The learner for a partition without state."""
         if self.model_file is None:
-            return create_learner(self.name or DEFAULT_LEARNER, self.seed, self.settings)
+            return create_learner(self.name or DEFAULT_LEARNER, self.seed, self.settings, self.target_for())
         if len(self._loaded) not in (1, partitions):
             raise BadInputError(
                 f"{self.model_file} holds the models of {len(self._loaded)} partitions, and this stream has "
                 f"{partitions}. Use a file with one model, as `driftline model export --partition N` writes."
             )
         learner = learner_from_snapshot(self._loaded[partition % len(self._loaded)].snapshot())
-        if (self.name or learner.name) == "kalman" and (learner.name != "kalman" or self._changes(learner)):
+        if self.target not in (None, learner.target):
+            raise BadInputError(
+                f"The model in {self.model_file} predicts a {learner.target}, and the labels are to be read as a "
+                f"{self.target}. Change --target, or leave the file out."
+            )
+        if (
+            (self.name or learner.name) == "kalman"
+            and learner.target == CLASS
+            and (learner.name != "kalman" or self._changes(learner))
+        ):
             from driftline.models.mlp.kalman import KalmanMLP
 
             return KalmanMLP.continuing(learner, **KalmanMLP.settings_type.parse(self.settings))
@@ -48,6 +67,7 @@ class LearnerChoice:
 
     def applied_to(self, learner: "Learner", challenger: str | None = None) -> "Learner":
         """A stored learner with the settings of these flags: itself, unless they change one."""
+        self.target_for(learner.target)
         if self.name in (None, learner.name):
             return learner.with_settings(self.settings) if self._changes(learner) else learner
         if challenger:

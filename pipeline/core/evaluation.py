@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -81,14 +80,7 @@ class Evaluation:
         """JSON values. A figure that has no meaning yet is None."""
         status = self.task.status()
         score, structure = status.overall, status.structure
-        figures = {
-            "accuracy": score.accuracy,
-            "majority_accuracy": score.majority_accuracy,
-            "last_label_accuracy": score.last_label_accuracy,
-            "kappa": score.kappa,
-            "log_loss": score.log_loss,
-            "constant_log_loss": score.constant_log_loss,
-        }
+        figures = score.figures()
         if status.positive_label is not None:
             figures |= status.monitors.overall_ranking.figures()
         if status.threshold is not None:
@@ -96,7 +88,7 @@ class Evaluation:
         challengers = {
             "model": status.model_name,
             "promotions": status.promotions,
-            "challengers": [_json_values(asdict(challenger)) for challenger in status.challengers],
+            "challengers": [_json_values(one.figures(self.task.target.loss)) for one in status.challengers],
         }
         return {
             "learner": status.learner,

@@ -40,9 +40,9 @@ def take_batch(
     before, described = len(classes), None
     if settings.keep_outcomes and batch.detail_bytes is None:
         batch, described = _measured(batch, models, before)
-    values = np.zeros(len(batch), np.int64)  # a label's class, or a row's size
-    values[batch.is_label] = classes.number(batch.labels.labels)
-    known = np.maximum(np.maximum.accumulate(values + batch.is_label), before)
+    values = np.zeros(len(batch), np.int64)  # a label as the task holds it, or a row's size
+    values[batch.is_label] = models.target.encode(batch.labels.labels, classes)
+    known = np.maximum(np.maximum.accumulate(models.target.classes_needed(values) * batch.is_label), before)
     # All of a batch's rows are as wide as its last, so the classes may not grow much within one.
     count = int(np.searchsorted(known, 2 * before + 8, side="right"))
     batch, values, known = batch[:count], values[:count], known[:count]
@@ -105,7 +105,7 @@ def looks_for_winner(models: ModelGroup, settings: TaskSettings) -> bool:
 def _row_bytes(models: ModelGroup, classes: Ints, cells: Ints) -> Ints:
     """About how much memory each row takes while it waits, its details aside."""
     learners = models.learners.values()
-    floats = classes * (1 if len(learners) == 1 else 1 + len(learners))
+    floats = models.target.sent_size(classes) * (1 if len(learners) == 1 else 1 + len(learners))
     for learner in learners:
         floats = floats + learner.saved_size(classes, cells)
     return BYTES_PER_ROW + BYTES_PER_CELL * cells + 4 * floats

@@ -13,17 +13,17 @@ from driftline.models.base.reasons import run_with_reasons
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.base.steps import DRIFT_LEVELS, NOTHING_SAVED, STRUCTURE_CHANGES, Signal
 from driftline.models.errors import BadInputError
-from driftline.models.numeric.arrays import Floats, Ints
+from driftline.models.numeric.arrays import Floats, Floats32, Ints
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.activity import Updates
 from driftline.pipeline.core.choice import INITIAL, LearnerChoice
 from driftline.pipeline.core.comparison import Comparison
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch, stacked
-from driftline.pipeline.core.scores import log_losses
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import ChallengerStatus
 from driftline.pipeline.core.steps import Schedule, schedule_of
+from driftline.pipeline.core.targets import Target, target_of
 from driftline.schemas.messages import Event, Reasons
 
 _SCHEMA = Schema("the group of models")
@@ -74,6 +74,10 @@ class ModelGroup:
         return self.models[self.live_name]
 
     @property
+    def target(self) -> Target:
+        return target_of(self.live.learner)
+
+    @property
     def learners(self) -> dict[str, Learner]:
         return {name: model.learner for name, model in self.models.items()}
 
@@ -89,7 +93,11 @@ class ModelGroup:
             for name, model in self.models.items()
             if name in wanted
         }
-        new = {name: Model(wanted[name].fresh()) for name in wanted if name not in kept}
+        new = {
+            name: Model(replace(wanted[name], target=self.target.name).fresh())
+            for name in wanted
+            if name not in kept
+        }
         self.models = kept | new
         is_same = before.keys() == self.models.keys() and all(
             self.learners[name] is before[name] for name in before
@@ -98,6 +106,10 @@ class ModelGroup:
 
     def replace_learner(self, name: str, learner: Learner) -> None:
         """Put another learner in a model's place, under a new id."""
+        if learner.target != self.target.name:
+            raise BadInputError(
+                f"That model predicts a {learner.target}, and this stream's labels are read as a {self.target.name}."
+            )
         self.models[name] = Model(learner)
         if name == self.live_name:
             self._restart_comparisons()
@@ -107,7 +119,7 @@ class ModelGroup:
         schedule: Schedule,
         earlier: Mapping[str, ModelOutputs],
         reasons: int = 0,
-        target: str | None = None,
+        explained_class: str | None = None,
     ) -> Answers:
         """Take the steps. `earlier` is what each model said of the first rows, which earlier calls predicted.
 
@@ -120,10 +132,12 @@ class ModelGroup:
             own, taken = schedule.steps_of(model.learner)
             own = replace(own, saved=before.saved)
             if reasons and answers is None:
-                outcome, explained = run_with_reasons(model.learner, own, reasons, target)
+                outcome, explained = run_with_reasons(model.learner, own, reasons, explained_class)
             else:
                 outcome, explained = model.learner.run(own), None
-            compared = outcome.probabilities if len(self.models) > 1 else outcome.probabilities[:, :0]
+            compared: Floats | Floats32 = outcome.probabilities[:, :0]
+            if len(self.models) > 1:
+                compared = self.target.compared(outcome.probabilities, outcome.known)
             outputs[name] = ModelOutputs(outcome.saved, stacked(before.probabilities, compared))
             if answers is None:
                 signals = [replace(signal, step=int(taken[signal.step])) for signal in outcome.signals]
@@ -141,16 +155,14 @@ class ModelGroup:
         rows, labels = rows[scored], updates.labels[scored]
         losses = {}
         for name, model in self.models.items():
-            numbers = {label: number for number, label in enumerate(model.learner.classes)}
-            own_labels = np.array([numbers.get(label, -1) for label in names])[labels]
             said = (
                 outputs[name].probabilities[rows] if name in outputs else np.zeros((len(rows), 0), np.float32)
             )
-            losses[name] = log_losses(said, own_labels)
+            losses[name] = self.target.losses(said, labels, names, model.learner)
         live = losses.pop(self.live_name)
         for name, own in losses.items():
             both = ~np.isnan(live + own)
-            self.models[name].comparison.record(live[both], own[both])
+            self.models[name].comparison.record(live[both], own[both], self.target.has_bounded_loss)
 
     def learn(self, outcomes: OutcomeBatch, settings: TaskSettings, partition: int) -> list[Event]:
         """Learn rows that were predicted and joined elsewhere."""
@@ -193,9 +205,8 @@ class ModelGroup:
         demoted, model = self.live_name, self.models[name]
         detail = f"{name} ({model.learner.name}) replaces {demoted} ({self.live.learner.name})"
         if model.comparison.rows:
-            detail += (
-                f", with a lead in log loss of {model.comparison.lead:.4f} over {model.comparison.rows} rows"
-            )
+            loss, lead = self.target.loss.replace("_", " "), model.comparison.lead
+            detail += f", with a lead in {loss} of {lead:.4f} over {model.comparison.rows} rows"
         # Not random, so that a redo gives the same id.
         model.model_id = xxh3_64_hexdigest(f"{self.live.model_id}/{name}".encode())
         self.models = {name: model} | self.models
@@ -219,7 +230,7 @@ class ModelGroup:
                 learner=model.learner.name,
                 model_version=model.learner.version,
                 scored=model.comparison.rows,
-                log_loss=model.comparison.log_loss,
+                loss=model.comparison.mean_loss,
                 lead=model.comparison.lead,
                 uncertainty=model.comparison.uncertainty(len(self.models) - 1),
             )
@@ -250,6 +261,9 @@ class ModelGroup:
             )
             for one in stored["models"].items(least=1)
         }
+        stored["models"].require(
+            len({model.learner.target for model in models.values()}) == 1, "must all have the same target"
+        )
         group = cls(next(iter(models.values())).learner)
         group.models, group.promotions = models, stored["promotions"].integer()
         group.signals = {kind: stored["signals"][kind].integer() for kind in _SIGNALS}

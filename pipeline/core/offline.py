@@ -12,6 +12,7 @@ from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, due_times
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
+from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
@@ -49,8 +50,11 @@ def compile_kernels(learner: Learner) -> None:
     """Compile or load every kernel that a task with this learner needs, so that no row waits for that."""
     learner.compile_kernels()
     Monitors.compile_kernels()
-    scratch = Task(learner_from_snapshot(learner.snapshot()), TaskSettings(positive_label="x", flag_rate=0.5))
+    settings = (
+        TaskSettings(positive_label="1", flag_rate=0.5) if target_of(learner).has_classes else TaskSettings()
+    )
+    scratch = Task(learner_from_snapshot(learner.snapshot()), settings)
     rows = FeatureBatch(["a", "b"], np.array([1, 4]), Rows.from_records([[0.0], [1.0]]))
-    scratch.process(scratch.next_batch(rows, LabelBatch(["a"], np.array([3]), ["x"]), (CAUGHT_UP, CAUGHT_UP)))
+    scratch.process(scratch.next_batch(rows, LabelBatch(["a"], np.array([3]), ["1"]), (CAUGHT_UP, CAUGHT_UP)))
     from_snapshot(snapshot(scratch), 0)
     due_times(rows.times, CAUGHT_UP, scratch.settings.window)

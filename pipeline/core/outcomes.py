@@ -51,7 +51,7 @@ class RowDetails(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class OutcomeBatch:
-    """All but `classes` and `saved_layouts` are per update."""
+    """All but `classes`, `saved_layouts` and `target` are per update."""
 
     updates: Updates
     sent: Sent
@@ -60,6 +60,7 @@ class OutcomeBatch:
     outputs: Mapping[str, ModelOutputs]  # by model name
     saved_layouts: Mapping[str, str]  # likewise
     details: list[RowDetails | None]  # None for a row that arrived before outcomes were kept
+    target: str
 
     def __len__(self) -> int:
         return len(self.updates)

@@ -5,9 +5,10 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.inputs.rows import Rows
-from driftline.pipeline.core.decision import FlagRate, decide
+from driftline.pipeline.core.decision import FlagRate
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.targets import Target
 from driftline.schemas.messages import FeatureBatch, PredictionBatch
 
 
@@ -23,6 +24,7 @@ def flag_rate_for(learner: Learner, rows: Rows, label: str, rate: float) -> Flag
 def predictions_of(
     features: FeatureBatch,
     answers: Answers,
+    target: Target,
     settings: TaskSettings,
     flag_rate: FlagRate,
     partition: int,
@@ -36,7 +38,7 @@ def predictions_of(
     elif positive >= 0 and settings.flag_rate:
         flagged = answers.known > positive
         flagged[flagged] = flag_rate.flag(answers.probabilities[flagged, positive], settings.flag_rate)
-    predicted = decide(answers.probabilities, answers.known, positive, flagged)
+    predicted = target.decide(answers.probabilities, answers.known, positive, flagged)
     reasons = answers.reasons
     if reasons is not None and settings.positive_label is not None:
         is_positive = ((predicted == positive) & (predicted >= 0)).tolist()
@@ -54,4 +56,5 @@ def predictions_of(
         context=features.context,
         headers=features.headers,
         reasons=reasons,
+        target=target.name,
     )

@@ -1,176 +1,56 @@
-"""Scores the predictions that were sent, and two baselines that answered at the same moment."""
+"""What a task keeps of how its predictions did. Each target has its own kind."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.base.steps import PREDICT
-from driftline.models.numeric.arrays import Floats, Floats32, Ints, Records
-from driftline.models.numeric.jit import kernel
+from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import Tree
-from driftline.models.storage.stored import Stored, columns_of
-from driftline.pipeline.core.activity import Sent, Updates
-from driftline.pipeline.core.status import LABEL_DELAY_BUCKETS, MAX_COUNT, RECENT_LABELS, Score
+from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.activity import Updates
+from driftline.pipeline.core.status import LABEL_DELAY_BUCKETS, MAX_COUNT, NumberScore, Score
 from driftline.pipeline.core.steps import Schedule
 
-Guesses = NDArray[np.int16]  # per row, the classes that SENT, MAJORITY and LAST_LABEL gave it, or -1
+# Per row, the classes that SENT, MAJORITY and LAST_LABEL gave it, or -1. For a number, 0 says that there was one.
+Guesses = NDArray[np.int16]
 SENT, MAJORITY, LAST_LABEL = range(3)
 
-# A true class that was given less is scored as if it had been given this.
-_LEAST_PROBABILITY = 1e-7
 
-_SCORED_ROW = np.dtype([("label", "<i2"), ("guesses", "<i2", 3), ("loss", "<f8")])
-_TOTALS = np.dtype(
-    [
-        ("scored", "<i8"),
-        ("correct", "<i8", 3),
-        ("losses", "<i8"),
-        ("loss", "<f8"),
-        ("majority", "<i8"),
-        ("last_label", "<i8"),
-        ("delay", "<f8"),
-    ]
-)
-
-
-def log_losses(probabilities: Floats32, labels: Ints) -> Floats:
-    """Each row's log loss, or NaN for a line of zeros. A label of -1 is of a class that the lines lack."""
-    listed = np.flatnonzero((labels >= 0) & (labels < probabilities.shape[1]))
-    true_class_probability = np.zeros(len(labels))
-    true_class_probability[listed] = probabilities[listed, labels[listed]]
-    losses = -np.log(np.maximum(true_class_probability, _LEAST_PROBABILITY))
-    return np.where(probabilities.any(axis=1), losses, np.nan)
-
-
-def _new_totals() -> Records:
-    totals = np.zeros(1, _TOTALS)
-    totals["majority"] = totals["last_label"] = -1
-    return totals
-
-
-@dataclass
-class Scores:
-    totals: Records = field(default_factory=_new_totals)
-    latest: Records = field(
-        default_factory=lambda: np.zeros(RECENT_LABELS, _SCORED_ROW)
-    )  # a ring, filled by totals.scored
-    learned: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # per class
-    confusion: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
+@dataclass(kw_only=True)
+class Scores(ABC):
+    delay: float = 0.0  # from rows to their labels, in milliseconds, summed
     delay_counts: Ints = field(default_factory=lambda: np.zeros(len(LABEL_DELAY_BUCKETS) + 1, np.int64))
 
-    def state(self) -> Tree:
-        return {
-            "totals": columns_of(self.totals.copy()),
-            "latest": columns_of(self.latest.copy()),
-            "learned": self.learned.copy(),
-            "confusion": self.confusion.copy(),
-            "delay_counts": self.delay_counts.copy(),
-        }
+    @abstractmethod
+    def record(self, schedule: Schedule, updates: Updates, guesses: Guesses, sent: Floats32) -> None:
+        """Score the rows that settled with a label. `guesses` and `sent` have a line for each row of the steps.
 
-    @classmethod
-    def from_state(cls, stored: Stored, classes: int) -> "Scores":
-        count, a_class = (0, MAX_COUNT), (-1, classes - 1)
-        totals = stored["totals"].columns(
-            _TOTALS, 1, scored=count, correct=count, losses=count, majority=a_class, last_label=a_class
-        )
-        latest, last_class = np.zeros(RECENT_LABELS, _SCORED_ROW), max(classes - 1, 0)
-        for name, least in (("label", 0), ("guesses", -1)):
-            shape = latest[name].shape
-            latest[name] = stored["latest"][name].array(np.int16, *shape, least=least, most=last_class)
-        latest["loss"] = stored["latest"]["loss"].array(np.float64, RECENT_LABELS, finite=False)
-        stored.require(classes > 0 or not totals[0]["scored"], "cannot have scores without classes")
+        What the baselines say of the new rows is written into them.
+        """
 
-        def counts(name: str, *shape: int) -> Ints:
-            return stored[name].array(np.int64, *shape, least=0, most=MAX_COUNT)
+    @abstractmethod
+    def overall(self) -> Score | NumberScore: ...
 
-        delay_counts = counts("delay_counts", len(LABEL_DELAY_BUCKETS) + 1)
-        return cls(
-            totals, latest, counts("learned", classes), counts("confusion", classes, classes), delay_counts
-        )
+    @abstractmethod
+    def recent(self) -> Score | NumberScore: ...
 
-    def widen(self, classes: int) -> None:
-        if extra := classes - len(self.learned):
-            self.learned = np.pad(self.learned, (0, extra))
-            self.confusion = np.pad(self.confusion, (0, extra))
+    @abstractmethod
+    def state(self) -> Tree: ...
 
-    def record(self, schedule: Schedule, updates: Updates, guesses: Guesses, sent: Sent) -> None:
-        """Score the rows that settled with a label. The baselines' guesses for new rows are written into `guesses`."""
-        scored, taken = updates.is_scored, schedule.predicts.copy()
-        taken[~taken] = scored
-        rows, labels = schedule.steps.row[taken], schedule.steps.label[taken]
-        losses = log_losses(sent.probabilities[scored], updates.labels[scored])
-        _record(self.totals, self.latest, self.learned, self.confusion, rows, labels, guesses, losses)
+    def latest_predictions(self) -> dict[str, float]:
+        """Figures of the last predictions, which need no label."""
+        return {}
+
+    def widen(self, classes: int) -> None:  # noqa: B027
+        """Make room for this many classes."""
 
     def record_delays(self, milliseconds: Ints) -> None:
         buckets = np.searchsorted(LABEL_DELAY_BUCKETS, milliseconds / 1000)
         self.delay_counts += np.bincount(buckets, minlength=len(self.delay_counts))
-        self.totals["delay"] += milliseconds.sum(dtype=float)
+        self.delay += float(milliseconds.sum(dtype=float))
 
-    def overall(self) -> Score:
-        totals = self.totals[0]
-        return _score(
-            totals["scored"], totals["correct"], totals["loss"], totals["losses"], self.confusion.copy()
-        )
-
-    def recent(self) -> Score:
-        latest = self.latest[: self.totals[0]["scored"]]
-        confusion = np.zeros_like(self.confusion)
-        np.add.at(confusion, (latest["label"], latest["guesses"][:, SENT]), 1)
-        correct = (latest["guesses"] == latest["label"][:, None]).sum(axis=0)
-        losses = latest["loss"][~np.isnan(latest["loss"])]
-        return _score(len(latest), correct, losses.sum(), len(losses), confusion)
-
-
-def _score(scored: int, correct: Ints, loss: float, losses: int, confusion: Ints) -> Score:
-    return Score(
-        scored=int(scored),
-        correct=int(correct[SENT]),
-        majority_correct=int(correct[MAJORITY]),
-        last_label_correct=int(correct[LAST_LABEL]),
-        log_loss=float(loss / losses) if losses else float("nan"),
-        confusion=confusion,
-    )
-
-
-@kernel
-def _record(
-    all_totals: Records,
-    latest: Records,
-    learned: Ints,
-    confusion: Ints,
-    rows: Ints,
-    labels: Ints,
-    guesses: Guesses,
-    losses: Floats,
-) -> None:
-    totals = all_totals[0]
-    learn_step = -1
-    for step in range(len(rows)):
-        row, label = rows[step], labels[step]
-        if label == PREDICT:
-            guesses[row, MAJORITY], guesses[row, LAST_LABEL] = totals["majority"], totals["last_label"]
-            continue
-        learn_step += 1
-        learned[label] += 1
-        totals["last_label"] = label
-        if totals["majority"] < 0 or learned[label] > learned[totals["majority"]]:
-            totals["majority"] = label
-        if guesses[row, SENT] < 0:
-            continue
-        # The model can answer before any row has settled. A baseline is not wrong for having known nothing then.
-        for guesser in (MAJORITY, LAST_LABEL):
-            if guesses[row, guesser] < 0:
-                guesses[row, guesser] = totals["majority"]
-
-        scored = latest[totals["scored"] % len(latest)]
-        scored["label"], scored["loss"] = label, np.nan
-        totals["scored"] += 1
-        confusion[label, guesses[row, SENT]] += 1
-        for guesser in range(3):
-            scored["guesses"][guesser] = guesses[row, guesser]
-            totals["correct"][guesser] += guesses[row, guesser] == label
-        if not np.isnan(losses[learn_step]):
-            scored["loss"] = losses[learn_step]
-            totals["loss"] += scored["loss"]
-            totals["losses"] += 1
+    @staticmethod
+    def read_delay_counts(stored: Stored) -> Ints:
+        return stored.array(np.int64, len(LABEL_DELAY_BUCKETS) + 1, least=0, most=MAX_COUNT)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from driftline.models.base.steps import Structure
 from driftline.models.numeric.arrays import Floats, Ints
@@ -58,8 +59,45 @@ class Score:
         possible_gain = self.scored**2 - by_chance
         return (self.correct * self.scored - by_chance) / possible_gain if possible_gain > 0 else float("nan")
 
+    def figures(self) -> dict[str, float]:
+        names = (
+            "accuracy",
+            "majority_accuracy",
+            "last_label_accuracy",
+            "kappa",
+            "log_loss",
+            "constant_log_loss",
+        )
+        return {name: getattr(self, name) for name in names}
+
     def _share(self, count: int) -> float:
         return count / self.scored if self.scored else float("nan")
+
+
+@dataclass(frozen=True, slots=True)
+class NumberScore:
+    """The same for a number, as sums over the scored rows. The baseline answers with the mean of the settled labels."""
+
+    scored: int
+    squared_error: float
+    absolute_error: float
+    baseline_squared_error: float
+    covered: float  # the labels from the lowest quantile to the highest, ends included
+    width: float  # of that interval
+    predicted: float
+    labelled: float
+
+    def figures(self) -> dict[str, float]:
+        """All are NaN with nothing scored."""
+        rows = self.scored or math.nan
+        return {
+            "rmse": math.sqrt(max(self.squared_error, 0) / rows),
+            "mae": self.absolute_error / rows,
+            "baseline_rmse": math.sqrt(max(self.baseline_squared_error, 0) / rows),
+            "coverage": self.covered / rows,
+            "interval_width": self.width / rows,
+            "bias": (self.predicted - self.labelled) / rows,
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +108,13 @@ class ChallengerStatus:
     learner: str
     model_version: int
     scored: int
-    log_loss: float  # NaN with nothing scored
-    lead: float  # the live model's log loss less its own, so above 0 it is the better
+    loss: float  # the mean log loss, or squared error; NaN with nothing scored
+    lead: float  # the live model's loss less its own, so above 0 it is the better
     uncertainty: float  # the true lead is within this of `lead`, however often one looks; infinite at first
+
+    def figures(self, loss: str) -> dict[str, Any]:
+        """Its fields, with the loss under this name."""
+        return {loss if name == "loss" else name: value for name, value in asdict(self).items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,11 +143,14 @@ class TaskStatus:
     pending_rows: int
     pending_labels: int  # those that came before their row
     pending_bytes: int
-    overall: Score
-    recent: Score  # the last RECENT_LABELS scored
+    overall: Score | NumberScore
+    recent: Score | NumberScore  # the last RECENT_LABELS scored
     label_delay_counts: tuple[int, ...]  # per LABEL_DELAY_BUCKETS and one more; not cumulative
     label_delay_seconds: float  # the sum, in event time
     monitors: MonitorStatus
+
+    target: str = "class"
+    latest_predictions: Mapping[str, float] = field(default_factory=dict)  # see `Scores`
 
     stream_time: int | None = None  # None before the first message
     wrong_times: int = 0  # messages that were dated far ahead of those that followed

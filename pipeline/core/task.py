@@ -5,20 +5,21 @@ A batch passes stages that each have their own state: join, waiting rows, entiti
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.files import naming_file
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.models.numeric.arrays import Flags, Floats32, Ints
 from driftline.models.storage.container import ArchiveError
 from driftline.pipeline.core.activity import Activity, Sent, Updates
 from driftline.pipeline.core.batch import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, Batch, Processed, Recorded
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.decision import FlagRate
-from driftline.pipeline.core.entities.feeding import is_report, with_histories, with_named_features
+from driftline.pipeline.core.entities.feeding import with_histories, with_named_features
 from driftline.pipeline.core.entities.stage import Entities
 from driftline.pipeline.core.events import batch_events
 from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, Intake, looks_for_winner, take_batch
@@ -29,14 +30,13 @@ from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM
 from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
 from driftline.pipeline.core.model_stage import answer, to_record
 from driftline.pipeline.core.monitors.monitors import Monitors
-from driftline.pipeline.core.naming import known_features, known_labels, known_settings
 from driftline.pipeline.core.outcomes import OutcomeBatch, pack_details, unpack_details
 from driftline.pipeline.core.pending import PendingRows, PendingStore
 from driftline.pipeline.core.predictions import flag_rate_for, predictions_of
-from driftline.pipeline.core.scores import Scores
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskStatus
 from driftline.pipeline.core.steps import schedule_of
+from driftline.pipeline.core.targets import target_of
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
 __all__ = ["Batch", "Processed", "Task"]
@@ -47,13 +47,14 @@ _ROWS_FOR_THRESHOLD = 8_000
 class Task:
     def __init__(self, learner: Learner, settings: TaskSettings, partition: int = 0) -> None:
         self.settings, self.partition = settings, partition
+        self.target = target_of(learner)
         self.classes = Classes(learner.classes)
         self.join = Join()
         self.pending = PendingStore()
         self.entities = Entities()
         self.models = ModelGroup(learner)
         self.flag_rate = FlagRate()
-        self.scores = Scores()
+        self.scores = self.target.new_scores()
         self.monitors = Monitors()
 
     @classmethod
@@ -67,6 +68,7 @@ class Task:
     ) -> "Task":
         """A task without state, with the chosen learner and challengers. It `continues` a model file's history."""
         task = cls(choice.fresh(partition, partitions), settings, partition)
+        task.target.checked(settings, task.learner, task.classes)
         task.configure(choice)
         if warm_start := choice.warm_start:
             with naming_file(choice.model_file or ""):
@@ -108,8 +110,11 @@ class Task:
         times, wall_time = (features.times, labels.times), time.time_ns() // 1_000_000
         is_label = order.merge(times, supplies, self.join.clock, self.settings.window, wall_time, limit)
         label_count = int(np.count_nonzero(is_label))
-        features = known_features(features[: len(is_label) - label_count], self.learner, self.monitors)
-        labels = known_labels(labels[:label_count], self.learner.classes, self.classes, self.settings)
+        features = features[: len(is_label) - label_count]
+        if features.rows.aliases:  # Only the monitors know a feature whose rows all still wait.
+            keys = self.learner.feature_keys(), self.monitors.feature_keys()
+            features = replace(features, rows=features.rows.named_as(*keys))
+        labels = self.target.known_labels(labels[:label_count], self.learner, self.classes, self.settings)
         return Batch(features, labels, is_label, wall_time, max_bytes)
 
     def process(
@@ -126,7 +131,7 @@ class Task:
         rows = self.pending.gather(intake.joined, usable, self.models.models, self.settings.keep_outcomes)
         if self.settings.entities:
             rows = with_histories(
-                self.entities, rows, intake, self.classes, self.settings, self.join.known.rows
+                self.entities, rows, intake, self._is_report, self.settings, self.join.known.rows
             )
         schedule = schedule_of(
             rows.cells, rows.ids, list(self.classes), updates, rows.updated, rows.new, intake.first_number
@@ -139,7 +144,7 @@ class Task:
         every = rows.completed(sent, answers.outputs, recorded.details)
         updates_sent = every.sent(rows.updated)
         self.scores.widen(len(self.classes))
-        self.scores.record(schedule, updates, every.guesses, updates_sent)
+        self.scores.record(schedule, updates, every.guesses, every.probabilities)
         self.scores.record_delays(intake.joined.delays)
         self.pending.keep(intake.joined, every)
 
@@ -159,11 +164,12 @@ class Task:
             yield self.process(Batch(), until=until)
 
     def _apply_settings(self) -> None:
-        settings = self.settings = known_settings(self.settings, self.learner.classes, self.classes)
-        self.classes.number(
-            [name for name in (settings.default_label, settings.positive_label) if name is not None]
-        )
-        self.join.use(settings, self.classes.find(settings.default_label))
+        settings = self.settings = self.target.checked(self.settings, self.learner, self.classes)
+        labels = self.target.encode_optional([settings.default_label, settings.positive_label], self.classes)
+        self.join.use(settings, int(labels[0]))
+
+    def _is_report(self, labels: Ints) -> Flags:
+        return self.target.is_report(labels, self.classes, self.settings)
 
     def _follow_scorer(self) -> None:
         """The threshold of --flag-rate suits one model's scores for one class, so it starts anew with another."""
@@ -188,20 +194,18 @@ class Task:
         """The predictions, in the task's class numbers too, and what the changelog must hold of them."""
         settings, features = self.settings, intake.features
         predictions = predictions_of(
-            features, answers, settings, self.flag_rate, self.partition, self.model_id
+            features, answers, self.target, settings, self.flag_rate, self.partition, self.model_id
         )
-        numbers = self.classes.number(answers.classes)
-        probabilities = np.zeros((len(features), len(self.classes)), np.float32)
-        probabilities[:, numbers] = answers.probabilities
+        sent = self.target.sent(predictions, self.classes)
         if recorded is None:
             recorded = Recorded(
-                np.append(numbers, -1)[predictions.predicted],
+                sent.classes,
                 None if intake.described is None else pack_details(intake.described, predictions),
                 to_record(answers, first_new, settings),
             )
-        if recorded.sent.max(initial=-1) >= len(self.classes):
+        if recorded.sent.max(initial=-1) >= self.target.choices(len(self.classes)):
             raise ArchiveError("is damaged: its changelog has a prediction of an unknown class")
-        return predictions, Sent(recorded.sent, probabilities), recorded
+        return predictions, Sent(recorded.sent, sent.probabilities), recorded
 
     def _activity(self, intake: Intake, sent: Sent, updates_sent: Sent) -> Activity:
         return Activity(
@@ -209,6 +213,7 @@ class Task:
             labels=intake.batch.labels,
             is_label=intake.is_label,
             label_outcomes=intake.joined.label_outcomes,
+            has_classes=self.target.has_classes,
             positive=self.classes.find(self.settings.positive_label),
             first_number=intake.first_number,
             sent=sent,
@@ -232,6 +237,7 @@ class Task:
             outputs={name: outputs.take(updated) for name, outputs in every.outputs.items()},
             saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
             details=[unpack_details(every.details[row]) for row in updated.tolist()],
+            target=self.target.name,
         )
         entities = self.settings.entities
         return with_named_features(outcomes, self.entities.names(entities)) if entities else outcomes
@@ -289,7 +295,7 @@ class Task:
     def take_back_reports(self, rows: Rows, labels: Ints, times: Ints, row_times: Ints) -> None:
         """Remove these labels, which these rows got at these times, from the entities' histories."""
         if self.settings.entities:
-            which = np.flatnonzero(is_report(labels, self.classes, self.settings))
+            which = np.flatnonzero(self._is_report(labels))
             self.entities.take_back(self.settings, rows.take(which), times[which], row_times[which])
 
     def waiting_pages(self, rows: int = 8_192) -> Iterator[tuple[Ints, Ints, Rows]]:
@@ -325,7 +331,9 @@ class Task:
             overall=self.scores.overall(),
             recent=self.scores.recent(),
             label_delay_counts=tuple(self.scores.delay_counts.tolist()),
-            label_delay_seconds=float(self.scores.totals[0]["delay"]) / 1000,
+            label_delay_seconds=self.scores.delay / 1000,
+            target=self.target.name,
+            latest_predictions=self.scores.latest_predictions(),
             stream_time=self.join.stream_time if self.join.stream_time > MIN_STREAM_TIME else None,
             wrong_times=int(clock["wrong"]),
             last_wrong_time=int(clock["last_wrong"]) if clock["wrong"] else None,

@@ -7,6 +7,7 @@ takes it. Take `max by (stream, partition)` before summing.
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from xxhash import xxh32_hexdigest
@@ -20,17 +21,20 @@ from driftline.pipeline.core.status import (
     LABEL_DELAY_BUCKETS,
     LABEL_OUTCOMES,
     ROW_OUTCOMES,
+    NumberScore,
     PartitionReport,
     Score,
     SharedModelStatus,
     TaskStatus,
 )
-from driftline.pipeline.observe.families import Histogram, Metric
+from driftline.pipeline.observe.families import Histogram, Metric, Value
 from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS
 
 MAX_CLASSES = 50
 MAX_FINDINGS = 20
 MAX_NAME = 64
+
+Kind = TypeVar("Kind", Score, NumberScore)
 
 
 @dataclass(slots=True)
@@ -70,6 +74,23 @@ def _if_positive(read: Callable[[MonitorStatus], float]) -> Callable[[TaskStatus
     return lambda status: None if status.positive_label is None else read(status.monitors)
 
 
+def _if_classes(read: Callable[[TaskStatus], Value]) -> Callable[[TaskStatus], Value]:
+    return _overall(Score, lambda status, _: read(status))
+
+
+def _overall(kind: type[Kind], read: Callable[[TaskStatus, Kind], Value]) -> Callable[[TaskStatus], Value]:
+    """For a metric that exists only with the target whose scores are of this kind."""
+    return lambda status: read(status, status.overall) if isinstance(status.overall, kind) else None
+
+
+def _recent(kind: type[Kind], read: Callable[[TaskStatus, Kind], Value]) -> Callable[[TaskStatus], Value]:
+    return lambda status: read(status, status.recent) if isinstance(status.recent, kind) else None
+
+
+def _of_numbers(figure: str, help: str) -> Metric[TaskStatus]:
+    return Metric(figure, help, _recent(NumberScore, lambda _, score: score.figures()[figure]))
+
+
 def _flagged(status: TaskStatus) -> int | None:
     sent = dict(zip(status.classes, status.monitors.sent.tolist(), strict=False))
     return None if status.positive_label is None else sent.get(status.positive_label, 0)
@@ -78,7 +99,9 @@ def _flagged(status: TaskStatus) -> int | None:
 def _ages(status: TaskStatus) -> dict[str, float] | None:
     monitors, now = status.monitors, status.stream_time
     times = {"accuracy": monitors.measured_time, "estimated_accuracy": monitors.estimate.time}
-    if status.positive_label is not None:
+    if isinstance(status.recent, NumberScore):
+        times = {"rmse": monitors.measured_time}
+    elif status.positive_label is not None:
         times |= {
             "precision": monitors.recent_ranking.time,
             "estimated_precision": monitors.estimate.ranking_time,
@@ -134,43 +157,59 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
 
     # What the model says now, and the quality that its scores imply
     Metric("class_sent_total", "Predictions sent as the class.",
-           lambda s: _by_class(s, s.monitors.sent), by="class"),
+           _if_classes(lambda s: _by_class(s, s.monitors.sent)), by="class"),
     Metric("flagged_total", "Predictions sent as the positive label.", _flagged),
     Metric("threshold", "The score from which the positive label is predicted.", lambda s: s.threshold),
     Metric("prediction_score", "The probability of the positive label, or else of the predicted class.",
-           lambda s: Histogram(SCORE_BUCKETS, (*s.monitors.score_counts, 0), s.monitors.score_sum)),
+           _if_classes(lambda s: Histogram(SCORE_BUCKETS, (*s.monitors.score_counts, 0), s.monitors.score_sum))),
     Metric("estimated_correct_total", "Predictions that should prove right.",
-           lambda s: s.monitors.estimate.total_correct),
+           _if_classes(lambda s: s.monitors.estimate.total_correct)),
     Metric("estimated_accuracy", "Accuracy to expect of the latest predictions.",
-           lambda s: s.monitors.estimate.accuracy),
+           _if_classes(lambda s: s.monitors.estimate.accuracy)),
     Metric("estimated_precision", "Precision to expect of them.", _if_positive(lambda m: m.estimate.precision)),
     Metric("estimated_recall", "Recall to expect of them.", _if_positive(lambda m: m.estimate.recall)),
+    Metric("prediction_mean", "The mean of the latest numbers that were predicted.",
+           lambda s: s.latest_predictions.get("prediction_mean")),
+    Metric("prediction_interval_width", "Their mean distance from the lowest quantile to the highest.",
+           lambda s: s.latest_predictions.get("interval_width")),
     Metric("quality_age_seconds", "The mean age of the rows that a figure describes.", _ages, by="figure"),
 
     # Quality in all, of the predictions that were sent
     Metric("scored_total", "Predictions, other than null, that met their label.", lambda s: s.overall.scored),
-    Metric("correct_total", "Scored predictions that were right.", lambda s: s.overall.correct),
+    Metric("correct_total", "Scored predictions that were right.", _overall(Score, lambda s, o: o.correct)),
     Metric("baseline_correct_total", "Scored rows that a trivial rule got right.",
-           lambda s: {"majority": s.overall.majority_correct, "last_label": s.overall.last_label_correct},
+           _overall(Score, lambda s, o: {"majority": o.majority_correct, "last_label": o.last_label_correct}),
            by="baseline"),
     Metric("class_labels_total", "Scored rows that were of the class.",
-           lambda s: _by_class(s, s.overall.confusion.sum(1)), by="class"),
+           _overall(Score, lambda s, o: _by_class(s, o.confusion.sum(1))), by="class"),
     Metric("class_predictions_total", "Scored rows that were predicted as the class.",
-           lambda s: _by_class(s, s.overall.confusion.sum(0)), by="class"),
+           _overall(Score, lambda s, o: _by_class(s, o.confusion.sum(0))), by="class"),
     Metric("class_correct_total", "Scored rows that were rightly predicted as the class.",
-           lambda s: _by_class(s, s.overall.confusion.diagonal()), by="class"),
+           _overall(Score, lambda s, o: _by_class(s, o.confusion.diagonal())), by="class"),
+    Metric("squared_error_total", "The squared errors of the scored numbers.",
+           _overall(NumberScore, lambda s, o: o.squared_error)),
+    Metric("baseline_squared_error_total", "Those of always saying the mean label so far.",
+           _overall(NumberScore, lambda s, o: o.baseline_squared_error)),
+    Metric("covered_total", "Scored labels that lay from the lowest quantile to the highest.",
+           _overall(NumberScore, lambda s, o: o.covered)),
 
     # Quality over the recent window; NaN where it is undefined
     Metric("recent_scored", "Predictions in the recent window.", lambda s: s.recent.scored),
-    Metric("accuracy", "Recent accuracy.", lambda s: s.recent.accuracy),
+    Metric("accuracy", "Recent accuracy.", _recent(Score, lambda s, r: r.accuracy)),
     Metric("baseline_accuracy", "Recent accuracy of a trivial rule.",
-           lambda s: {"majority": s.recent.majority_accuracy, "last_label": s.recent.last_label_accuracy},
+           _recent(Score, lambda s, r: {"majority": r.majority_accuracy, "last_label": r.last_label_accuracy}),
            by="baseline"),
-    Metric("kappa", "Recent Cohen's kappa.", lambda s: s.recent.kappa),
-    Metric("log_loss", "Recent mean log loss.", lambda s: s.recent.log_loss),
+    Metric("kappa", "Recent Cohen's kappa.", _recent(Score, lambda s, r: r.kappa)),
+    Metric("log_loss", "Recent mean log loss.", _recent(Score, lambda s, r: r.log_loss)),
     Metric("class_precision", "Recent precision.",
-           lambda s: _by_class(s, _hit_rate(s.recent, 0)), by="class"),
-    Metric("class_recall", "Recent recall.", lambda s: _by_class(s, _hit_rate(s.recent, 1)), by="class"),
+           _recent(Score, lambda s, r: _by_class(s, _hit_rate(r, 0))), by="class"),
+    Metric("class_recall", "Recent recall.", _recent(Score, lambda s, r: _by_class(s, _hit_rate(r, 1))), by="class"),
+    _of_numbers("rmse", "Recent root mean squared error."),
+    _of_numbers("mae", "Recent mean absolute error."),
+    _of_numbers("baseline_rmse", "Recent root mean squared error of always saying the mean label so far."),
+    _of_numbers("coverage", "The share of recent labels that lay from the lowest quantile to the highest."),
+    _of_numbers("interval_width", "The mean distance between those two quantiles."),
+    _of_numbers("bias", "The mean of the recent predictions less that of their labels."),
 
     # Quality for the positive label, over a window long enough to hold some hundreds of positives
     Metric("auc", "Area under the ROC curve.", _if_positive(lambda m: m.recent_ranking.auc)),
@@ -208,7 +247,7 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
     # Challengers
     Metric("live_model_info", "1, under the live model's name.", lambda s: {_short(s.model_name): 1}, by="model"),
     Metric("promotions_total", "Challengers that became the live model.", lambda s: s.promotions),
-    Metric("challenger_lead", "The live model's log loss less the challenger's, on the same rows.",
+    Metric("challenger_lead", "The live model's loss less the challenger's, on the same rows.",
            lambda s: {_short(one.name): one.lead for one in s.challengers}, by="challenger"),
     Metric("challenger_lead_uncertainty", "The true lead is within this of the measured one.",
            lambda s: {_short(one.name): one.uncertainty for one in s.challengers}, by="challenger"),

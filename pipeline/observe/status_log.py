@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.monitors.status import Finding
-from driftline.pipeline.core.status import PartitionReport, TaskStatus
+from driftline.pipeline.core.status import PartitionReport, Score, TaskStatus
 from driftline.schemas.messages import Event
 from driftline.schemas.throttled_log import ThrottledLog
 
@@ -141,7 +141,8 @@ def format_counts(counts: Mapping[str, int], always: str = "") -> str:
 
 
 def _label_counts(status: TaskStatus) -> Counter[str]:
-    return Counter(dict(zip(status.classes, status.overall.confusion.sum(axis=1).tolist(), strict=True)))
+    counts = status.overall.confusion.sum(axis=1).tolist() if isinstance(status.overall, Score) else []
+    return Counter(dict(zip(status.classes, counts, strict=True)))
 
 
 def _about_stream(status: TaskStatus) -> list[Finding]:

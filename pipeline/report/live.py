@@ -14,8 +14,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from driftline.models.numeric.arrays import Floats, Ints
 from driftline.pipeline.core.monitors.inputs.rules import CHANGES
-from driftline.pipeline.core.status import RECENT_LABELS, PartitionReport, Score, TaskStatus
+from driftline.pipeline.core.status import RECENT_LABELS, NumberScore, PartitionReport, Score, TaskStatus
 from driftline.pipeline.observe.logs import printable
 from driftline.pipeline.observe.status_log import format_counts
 from driftline.pipeline.report.page import percent
@@ -58,7 +59,7 @@ def summary(report: PartitionReport, broker: str) -> str:
         "Rows": f"{status.predictions:,} predicted",
         "Labels": format_counts({**status.labels, "waiting": status.pending_labels}),
         **({"Unused": format_counts(unused)} if any(unused.values()) else {}),
-        "Accuracy": f"{percent(score.accuracy)}; baselines: {_baselines(score)}",
+        _name(score): f"{_quality(score)}; {_beside(score)}",
         "Network": f"{status.learner}, {_size(status)}, {status.structure.parameters:,} parameters",
         "Events": format_counts(status.signals),
         "Findings": format_counts(status.monitors.input_events),
@@ -78,9 +79,9 @@ class _Lines:
                 self._console.out(f"{line}. {event.detail}" if event.detail else line, highlight=False)
         if status.predictions and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
+            name = "accuracy" if isinstance(status.recent, Score) else "RMSE"
             self._console.out(
-                f"{_rows(status, self._total_rows)}: recent accuracy {percent(status.recent.accuracy)}, "
-                f"{_size(status)}",
+                f"{_rows(status, self._total_rows)}: recent {name} {_quality(status.recent)}, {_size(status)}",
                 highlight=False,
             )
 
@@ -104,13 +105,14 @@ class _Screen:
             Text(f"{status.pending_rows:,} await a label", "dim", no_wrap=True),
         )
         recent = status.recent
+        bars = "" if isinstance(recent, Score) else "; bars: variance explained"
         accuracy = _panel(
             Group(*self._chart(status, max(width - 9, 1))),
-            f"Accuracy [bold]{percent(recent.accuracy)}[/] over the last {RECENT_LABELS:,} labels",
+            f"{_name(recent)} [bold]{_quality(recent)}[/] over the last {RECENT_LABELS:,} labels{bars}",
             width,
             _CHART_ROWS + 1,
         )
-        accuracy.subtitle = f"baselines: {_baselines(recent)}"
+        accuracy.subtitle = _beside(recent)
         bottom = Table.grid()
         bottom.add_row(
             _panel(_layers(status, width // 2), f"Network: {_size(status)}", width // 2, _LIST_ROWS),
@@ -120,21 +122,32 @@ class _Screen:
         return Group(title, top, accuracy, bottom)
 
     def _chart(self, status: TaskStatus, columns: int) -> Iterator[Text]:
-        """Accuracy over the whole run as bars, under a line of drift marks."""
-        curves = self._timeline.curves()
-        if not len(curves.labels):
+        """Quality over the whole run as bars, under a line of drift marks."""
+        labels, quality = self._curve(status)
+        if not len(labels):
             return
         span = max(self._total_rows or 0, status.predictions) / columns
         marked = {int(at / span) for at in self._timeline.marks("drift")}
         yield Text(" " * 5 + "".join("▼" if column in marked else " " for column in range(columns)), "red")
-        filled = np.arange(min(math.ceil(curves.labels[-1] / span), columns))
-        values = np.interp((filled + 0.5) * span, curves.labels, curves.model)
+        filled = np.arange(min(math.ceil(labels[-1] / span), columns))
+        values = np.interp((filled + 0.5) * span, labels, quality)
         floor = min(math.floor(values.min() * 10) / 10, 0.9)
         eighths = np.rint((values - floor) / (1 - floor) * _CHART_ROWS * 8).astype(int)
         for row in reversed(range(_CHART_ROWS)):
             axis = {_CHART_ROWS - 1: "100%", 0: f"{floor:.0%}"}.get(row, "")
             bars = "".join(_BLOCKS[height] for height in np.clip(eighths - 8 * row, 0, 8))
             yield Text.assemble((f"{axis:>4} ", "dim"), (bars, "blue"))
+
+    def _curve(self, status: TaskStatus) -> tuple[Ints, Floats]:
+        """Accuracy, or for a number the share of the baseline's squared error that the model avoids."""
+        if isinstance(status.recent, Score):
+            curves = self._timeline.curves()
+            return curves.labels, curves.model
+        numbers = self._timeline.number_curves()
+        if not len(numbers.labels):
+            return numbers.labels, np.zeros(0)
+        error, baseline = numbers.figures["rmse"], numbers.figures["baseline_rmse"]
+        return numbers.labels, 1 - (np.minimum(error, baseline) / np.where(baseline > 0, baseline, 1)) ** 2
 
     def _events(self) -> Table:
         table = Table.grid(padding=(0, 2))
@@ -185,5 +198,21 @@ def _size(status: TaskStatus) -> str:
     return f"{layers} layer{'s' * (layers != 1)}, {nodes} node{'s' * (nodes != 1)}"
 
 
-def _baselines(score: Score) -> str:
-    return f"majority {percent(score.majority_accuracy)}, last label {percent(score.last_label_accuracy)}"
+def _name(score: Score | NumberScore) -> str:
+    return "Accuracy" if isinstance(score, Score) else "RMSE"
+
+
+def _quality(score: Score | NumberScore) -> str:
+    return percent(score.accuracy) if isinstance(score, Score) else _number(score.figures()["rmse"])
+
+
+def _beside(score: Score | NumberScore) -> str:
+    if isinstance(score, Score):
+        majority, last = percent(score.majority_accuracy), percent(score.last_label_accuracy)
+        return f"baselines: majority {majority}, last label {last}"
+    figures = score.figures()
+    return f"baseline: the mean {_number(figures['baseline_rmse'])}; {percent(figures['coverage'])} from q10 to q90"
+
+
+def _number(value: float) -> str:
+    return "–" if math.isnan(value) else f"{value:.4g}"

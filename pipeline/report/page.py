@@ -10,7 +10,7 @@ import numpy as np
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.monitors.labels import format_time
-from driftline.pipeline.core.status import TaskStatus
+from driftline.pipeline.core.status import Score, TaskStatus
 from driftline.pipeline.report.timeline import Timeline
 
 __all__ = ["Timeline", "percent", "write_report"]
@@ -74,6 +74,7 @@ class _ClassRow:
 
 def _confusion(status: TaskStatus) -> list[_ClassRow]:
     """The confusion matrix of the commonest classes, in the order of their names."""
+    assert isinstance(status.overall, Score)
     full = status.overall.confusion
     commonest = np.argsort(-full.sum(1), kind="stable").tolist()
     groups = [[index] for index in sorted(commonest[:MAX_CLASSES], key=lambda i: _natural(status.classes[i]))]

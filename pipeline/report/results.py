@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from driftline.models.base.registry import CLASS, NUMBER
+from driftline.models.base.steps import QUANTILES
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Processed
 from driftline.schemas.codec import Codec
@@ -26,6 +28,12 @@ _LINES = (
     ("Kappa", "kappa", "{:.3f}"),
     ("Log loss", "log_loss", "{:.4f}"),
     ("  of a constant", "constant_log_loss", "{:.4f}"),
+    ("RMSE", "rmse", "{:.5g}"),
+    ("  of the mean so far", "baseline_rmse", "{:.5g}"),
+    ("MAE", "mae", "{:.5g}"),
+    ("Bias", "bias", "{:+.3g}"),
+    ("Labels from q10 to q90", "coverage", "{:.2%}"),
+    ("  mean width", "interval_width", "{:.5g}"),
     ("AUC", "auc", "{:.4f}"),
     ("Average precision", "average_precision", "{:.4f}"),
     ("Precision", "precision", "{:.2%}"),
@@ -43,9 +51,12 @@ _CHALLENGER_COLUMNS = (
     ("Learner", "learner", "{}"),
     ("Scored", "scored", "{:,}"),
     ("Log loss", "log_loss", "{:.4f}"),
+    ("Sq. error", "squared_error", "{:.5g}"),
     ("Lead", "lead", "{:+.4f}"),
     ("Uncertainty", "uncertainty", "{:.4f}"),
 )
+
+_Column = Callable[[PredictionBatch], Iterable[object]]
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGN_OR_NUMBER = re.compile(r"[+-](\d*\.?\d+([eE][+-]?\d+)?)?")
@@ -66,12 +77,12 @@ def summary_table(summaries: Sequence[Mapping[str, Any]]) -> str:
 
 def _challenger_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Challengers of {summary['model']} ({summary['learner']}), after {summary['promotions']:,} promotion(s)"
-    yield _line("", (title for title, _, _ in _CHALLENGER_COLUMNS))
+    columns = [column for column in _CHALLENGER_COLUMNS if column[1] in summary["challengers"][0]]
+    yield _line("", (title for title, _, _ in columns))
     for challenger in summary["challengers"]:
-        yield _line(
-            challenger["name"], (_figure(challenger[key], form) for _, key, form in _CHALLENGER_COLUMNS)
-        )
-    yield "A lead above its uncertainty means a lower log loss than the live model's."
+        yield _line(challenger["name"], (_figure(challenger[key], form) for _, key, form in columns))
+    loss = "log loss" if "log_loss" in summary else "squared error"
+    yield f"A lead above its uncertainty means a lower {loss} than the live model's."
 
 
 def _line(title: str, cells: Iterable[str]) -> str:
@@ -89,14 +100,13 @@ def spreadsheet_text(text: str) -> str:
 
 @contextmanager
 def predictions_file(
-    path: Path, settings: TaskSettings, with_ids: bool
+    path: Path, target: str, settings: TaskSettings, with_ids: bool
 ) -> Iterator[Callable[[Processed], None]]:
     """Yield a function that appends a batch."""
     rows = count()
-    columns: dict[str, Callable[[PredictionBatch], Iterable[object]]] = {
+    columns: dict[str, _Column] = {
         "row": lambda batch: islice(rows, len(batch)),
-        "prediction": _predicted_names,
-        "probability": _predicted_probabilities,
+        **_PREDICTION_COLUMNS[target],
         "model_version": lambda batch: batch.versions.tolist(),
     }
     if (positive := settings.positive_label) is not None:
@@ -122,6 +132,20 @@ def _predicted_probabilities(batch: PredictionBatch) -> Iterable[object]:
     cells, answered = np.full(len(batch), "", object), np.flatnonzero(batch.predicted >= 0)
     cells[answered] = batch.probabilities[answered, batch.predicted[answered]].round(6)
     return cells
+
+
+def _output(column: int) -> _Column:
+    """Of a number: the expected value, or a quantile."""
+    return lambda batch: np.where(batch.predicted < 0, np.array("", object), batch.probabilities[:, column])
+
+
+_PREDICTION_COLUMNS: dict[str, dict[str, _Column]] = {
+    CLASS: {"prediction": _predicted_names, "probability": _predicted_probabilities},
+    NUMBER: {
+        "prediction": _output(0),
+        **{f"q{100 * level:.0f}": _output(column) for column, level in enumerate(QUANTILES, 1)},
+    },
+}
 
 
 def _scores(batch: PredictionBatch, positive: str) -> Iterable[str]:

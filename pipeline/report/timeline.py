@@ -1,14 +1,14 @@
 """The history of one learner's run, kept in bounded memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from driftline.models.base.steps import Structure
 from driftline.models.numeric.arrays import Floats, Ints
-from driftline.pipeline.core.status import ChallengerStatus, TaskStatus
+from driftline.pipeline.core.status import ChallengerStatus, NumberScore, Score, TaskStatus
 from driftline.schemas.messages import Event
 
 MAX_POINTS = 600
@@ -23,6 +23,7 @@ class Point:
     counts: tuple[int, int, int, int]  # so far: scored, then right by the model, majority and last label
     structure: Structure
     challengers: tuple[ChallengerStatus, ...]
+    numbers: NumberScore | None = None  # so far, with --target number
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,15 @@ class Curves:
     model: Floats
     majority: Floats
     last_label: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class NumberCurves:
+    """The figures of a `NumberScore`, likewise."""
+
+    window: int
+    labels: Ints
+    figures: dict[str, Floats]
 
 
 class _Thinned(Generic[Item]):
@@ -78,10 +88,16 @@ class Timeline:
         self.status = status
         score, monitors, rows = status.overall, status.monitors, status.predictions
         labels = status.rows["joined"] + status.rows["defaulted"]
-        counts = (score.scored, score.correct, score.majority_correct, score.last_label_correct)
-        self._points.add(labels, Point(labels, counts, status.structure, status.challengers))
-        estimate = monitors.estimate
-        figures = estimate.accuracy, status.recent.accuracy, estimate.flag_rate, monitors.weighted_shift
+        if isinstance(score, Score):
+            counts, numbers = (
+                (score.scored, score.correct, score.majority_correct, score.last_label_correct),
+                None,
+            )
+        else:
+            counts, numbers = (score.scored, 0, 0, 0), score
+        self._points.add(labels, Point(labels, counts, status.structure, status.challengers, numbers))
+        estimate, accuracy = monitors.estimate, status.recent.figures().get("accuracy", np.nan)
+        figures = estimate.accuracy, accuracy, estimate.flag_rate, monitors.weighted_shift
         self._row_points.add(rows, RowPoint(rows, *figures))
         for event in events:
             if event.type == "input":
@@ -105,10 +121,23 @@ class Timeline:
         return self._marks[kind].items() if kind in self._marks else []
 
     def curves(self) -> Curves:
+        window, labels, gained = self._gained([point.counts for point in self.points], 4)
+        return Curves(window, labels, *(gained[:, 1:] / gained[:, :1]).T)
+
+    def number_curves(self) -> NumberCurves:
+        sums = [astuple(point.numbers) for point in self.points if point.numbers]
+        window, labels, gained = self._gained(sums, len(fields(NumberScore)))
+        figures = [NumberScore(*line).figures() for line in gained.tolist()]
+        names = figures[0] if figures else ()
+        return NumberCurves(
+            window, labels, {name: np.array([one[name] for one in figures]) for name in names}
+        )
+
+    def _gained(self, sums: Sequence[tuple[float, ...]], width: int) -> tuple[int, Ints, Floats]:
+        """A window, and by how much each point's sums grew over it. The first sum counts the scored rows."""
         labels = np.array([0, *(point.labels for point in self.points)])
-        counts = np.array([(0, 0, 0, 0), *(point.counts for point in self.points)])
+        totals = np.array([(0,) * width, *sums], float)
         window = max(200, int(round(labels[-1] / 100, -2)))
-        earlier = np.maximum(np.searchsorted(labels, labels - window, side="right") - 1, 0)
-        gained = counts - counts[earlier]
+        gained = totals - totals[np.maximum(np.searchsorted(labels, labels - window, side="right") - 1, 0)]
         scored = gained[:, 0] > 0
-        return Curves(window, labels[scored], *(gained[scored, 1:] / gained[scored, :1]).T)
+        return window, labels[scored], gained[scored]

@@ -19,6 +19,7 @@ from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.predictions import predictions_of
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.kafka.history.placement import PARTITIONERS, RULES
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
@@ -116,14 +117,16 @@ class Scorer:
         answers = Answers(
             tuple(learner.classes), outcome.probabilities, outcome.known, outcome.versions, {}, []
         )
-        predictions = predictions_of(features, answers, decision, self._flag_rate, partition, model.model_id)
+        predictions = predictions_of(
+            features, answers, target_of(learner), decision, self._flag_rate, partition, model.model_id
+        )
         if not (count := self._settings.reasons):
             return predictions
         # The model stands still here, so only the rows that are to have reasons need pay for them.
         label = decision.positive_label
-        wanted = np.array([*(label in (None, name) for name in learner.classes), False])[
-            predictions.predicted
-        ]
+        wanted = np.array(
+            [value is not None and label in (None, value) for value in predictions.values()], bool
+        )
         return replace(predictions, reasons=run_with_reasons(learner, steps, count, label, wanted)[1])
 
     def _decision(self, model: ServedModel) -> TaskSettings:

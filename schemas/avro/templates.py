@@ -1,17 +1,19 @@
 """Writes Driftline's frequent Avro messages from ready-made pieces, many times faster than fastavro."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, repeat
+from operator import is_not
 from struct import Struct
 from typing import Any
 
 import numpy as np
 import orjson
 
+from driftline.models.base.registry import CLASS
 from driftline.models.inputs.rows import MAX_FEATURES, Record, Value
 from driftline.models.numeric.arrays import Ints
-from driftline.schemas.messages import Context, PredictionBatch, Reasons
+from driftline.schemas.messages import Context, Listed, PredictionBatch, Reasons
 
 _double = Struct("<d").pack
 _tagged_double = Struct("<Bd").pack
@@ -30,17 +32,17 @@ def features(header: bytes, row_id: str, record: Record, time: int) -> bytes:
     return b"".join((header, _string(row_id), shape, block, *cells, b"\0\2", _long(time)))
 
 
-def label(header: bytes, row_id: str, text: str, time: int) -> bytes:
-    return b"".join((header, _string(row_id), b"\0", _name(text), b"\2", _long(time)))
+def label(header: bytes, row_id: str, value: str | float, time: int) -> bytes:
+    written = b"\0" + _name(value) if isinstance(value, str) else _tagged_double(4, value)
+    return b"".join((header, _string(row_id), written, b"\2", _long(time)))
 
 
 def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = False) -> list[bytes]:
-    names = [_name(name) for name in batch.classes[: batch.known.max(initial=0)]]
-    choices = {
-        at: b"\2" + _name(batch.classes[at]) if at >= 0 else b"\0" for at in set(batch.predicted.tolist())
-    }
     ids = list(map(str.encode, batch.ids))
-    source, last = _long(batch.partition) + _name(batch.model_id), bytes([is_truncated])
+    source, last = (
+        _long(batch.partition) + _name(batch.model_id),
+        bytes([is_truncated]) * (batch.target == CLASS),
+    )
     ends: Iterable[bytes] = repeat(source + b"\0\0" + last)
     if batch.reasons or batch.context:
         extras = map(_reasons_and_context, batch.reasons or repeat(None), batch.context or repeat(None))
@@ -49,8 +51,8 @@ def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = Fals
         repeat(header),
         map(_size, map(len, ids)),
         ids,
-        map(choices.__getitem__, batch.predicted.tolist()),
-        _probabilities(names, batch),
+        optional_labels(batch.values()),
+        _listed(batch.listed()),
         repeat(b"\0"),
         _longs(batch.versions),
         _longs(batch.times),
@@ -63,7 +65,8 @@ def outcome(header: bytes, record: Mapping[str, Any]) -> bytes:
     row_id, features, context = record["id"], record["features"], record["context"]
     cells = None if features is None else [_name(name) + _feature(value) for name, value in features.items()]
     entries = None if context is None else [_name(name) + _context(value) for name, value in context.items()]
-    probabilities = [_name(name) + _double(value) for name, value in record["probabilities"].items()]
+    listed = record["quantiles"] if "quantiles" in record else record["probabilities"]
+    probabilities = [_name(name) + _double(value) for name, value in listed.items()]
     return b"".join(
         (
             header,
@@ -71,16 +74,16 @@ def outcome(header: bytes, record: Mapping[str, Any]) -> bytes:
             _long(record["event_time"]),
             _optional_block(cells),
             _optional_block(entries),
-            _optional_name(record["prediction"]),
+            *optional_labels([record["prediction"]]),
             _optional_block(probabilities)[1:],
             _optional_name(record["model_id"]),
             _optional_long(record["model_version"]),
             _name(record["outcome"]),
-            _optional_name(record["label"]),
+            *optional_labels([record["label"]]),
             _optional_long(record["label_time"]),
             b"\1" if record["learned"] else b"\0",
             _size(record["partition"]),
-            _optional_name(record.get("provisional_label")),
+            *optional_labels([record.get("provisional_label")]),
         )
     )
 
@@ -130,18 +133,26 @@ def context_scalar(value: Any) -> Any:
     return orjson.dumps(value).decode() if isinstance(value, dict | list) else value
 
 
-def _probabilities(names: Sequence[bytes], batch: PredictionBatch) -> list[bytes]:
-    """Each row's block of the map: a prefix of one line of a table that has every class."""
+def optional_labels(labels: Sequence[Any]) -> Iterable[bytes]:
+    """As the union of null and a string, or of null and a double."""
+    if isinstance(next(filter(partial(is_not, None), labels), None), str):
+        return map({label: _optional_name(label) for label in set(labels)}.__getitem__, labels)
+    return [b"\0" if number is None else _tagged_double(2, number) for number in labels]
+
+
+def _listed(listed: Listed) -> list[bytes]:
+    """Each row's block of the map: a prefix of one line of a table that has every name."""
+    names = [_name(name) for name in listed.names[: listed.counts.max(initial=0)]]
     ends = [0, *accumulate(len(name) + 8 for name in names)]
-    table = np.empty((len(batch), ends[-1]), np.uint8)
+    table = np.empty((len(listed.counts), ends[-1]), np.uint8)
     table[:] = np.frombuffer(b"".join(name + bytes(8) for name in names), np.uint8)
-    numbers = np.ascontiguousarray(batch.probabilities[:, : len(names)], "<f8").view(np.uint8)
+    numbers = np.ascontiguousarray(listed.numbers[:, : len(names)], "<f8").view(np.uint8)
     table[:, [at for end in ends[1:] for at in range(end - 8, end)]] = numbers
     lines, width = table.tobytes(), ends[-1]
     counts = [b"", *map(_size, range(1, len(ends)))]
     return [
         counts[known] + lines[row * width : row * width + ends[known]]
-        for row, known in enumerate(batch.known.tolist())
+        for row, known in enumerate(listed.counts.tolist())
     ]
 
 

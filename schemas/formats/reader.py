@@ -16,6 +16,7 @@ from driftline.models.inputs.limits import BadRecordError
 from driftline.schemas import earlier
 from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.formats.json import JsonSchema, read_objects
+from driftline.schemas.formats.writer import schema_name
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, last_header
 from driftline.schemas.records.reader import WORTH_COLUMNS
@@ -64,9 +65,8 @@ class MessageReader:
                 f"--{role}-message names a type in that file."
             )
         self._given = given[0] if given else None
-        own = (
-            [own_schema(name) for name in (role, *earlier.SCHEMAS.get(role, ()))] if self._reads_avro else []
-        )
+        names = role, schema_name(role, "number"), *earlier.SCHEMAS.get(role, ())
+        own = list(map(own_schema, names)) if self._reads_avro else []
         self._by_prefix: dict[str, dict[bytes, _Schema]] = {
             part: {schema.header: schema for schema in (*own, *avro) if schema.header}
             for part in ("key", "value")

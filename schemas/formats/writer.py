@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from driftline.models.base.registry import CLASS
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.formats.json import write_json
 
@@ -11,10 +12,15 @@ if TYPE_CHECKING:
     from driftline.schemas.registry import Registry
 
 
+def schema_name(role: str, target: str) -> str:
+    """The outputs that hold a prediction have a schema for each target."""
+    return f"{target}_{role}" if target != CLASS and role in ("predictions", "outcomes") else role
+
+
 class MessageWriter:
-    def __init__(self, role: str, format: str, registry: Registry | None) -> None:
+    def __init__(self, role: str, format: str, registry: Registry | None, target: str = CLASS) -> None:
         self._role, self._registry = role, registry
-        self._schema = own_schema(role) if format == "avro" else None
+        self._schema = own_schema(schema_name(role, target)) if format == "avro" else None
         self._header: bytes | None = None
 
     def avro_header(self) -> bytes | None:

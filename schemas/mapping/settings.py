@@ -42,6 +42,7 @@ class FieldMapping:
     labels_schema: tuple[Path, ...] = ()
     features_message: str | None = None
     labels_message: str | None = None
+    target: str = "class"  # or "number": what a label is
     entity_fields: tuple[str, ...] = ()  # which are categories, in Driftline's own messages too
     stored_selection: FeatureSelection | None = (
         None  # a model file's, in place of the flags that choose features
@@ -72,7 +73,9 @@ class FieldMapping:
     def foreign(self) -> bool:
         """Whether the records are the user's own. If not, they are Driftline's messages."""
         return (
-            replace(self, pass_through=(), missing_label=None, time_zone=None, entity_fields=())
+            replace(
+                self, pass_through=(), missing_label=None, time_zone=None, entity_fields=(), target="class"
+            )
             != FieldMapping()
         )
 

@@ -25,7 +25,8 @@ _throttled = ThrottledLog(logging.getLogger(__name__), seconds=3_600)
 
 
 def prediction_records(writer: MessageWriter, batch: PredictionBatch) -> list[Outgoing]:
-    too_long = batch.known > _classes_that_fit(tuple(batch.classes))
+    listed = batch.listed()
+    too_long = listed.counts > _classes_that_fit(tuple(listed.names))
     if not too_long.any():
         return _records(writer, batch, is_truncated=False)
     _throttled.warning(
@@ -100,20 +101,17 @@ def _records(writer: MessageWriter, batch: PredictionBatch, is_truncated: bool) 
 
 def _from_json_template(batch: PredictionBatch) -> list[bytes]:
     """What `as_dicts` and orjson give, twice as fast, for rows that list the same classes and have no other field."""
-    names = [orjson.dumps(name) for name in batch.classes[: batch.known[0]]]
+    listed = batch.listed()
+    names = [orjson.dumps(name) for name in listed.names[: listed.counts[0]]]
     slots = b",".join(name.replace(b"%", b"%%") + b":%b" for name in names)
     end = orjson.dumps({"partition": batch.partition, "model_id": batch.model_id})[1:].replace(b"%", b"%%")
-    template = (
-        b'{"id":%b,"prediction":%b,"probabilities":{' + slots + b'},"model_version":%d,"event_time":%d,' + end
-    )
-    choices = {
-        at: orjson.dumps(batch.classes[at] if at >= 0 else None) for at in set(batch.predicted.tolist())
-    }
-    probabilities = np.ascontiguousarray(batch.probabilities[:, : len(names)], np.float64).ravel()
+    start = b'{"id":%b,"prediction":%b,"' + listed.field.encode() + b'":{'
+    template = start + slots + b'},"model_version":%d,"event_time":%d,' + end
+    probabilities = np.ascontiguousarray(listed.numbers[:, : len(names)], np.float64).ravel()
     numbers = iter(orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b","))
     columns = (
         map(orjson.dumps, batch.ids),
-        map(choices.__getitem__, batch.predicted.tolist()),
+        map(orjson.dumps, batch.values()),
         *[numbers] * len(names),
         batch.versions.tolist(),
         batch.times.tolist(),
@@ -136,17 +134,16 @@ def as_dicts(batch: PredictionBatch, is_truncated: bool = False) -> list[dict[st
 
 
 def _usual_fields(batch: PredictionBatch) -> Iterator[dict[str, Any]]:
-    classes = batch.classes
-    listed: dict[int, Sequence[str]] = {known: classes[:known] for known in set(batch.known.tolist())}
-    probabilities = batch.probabilities[:, : max(listed, default=0)]
-    columns = (batch.predicted, probabilities, batch.known, batch.versions, batch.times)
-    for row_id, predicted, row, known, version, time in zip(
-        batch.ids, *(column.tolist() for column in columns), strict=True
+    field, names, numbers, counts = batch.listed()
+    listed: dict[int, Sequence[str]] = {count: names[:count] for count in set(counts.tolist())}
+    columns = (numbers[:, : max(listed, default=0)], counts, batch.versions, batch.times)
+    for row_id, prediction, row, count, version, time in zip(
+        batch.ids, batch.values(), *(column.tolist() for column in columns), strict=True
     ):
         yield {
             "id": row_id,
-            "prediction": classes[predicted] if predicted >= 0 else None,
-            "probabilities": dict(zip(listed[known], row)),  # noqa: B905 (a keyword is slow)
+            "prediction": prediction,
+            field: dict(zip(listed[count], row)),  # noqa: B905 (a keyword is slow)
             "model_version": version,
             "event_time": time,
             "partition": batch.partition,

@@ -20,6 +20,19 @@ def score(confusion):
     return core.Score(scored, int(confusion.trace()), scored // 2, scored // 4, 0.5, confusion)
 
 
+def number_status_changes():
+    """100 rows, with an RMSE of 2 against the baseline's 5."""
+    score = core.NumberScore(100, 400.0, 150.0, 2_500.0, 79.0, 600.0, 3_050.0, 3_000.0)
+    latest = {"prediction_mean": 31.0, "interval_width": 6.5}
+    return {
+        "target": "number",
+        "classes": (),
+        "overall": score,
+        "recent": score,
+        "latest_predictions": latest,
+    }
+
+
 @cache
 def _new_monitors():
     return Monitors().status(SGDMLP(), Join(), EntityStatus())

@@ -7,11 +7,17 @@ from typing import Any
 
 import click
 
-from driftline.models.base.registry import DEFAULT_LEARNER, LEARNERS
+from driftline.models.base.registry import CLASS, DEFAULT_LEARNER, LEARNERS, NUMBER
 from driftline.pipeline.cli.options.common import Decorator, bundle, section
 from driftline.pipeline.core.choice import INITIAL, LearnerChoice
 
 _SEED = click.IntRange(0, 2**63 - 1)
+
+target_option = click.option(
+    "--target",
+    type=click.Choice([CLASS, NUMBER]),
+    help="What a label is. A number is predicted with an interval.  [default: the stored one, else class]",
+)
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -49,6 +55,7 @@ def _learner_options(keyword: str, build: Callable[..., Any], **learner_flag: An
         keyword,
         build,
         click.option("--learner", "name", type=_learner_names(), **learner_flag),
+        target_option,
         click.option(
             "--seed",
             type=_SEED,

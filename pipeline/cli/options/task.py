@@ -204,7 +204,17 @@ _task_flags = section(
     ),
 )
 
+
+def _settings(**values: Any) -> TaskSettings:
+    """A flag that does not suit --target is refused for that, and not for lacking another flag."""
+    from driftline.pipeline.core.targets import TARGETS
+
+    if target := click.get_current_context().params.get("target"):
+        TARGETS[target].refuse_unsuitable(values)
+    return TaskSettings(**_given(**values))
+
+
 # Passes the flags as `join: TaskSettings`.
-task_options = bundle("join", lambda **values: TaskSettings(**_given(**values)), _task_flags)
+task_options = bundle("join", _settings, _task_flags)
 # Passes those that were given as `given`, by the names of TaskSettings' fields, for a stream that has stored others.
 given_task_options = bundle("given", _given, _task_flags)

@@ -1,16 +1,16 @@
 """Gives the entities' stage what the join made of a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.entities.history import NEVER
 from driftline.pipeline.core.entities.stage import Entities, Labelled
 from driftline.pipeline.core.intake import Intake
+from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.work import REPEATED
 from driftline.pipeline.core.outcomes import OutcomeBatch
 from driftline.pipeline.core.pending import BatchRows
@@ -21,7 +21,7 @@ def with_histories(
     entities: Entities,
     rows: BatchRows,
     intake: Intake,
-    classes: Classes,
+    is_report: Callable[[Ints], Flags],
     settings: TaskSettings,
     known_until: int,
 ) -> BatchRows:
@@ -32,23 +32,16 @@ def with_histories(
     times = np.where(times > known_until, times, NEVER)  # as a backfill, or a row would see its own label
     # By the join's own flag, because --pause-learning stops the models and not the histories.
     new = np.flatnonzero(intake.joined.updates["is_learned"] & (updates.labels != updates.previous))
-    now, before = (is_report(one[new], classes, settings) for one in (updates.labels, updates.previous))
+    now, before = (is_report(one[new]) for one in (updates.labels, updates.previous))
     labelled = Labelled(
         rows=rows.updated[new],
         after=updates.after[new] - intake.first_number,
         times=updates.label_times[new],
         row_times=updates.times[new],
         reports=now.astype(np.int64) - before,
-        is_first=updates.previous[new] < 0,
+        is_first=updates.previous[new] == NONE,
     )
     return rows._replace(cells=entities.enrich(settings, rows.cells, times, is_counted, labelled))
-
-
-def is_report(labels: Ints, classes: Classes, settings: TaskSettings) -> Flags:
-    """Any label but the default. Without one, the positive label; without that, any class but the first."""
-    if settings.default_label is None and settings.positive_label is not None:
-        return np.asarray(labels == classes.find(settings.positive_label))
-    return np.asarray((labels >= 0) & (labels != max(classes.find(settings.default_label), 0)))
 
 
 def with_named_features(outcomes: OutcomeBatch, names: Mapping[int, str]) -> OutcomeBatch:

@@ -21,13 +21,15 @@ from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.pipeline.core.history.training import (
     TrainingRow,
+    encoded_labels,
     line_tag,
-    number_labels,
     pack_cells,
     pack_lines,
     unpack_cells,
     unpack_lines,
 )
+from driftline.pipeline.core.join.index import NONE
+from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.core.task import Task
 from driftline.schemas.messages import MAX_TIME
 
@@ -71,10 +73,16 @@ def provisional_rows(task: Task) -> Iterator[TrainingRow]:
     """The labels of the waiting rows so far. The history lacks them while none of the task's models revises."""
     classes = list(task.classes)
     for slots, _, rows in task.waiting_pages():
-        facts = task.join.index.entries[["id", "number", "time", "label", "learned"]][slots].tolist()
-        for (id_hash, number, time, label, learned), cells in zip(facts, pack_cells(rows), strict=True):
-            if learned >= 0:
-                head = number, task.predictions, time, time, label < 0, classes[learned]
+        entries = task.join.index.entries[slots]
+        facts, labels = (
+            entries[["id", "number", "time", "label"]].tolist(),
+            task.target.values(entries["learned"], classes),
+        )
+        for (id_hash, number, time, label), learned, cells in zip(
+            facts, labels, pack_cells(rows), strict=True
+        ):
+            if learned is not None:
+                head = number, task.predictions, time, time, label == NONE, str(learned)
                 yield TrainingRow(*head, cells, b"", id_hash, time, settles=False)
 
 
@@ -155,7 +163,9 @@ def _take_steps(
     places = {step.row: place for place, step in enumerate(rows)}
     saved = unpack_lines([saved_by_row.pop(step.row, step.saved) for step in earlier])
     order = np.array([places[step.row] for step in steps], np.int64)
-    labels, previous, names = number_labels([step.label for step in steps], [step.previous for step in steps])
+    labels, previous, names = encoded_labels(
+        target_of(learner), [step.label for step in steps], [step.previous for step in steps]
+    )
     cells, ids = unpack_cells([step.cells for step in rows]), np.array([step.id for step in rows], np.int64)
     revised = previous if learner.revises else None
     saved = learner.run(Steps(cells, saved, order, labels, names, revised, ids.view(np.uint64))).saved

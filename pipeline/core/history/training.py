@@ -21,10 +21,12 @@ from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
 from driftline.pipeline.core.activity import STILL_WAITS, Sent, Updates
+from driftline.pipeline.core.classes import Classes
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch
 from driftline.pipeline.core.settings import TimeRange
 from driftline.pipeline.core.status import ROW_OUTCOMES
+from driftline.pipeline.core.targets import TARGETS, Target, target_of
 
 _SCHEMA = 2
 _HEAD = struct.Struct("<Bqqqq?II")
@@ -108,9 +110,10 @@ def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes | None]:
     learned = np.flatnonzero(updates.is_learned)
     facts = updates.numbers, updates.after, updates.times, updates.label_times, updates.is_default
     heads = zip(*(column[learned].tolist() for column in facts), strict=True)
-    names = [name.encode() for name in outcomes.classes]
-    facts_since_2 = updates.ids, updates.stream_times, updates.settles, updates.previous, updates.labels
-    others = zip(*(column[learned].tolist() for column in facts_since_2), strict=True)
+    facts_since_2 = updates.ids, updates.stream_times, updates.settles
+    target, classes = TARGETS[outcomes.target], outcomes.classes
+    labels = (target.values(column[learned], classes) for column in (updates.previous, updates.labels))
+    others = zip(*(column[learned].tolist() for column in facts_since_2), *labels, strict=True)
     blocks = [
         _tagged_lines(line_tag(name, layout), matrix[learned])
         for name, outputs in outcomes.outputs.items()
@@ -122,9 +125,9 @@ def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes | None]:
     ]
     rows = zip(learned.tolist(), heads, others, pack_cells(outcomes.rows.take(learned)), *blocks, strict=True)
     for place, head, (*more, previous, label), cells, *saved in rows:
-        label, before = names[label], names[previous] if previous >= 0 else b""
+        label, before = str(label).encode(), b"" if previous is None else str(previous).encode()
         first = _HEAD.pack(_SCHEMA, *head, len(label), len(cells) // 16)
-        second = _HEAD_SINCE_2.pack(*more, len(before) if previous >= 0 else -1)
+        second = _HEAD_SINCE_2.pack(*more, -1 if previous is None else len(before))
         packed[place] = b"".join((first, second, label, before, cells, *saved))
     return packed
 
@@ -167,7 +170,10 @@ def unpack_training_row(data: bytes) -> TrainingRow:
 
 def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) -> OutcomeBatch:
     """The rows as `ModelGroup.learn` takes them, for the models of these names."""
-    labels, previous, classes = number_labels([row.label for row in rows], [row.previous for row in rows])
+    target = target_of(next(iter(learners.values())))
+    labels, previous, classes = encoded_labels(
+        target, [row.label for row in rows], [row.previous for row in rows]
+    )
     facts = np.array([(*row[:5], row.stream_time, row.settles) for row in rows], np.int64).reshape(-1, 7)
     numbers, after, times, label_times, is_default, stream_times, settles = facts.T
     outcomes = np.where(settles, np.where(is_default, _DEFAULTED, _JOINED), STILL_WAITS)
@@ -204,18 +210,16 @@ def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) 
         },
         saved_layouts=layouts,
         details=[None] * len(rows),
+        target=target.name,
     )
 
 
-def number_labels(
-    labels: Sequence[str | None], previous: Sequence[str | None]
+def encoded_labels(
+    target: Target, labels: Sequence[str | None], previous: Sequence[str | None]
 ) -> tuple[Ints, Ints, list[str]]:
     """`Steps.label`, `Steps.previous` and `Steps.names`. None stands for a predict step, or for no revision."""
-    both = [*labels, *previous]
-    names = [label for label in dict.fromkeys(both) if label is not None]
-    numbers = {label: number for number, label in enumerate([None, *names], -1)}
-    numbered = np.fromiter(map(numbers.__getitem__, both), np.int64, len(both))
-    return numbered[: len(labels)], numbered[len(labels) :], names
+    classes = Classes()
+    return target.encode_optional(labels, classes), target.encode_optional(previous, classes), list(classes)
 
 
 def pack_cells(rows: Rows) -> list[bytes]:

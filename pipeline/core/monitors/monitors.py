@@ -81,7 +81,7 @@ class Monitors:
             self._ranking.observe(activity)
         if has_reports and activity.positive >= 0:
             self._corrected.observe(activity)
-        if len(activity.features):
+        if len(activity.features) and activity.has_classes:
             self._predictions.observe(activity)
 
     def feature_keys(self) -> Keys:

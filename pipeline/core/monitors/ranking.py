@@ -129,8 +129,8 @@ class RankingMonitor:
     def observe(self, activity: Activity) -> None:
         updates, sent, before = activity.updates, activity.updates_sent, self._scored
         rows = (
-            np.where(updates.is_scored, updates.labels, -1),
-            sent.classes,
+            updates.labels,
+            np.where(updates.is_scored, sent.classes, -1),
             sent.probabilities,
             updates.times,
         )
@@ -182,7 +182,7 @@ def _record(
     positive: int,
 ) -> int:
     for row in range(len(labels)):
-        if labels[row] < 0 or sent[row] < 0:
+        if sent[row] < 0:
             continue
         recent_times[scored % _RECENT_ROWS] = times[row]
         scored += 1

@@ -119,8 +119,7 @@ def _read_answers(stored: Stored, count: int, task: Task) -> Answers:
     stored["classes"].require(len(classes) <= MAX_CLASSES, "are too many")
     return Answers(
         classes,
-        stored["probabilities"].array(np.float64, count, len(classes), least=0, most=1.001),
-        stored["known"].array(np.int64, count, least=0, most=len(classes)),
+        *task.target.read_outputs(stored["probabilities"], stored["known"], count, len(classes)),
         stored["versions"].array(np.int64, count, least=0),
         values.read_outputs(stored["outputs"], count, task.models),
     )

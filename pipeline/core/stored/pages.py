@@ -25,7 +25,6 @@ from driftline.pipeline.core.join.stream_time import (
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.pending import PendingRows, PendingStore
-from driftline.pipeline.core.scores import Scores
 from driftline.pipeline.core.status import LABEL_OUTCOMES, MAX_COUNT, ROW_OUTCOMES
 from driftline.pipeline.core.stored import migrations, values
 from driftline.pipeline.core.task import Task
@@ -149,7 +148,7 @@ def _from_head(head: Stored, partition: int) -> Task:
     if reports := head.get("reports"):
         task.join.reports = Reports.from_state(reports)
     task.join.known = Known(*(head["known"][name].integer(MIN_STREAM_TIME) for name in Known._fields))
-    task.scores = Scores.from_state(head["scores"], len(task.classes))
+    task.scores = task.target.read_scores(head["scores"], len(task.classes))
     task.flag_rate = FlagRate.from_state(head.get("flag_rate"))
     if task.flag_rate.scorer is None and head.get("flag_rate") and task.settings.positive_label is not None:
         task.flag_rate.scorer = task.model_id, task.settings.positive_label
@@ -174,26 +173,27 @@ def _add_page(task: Task, page: Stored) -> None:
         "time": times,
         "arrival": times,
         "label_time": times,
-        "label": (0 if queue == "labels" else NONE, classes - 1),
-        **dict.fromkeys(("learned", "revised"), (NONE, classes - 1)),
         "number": (0, task.predictions - 1),
         "size": (BYTES_PER_ROW, 2**31 - 1),
     }
     entries = join.index.entries
     entries["number"][slots] = entries["learned"][slots] = NONE
     for name in _FIELDS[queue][1:]:
-        least, most = limits.get(name, (None, None))
-        entries[name][slots] = page["entries"][name].array(
-            entries.dtype[name], len(ids), least=least, most=most
-        )
+        stored, (least, most) = page["entries"][name], limits.get(name, (None, None))
+        if name in ("label", "learned", "revised"):
+            entries[name][slots] = task.target.read_labels(
+                stored, len(ids), classes, may_lack=queue != "labels"
+            )
+        else:
+            entries[name][slots] = stored.array(entries.dtype[name], len(ids), least=least, most=most)
     if queue != "rows":
         return
     join.counts[0]["pending_bytes"] += entries["size"][slots].sum()
     details = page.get("details")
     rows = PendingRows(
         values.read_rows(page["rows"], len(ids)),
-        page["guesses"].array(np.int16, len(ids), 3, least=NONE, most=classes - 1),
-        values.read_probabilities(page["probabilities"], len(ids), classes),
+        task.target.read_guesses(page["guesses"], len(ids), classes),
+        task.target.read_sent(page["probabilities"], len(ids), classes),
         values.read_outputs(page["outputs"], len(ids), task.models),
         None if details is None else values.read_details(details, len(ids)),
     )

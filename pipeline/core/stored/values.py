@@ -8,7 +8,7 @@ import numpy as np
 from driftline.models.base.registry import upgrade_saved
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_CLASSES, Rows, starts_of
-from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Stored
 from driftline.pipeline.core.model_group import ModelGroup
@@ -87,12 +87,6 @@ def read_times(stored: Stored, count: int) -> Ints:
     return stored.array(np.int64, count, least=-LARGEST_TIME, most=LARGEST_TIME)
 
 
-def read_probabilities(stored: Stored, count: int, most_classes: int) -> Floats32:
-    probabilities = stored.array(np.float32, count, None, least=0, most=1.001)
-    stored.require(probabilities.shape[1] <= most_classes, "has too many classes")
-    return probabilities
-
-
 def rows_tree(rows: Rows) -> Tree:
     return {"starts": rows.starts, "keys": rows.keys, "values": rows.values}
 
@@ -138,9 +132,9 @@ def read_outputs(stored: Stored, count: int, models: ModelGroup) -> dict[str, Mo
     for one in stored:
         name = one["model"].text(models.models)
         learner = one["learner"].text([models.models[name].learner.name])
-        saved = upgrade_saved(learner, one["layout"].text(), one["saved"].value)
+        saved = upgrade_saved(learner, one["layout"].text(), one["saved"].value, models.target.name)
         one.require(len(saved) == count, f"must have {count} lines of saved outputs")
-        outputs[name] = ModelOutputs(saved, read_probabilities(one["probabilities"], count, MAX_CLASSES))
+        outputs[name] = ModelOutputs(saved, models.target.read_sent(one["probabilities"], count, MAX_CLASSES))
     return outputs
 
 

@@ -20,6 +20,7 @@ from driftline.pipeline.core.history.training import (
 )
 from driftline.pipeline.core.outcomes import OutcomeBatch, RowDetails
 from driftline.pipeline.core.status import ROW_OUTCOMES
+from driftline.pipeline.core.targets import TARGETS
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.progress import HistoryProgress
@@ -40,8 +41,10 @@ def outcome_records(
     for fields, training in zip(_fields(outcomes, partition), pack_training_rows(outcomes), strict=True):
         value = encode(fields)
         if len(value) + len(training or b"") > _MAX_RECORD_BYTES:
-            likeliest = nlargest(_MOST_PROBABLE, fields["probabilities"].items(), key=itemgetter(1))
-            value = encode(fields | {"features": None, "context": None, "probabilities": dict(likeliest)})
+            fields |= {"features": None, "context": None}
+            if listed := fields.get("probabilities"):
+                fields["probabilities"] = dict(nlargest(_MOST_PROBABLE, listed.items(), key=itemgetter(1)))
+            value = encode(fields)
         records.append((fields["id"], value, [(TRAINING_HEADER, training)] if training else None))
     return records
 
@@ -76,18 +79,12 @@ def learned_rows(
 
 
 def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
-    updates, classes = outcomes.updates, outcomes.classes
-    columns = (
-        updates.times,
-        outcomes.sent.classes,
-        outcomes.sent.probabilities,
-        updates.outcomes,
-        updates.labels,
-        updates.label_times,
-        updates.is_learned,
-    )
-    for details, time, sent, probabilities, outcome, label, label_time, is_learned in zip(
-        outcomes.details, *(column.tolist() for column in columns), strict=True
+    updates, target = outcomes.updates, TARGETS[outcomes.target]
+    (_, predictions), (field, listed) = target.as_sent(outcomes.sent, outcomes.classes).items()
+    columns = updates.times, updates.outcomes, updates.label_times, updates.is_learned
+    labels = target.values(updates.labels, outcomes.classes)
+    for details, prediction, numbers, label, time, outcome, label_time, is_learned in zip(
+        outcomes.details, predictions, listed, labels, *(column.tolist() for column in columns), strict=True
     ):
         waits = outcome == STILL_WAITS
         if waits and details:  # the row's last record has these
@@ -95,15 +92,12 @@ def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
         yield {
             **(details._asdict() if details else _NO_DETAILS),
             "event_time": time,
-            "prediction": classes[sent] if sent >= 0 else None,
-            # A class that the model had not met has 0, and was not in the prediction.
-            "probabilities": {
-                name: chance for name, chance in zip(classes, probabilities, strict=False) if chance
-            },
+            "prediction": prediction,
+            field: numbers,
             "outcome": "waiting" if waits else ROW_OUTCOMES[outcome],
-            "label": classes[label] if label >= 0 and not waits else None,
-            "provisional_label": classes[label] if waits else None,
-            "label_time": label_time if label >= 0 else None,
+            "label": None if waits else label,
+            "provisional_label": label if waits else None,
+            "label_time": None if label is None else label_time,
             "learned": is_learned and not waits,
             "partition": partition,
         }

@@ -128,6 +128,7 @@ class PartitionLoader:
         task, progress, layout, settings = state.task, state.progress, self._layout, self._settings
         before, join = held_values(task.settings), with_held(settings.join, task.settings, settings.given)
         require_one_partition(join.entities, layout.partitions)
+        settings.learner.target_for(task.target.name)
         codec = self._codec
         if join.entities:
             codec = codec.copy(codec.mapping.with_entities(join.entities))
@@ -146,7 +147,11 @@ class PartitionLoader:
         for one in inputs:
             # One task's labels are limited before they are copied too, so that a dead letter has the original.
             is_limited = isinstance(one.empty, LabelBatch) and (one is inputs[1] or layout.partitions == 1)
-            decode = limiting_classes(one.decode, classes) if is_limited else one.decode
+            decode = (
+                limiting_classes(one.decode, classes)
+                if is_limited and task.target.has_classes
+                else one.decode
+            )
             if one is inputs[0] and settings.history.writes_models:
                 decode = placement.watching(one.decode)
             position = offsets.position(progress, one)
@@ -173,6 +178,7 @@ class PartitionLoader:
         progress.mapping = codec.mapping.selection.state()
         recorder = self._history.open(task, progress.history, new_challengers, progress.mapping, placement)
         follow_entities(task, before["entities"])
+        progress.target = task.target.name
         progress.entities = ["+".join(one) for one in task.settings.entities]
         changed |= self._hold(task, progress, before) or durations != progress.history.get("durations", {})
 

@@ -24,6 +24,7 @@ from confluent_kafka import KafkaException
 
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer
+from driftline.pipeline.core.targets import TARGETS
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import DeadlineError, Worker, reporting_waits
 from driftline.pipeline.kafka.client.errors import KAFKA, REGISTRY, ErrorPolicy
@@ -37,7 +38,7 @@ from driftline.pipeline.kafka.service.assignment import AssignedPartitions
 from driftline.pipeline.kafka.service.clock import Clock
 from driftline.pipeline.kafka.service.committer import CommitError, Committer
 from driftline.pipeline.kafka.service.entities import require_one_partition
-from driftline.pipeline.kafka.service.held import held_mapping, with_held
+from driftline.pipeline.kafka.service.held import held_mapping, held_values, with_held
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition, Work
@@ -115,7 +116,13 @@ class Service:
                 return None
         counts = {partition_count(cluster, name) or 0 for name in (topics.features, topics.labels)} - {0}
         inputs, is_new = max(counts, default=given.partitions), stored.progress is None
-        self.settings = with_layout(given, stored, topics, inputs)
+        target = given.learner.target_for(stored.progress.target if stored.progress else None)
+        self.settings = replace(
+            with_layout(given, stored, topics, inputs), learner=replace(given.learner, target=target)
+        )
+        if target != self.codec.mapping.target:
+            self.codec = self.codec.copy(replace(self.codec.mapping, target=target))
+        TARGETS[target].refuse_unsuitable({**held_values(given.join), **given.given})
         if stored.progress:
             held = held_mapping(stored.progress.label_mapping, given.given_mapping)
             durations = read_progress(stored.progress.history, (topics.state, 0)).durations

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from driftline.models.base.registry import TARGETS
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
 from driftline.schemas.messages import DEAD_LETTER_REASONS, SKIP_REASONS
@@ -20,7 +21,8 @@ def _from_schema_1(old: Stored) -> Tree:
 
 
 _SCHEMA = Schema(
-    "the progress", [_from_schema_1, lambda old: {**old.value, "label_mapping": {}, "entities": []}]
+    "the progress",
+    [_from_schema_1, lambda old: {**old.value, "label_mapping": {}, "entities": [], "target": "class"}],
 )
 
 
@@ -39,6 +41,7 @@ class Progress:
     mapping: Tree | None = None  # how records were last read, which `model export` puts in its file
     label_mapping: dict[str, str] = field(default_factory=dict)  # the flags by which labels are read
     entities: list[str] = field(default_factory=list)  # so that a replica sees when they change
+    target: str = ""  # what the labels are, which is needed before the model is restored
     shared_model: bool = False
     spread_copying: bool = (
         False  # whether it copies its own share of the user's partitions under --repartition
@@ -57,6 +60,7 @@ class Progress:
                 "mapping": self.mapping,
                 "label_mapping": self.label_mapping,
                 "entities": self.entities,
+                "target": self.target,
                 "shared_model": self.shared_model,
                 "spread_copying": self.spread_copying,
             }
@@ -76,6 +80,7 @@ class Progress:
             mapping=_tree(mapping) if (mapping := stored.get("mapping")) else None,
             label_mapping=_texts(stored["label_mapping"]),
             entities=stored["entities"].texts(),
+            target=stored["target"].text(("", *TARGETS)),
             shared_model=stored["shared_model"].flag(),
             spread_copying=stored["spread_copying"].flag(),
         )

@@ -5,6 +5,7 @@ import math
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema
 from driftline.pipeline.core.status import PartitionReport
+from driftline.pipeline.core.targets import TARGETS
 
 SUMMARY_SCHEMA = Schema("the status")
 
@@ -17,10 +18,7 @@ def summarise(report: PartitionReport) -> Tree:
     ranking = monitors.recent_ranking.figures() if status.positive_label is not None else {}
     quality = {
         "scored": recent.scored,
-        "accuracy": _figure(recent.accuracy),
-        "log_loss": _figure(recent.log_loss),
-        "majority_accuracy": _figure(recent.majority_accuracy),
-        **{name: _figure(value) for name, value in ranking.items()},
+        **{name: _figure(value) for name, value in (recent.figures() | ranking).items()},
         "time": _time(monitors.measured_time),
     }
     estimate = monitors.estimate
@@ -39,7 +37,7 @@ def summarise(report: PartitionReport) -> Tree:
             "learner": challenger.learner,
             "model_version": challenger.model_version,
             "scored": challenger.scored,
-            "log_loss": _figure(challenger.log_loss),
+            TARGETS[status.target].loss: _figure(challenger.loss),
             "lead": _figure(challenger.lead),
             "uncertainty": _figure(challenger.uncertainty),
         }
@@ -55,6 +53,7 @@ def summarise(report: PartitionReport) -> Tree:
             "labels": dict(status.labels),
             "model_name": status.model_name,
             "learner": status.learner,
+            "target": status.target,
             "model_id": status.model_id,
             "model_version": status.model_version,
             "is_learning": status.is_learning,

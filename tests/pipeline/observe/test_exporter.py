@@ -17,7 +17,7 @@ from driftline.pipeline.core.status import ChallengerStatus, SharedModelStatus
 from driftline.pipeline.observe import metrics
 from driftline.pipeline.observe.exporter import STALL_SECONDS, Exporter
 from driftline.pipeline.observe.metrics import MAX_CLASSES, MAX_FINDINGS
-from tests.pipeline.status_examples import monitors, report
+from tests.pipeline.status_examples import monitors, number_status_changes, report
 from tests.support import ROOT, unavailable
 
 
@@ -178,6 +178,7 @@ def test_a_taken_port_is_named(exporter):
 
 
 def test_promtool_finds_no_fault(exporter):
+    exporter.reported(report(partition=1, **number_status_changes()))
     promtool = shutil.which("promtool") or unavailable("promtool is not installed")
     with exporter.serving("127.0.0.1", 0) as port, urlopen(f"http://127.0.0.1:{port}/metrics") as page:
         text = page.read().decode()
@@ -186,8 +187,24 @@ def test_promtool_finds_no_fault(exporter):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_number_has_its_own_metrics_and_none_about_classes():
+    exporter = Exporter("orders")
+    exporter.reported(report(**number_status_changes()))
+    expected = {
+        "rmse": 2,
+        "mae": 1.5,
+        "baseline_rmse": 5,
+        "coverage": 0.79,
+        "bias": 0.5,
+        "prediction_mean": 31,
+    }
+    assert {name: values(exporter, name)["0"] for name in expected} == expected
+    assert not re.search("accuracy|correct_|class_|kappa|_score_", generate_latest(exporter).decode())
+
+
 def test_the_manual_lists_every_metric(exporter):
+    exporter.reported(report(partition=1, **number_status_changes()))
     manual = (ROOT / "docs" / "operations.md").read_text("utf-8")
     names = [line.split()[2] for line in generate_latest(exporter).decode().splitlines() if "# TYPE" in line]
-    assert len(names) == len(re.findall(r"Metric\(\s*\"", inspect.getsource(metrics)))
+    assert len(names) == len(re.findall(r"(Metric|_of_numbers)\(\s*\"", inspect.getsource(metrics)))
     assert [name for name in names if f"`{name.removeprefix('driftline_')}" not in manual] == []

@@ -77,8 +77,7 @@ def test_a_real_run_shows_its_decisions_its_challenger_and_its_broken_input(page
     text, ranking, (other,) = " ".join(shown.texts), status.monitors.overall_ranking, status.challengers
     assert f"sgd {ranking.auc:.3f} {ranking.average_precision:.3f} {ranking.precision:.1%}" in text
     assert (
-        f"<b>other sgd {other.scored:,} {other.log_loss:.4f} {other.lead:+.4f} ± {other.uncertainty:.4f}"
-        in text
+        f"<b>other sgd {other.scored:,} {other.loss:.4f} {other.lead:+.4f} ± {other.uncertainty:.4f}" in text
     )
     assert f"{name} scale 1970-01-01T00:00:05Z Its typical size is" in text
     assert f"Still open: The input '{name}' has changed scale." in text
