@@ -37,11 +37,25 @@ def rate(name: str, by: str = "", *matchers: str) -> str:
     return across(f"rate({series(name, *matchers)}[$__rate_interval])", by)
 
 
-def recent(name: str, by: str = "") -> str:
+def recent(name: str, by: str = "", power: str = "") -> str:
     """The mean over partitions, weighted by how much each has scored. The comparison drops NaN."""
-    defined, weight = f"({series(name)} > -Inf)", series("recent_scored")
+    defined, weight = f"({series(name)}{power} > -Inf)", series("recent_scored")
     weighted = f"{defined} * ignoring ({by}) group_left () {weight}" if by else f"{defined} * {weight}"
     return f"{across(weighted, by)} / scalar({across(f'{weight} and ignoring ({by}) {defined}')})"
+
+
+def recent_root(name: str) -> str:
+    """Likewise, of the root of a mean square."""
+    return f"sqrt({recent(name, power=' ^ 2')})"
+
+
+def by_kind(rare: tuple[str, str], number: tuple[str, str], classes: tuple[str, str]) -> str:
+    """Of three figures, each a name and a query, the one that suits the stream. Its name is in the label `figure`."""
+    of_rare, of_number, of_classes = (
+        f'label_replace({expression}, "figure", "{name}", "", "")'
+        for name, expression in (rare, number, classes)
+    )
+    return f"{of_rare} or {of_number} or ({of_classes} unless on () {series('ranking_positives')})"
 
 
 def challengers(expression: str) -> str:
@@ -80,15 +94,21 @@ def tile(
         .title(title)
         .description(description)
         .datasource(SOURCE)
-        .with_target(query(expression).instant())  # a dead service must show no data, not its last value
+        .with_target(
+            query(expression, "{{figure}}").instant()
+        )  # a dead service must show no data, not its last value
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .color_mode(options.BigValueColorMode.VALUE)
         .graph_mode(options.BigValueGraphMode.NONE)
         .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
         .unit(unit)
-        .span(4)
+        .span(3)
         .height(4)
     )
+
+
+def named(panel: stat.Panel) -> stat.Panel:
+    return panel.text_mode(options.BigValueTextMode.VALUE_AND_NAME)
 
 
 def chart(title: str, unit: str, queries: dict[str, str], span: int = 8) -> timeseries.Panel:
@@ -138,7 +158,7 @@ def marks(level: str, colour: str) -> dashboard.AnnotationQuery:
         .step("15s")
         .title_format(level.capitalize())
         .icon_color(colour)
-        .filter(dashboard.AnnotationPanelFilter().ids([ACCURACY_ID, LAYERS_ID, NODES_ID, VOTES_ID]))
+        .filter(dashboard.AnnotationPanelFilter().ids([QUALITY_ID, LAYERS_ID, NODES_ID, VOTES_ID]))
     )
 
 
@@ -152,8 +172,20 @@ def selector(label: str, of: str) -> dashboard.QueryVariable:
     )
 
 
-ACCURACY_ID, LAYERS_ID, NODES_ID, VOTES_ID = 1, 2, 3, 4
+QUALITY_ID, LAYERS_ID, NODES_ID, VOTES_ID = 1, 2, 3, 4
 ACCURACY, BASELINES = recent("accuracy"), recent("baseline_accuracy", "baseline")
+RMSE, BASELINE_RMSE, COVERAGE = recent_root("rmse"), recent_root("baseline_rmse"), recent("coverage")
+RANKING, GUESSING = mean("average_precision"), mean("baseline_average_precision")
+QUALITY = by_kind(("average precision", RANKING), ("RMSE", RMSE), ("accuracy", ACCURACY))
+BASELINE = by_kind(
+    ("guessing", GUESSING), ("the mean label", BASELINE_RMSE), ("a trivial rule", f"max({BASELINES})")
+)
+GAIN = by_kind(
+    ("more average precision", f"{RANKING} - {GUESSING}"),
+    ("less RMSE", f"1 - {RMSE} / ({BASELINE_RMSE} > 0)"),
+    ("more accuracy", f"{ACCURACY} - max({BASELINES})"),
+)
+SECOND = by_kind(("recall", mean("corrected_recall")), ("coverage", COVERAGE), ("kappa", recent("kappa")))
 DRIFTS = series("drift_signals_total", 'level="drift"')
 CLASS_HITS = rate("class_correct_total", "class")
 VOTES = f"{gauge('layer_vote', 'layer')} / scalar(count(max by (partition) ({series('network_layers')})))"
@@ -165,11 +197,15 @@ MEMORY = f"process_resident_memory_bytes and on (job, instance) driftline_ready{
 # fmt: off
 ROWS = {
     "Health": [
-        tile("Lead over the baselines", f"{ACCURACY} - max({BASELINES})", "percentunit",
-             "Accuracy less that of the better trivial rule. Below zero the model is not working.",
-             {None: "red", -0.01: "orange", 0.0: "green"}).decimals(1),
-        tile("Accuracy", ACCURACY, "percentunit",
-             "Over each partition's last 1,000 labels.", {None: "text"}).decimals(1),
+        named(tile("Quality", QUALITY, "none",
+                   "Average precision with --positive-label, RMSE for a number, and otherwise accuracy.",
+                   {None: "text"})).decimals(3),
+        named(tile("Baseline", BASELINE, "none", "The same figure without a model.", {None: "text"})).decimals(3),
+        named(tile("Lead over the baseline", GAIN, "percentunit", "Below zero the model is not working.",
+                   {None: "red", -0.01: "orange", 0.0: "green"})).decimals(1),
+        named(tile("Also", SECOND, "percentunit",
+                   "Recall, corrected for late reports; the share of labels from q10 to q90; or kappa.",
+                   {None: "text"})).decimals(1),
         tile("Drifts in the last hour", f"round(max(increase({DRIFTS}[1h])))", "short",
              "On the partition that has had most.", {None: "green", 5: "orange"}),
         tile("Labels joined", rate("labels_total", "", 'outcome="joined"'), "rowsps",
@@ -178,6 +214,42 @@ ROWS = {
              "Offsets still to process.", {None: "green", 10_000: "orange"}),
         tile("Ready instances", f"sum(driftline_ready{{{STREAM}}}) or vector(0)", "short",
              "In the group, with every partition restored.", {None: "red", 1: "green"}),
+        chart("Quality against the baseline", "none",
+              {"{{figure}}": QUALITY, "baseline: {{figure}}": BASELINE}, span=24).id(QUALITY_ID).min(0),
+    ],
+    "A rare class": [
+        chart("Precision and recall, corrected for late reports", "percentunit",
+              {"precision": mean("corrected_precision"), "recall": mean("corrected_recall")}).max(1),
+        chart("Flag rate and threshold", "percentunit",
+              {"flag rate": f"{rate('flagged_total')} / ({rate('predictions_total')} > 0)",
+               "threshold": mean("threshold")}).min(0),
+        chart("Predicted over true positives, corrected for late reports", "none",
+              {"calibration ratio": mean("corrected_calibration_ratio")}).min(0),
+        chart("Estimated and measured precision and recall", "percentunit",
+              {"estimated precision": mean("estimated_precision"), "measured precision": mean("precision"),
+               "estimated recall": mean("estimated_recall"), "measured recall": mean("recall")}).max(1),
+        chart("AUC and average precision", "none", {"AUC": mean("auc"), "average precision": RANKING}).max(1),
+        chart("Calibration error", "none", {"calibration error": mean("calibration_error")}).min(0),
+    ],
+    "A number": [
+        chart("Errors", "none", {"RMSE": RMSE, "MAE": recent("mae"), "bias": recent("bias")}, span=6),
+        chart("Labels from q10 to q90, which should be 80%", "percentunit", {"coverage": COVERAGE}, span=6).max(1),
+        chart("Width from q10 to q90", "none",
+              {"latest predictions": mean("prediction_interval_width"), "scored ones": recent("interval_width")},
+              span=6).min(0),
+        chart("Mean of the latest predictions", "none", {"mean": mean("prediction_mean")}, span=6),
+    ],
+    "Classes": [
+        chart("Accuracy", "percentunit",
+              {"measured": ACCURACY, "estimated": mean("estimated_accuracy"), "{{baseline}}": BASELINES}).max(1),
+        chart("Precision", "percentunit",
+              {"{{class}}": f"{CLASS_HITS} / ({rate('class_predictions_total', 'class')} > 0)"}).max(1),
+        chart("Recall", "percentunit",
+              {"{{class}}": f"{CLASS_HITS} / ({rate('class_labels_total', 'class')} > 0)"}).max(1),
+        chart("Kappa and log loss", "none", {"kappa": recent("kappa"), "log loss": recent("log_loss")}),
+        stacked(chart("Predictions by class", "percentunit",
+                      {"{{class}}": f"{SENT} / scalar(sum({SENT}))"})).max(1),
+        scores("Scores", rate("prediction_score_bucket", "le")),
     ],
     "Before the labels": [
         stacked(stepped(chart("Open findings", "short", {"{{kind}}": gauge("findings", "kind")}))),
@@ -188,37 +260,10 @@ ROWS = {
               {"all features": mean("input_shift"), "{{feature}}": f"topk(5, {WEIGHTED_SHIFTS})"}).min(0),
         table("Broken inputs", gauge("input_broken", "feature, change"),
               "Each feature with an open finding, and on how many partitions."),
-        stacked(chart("Predictions by class", "percentunit",
-                      {"{{class}}": f"{SENT} / scalar(sum({SENT}))"})).max(1),
-        scores("Scores", rate("prediction_score_bucket", "le")),
-        chart("Estimated and measured accuracy", "percentunit",
-              {"estimated": mean("estimated_accuracy"), "measured": ACCURACY}).max(1),
-        chart("Estimated and measured precision and recall", "percentunit",
-              {"estimated precision": mean("estimated_precision"), "measured precision": mean("precision"),
-               "estimated recall": mean("estimated_recall"), "measured recall": mean("recall")}).max(1),
-        chart("Precision and recall, corrected for late reports", "percentunit",
-              {"precision": mean("corrected_precision"), "recall": mean("corrected_recall")}).max(1),
-        chart("Predicted over true positives, corrected for late reports", "none",
-              {"calibration ratio": mean("corrected_calibration_ratio")}).min(0),
         chart("Age of the rows behind each figure", "s", {"{{figure}}": mean("quality_age_seconds", "figure")}),
     ],
-    "Quality": [
-        chart("Accuracy against the baselines", "percentunit",
-              {"model": ACCURACY, "{{baseline}}": BASELINES}, span=24).id(ACCURACY_ID).max(1),
-        chart("Kappa and log loss", "none", {"kappa": recent("kappa"), "log loss": recent("log_loss")}),
-        chart("Precision", "percentunit",
-              {"{{class}}": f"{CLASS_HITS} / ({rate('class_predictions_total', 'class')} > 0)"}).max(1),
-        chart("Recall", "percentunit",
-              {"{{class}}": f"{CLASS_HITS} / ({rate('class_labels_total', 'class')} > 0)"}).max(1),
-        chart("AUC and average precision", "none",
-              {"AUC": mean("auc"), "average precision": mean("average_precision")}).max(1),
-        chart("Calibration error", "none", {"calibration error": mean("calibration_error")}).min(0),
-        chart("Flag rate and threshold", "percentunit",
-              {"flag rate": f"{rate('flagged_total')} / ({rate('predictions_total')} > 0)",
-               "threshold": mean("threshold")}).min(0),
-    ],
     "Challengers": [
-        chart("Lead over the live model, in log loss", "none",
+        chart("Lead over the live model, in log loss or squared error", "none",
               {"{{challenger}} {{partition}}": challengers(f"{LEAD} > -Inf"),
                "{{challenger}} {{partition}}, at least": challengers(f"{LEAD} - {UNCERTAINTY}"),
                "{{challenger}} {{partition}}, at most": challengers(f"{LEAD} + {UNCERTAINTY}")}, span=12),

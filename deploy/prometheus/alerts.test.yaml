@@ -72,6 +72,33 @@ tests:
           - exp_labels: {severity: warning, stream: bad, partition: "0"}
             exp_annotations: {summary: Partition 0 of bad is less accurate than a trivial rule.}
 
+  - name: a number loses to the mean, and its interval misses
+    interval: 1m
+    input_series:
+      - {series: 'driftline_rmse{stream="bad", partition="0"}', values: 12x40}
+      - {series: 'driftline_baseline_rmse{stream="bad", partition="0"}', values: 10x40}
+      - {series: 'driftline_coverage{stream="bad", partition="0"}', values: 0.5x40}
+      - {series: 'driftline_recent_scored{stream="bad", partition="0"}', values: 1000x40}
+      - {series: 'driftline_rmse{stream="mostly-zero", partition="0"}', values: 10.1x40}
+      - {series: 'driftline_baseline_rmse{stream="mostly-zero", partition="0"}', values: 10x40}
+      - {series: 'driftline_coverage{stream="mostly-zero", partition="0"}', values: 0.98x40}
+      - {series: 'driftline_recent_scored{stream="mostly-zero", partition="0"}', values: 1000x40}
+      - {series: 'driftline_rmse{stream="new", partition="0"}', values: 12x40}
+      - {series: 'driftline_baseline_rmse{stream="new", partition="0"}', values: 10x40}
+      - {series: 'driftline_coverage{stream="new", partition="0"}', values: 0.5x40}
+      - {series: 'driftline_recent_scored{stream="new", partition="0"}', values: 20x40}
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: DriftlineBelowBaseline
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad, partition: "0"}
+            exp_annotations: {summary: Partition 0 of bad is less accurate than a trivial rule.}
+      - eval_time: 35m
+        alertname: DriftlineIntervalTooNarrow
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad, partition: "0"}
+            exp_annotations: {summary: Only 50% of the labels on partition 0 of bad lie from q10 to q90.}
+
   - name: drifts are counted once through moves
     interval: 1m
     input_series:

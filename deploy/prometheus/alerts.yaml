@@ -71,13 +71,24 @@ groups:
 
       - alert: DriftlineBelowBaseline
         expr: |
-          max by (stream, partition) (driftline_baseline_accuracy) - max by (stream, partition) (driftline_accuracy) > 0.01
+          (max by (stream, partition) (driftline_baseline_accuracy) - max by (stream, partition) (driftline_accuracy) > 0.01
+           or max by (stream, partition) (driftline_rmse) > 1.05 * max by (stream, partition) (driftline_baseline_rmse))
           and max by (stream, partition) (driftline_recent_scored) >= 500
           unless max by (stream, partition) (driftline_threshold)
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: 'Partition {{ $labels.partition }} of {{ $labels.stream }} is less accurate than a trivial rule.'
+
+      # Not when it is high: where many labels are equal, such as 0, an interval rightly holds more than 80%.
+      - alert: DriftlineIntervalTooNarrow
+        expr: |
+          max by (stream, partition) (driftline_coverage) < 0.7
+          and max by (stream, partition) (driftline_recent_scored) >= 500
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Only {{ $value | humanizePercentage }} of the labels on partition {{ $labels.partition }} of {{ $labels.stream }} lie from q10 to q90.'
 
       - alert: DriftlineRepeatedDrift
         expr: max by (stream) (increase(partition:driftline_drift_signals_total:max{level="drift"}[1h])) >= 5

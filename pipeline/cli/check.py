@@ -1,5 +1,6 @@
 """`driftline check`: would `serve` learn from these topics?"""
 
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import click
@@ -7,8 +8,11 @@ import click
 from driftline.models.errors import BadInputError
 from driftline.pipeline.cli.options.common import Command, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
+from driftline.pipeline.cli.options.learner import target_option
 from driftline.pipeline.cli.options.mapping import mapping_options
 from driftline.pipeline.cli.options.task import TIME, task_options
+from driftline.pipeline.cli.stored_stream import stream_target
+from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.service.settings import StartAt
 
@@ -44,11 +48,13 @@ def _start_at(context: click.Context, parameter: click.Parameter, text: str) -> 
 )
 @kafka_options
 @mapping_options
+@section("Learner", target_option)
 @task_options
 def check(
     kafka: KafkaOptions,
     mapping: "FieldMapping",
     join: TaskSettings,
+    target: str | None,
     sample: int,
     start_at: StartAt,
     repartition: int | None,
@@ -61,6 +67,7 @@ def check(
     Give it the same --config. It reads a sample of both inputs and writes nothing. The exit status is 2 if
     `serve` would not learn.
     """
+    from driftline.pipeline.core.targets import TARGETS
     from driftline.pipeline.kafka.tools.check.diagnosis import Diagnosis
     from driftline.pipeline.kafka.tools.check.fields import left_out_fields, summarise_features
     from driftline.pipeline.kafka.tools.check.joins import join_samples
@@ -70,7 +77,10 @@ def check(
     from driftline.pipeline.report.progress import progress
 
     configure_logs("warning", "text")
-    mapping = mapping.with_entities(join.entities)
+    mapping = replace(mapping, target=stream_target(kafka, LearnerChoice(target=target))).with_entities(
+        join.entities
+    )
+    TARGETS[mapping.target].refuse_unsuitable(asdict(join))
     cluster, topics, codec = kafka.cluster(), kafka.topics(), kafka.codec(mapping)
     codec.keep_texts = True
     cluster.check_reachable()

@@ -114,8 +114,11 @@ def score(
     if flag_rate and model_file and decision["threshold"] is None:
         raise click.UsageError("A file holds no threshold for --flag-rate. Give --threshold.")
     configure_logs(log_level, log_format)
+    flags = decision | {"flag_rate": flag_rate}
     if model_file is None:
-        keeper = ModelKeeper(TopicSource(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id)))
+        keeper = ModelKeeper(
+            TopicSource(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id)), flags
+        )
     else:
         if (
             click.get_current_context().get_parameter_source("model_file")
@@ -124,7 +127,7 @@ def score(
             log.warning(
                 "The --config file has load-model, so this serves that file, not the stream's own model."
             )
-        keeper = ModelKeeper(FileSource(model_file))
+        keeper = ModelKeeper(FileSource(model_file), flags)
         keeper.refresh()
     replica = Replica(keeper, Scorer(ScoreSettings(mapping, **decision)), ScoreMetrics(kafka.stream), token)
     with keeper.following():

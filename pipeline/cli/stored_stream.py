@@ -10,6 +10,7 @@ from driftline.pipeline.cli.options.kafka import KafkaOptions
 from driftline.pipeline.kafka.service.settings import group_of
 
 if TYPE_CHECKING:
+    from driftline.pipeline.core.choice import LearnerChoice
     from driftline.pipeline.kafka.tools.stored_stream import StoredStream
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -19,6 +20,13 @@ def opened_stream(kafka: KafkaOptions, group_id: str | None) -> AbstractContextM
     from driftline.pipeline.kafka.tools.stored_stream import open_stream
 
     return open_stream(kafka.cluster(), kafka.topics(), group_of(kafka.stream, group_id))
+
+
+def stream_target(kafka: KafkaOptions, choice: "LearnerChoice") -> str:
+    """What the labels are: as --target says, else as the stream has stored it."""
+    from driftline.pipeline.kafka.tools.stored_target import stored_target
+
+    return choice.target or choice.target_for(stored_target(kafka.cluster(), kafka.topics()))
 
 
 def echo_table(headings: Sequence[str], lines: Iterable[Sequence[object]]) -> None:

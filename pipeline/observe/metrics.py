@@ -15,7 +15,7 @@ from xxhash import xxh32_hexdigest
 from driftline.models.base.steps import DRIFT_LEVELS, OVERFLOWS, STRUCTURE_CHANGES
 from driftline.models.numeric.arrays import Floats, Ints
 from driftline.pipeline.core.monitors.inputs.rules import CHANGES
-from driftline.pipeline.core.monitors.predictions import SCORE_BUCKETS
+from driftline.pipeline.core.monitors.predictions import SCORE_BUCKETS, ratio
 from driftline.pipeline.core.monitors.status import STREAM_FINDINGS, MonitorStatus
 from driftline.pipeline.core.status import (
     LABEL_DELAY_BUCKETS,
@@ -214,6 +214,8 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
     # Quality for the positive label, over a window long enough to hold some hundreds of positives
     Metric("auc", "Area under the ROC curve.", _if_positive(lambda m: m.recent_ranking.auc)),
     Metric("average_precision", "Average precision.", _if_positive(lambda m: m.recent_ranking.average_precision)),
+    Metric("baseline_average_precision", "That of guessing, which is the share of positive rows.",
+           _if_positive(lambda m: ratio(m.recent_ranking.positives, m.recent_ranking.rows))),
     Metric("precision", "The share of flagged rows that were positive.",
            _if_positive(lambda m: m.recent_ranking.precision)),
     Metric("recall", "The share of positive rows that were flagged.", _if_positive(lambda m: m.recent_ranking.recall)),

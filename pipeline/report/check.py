@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from driftline.models.base.registry import NUMBER
+from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.core.entities.history import feature_names
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.kafka.tools.check.diagnosis import Diagnosis, format_duration
@@ -33,7 +35,11 @@ def describe(diagnosis: Diagnosis, left_out: Sequence[str]) -> str:
     ]
     if labels.labels:
         source = "--label-value" if mapping.label_value else mapping.label_field or "label"
-        lines.append(f"  label  {source}: {_commonest(Counter(labels.labels), 6)}")
+        is_number = mapping.target == NUMBER
+        values = (
+            _spread(np.array(labels.labels, float)) if is_number else _commonest(Counter(labels.labels), 6)
+        )
+        lines.append(f"  label  {source}: {values}")
     if labels.ids and rows.ids:
         lines += ["", *_joins(diagnosis)]
     return "\n".join(lines)
@@ -68,7 +74,7 @@ def _features(features: Sequence[FeatureSummary], rows: int) -> Iterator[str]:
     for name, feature in zip(names, features, strict=False):
         values = []
         if len(numbers := feature.numbers):
-            values.append(f"{numbers.min():.6g} to {numbers.max():.6g}, median {np.median(numbers):.6g}")
+            values.append(_spread(numbers))
         if feature.categories:
             values.append(f"{len(feature.categories):,} different: {_commonest(feature.categories, 3)}")
         kind = "both" if len(values) > 1 else "category" if feature.categories else "number"
@@ -97,6 +103,10 @@ def _joins(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"  delay  median {median}, longest {longest}; --join-window is {window}"
     if not (diagnosis.rows.is_whole and diagnosis.labels.is_whole) and joins.outcomes["no_row"]:
         yield "  A label with no row here may have one outside the sample."
+
+
+def _spread(numbers: Floats) -> str:
+    return f"{numbers.min():.6g} to {numbers.max():.6g}, median {np.median(numbers):.6g}"
 
 
 def _commonest(counts: Counter[str], most: int) -> str:

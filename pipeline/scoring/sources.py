@@ -4,11 +4,11 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from confluent_kafka import KafkaException
 from xxhash import xxh3_64_hexdigest
@@ -21,6 +21,7 @@ from driftline.models.inputs.tables import predict_only
 from driftline.models.storage.container import pack
 from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.core.warm_start import WarmStart
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.history.checkpoints import Checkpoint, CheckpointHeader
@@ -204,7 +205,10 @@ def _placement(headers: list[CheckpointHeader]) -> tuple[str, ...]:
 class ModelKeeper:
     """Holds the newest usable models. Through a failure it keeps them, unless the stream has discarded them."""
 
-    def __init__(self, source: ModelSource) -> None:
+    def __init__(self, source: ModelSource, flags: Mapping[str, Any] | None = None) -> None:
+        """`flags` are the replica's, by the names of TaskSettings' fields. A model that they do not suit is refused."""
+        self._flags = flags or {}
+        self._refused: Models | None = None  # kept, so that each look gives the cause again
         self.models: Models | None = None
         self.problem: str | None = None  # why the last look failed
         self._source, self._throttled = source, ThrottledLog(log)
@@ -212,8 +216,11 @@ class ModelKeeper:
 
     def refresh(self) -> None:
         """Look for newer models once. Raises what the source raises."""
-        if (models := self._source.newer()) is None:
+        if (models := self._source.newer() or self._refused) is None:
             return
+        self._refused = models
+        target_of(models.by_partition[0].learner).refuse_unsuitable(self._flags)
+        self._refused = None
         before = self.models.by_partition if self.models else {}
         for partition, model in models.by_partition.items():
             if partition not in before or before[partition].model_id != model.model_id:
@@ -245,7 +252,7 @@ class ModelKeeper:
                 expected = isinstance(error, DriftlineError | KafkaException | OSError)
                 self.problem = str(error) if expected else repr(error)
                 if isinstance(error, NoModelError):
-                    self.models = None
+                    self.models = self._refused = None
                     self._throttled.warning("There is no model to serve: %s", error, key=self.problem)
                     continue  # the source has waited already, and has more to read
                 self._throttled.warning("Cannot load a newer model: %s", self.problem, key=self.problem)

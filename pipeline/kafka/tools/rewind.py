@@ -125,7 +125,7 @@ class Rewinder:
         learned = self._learned(plan.base.offsets, {task.partition: self._extents[task.partition][1]})
         bad = (row for _, _, row in learned if row.settles and row.is_labelled_in(self._ranges))
         while rows := list(islice(bad, _ROWS_AT_ONCE)):
-            labels = np.array([task.classes.find(row.label) for row in rows], np.int64)
+            labels = task.target.encode([row.label for row in rows], task.classes)
             times, row_times = np.array(
                 [[row.label_time for row in rows], [row.time for row in rows]], np.int64
             )

@@ -2,7 +2,7 @@
 
 The Compose service and a Kubernetes pod share one stream. Only addresses and the stream's name are changed.
 Queries are repeated until they hold, because a scrape that times out hides its series until the next.
-A second stream has the flags that the other panels and alerts need, and a broken input.
+A second stream has the flags that the other panels and alerts need, and a broken input. A third predicts a number.
 """
 
 import json
@@ -38,6 +38,7 @@ OPTIONAL = re.compile(
     r"driftline_(auc|average_precision|(estimated_)?(precision|recall)|calibration_error|flagged_total|threshold"
     r"|(challenger|corrected)_\w+|input_broken|shared_model_\w+|trainer\w*|score_\w+)\b"
 )
+OF_NUMBERS = re.compile(r"driftline_(rmse|mae|bias|coverage|(prediction_)?interval_width|prediction_mean)\b")
 
 
 def get(port, path, **query):
@@ -79,12 +80,27 @@ def orders_file(folder):
     return folder / "orders.csv"
 
 
+def send_numbers(cluster, topics):
+    create_inputs(cluster, topics, partitions=2)
+    producer = cluster.producer({})
+    for row in range(1_000):
+        messages = {
+            topics.features: {"features": [row % 7]},
+            topics.labels: {"label": 3 * (row % 7) + row % 5 / 5},
+        }
+        for topic, message in messages.items():
+            producer.produce(
+                topic, json.dumps({"id": f"r{row}", "event_time": row, **message}), partition=row % 2
+            )
+    assert producer.flush(60) == 0
+
+
 @pytest.fixture(scope="module")
 def stack(broker, tmp_path_factory):
     folder, stream = tmp_path_factory.mktemp("stack"), f"test-{uuid.uuid4().hex[:12]}"
-    ports = {name: free_port() for name in ("prometheus", "service", "pod", "full", "replica")}
+    ports = {name: free_port() for name in ("prometheus", "service", "pod", "full", "number", "replica")}
     here = {"DRIFTLINE_BOOTSTRAP_SERVERS": broker, "DRIFTLINE_STREAM": stream}
-    full = f"{stream}-full"
+    full, number = f"{stream}-full", f"{stream}-number"
 
     def ask(query):
         answer = get(ports["prometheus"], "/api/v1/query", query=query)
@@ -103,18 +119,26 @@ def stack(broker, tmp_path_factory):
             return process
 
         targets = {
-            "driftline": [ports[name] for name in ("service", "pod", "full")],
+            "driftline": [ports[name] for name in ("service", "pod", "full", "number")],
             "driftline-score": [ports["replica"]],
         }
         start("prometheus", prometheus_command(folder, ports["prometheus"], targets), {})
         flags = "--learner sgd --challenger other=sgd --positive-label yes --threshold 0.4 --partitions 2"
         start("full", [*DRIFTLINE, "serve", *flags.split(), "--shared-model"], {}, full)
+        send_numbers(Cluster(broker), Topics.of(number))
+        start(
+            "number",
+            [*DRIFTLINE, "serve", "--target", "number", "--format", "json", "--separate-models"],
+            {},
+            number,
+        )
         create_inputs(Cluster(broker), Topics.of(stream), partitions=2)
         service, replay = COMPOSE["driftline"], COMPOSE["replay"]
         start("service", [*DRIFTLINE, *service["command"], "--separate-models"], service["environment"])
         pod = start("pod", [*DRIFTLINE, *CONTAINER["args"], "--separate-models"], POD_SETTINGS)
         eventually(
-            lambda: sorted(ask("count by (instance) (driftline_predictions_total)")) == [1, 1, 2], seconds=300
+            lambda: sorted(ask("count by (instance) (driftline_predictions_total)")) == [1, 1, 2, 2],
+            seconds=300,
         )
         start("orders", [*DRIFTLINE, "replay", orders_file(folder), "--label-delay", "100"], {}, full)
 
@@ -124,13 +148,17 @@ def stack(broker, tmp_path_factory):
 
         # At the stack's own rate the first drift is a minute away.
         driftline("replay", "recurring", "--limit", ROWS, "--id-prefix", "early", env=os.environ | here)
-        eventually(lambda: ask("sum by (stream) (driftline_predictions_total)") == [ROWS, ROWS])
+        eventually(
+            lambda: sorted(ask("sum by (stream) (driftline_predictions_total)")) == [1_000, ROWS, ROWS]
+        )
         start("replay", [*DRIFTLINE, *replay["command"]], replay["environment"])
         eventually(
             lambda: ask(f'sum(driftline_labels_total{{stream="{stream}", outcome="joined"}}) > {ROWS}')
         )
         eventually(lambda: score(ports["replica"]) and ask("rate(driftline_score_requests_total[10m]) > 0"))
-        yield SimpleNamespace(ask=ask, stream=stream, full=full, ports=ports, pod=pod, folder=folder)
+        yield SimpleNamespace(
+            ask=ask, stream=stream, full=full, number=number, ports=ports, pod=pod, folder=folder
+        )
 
 
 @pytest.mark.parametrize("partition", [".*", "1"])
@@ -139,15 +167,36 @@ def test_every_panel_gets_data(stack, partition):
         assert queries
         for query in queries:
             asked = query.replace(stack.stream, stack.full) if OPTIONAL.search(query) else query
+            if OF_NUMBERS.search(query):
+                asked = query.replace(stack.stream, stack.number)
             values = eventually(partial(stack.ask, asked))
             assert all(map(math.isfinite, values)), (title, query, values)
+
+
+def test_the_dashboard_leads_with_the_figure_that_suits_the_stream(stack):
+    for stream, figure in (
+        (stack.stream, "accuracy"),
+        (stack.full, "average precision"),
+        (stack.number, "RMSE"),
+    ):
+        queries = panel_queries(stream)
+        for title in ("Quality", "Baseline", "Lead over the baseline", "Also"):
+            assert eventually(partial(stack.ask, f"count({queries[title][0]})")) == [1]
+        named = f'label_replace(vector(1), "figure", "{figure}", "", "")'
+        eventually(partial(stack.ask, f"({queries['Quality'][0]}) and on (figure) {named}"))
+    assert 0.5 < eventually(partial(stack.ask, queries["Lead over the baseline"][0]))[0] < 1
 
 
 def test_the_selectors_and_the_annotations_get_data(stack):
     for variable in DASHBOARD["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         assert label in ("stream", "partition")
-        eventually(partial(stack.ask, f"count(count by ({label}) ({fill(series, stack.stream)})) == 2"))
+        eventually(
+            partial(
+                stack.ask,
+                f"count(count by ({label}) ({fill(series, stack.stream)})) == {2 + (label == 'stream')}",
+            )
+        )
     drift, warning = (
         fill(one["expr"], stack.stream, interval="10m") for one in DASHBOARD["annotations"]["list"]
     )
@@ -160,7 +209,7 @@ def test_every_series_that_the_alerts_read_exists(stack):
     assert names
     for name in names:
         eventually(partial(stack.ask, name))
-    eventually(lambda: stack.ask('up{job="driftline"}') == [1, 1, 1])
+    eventually(lambda: stack.ask('up{job="driftline"}') == [1, 1, 1, 1])
 
 
 def test_a_broken_input_is_logged_and_raises_its_alert(stack):

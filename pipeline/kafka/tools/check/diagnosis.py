@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from driftline.models.base.registry import NUMBER
 from driftline.models.inputs.texts import is_same_class
 from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
@@ -21,6 +22,7 @@ _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _YEAR = 365 * _UNITS["d"]
 _ENOUGH_ROWS = 100  # to say that a field's values never repeat
 _EPOCH_SECONDS_2001 = 10**9
+_OR_NUMBERS = "Check --label-field, or predict a quantity with --target number."
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,11 @@ class Diagnosis:
         if self.rows.ids:
             found += self._about_features()
         if self.labels.ids:
-            found += self._about_classes()
+            found += self._about_numbers() if self.mapping.target == NUMBER else self._about_classes()
+            if self.settings.pause_learning:
+                found.append(
+                    Issue("--pause-learning is set, so labels are joined and scored, but not learned.")
+                )
         if self.rows.partitions and self.labels.partitions:
             found += self._about_joins()
         return list(dict.fromkeys(found))
@@ -96,6 +102,20 @@ class Diagnosis:
                 "If they are, give them to --exclude."
             )
 
+    def _about_numbers(self) -> Iterator[Issue]:
+        numbers, default = np.array(self.labels.labels, float), self.settings.default_label
+        values = np.unique(numbers if default is None else np.append(numbers, float(default)))
+        if len(values) == 1:
+            yield Issue(
+                f"Every label is {values[0]:g}, so there is nothing to predict. Check --label-field. If an unreported "
+                "row is worth 0, say so with --default-label 0.",
+                True,
+            )
+        elif len(values) == 2 and len(numbers) >= _ENOUGH_ROWS:
+            yield Issue(
+                f"Every label is {values[0]:g} or {values[1]:g}. --target class suits two values better."
+            )
+
     def _about_classes(self) -> Iterator[Issue]:
         settings, classes = self.settings, list(dict.fromkeys(self.labels.labels))
         if len({*classes, settings.default_label} - {None}) < 2:
@@ -107,14 +127,12 @@ class Diagnosis:
             yield Issue(f"Every label is {classes[0]!r}, and a model needs two classes. {remedy}", True)
         if len(classes) > max(_ENOUGH_ROWS, 0.5 * len(self.labels.labels)):
             yield Issue(
-                f"The labels hardly repeat ({_listed(classes)}), so are no classes. Check --label-field.",
+                f"The labels hardly repeat ({_listed(classes)}), so are no classes. {_OR_NUMBERS}",
                 True,
             )
         elif are_quantities(classes) and any("." in name for name in classes):
             field = self.mapping.label_field or "label"
-            yield Issue(
-                f"The labels in {field!r} are continuous, so are no classes. Check --label-field.", True
-            )
+            yield Issue(f"The labels in {field!r} are continuous, so are no classes. {_OR_NUMBERS}", True)
         elif settings.positive_label is not None and not any(
             is_same_class(name, settings.positive_label) for name in (*classes, settings.default_label)
         ):
@@ -123,8 +141,6 @@ class Diagnosis:
             )
         for first, other in same_but_for_case(classes)[:1]:
             yield Issue(f"The labels {first!r} and {other!r} differ only in case, and are two classes.")
-        if settings.pause_learning:
-            yield Issue("--pause-learning is set, so labels are joined and scored, but not learned.")
 
     def _about_joins(self) -> Iterator[Issue]:
         rows, labels, joins = self.rows, self.labels, self.joins
