@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 4
 BIN := .venv/bin
 # An editable install links each file, so it is repeated when the list of files changes.
 SOURCES := $(shell find models schemas pipeline -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
@@ -9,15 +10,18 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --config-setti
 demo: .venv/run-$(SOURCES)
 	@$(BIN)/driftline demo $(SOURCE)
 
-# Compiled once here, or each test process would compile them at the same time.
-kernels: .venv/dev-$(SOURCES)
-	$(BIN)/driftline evaluate sea --limit 2000 --label-delay 100 >/dev/null
+# The tests start hundreds of processes, and without cached bytecode each would parse the source again.
+kernels test checked soak: export PYTHONDONTWRITEBYTECODE :=
 
+kernels: .venv/dev-$(SOURCES)
+	$(BIN)/python -m tests.prepare
+
+# More workers than cores, because tests on Kafka mostly wait. A file stays on one worker, with its fixtures.
 test: kernels
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 checked: .venv/dev-$(SOURCES)
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m "checked and not soak"
+	NUMBA_BOUNDSCHECK=1 nice $(BIN)/pytest -m "checked and not soak" $$(grep -rlF mark.checked tests --include '*.py')
 
 soak: .venv/dev-$(SOURCES)
 	$(BIN)/pytest -m soak
@@ -43,8 +47,9 @@ $(BIN)/pip:
 	$(INSTALL) .
 	@rm -f .venv/run-* && touch $@
 
+# Most of these packages' modules are never imported, so they are compiled to bytecode as they are used.
 .venv/dev-%: pyproject.toml | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev]' --no-compile
 	@rm -f .venv/dev-* && touch $@
 
 .venv/bench-%: pyproject.toml | $(BIN)/pip

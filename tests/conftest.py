@@ -1,12 +1,16 @@
+import gc
 import logging
 import os
 import signal
 import uuid
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from driftline.pipeline.devbroker.jars import KafkaUnavailableError
+from driftline.pipeline.devbroker.local import LocalBroker
 from tests.support import unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -15,6 +19,43 @@ settings.load_profile("seeded")
 # A shell makes its background jobs ignore Ctrl-C, and some tests send one.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Each collection walks all of numba's objects, which slows compiling and Hypothesis.
+gc.set_threshold(200_000)
+
+# The longest files start first, so that no worker is left with one at the end.
+LONGEST = (
+    "cli/test_your_records.py",  # may have to build a schema registry
+    "kafka/test_faults.py",
+    "base/test_every_learner.py",
+    "kafka/test_service.py",
+    "history/test_rewind.py",
+    "deploy/test_stack.py",
+    "core/test_properties.py",
+)
+
+
+def pytest_configure(config):
+    """Parallel workers share one broker, which they find as they would find the user's."""
+    if config.getoption("numprocesses", None) and not os.environ.get("DRIFTLINE_TEST_BROKER"):
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        with suppress(KafkaUnavailableError):  # each test that needs a broker reports it
+            os.environ["DRIFTLINE_TEST_BROKER"] = stack.enter_context(LocalBroker()).bootstrap_servers
+
+
+def pytest_collection_modifyitems(items):
+    """Tests on Kafka mostly wait and the others compute, so their files take turns to keep the cores busy."""
+    files = {}
+    for item in items:
+        files.setdefault(item.path, []).append(item)
+    on_kafka = [path for path, tests in files.items() if any("broker" in test.fixturenames for test in tests)]
+    others = [path for path in files if path not in on_kafka]
+    place = {path: 0.8 * number / len(on_kafka) for number, path in enumerate(on_kafka)}
+    place |= {path: number / len(others) for number, path in enumerate(others)}
+    place |= {path: -1 for path in files if path.as_posix().endswith(LONGEST)}
+    items.sort(key=lambda item: place[item.path])
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import doctest
 import subprocess
 import sys
 from dataclasses import asdict, fields
+from functools import cache
 
 import numpy as np
 import pytest
@@ -46,6 +47,11 @@ def stored(learner):
 
 def restore(learner):
     return learner_from_snapshot(unpack(stored(learner)))
+
+
+@cache
+def played_plainly(kind):
+    return play(kind(), *plane(8_000))
 
 
 def assert_sound(played):
@@ -203,7 +209,7 @@ def test_a_column_that_is_missing_for_long_is_learned_when_it_comes(kind):
 @pytest.mark.parametrize("reading", [1e308, -999_999_999, np.inf, np.nan])
 def test_one_absurd_reading_costs_under_a_point(kind, row, reading):
     features, labels = plane(8_000)
-    clean = play(kind(), features, labels)
+    clean = played_plainly(kind)
     features[row, 0] = reading
     spoilt = play(kind(), features, labels)
     assert_sound(spoilt)
@@ -213,7 +219,7 @@ def test_one_absurd_reading_costs_under_a_point(kind, row, reading):
 @pytest.mark.parametrize(("factor", "offset"), [(1e6, 0), (1e-6, 0), (1e3, 1.7e12)])
 def test_a_columns_unit_does_not_matter(kind, factor, offset):
     features, labels = plane(8_000)
-    plain = play(kind(), features, labels)
+    plain = played_plainly(kind)
     features[:, 0] = factor * features[:, 0] + offset
     assert play(kind(), features, labels).accuracy() == pytest.approx(plain.accuracy(), abs=0.3)
 

@@ -110,13 +110,18 @@ class Rig:
     def send(self, role, messages, *, keyed=True, producer=None, **options):
         """Dicts go as JSON, keyed by their id. Bytes, and None, go as they are."""
         self.create(role)
-        producer = self.cluster.producer({}) if producer is None else producer
+        producer = self._producer(getattr(self.topics, role)) if producer is None else producer
         for message in messages:
             key, value = (
                 (message["id"], json.dumps(message)) if isinstance(message, dict) else ("raw", message)
             )
             producer.produce(getattr(self.topics, role), value, key if keyed else None, **options)
         assert producer.flush(60) == 0
+
+    def _producer(self, topic):
+        producer = self.cluster.producer({})
+        producer.list_topics(topic, 60)  # a client that must look for the leader itself waits half a second
+        return producer
 
     def replay(self, source="recurring", partitions=1, **settings):
         create_inputs(self.cluster, self.topics, partitions)
@@ -195,6 +200,7 @@ class Rig:
         ends, messages = end_offsets(self.cluster, places, committed=True), []
         settings = {"group.id": "test-reader", "enable.partition.eof": True, "isolation.level": isolation}
         with closing(self.cluster.consumer(settings)) as consumer:
+            consumer.list_topics(topic, 60)  # as in _producer
             consumer.assign([TopicPartition(*place, -2) for place in places])
             while ends:
                 for message in consumer.consume(10_000, 0.02):
@@ -222,7 +228,7 @@ class Rig:
         return {key: value for key, value in records.items() if value is not None}
 
     def write_state(self, records):
-        producer = self.cluster.producer({})
+        producer = self._producer(self.topics.state)
         for key, value in records.items():
             producer.produce(self.topics.state, value, key, 0)
         assert producer.flush(60) == 0
