@@ -30,6 +30,7 @@ from driftline.schemas.messages import (
     Rejection,
 )
 from driftline.schemas.outputs.dead_letters import dead_letter_record, read_dead_letter
+from driftline.schemas.outputs.outcomes import OutcomeColumns, avro_outcomes, json_outcomes
 from driftline.schemas.outputs.predictions import prediction_records
 
 if TYPE_CHECKING:
@@ -122,10 +123,10 @@ class Codec:
         for role in ("predictions", "events", "dead_letters", *["outcomes"] * self._writes_outcomes):
             self._writer(role).avro_header()
 
-    def encode_outcome(self, record: dict[str, Any]) -> bytes:
+    def encode_outcomes(self, columns: OutcomeColumns, listed_field: str, partition: int) -> list[bytes]:
         if header := self._writer("outcomes").avro_header():
-            return templates.outcome(header, record)
-        return self._writer("outcomes").write(record)
+            return avro_outcomes(header, columns, partition)
+        return json_outcomes(listed_field, columns, partition)
 
     def encode_features(self, row_id: str, record: Record, time: int) -> bytes:
         if header := self._writer("features").avro_header():

@@ -13,9 +13,9 @@ from driftline.pipeline.core.entities.history import MOST_FEATURES
 from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, Join, Joined, join_messages
 from driftline.pipeline.core.join.work import CallLimits
 from driftline.pipeline.core.model_group import ModelGroup
-from driftline.pipeline.core.outcomes import describe_rows
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import FeatureBatch
+from driftline.schemas.outputs.details import describe_rows
 
 # `--promote auto` looks after fixed rows, so that a promotion does not depend on the batches.
 ROWS_BETWEEN_LOOKS = 1_000
@@ -39,7 +39,7 @@ def take_batch(
 ) -> Intake:
     before, described = len(classes), None
     if settings.keep_outcomes and batch.detail_bytes is None:
-        batch, described = _measured(batch, models, before)
+        batch, described = _measured(batch, models, before, settings.outcome_format)
     values = np.zeros(len(batch), np.int64)  # a label as the task holds it, or a row's size
     values[batch.is_label] = models.target.encode(batch.labels.labels, classes)
     known = np.maximum(np.maximum.accumulate(models.target.classes_needed(values) * batch.is_label), before)
@@ -70,13 +70,13 @@ def take_batch(
     return Intake(batch, features, is_label, predicted, joined, _updates(joined.updates, settings), described)
 
 
-def _measured(batch: Batch, models: ModelGroup, classes: int) -> tuple[Batch, list[bytes]]:
+def _measured(batch: Batch, models: ModelGroup, classes: int, format: str) -> tuple[Batch, list[bytes]]:
     """As much of the batch as may fit its limit, with the sizes of its rows' details."""
     cells = np.diff(batch.features.rows.starts)
     least = (_row_bytes(models, np.full(len(cells), classes), cells) + BYTES_PER_CELL * cells).cumsum()
     if (count := int(np.searchsorted(least, batch.max_bytes)) + 1) < len(cells):
         batch = batch[: int(np.flatnonzero(~batch.is_label)[count])]
-    described = describe_rows(batch.features)
+    described = describe_rows(batch.features, format)
     sizes = np.fromiter(map(len, described), np.int64, len(described)) + _BYTES_PER_DETAILS
     return replace(batch, detail_bytes=sizes), described
 

@@ -30,6 +30,7 @@ class TaskSettings:
     promote: str = "manual"
     shared_model: bool = False  # whether the models are trained elsewhere, and given to `Task.follow`
     keep_outcomes: bool = False  # whether `Processed.outcomes` is wanted
+    outcome_format: str = "json"  # in which waiting rows keep their features for that. Any can be read.
 
     positive_label: str | None = None
     threshold: float | None = None

@@ -30,7 +30,7 @@ from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM
 from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
 from driftline.pipeline.core.model_stage import answer, to_record
 from driftline.pipeline.core.monitors.monitors import Monitors
-from driftline.pipeline.core.outcomes import OutcomeBatch, pack_details, unpack_details
+from driftline.pipeline.core.outcomes import OutcomeBatch
 from driftline.pipeline.core.pending import PendingRows, PendingStore
 from driftline.pipeline.core.predictions import flag_rate_for, predictions_of
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
@@ -38,6 +38,7 @@ from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES, TaskSta
 from driftline.pipeline.core.steps import schedule_of
 from driftline.pipeline.core.targets import target_of
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
+from driftline.schemas.outputs.details import pack_details
 
 __all__ = ["Batch", "Processed", "Task"]
 
@@ -236,7 +237,7 @@ class Task:
             rows=every.rows.take(updated),
             outputs={name: outputs.take(updated) for name, outputs in every.outputs.items()},
             saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
-            details=[unpack_details(every.details[row]) for row in updated.tolist()],
+            packed_details=list(map(every.details.__getitem__, updated.tolist())),
             target=self.target.name,
         )
         entities = self.settings.entities

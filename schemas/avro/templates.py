@@ -23,24 +23,24 @@ _WORTH_VECTORISING = 16
 
 def features(header: bytes, row_id: str, record: Record, time: int) -> bytes:
     if isinstance(record, Mapping):
-        shape, cells = b"\0", [_name(name) + _cell(value) for name, value in record.items()]
+        shape, cells = b"\0", [encoded_name(name) + _cell(value) for name, value in record.items()]
     elif any(isinstance(value, str | bool) for value in record):  # an array holds only numbers
         return features(header, row_id, {str(at): value for at, value in enumerate(record)}, time)
     else:
         shape, cells = b"\2", list(map(_cell, record))
-    block = _size(len(cells)) if cells else b""
+    block = size(len(cells)) if cells else b""
     return b"".join((header, _string(row_id), shape, block, *cells, b"\0\2", _long(time)))
 
 
 def label(header: bytes, row_id: str, value: str | float, time: int) -> bytes:
-    written = b"\0" + _name(value) if isinstance(value, str) else _tagged_double(4, value)
+    written = b"\0" + encoded_name(value) if isinstance(value, str) else _tagged_double(4, value)
     return b"".join((header, _string(row_id), written, b"\2", _long(time)))
 
 
 def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = False) -> list[bytes]:
     ids = list(map(str.encode, batch.ids))
     source, last = (
-        _long(batch.partition) + _name(batch.model_id),
+        _long(batch.partition) + encoded_name(batch.model_id),
         bytes([is_truncated]) * (batch.target == CLASS),
     )
     ends: Iterable[bytes] = repeat(source + b"\0\0" + last)
@@ -49,72 +49,48 @@ def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = Fals
         ends = (source + extra + last for extra in extras)
     columns = (
         repeat(header),
-        map(_size, map(len, ids)),
+        map(size, map(len, ids)),
         ids,
         optional_labels(batch.values()),
         _listed(batch.listed()),
         repeat(b"\0"),
-        _longs(batch.versions),
-        _longs(batch.times),
+        longs(batch.versions),
+        longs(batch.times),
         ends,
     )
     return list(map(b"".join, zip(*columns, strict=False)))
 
 
-def outcome(header: bytes, record: Mapping[str, Any]) -> bytes:
-    row_id, features, context = record["id"], record["features"], record["context"]
-    cells = None if features is None else [_name(name) + _feature(value) for name, value in features.items()]
-    entries = None if context is None else [_name(name) + _context(value) for name, value in context.items()]
-    listed = record["quantiles"] if "quantiles" in record else record["probabilities"]
-    probabilities = [_name(name) + _double(value) for name, value in listed.items()]
-    return b"".join(
-        (
-            header,
-            b"\0" if row_id is None else b"\2" + _string(row_id),
-            _long(record["event_time"]),
-            _optional_block(cells),
-            _optional_block(entries),
-            *optional_labels([record["prediction"]]),
-            _optional_block(probabilities)[1:],
-            _optional_name(record["model_id"]),
-            _optional_long(record["model_version"]),
-            _name(record["outcome"]),
-            *optional_labels([record["label"]]),
-            _optional_long(record["label_time"]),
-            b"\1" if record["learned"] else b"\0",
-            _size(record["partition"]),
-            *optional_labels([record.get("provisional_label")]),
-        )
-    )
-
-
-def _feature(value: float | str | None) -> bytes:
-    if isinstance(value, str):
-        return b"\4" + _string(value)
-    return b"\0" if value is None else _tagged_double(2, value)
+def feature_value(value: Value) -> bytes:
+    """In an outcome. A set is JSON text."""
+    if isinstance(value, str | list | tuple):
+        return b"\4" + _string(context_scalar(value))
+    return b"\0" if value is None or value != value else _tagged_double(2, value)
 
 
 def _optional_name(text: str | None) -> bytes:
-    return b"\0" if text is None else b"\2" + _name(text)
-
-
-def _optional_long(number: int | None) -> bytes:
-    return b"\0" if number is None else b"\2" + _long(number)
+    return b"\0" if text is None else b"\2" + encoded_name(text)
 
 
 def _reasons_and_context(reasons: Reasons | None, context: Context | None) -> bytes:
-    pairs = None if reasons is None else [_name(feature) + _double(share) for feature, share in reasons]
-    entries = None if context is None else [_name(name) + _context(value) for name, value in context.items()]
+    pairs = (
+        None if reasons is None else [encoded_name(feature) + _double(share) for feature, share in reasons]
+    )
+    entries = (
+        None
+        if context is None
+        else [encoded_name(name) + context_value(value) for name, value in context.items()]
+    )
     return _optional_block(pairs) + _optional_block(entries)
 
 
 def _optional_block(items: list[bytes] | None) -> bytes:
     if items is None:
         return b"\0"
-    return b"".join((b"\2", _size(len(items)) if items else b"", *items, b"\0"))
+    return b"".join((b"\2", size(len(items)) if items else b"", *items, b"\0"))
 
 
-def _context(value: object) -> bytes:
+def context_value(value: object) -> bytes:
     match context_scalar(value):
         case None:
             return b"\0"
@@ -142,14 +118,14 @@ def optional_labels(labels: Sequence[Any]) -> Iterable[bytes]:
 
 def _listed(listed: Listed) -> list[bytes]:
     """Each row's block of the map: a prefix of one line of a table that has every name."""
-    names = [_name(name) for name in listed.names[: listed.counts.max(initial=0)]]
+    names = [encoded_name(name) for name in listed.names[: listed.counts.max(initial=0)]]
     ends = [0, *accumulate(len(name) + 8 for name in names)]
     table = np.empty((len(listed.counts), ends[-1]), np.uint8)
     table[:] = np.frombuffer(b"".join(name + bytes(8) for name in names), np.uint8)
     numbers = np.ascontiguousarray(listed.numbers[:, : len(names)], "<f8").view(np.uint8)
     table[:, [at for end in ends[1:] for at in range(end - 8, end)]] = numbers
     lines, width = table.tobytes(), ends[-1]
-    counts = [b"", *map(_size, range(1, len(ends)))]
+    counts = [b"", *map(size, range(1, len(ends)))]
     return [
         counts[known] + lines[row * width : row * width + ends[known]]
         for row, known in enumerate(listed.counts.tolist())
@@ -173,7 +149,7 @@ def _long(number: int) -> bytes:
     return bytes(groups)
 
 
-def _longs(numbers: Ints) -> list[bytes]:
+def longs(numbers: Ints) -> list[bytes]:
     if len(numbers) < _WORTH_VECTORISING:
         return list(map(_long, numbers.tolist()))
     rest = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)[:, None] >> _SHIFTS
@@ -184,8 +160,8 @@ def _longs(numbers: Ints) -> list[bytes]:
 
 def _string(text: str) -> bytes:
     data = text.encode()
-    return _size(len(data)) + data
+    return size(len(data)) + data
 
 
-_size = lru_cache(maxsize=MAX_FEATURES)(_long)
-_name = lru_cache(maxsize=2 * MAX_FEATURES)(_string)
+size = lru_cache(maxsize=MAX_FEATURES)(_long)
+encoded_name = lru_cache(maxsize=2 * MAX_FEATURES)(_string)

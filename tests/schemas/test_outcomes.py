@@ -1,40 +1,94 @@
-"""The outcomes' encoder, against fastavro and the published schema."""
+"""From a row to its outcome, read back with the published schema alone."""
 
 import io
 import json
+from types import SimpleNamespace
 
 import fastavro
+import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from driftline.models.inputs.rows import BLANKS, Rows
 from driftline.schemas.codec import Codec
+from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.messages import FeatureBatch
+from driftline.schemas.outputs.details import describe_rows, encoded_details, pack_details, unpack_details
+from driftline.schemas.outputs.maps import MAP_FORMATS
+from driftline.schemas.outputs.outcomes import OutcomeColumns
 from tests.support import ROOT
 
-SCHEMA = json.loads((ROOT / "schemas" / "outcomes.avsc").read_text())
-TEXT, NUMBER, LONG = st.text(max_size=80), st.floats(allow_nan=False), st.integers(-(2**47), 2**47)
-OUTCOMES = st.fixed_dictionaries(
-    {
-        "id": st.none() | TEXT,
+TEXT, LONG = st.text(max_size=80), st.integers(-(2**47), 2**47)
+NUMBER = st.floats(allow_nan=False, allow_infinity=False)
+CATEGORY = (TEXT | st.just("a text of several words")).filter(lambda text: text not in BLANKS)
+FEATURES = st.dictionaries(TEXT, NUMBER | CATEGORY | st.just(["red", "tall"]), max_size=3)
+CONTEXT = st.none() | st.dictionaries(TEXT, st.none() | st.booleans() | LONG | NUMBER | TEXT, max_size=3)
+TARGETS = {"class": ("outcomes", "probabilities", TEXT), "number": ("number_outcomes", "quantiles", NUMBER)}
+
+
+def outcomes(label):
+    fields = {
+        "id": TEXT,
         "event_time": LONG,
-        "features": st.none() | st.dictionaries(TEXT, st.none() | NUMBER | TEXT, max_size=3),
-        "context": st.none()
-        | st.dictionaries(TEXT, st.none() | st.booleans() | LONG | NUMBER | TEXT, max_size=3),
-        "prediction": st.none() | TEXT,
-        "probabilities": st.dictionaries(TEXT, NUMBER, max_size=3),
-        "model_id": st.none() | TEXT,
-        "model_version": st.none() | LONG,
+        "features": FEATURES,
+        "context": CONTEXT,
+        "prediction": st.none() | label,
+        "listed": st.dictionaries(st.sampled_from("abc"), NUMBER),
+        "model_version": st.integers(0, 2**47),
         "outcome": TEXT,
-        "label": st.none() | TEXT,
+        "label": st.none() | label,
         "label_time": st.none() | LONG,
         "learned": st.booleans(),
-        "partition": st.integers(0, 10_000),
-        "provisional_label": st.none() | TEXT,
+        "provisional_label": st.none() | label,
     }
-)
+    return st.lists(st.fixed_dictionaries(fields), min_size=1, max_size=4)
 
 
-@given(OUTCOMES)
-def test_an_outcome_has_the_bytes_that_fastavro_writes(record):
-    expected = io.BytesIO()
-    fastavro.schemaless_writer(expected, SCHEMA, record)
-    assert Codec("avro").encode_outcome(record)[10:] == expected.getvalue()
+def details_of(records, format):
+    if format == "earlier":
+        names = "id", "features", "context"
+        return [json.dumps([*map(one.get, names), "m-1", one["model_version"]]).encode() for one in records]
+    rows = Rows.from_records([one["features"] for one in records], keep_texts=True)
+    times, contexts = np.zeros(len(records), np.int64), [one["context"] for one in records]
+    described = describe_rows(FeatureBatch([one["id"] for one in records], times, rows, contexts), format)
+    versions = np.array([one["model_version"] for one in records])
+    return pack_details(described, SimpleNamespace(model_id="m-1", versions=versions))
+
+
+def with_sets_as_text(features):
+    return {name: '["red","tall"]' if value == ["red", "tall"] else value for name, value in features.items()}
+
+
+@given(st.data(), *map(st.sampled_from, (list(TARGETS), ["avro", "json", "earlier"], ["avro", "json"])))
+def test_an_outcome_has_what_came_whichever_format_its_row_waited_in(data, target, kept_as, format):
+    name, field, label = TARGETS[target]
+    records = data.draw(outcomes(label))
+    columns = {name: [one[name] for one in records] for name in records[0]}
+    details = zip(*encoded_details(details_of(records, kept_as), format), strict=True)
+    columns |= dict(zip(("id", "features", "context", "model_id", "model_version"), details, strict=True))
+    numbers = np.array([[listed.get(name, np.nan) for name in "abc"] for listed in columns["listed"]])
+    columns["listed"] = MAP_FORMATS[format].of_matrix("abc", numbers, ~np.isnan(numbers))
+    columns["event_time"] = np.array(columns["event_time"])
+    values = Codec(format, FieldMapping(target=target)).encode_outcomes(OutcomeColumns(**columns), field, 300)
+
+    schema = json.loads((ROOT / "schemas" / f"{name}.avsc").read_text().replace("logicalType", "doc"))
+    for record, value in zip(records, values, strict=True):
+        expected = record | {"model_id": "m-1", "partition": 300}
+        expected[field] = expected.pop("listed")
+        if "avro" in (kept_as, format):
+            expected["features"] = with_sets_as_text(record["features"])
+        if format == "avro":
+            source = io.BytesIO(value[10:])
+            assert (fastavro.schemaless_reader(source, schema), source.read()) == (expected, b"")
+        else:
+            assert json.loads(value) == expected
+
+
+@pytest.mark.parametrize("format", ["avro", "json"])
+def test_a_number_that_is_not_finite_is_null_and_details_that_are_cut_short_are_none(format):
+    (packed,) = details_of(
+        [{"id": "a", "features": {"x": np.inf}, "context": None, "model_version": 7}], format
+    )
+    assert unpack_details(packed) == ("a", {"x": None}, None, "m-1", 7)
+    assert encoded_details([b"", packed[:5], packed[:20]], format) == [(None,) * 5] * 3

@@ -45,13 +45,8 @@ def with_histories(
 
 
 def with_named_features(outcomes: OutcomeBatch, names: Mapping[int, str]) -> OutcomeBatch:
-    """The outcomes with these features added to their details. They are stored only among the rows' cells."""
+    """The outcomes with these features as `added`. They are stored only among the rows' cells."""
     rows = outcomes.rows
     is_added = np.isin(rows.keys, np.fromiter(names, np.uint64)) & np.isfinite(rows.values)
     starts = np.append(0, is_added.cumsum())[rows.starts]
-    added = Rows(starts, rows.keys[is_added], rows.values[is_added], names).records()
-    details = [
-        one._replace(features=one.features | more) if one and one.features is not None else one
-        for one, more in zip(outcomes.details, added, strict=True)
-    ]
-    return replace(outcomes, details=details)
+    return replace(outcomes, added=Rows(starts, rows.keys[is_added], rows.values[is_added], names))

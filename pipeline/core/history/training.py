@@ -10,6 +10,7 @@ A line is one model's saved outputs or, beside challengers, its probabilities. A
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,11 @@ from xxhash import xxh32_intdigest
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
 from driftline.models.inputs.rows import Rows, starts_of
-from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.models.numeric.arrays import Floats32, Ints, Records
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
 from driftline.pipeline.core.activity import STILL_WAITS, Sent, Updates
 from driftline.pipeline.core.classes import Classes
+from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch
 from driftline.pipeline.core.settings import TimeRange
@@ -31,6 +33,7 @@ from driftline.pipeline.core.targets import TARGETS, Target, target_of
 _SCHEMA = 2
 _HEAD = struct.Struct("<Bqqqq?II")
 _HEAD_SINCE_2 = struct.Struct("<Qq?i")
+_BOTH_HEADS = np.dtype("u1, <i8, <i8, <i8, <i8, ?, <u4, <u4, <u8, <i8, ?, <i4")
 _LINE_HEAD = struct.Struct("<II")
 _JOINED, _DEFAULTED = map(ROW_OUTCOMES.index, ("joined", "defaulted"))
 _PROBABILITIES = "probabilities"  # in place of a layout of saved outputs
@@ -103,33 +106,53 @@ def line_tag(name: str, layout: str) -> int:
     return xxh32_intdigest(f"{name}/{layout}".encode())
 
 
-def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes | None]:
-    """Per outcome its bytes, or None if it was not learned."""
-    packed: list[bytes | None] = [None] * len(outcomes)
-    updates = outcomes.updates
-    learned = np.flatnonzero(updates.is_learned)
-    facts = updates.numbers, updates.after, updates.times, updates.label_times, updates.is_default
-    heads = zip(*(column[learned].tolist() for column in facts), strict=True)
-    facts_since_2 = updates.ids, updates.stream_times, updates.settles
-    target, classes = TARGETS[outcomes.target], outcomes.classes
-    labels = (target.values(column[learned], classes) for column in (updates.previous, updates.labels))
-    others = zip(*(column[learned].tolist() for column in facts_since_2), *labels, strict=True)
-    blocks = [
-        _tagged_lines(line_tag(name, layout), matrix[learned])
-        for name, outputs in outcomes.outputs.items()
+def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes]:
+    """Per outcome its bytes, which are empty if it was not learned."""
+    learned = np.flatnonzero(outcomes.updates.is_learned)
+    updates, rows = outcomes.updates.take(learned), outcomes.rows.take(learned)
+    labels, label_sizes = _label_texts(updates.labels, outcomes)
+    previous, previous_sizes = _label_texts(updates.previous, outcomes)
+    heads = np.rec.fromarrays(
+        [
+            np.full(len(learned), _SCHEMA),
+            *(updates.numbers, updates.after, updates.times, updates.label_times, updates.is_default),
+            *(
+                label_sizes,
+                np.diff(rows.starts),
+                updates.ids,
+                updates.stream_times,
+                updates.settles,
+                previous_sizes,
+            ),
+        ],
+        _BOTH_HEADS,
+    )
+    pieces = [_each_as_bytes(heads), labels, previous, pack_cells(rows)]
+    for name, outputs in outcomes.outputs.items():
         for layout, matrix in (
             (outcomes.saved_layouts[name], outputs.saved),
             (_PROBABILITIES, outputs.probabilities),
-        )
-        if matrix.size
-    ]
-    rows = zip(learned.tolist(), heads, others, pack_cells(outcomes.rows.take(learned)), *blocks, strict=True)
-    for place, head, (*more, previous, label), cells, *saved in rows:
-        label, before = str(label).encode(), b"" if previous is None else str(previous).encode()
-        first = _HEAD.pack(_SCHEMA, *head, len(label), len(cells) // 16)
-        second = _HEAD_SINCE_2.pack(*more, -1 if previous is None else len(before))
-        packed[place] = b"".join((first, second, label, before, cells, *saved))
-    return packed
+        ):
+            if matrix.size:
+                lines = pack_lines(matrix[learned])
+                pieces += [map(_LINE_HEAD.pack, repeat(line_tag(name, layout)), map(len, lines)), lines]
+    packed = np.full(len(outcomes), b"", object)
+    packed[learned] = np.fromiter(map(b"".join, zip(*pieces, strict=True)), object)
+    return list(packed)
+
+
+def _label_texts(labels: Ints, outcomes: OutcomeBatch) -> tuple[Iterable[bytes], Ints]:
+    """Each label in UTF-8, and its size, which is -1 for none."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    values = TARGETS[outcomes.target].values(distinct, outcomes.classes)
+    texts = [b"" if value is None else str(value).encode() for value in values]
+    sizes = np.where(distinct == NONE, -1, np.fromiter(map(len, texts), np.int64))
+    return map(texts.__getitem__, places.tolist()), sizes[places]
+
+
+def _each_as_bytes(records: Records) -> Iterable[bytes]:
+    items: list[bytes] = np.frombuffer(records.tobytes(), f"V{records.itemsize}").tolist()
+    return items
 
 
 def unpack_training_row(data: bytes) -> TrainingRow:
@@ -209,7 +232,7 @@ def outcome_batch(rows: Sequence[TrainingRow], learners: Mapping[str, Learner]) 
             for name, layout in layouts.items()
         },
         saved_layouts=layouts,
-        details=[None] * len(rows),
+        packed_details=[b""] * len(rows),
         target=target.name,
     )
 
@@ -238,8 +261,10 @@ def unpack_cells(cells: Sequence[bytes]) -> Rows:
 def pack_lines(saved: Floats32) -> list[bytes]:
     """Each line without its trailing zeros, so that its bytes do not depend on the batch that it was in."""
     data, width = saved.tobytes(), 4 * saved.shape[1]
-    sizes = 4 * ((saved != 0) * np.arange(1, saved.shape[1] + 1, dtype=np.int32)).max(axis=1, initial=0)
-    return [data[line * width : line * width + size] for line, size in enumerate(sizes.tolist())]
+    is_used = np.column_stack([saved[:, ::-1] != 0, np.ones(len(saved), bool)])
+    starts = width * np.arange(len(saved))
+    ends = starts + width - 4 * is_used.argmax(axis=1)
+    return list(map(data.__getitem__, map(slice, starts.tolist(), ends.tolist())))
 
 
 def unpack_lines(lines: Sequence[bytes]) -> Floats32:
@@ -249,7 +274,3 @@ def unpack_lines(lines: Sequence[bytes]) -> Floats32:
     if not np.isfinite(matrix).all():
         raise DriftlineError("An outcome's training data is damaged: it holds numbers that are not finite.")
     return matrix
-
-
-def _tagged_lines(tag: int, saved: Floats32) -> list[bytes]:
-    return [_LINE_HEAD.pack(tag, len(line)) + line for line in pack_lines(saved)]

@@ -16,7 +16,7 @@ from driftline.pipeline.core.decision import decide
 from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.targets.class_scores import ClassScores, log_losses
-from driftline.pipeline.core.targets.target import Target
+from driftline.pipeline.core.targets.target import AsSent, Target
 from driftline.schemas.messages import LabelBatch, PredictionBatch
 
 _MOST_PROBABILITY = 1.001  # rounding can take one past 1
@@ -75,13 +75,10 @@ class ClassTarget(Target):
         probabilities[:, numbers] = predictions.probabilities
         return Sent(np.append(numbers, NONE)[predictions.predicted], probabilities)
 
-    def as_sent(self, sent: Sent, classes: Sequence[str]) -> dict[str, list[Any]]:
+    def as_sent(self, sent: Sent, classes: Sequence[str]) -> AsSent:
         # A class that the model had not met has 0, and was not in the prediction.
-        listed = [
-            {name: chance for name, chance in zip(classes, line, strict=False) if chance}
-            for line in sent.probabilities.tolist()
-        ]
-        return {"prediction": self.values(sent.classes, classes), "probabilities": listed}
+        chances = sent.probabilities.astype(np.float64)
+        return AsSent(self.values(sent.classes, classes), "probabilities", classes, chances, chances != 0)
 
     def sent_size(self, classes: Ints) -> Ints:
         return classes

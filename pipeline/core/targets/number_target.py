@@ -17,7 +17,7 @@ from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.targets.number_lines import as_kept, from_lines, to_lines
 from driftline.pipeline.core.targets.number_scores import BASELINE, NumberScores
-from driftline.pipeline.core.targets.target import Target
+from driftline.pipeline.core.targets.target import AsSent, Target
 from driftline.schemas.messages import QUANTILE_NAMES, LabelBatch, PredictionBatch
 
 _SENT_FLOATS = 2 * (BASELINE + 1)
@@ -87,14 +87,11 @@ class NumberTarget(Target):
         lines[:, : 2 * NUMBER_OUTPUTS] = to_lines(predictions.probabilities)
         return Sent(predictions.predicted, lines)
 
-    def as_sent(self, sent: Sent, classes: Sequence[str]) -> dict[str, list[Any]]:
-        lines = from_lines(sent.probabilities, NUMBER_OUTPUTS).tolist()
-        said = [
-            line if column != NONE else [None]
-            for line, column in zip(lines, sent.classes.tolist(), strict=True)
-        ]
-        quantiles = [dict(zip(QUANTILE_NAMES, line[1:], strict=False)) for line in said]
-        return {"prediction": [line[0] for line in said], "quantiles": quantiles}
+    def as_sent(self, sent: Sent, classes: Sequence[str]) -> AsSent:
+        said, is_answered = from_lines(sent.probabilities, NUMBER_OUTPUTS), sent.classes != NONE
+        predictions = np.where(is_answered, said[:, 0], np.array(None)).tolist()
+        is_listed = np.broadcast_to(is_answered[:, None], said[:, 1:].shape)
+        return AsSent(predictions, "quantiles", QUANTILE_NAMES, said[:, 1:], is_listed)
 
     def sent_size(self, classes: Ints) -> Ints:
         return np.full_like(classes, _SENT_FLOATS)

@@ -6,7 +6,7 @@ the other values mean. It has no state: it is given the task's classes, of which
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,16 @@ from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.scores import Guesses, Scores
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import LabelBatch, PredictionBatch
+
+
+class AsSent(NamedTuple):
+    """Predictions as their messages had them."""
+
+    predictions: list[Any]
+    field: str  # of the map of numbers
+    names: Sequence[str]
+    numbers: Floats  # per row and name
+    is_listed: Flags  # likewise
 
 
 class Target(ABC):
@@ -76,8 +86,8 @@ class Target(ABC):
         """What waiting rows keep of their predictions."""
 
     @abstractmethod
-    def as_sent(self, sent: Sent, classes: Sequence[str]) -> dict[str, list[Any]]:
-        """The reverse: the columns `prediction`, and `probabilities` or `quantiles`, as messages have them."""
+    def as_sent(self, sent: Sent, classes: Sequence[str]) -> AsSent:
+        """The reverse."""
 
     @abstractmethod
     def sent_size(self, classes: Ints) -> Ints:

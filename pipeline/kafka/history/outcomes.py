@@ -4,49 +4,53 @@ A record's value is for people and their programs. A learned row also has a bina
 learns it again with no need for the format, a registry or the features' names.
 """
 
-from collections.abc import Callable, Iterator
-from heapq import nlargest
-from operator import itemgetter
-from typing import Any
+from collections.abc import Iterator
 
+import numpy as np
 from confluent_kafka import Message
 
-from driftline.pipeline.core.activity import STILL_WAITS
 from driftline.pipeline.core.history.training import (
     Omissions,
     TrainingRow,
     pack_training_rows,
     unpack_training_row,
 )
-from driftline.pipeline.core.outcomes import OutcomeBatch, RowDetails
+from driftline.pipeline.core.join.index import NONE
+from driftline.pipeline.core.outcomes import OutcomeBatch
 from driftline.pipeline.core.status import ROW_OUTCOMES
 from driftline.pipeline.core.targets import TARGETS
+from driftline.pipeline.core.targets.target import AsSent
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.progress import HistoryProgress
 from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.schemas.codec import Codec
 from driftline.schemas.messages import Outgoing
+from driftline.schemas.outputs.details import encoded_details
+from driftline.schemas.outputs.maps import MAP_FORMATS, MapFormat
+from driftline.schemas.outputs.outcomes import OutcomeColumns
 
 TRAINING_HEADER = "driftline.training"
 
 _MAX_RECORD_BYTES = 950_000  # with its key, this fits a producer's default 1,000,000
 _MOST_PROBABLE = 20  # the classes that are listed in a record that would not fit
-_NO_DETAILS = dict.fromkeys(RowDetails._fields)
+_OUTCOMES = (*ROW_OUTCOMES, "waiting")  # the last is STILL_WAITS
 
 
-def outcome_records(
-    outcomes: OutcomeBatch, partition: int, encode: Callable[[dict[str, Any]], bytes]
-) -> list[Outgoing]:
-    records: list[Outgoing] = []
-    for fields, training in zip(_fields(outcomes, partition), pack_training_rows(outcomes), strict=True):
-        value = encode(fields)
-        if len(value) + len(training or b"") > _MAX_RECORD_BYTES:
-            fields |= {"features": None, "context": None}
-            if listed := fields.get("probabilities"):
-                fields["probabilities"] = dict(nlargest(_MOST_PROBABLE, listed.items(), key=itemgetter(1)))
-            value = encode(fields)
-        records.append((fields["id"], value, [(TRAINING_HEADER, training)] if training else None))
-    return records
+def outcome_records(outcomes: OutcomeBatch, partition: int, codec: Codec) -> list[Outgoing]:
+    sent, maps = TARGETS[outcomes.target].as_sent(outcomes.sent, outcomes.classes), MAP_FORMATS[codec.format]
+    columns, training = _columns(outcomes, sent, maps), pack_training_rows(outcomes)
+    values = codec.encode_outcomes(columns, sent.field, partition)
+    sizes = np.fromiter(map(len, values), np.int64) + np.fromiter(map(len, training), np.int64)
+    for row in np.flatnonzero(sizes > _MAX_RECORD_BYTES).tolist():
+        one, is_listed = slice(row, row + 1), sent.is_listed[[row]]
+        is_listed[0, np.argsort(-sent.numbers[row], kind="stable")[_MOST_PROBABLE:]] = False
+        listed = maps.of_matrix(sent.names, sent.numbers[one], is_listed)
+        alone = OutcomeColumns._make(column[one] for column in columns)
+        shorter = alone._replace(features=[None], context=[None], listed=listed)
+        (values[row],) = codec.encode_outcomes(shorter, sent.field, partition)
+    headers = [[(TRAINING_HEADER, data)] if data else None for data in training]
+    return list(zip(columns.id, values, headers, strict=True))
 
 
 def training_records(outcomes: OutcomeBatch) -> list[Outgoing]:
@@ -78,26 +82,29 @@ def learned_rows(
                 yield offset, row
 
 
-def _fields(outcomes: OutcomeBatch, partition: int) -> Iterator[dict[str, Any]]:
+def _columns(outcomes: OutcomeBatch, sent: AsSent, maps: MapFormat) -> OutcomeColumns:
     updates, target = outcomes.updates, TARGETS[outcomes.target]
-    (_, predictions), (field, listed) = target.as_sent(outcomes.sent, outcomes.classes).items()
-    columns = updates.times, updates.outcomes, updates.label_times, updates.is_learned
-    labels = target.values(updates.labels, outcomes.classes)
-    for details, prediction, numbers, label, time, outcome, label_time, is_learned in zip(
-        outcomes.details, predictions, listed, labels, *(column.tolist() for column in columns), strict=True
-    ):
-        waits = outcome == STILL_WAITS
-        if waits and details:  # the row's last record has these
-            details = details._replace(features=None, context=None)
-        yield {
-            **(details._asdict() if details else _NO_DETAILS),
-            "event_time": time,
-            "prediction": prediction,
-            field: numbers,
-            "outcome": "waiting" if waits else ROW_OUTCOMES[outcome],
-            "label": None if waits else label,
-            "provisional_label": label if waits else None,
-            "label_time": None if label is None else label_time,
-            "learned": is_learned and not waits,
-            "partition": partition,
-        }
+    ids, features, contexts, model_ids, versions = map(
+        list, zip(*encoded_details(outcomes.packed_details, maps.name), strict=True)
+    )
+    if outcomes.added:
+        added = zip(features, maps.of_rows(outcomes.added), strict=True)
+        features = [None if own is None else own + more for own, more in added]
+    settles = updates.settles
+    for row in np.flatnonzero(~settles).tolist():  # the row's last record has these
+        features[row] = contexts[row] = None
+    return OutcomeColumns(
+        id=ids,
+        event_time=updates.times,
+        features=features,
+        context=contexts,
+        prediction=sent.predictions,
+        listed=maps.of_matrix(sent.names, sent.numbers, sent.is_listed),
+        model_id=model_ids,
+        model_version=versions,
+        outcome=list(map(_OUTCOMES.__getitem__, updates.outcomes.tolist())),
+        label=target.values(np.where(settles, updates.labels, NONE), outcomes.classes),
+        label_time=np.where(updates.labels == NONE, np.array(None), updates.label_times).tolist(),
+        learned=(updates.is_learned & settles).tolist(),
+        provisional_label=target.values(np.where(settles, NONE, updates.labels), outcomes.classes),
+    )

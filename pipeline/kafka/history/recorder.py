@@ -67,6 +67,7 @@ class History:
         task.settings = replace(
             task.settings,
             keep_outcomes=self.settings.writes_outcomes,
+            outcome_format=self.codec.format,
             ignore_labels=tuple(dict.fromkeys(task.settings.ignore_labels + progress.ignored_ranges)),
         )
         for first, last in dict.fromkeys(progress.ignored_ranges) if task.partition == 0 else ():
@@ -247,7 +248,7 @@ class Recorder:
         if self._history.settings.keep is None:
             records = training_records(outcomes)
         else:
-            records = outcome_records(outcomes, partition, self._history.codec.encode_outcome)
+            records = outcome_records(outcomes, partition, self._history.codec)
         return [Send(self._history.topics.outcomes, partition, records)] if records else []
 
 
