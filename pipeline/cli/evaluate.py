@@ -15,7 +15,7 @@ from driftline.pipeline.cli.options.learner import learners_options
 from driftline.pipeline.cli.options.mapping import mapping_options_without
 from driftline.pipeline.cli.options.named_source import with_labels_of
 from driftline.pipeline.cli.options.source import source_options
-from driftline.pipeline.cli.options.task import task_options
+from driftline.pipeline.cli.options.task import state_dir_option, task_options
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.datasets.settings import SourceSettings
@@ -56,6 +56,7 @@ def _ignore_kafka_keys(context: click.Context, _: click.Parameter, source: str) 
 @mapping_options_without("time_format", "time_zone", "pass_through")
 @learners_options
 @task_options
+@state_dir_option("a temporary folder")
 @bundle(
     "outputs",
     Outputs,
@@ -73,6 +74,7 @@ def evaluate(
     mapping: "FieldMapping",
     learners: Sequence[LearnerChoice],
     join: TaskSettings,
+    state_dir: Path | None,
     outputs: Outputs,
     kafka: KafkaOptions,
 ) -> None:
@@ -108,7 +110,7 @@ def evaluate(
         from driftline.pipeline.cli.topic_source import from_topics
 
         source = from_topics(source, kafka)
-    run(source, learners, replace(join, skip_repeats=source.is_both_inputs), outputs)
+    run(source, learners, replace(join, skip_repeats=source.is_both_inputs), outputs, state_dir)
 
 
 def _names_a_stream() -> bool:

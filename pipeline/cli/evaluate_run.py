@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,7 @@ from driftline.models.base.protocol import Learner
 from driftline.models.files import save_models
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.evaluation import Evaluation
+from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Processed, Task
 from driftline.pipeline.datasets.arrivals import Arrivals, open_arrivals
@@ -32,9 +34,15 @@ _REPORT_POINTS = 400
 
 
 def run(
-    source: SourceSettings, learners: Sequence[LearnerChoice], settings: TaskSettings, outputs: "Outputs"
+    source: SourceSettings,
+    learners: Sequence[LearnerChoice],
+    settings: TaskSettings,
+    outputs: "Outputs",
+    state_dir: Path | None,
 ) -> None:
-    evaluations = [Evaluation(Task.start(choice, settings)) for choice in learners]
+    evaluations = [
+        Evaluation(Task.start(choice, settings, folder=StateFolder(state_dir))) for choice in learners
+    ]
     arrivals = open_arrivals(source)
     click.echo(printable(arrivals.description), err=True)
     timelines = [Timeline(evaluation.task.learner.name) for evaluation in evaluations]

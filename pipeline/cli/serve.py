@@ -12,7 +12,7 @@ from driftline.pipeline.cli.options.common import DURATION, Command, OrEmpty, bu
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.mapping import mapping_options
-from driftline.pipeline.cli.options.task import TIME, given_task_options
+from driftline.pipeline.cli.options.task import TIME, given_task_options, state_dir_option
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.history.settings import HELD_DURATIONS, HistorySettings
 from driftline.pipeline.kafka.service.held import HELD, HELD_MAPPING
@@ -125,6 +125,7 @@ _monitoring_options = section(
 @mapping_options
 @_input_options
 @given_task_options
+@state_dir_option("in the user's cache folder")
 @learner_options
 @_history_options
 @_scaling_options

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from driftline.models.base.steps import STRUCTURE_CHANGES
+from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.joiner import Known
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, RECENT_TIMES, latest_time
 from driftline.pipeline.core.offline import compile_kernels, run_offline
@@ -53,11 +54,10 @@ class Evaluation:
     @property
     def continues_at(self) -> int:
         """The event time from which a stream should read, to learn what this run did not."""
-        join, known = self.task.join, self._known
-        waiting = join.index.entries["time"][join.pending_slots()]
+        known, waiting = self._known, (part.entries["time"] for part in self.task.join.store.scan(WAITING))
         # A row that is dated long ago waits from its arrival, which is no reason to read the years since.
-        is_open = waiting >= known.windows - self.task.settings.window
-        return int(waiting[is_open].min(initial=known.rows + 1))
+        first, end = known.windows - self.task.settings.window, known.rows + 1
+        return min((int(times[times >= first].min(initial=end)) for times in waiting), default=end)
 
     def warm_start(self, has_times: bool = True) -> WarmStart:
         return WarmStart.of(self.task, self._known, has_times)

@@ -8,6 +8,7 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.inputs.rows import Rows
+from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, due_times
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
@@ -56,5 +57,7 @@ def compile_kernels(learner: Learner) -> None:
     scratch = Task(learner_from_snapshot(learner.snapshot()), settings)
     rows = FeatureBatch(["a", "b"], np.array([1, 4]), Rows.from_records([[0.0], [1.0]]))
     scratch.process(scratch.next_batch(rows, LabelBatch(["a"], np.array([3]), ["1"]), (CAUGHT_UP, CAUGHT_UP)))
-    from_snapshot(snapshot(scratch), 0)
+    store = from_snapshot(snapshot(scratch), 0).join.store
+    store.find(np.zeros(1, np.uint64))
+    store.put_in_order(WAITING)
     due_times(rows.times, CAUGHT_UP, scratch.settings.window)

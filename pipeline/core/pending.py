@@ -1,20 +1,38 @@
 """The waiting rows: their cells, what was sent for them, and what each model said."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows
+from driftline.models.base.protocol import Learner
+from driftline.models.base.registry import upgrade_saved
+from driftline.models.inputs.rows import Rows, starts_of
 from driftline.models.numeric.arrays import Floats32, Ints, Keys
-from driftline.pipeline.core.activity import STILL_WAITS, Sent
-from driftline.pipeline.core.join.columns import BytesColumn, FixedColumn, MatrixColumn, RowsColumn
+from driftline.models.storage.container import ArchiveError, Tree
+from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.activity import Sent
 from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.joiner import Joined
+from driftline.pipeline.core.join.store.sealed import split
+from driftline.pipeline.core.join.store.store import Store
+from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.outcomes import ModelOutputs, stacked
+from driftline.pipeline.core.row_bytes import Section, pack_rows, unpack_rows
 from driftline.pipeline.core.scores import SENT, Guesses
+
+# The tags of a row's sections. The models' outputs get theirs as they come.
+_KEYS, _VALUES, _GUESSES, _SENT, _DETAILS = _FIXED_TAGS = range(5)
+_FIRST_OUTPUT_TAG = 16
+_PROBABILITIES = ""  # in place of a layout
+
+
+class _Output(NamedTuple):
+    """What a section holds of a model."""
+
+    model: str
+    learner: str
+    layout: str  # of its saved outputs
 
 
 class PendingRows(NamedTuple):
@@ -52,88 +70,125 @@ class BatchRows(NamedTuple):
         return PendingRows(self.cells, guesses, probabilities, outputs, details)
 
 
-@dataclass
 class PendingStore:
-    """Addressed by the rows' slots in the join's index."""
+    """Turns rows into the bytes that the join's store keeps, and back."""
 
-    cells: RowsColumn = field(default_factory=RowsColumn)
-    guesses: FixedColumn = field(default_factory=lambda: FixedColumn(np.int16, 3))
-    probabilities: MatrixColumn = field(default_factory=MatrixColumn)
-    details: BytesColumn = field(default_factory=BytesColumn)
-    saved: defaultdict[str, MatrixColumn] = field(default_factory=lambda: defaultdict(MatrixColumn))
-    model_probabilities: defaultdict[str, MatrixColumn] = field(
-        default_factory=lambda: defaultdict(MatrixColumn)
-    )
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._tags: dict[_Output, int] = {}  # a section with any other tag is disregarded
+        self._next_tag = _FIRST_OUTPUT_TAG
 
-    def gather(self, joined: Joined, new: Rows, models: Iterable[str], with_details: bool) -> BatchRows:
-        updated = joined.updates["row"].copy()
+    def gather(self, joined: Joined, new: Rows, models: ModelGroup, with_details: bool) -> BatchRows:
+        updates, updated = joined.updates, joined.updates["row"].copy()
         is_earlier = updated < 0
-        slots, first, places = np.unique(~updated[is_earlier], return_index=True, return_inverse=True)
-        updated += len(slots)
+        _, first, places = np.unique(updates["number"][is_earlier], return_index=True, return_inverse=True)
+        updated += len(first)
         updated[is_earlier] = places
-        earlier = self.get(slots, models, with_details)
-        ids = np.concatenate([joined.updates["id"][is_earlier][first], joined.ids])
-        return BatchRows(earlier, Rows.concatenate([earlier.rows, new]) if len(slots) else new, ids, updated)
+        earlier = self.unpack([joined.earlier[place] for place in first.tolist()], models, with_details)
+        ids = np.concatenate([updates["id"][is_earlier][first], joined.ids])
+        return BatchRows(earlier, Rows.concatenate([earlier.rows, new]) if len(first) else new, ids, updated)
 
-    def keep(self, joined: Joined, every: PendingRows) -> None:
-        """Drop the rows that have settled, and keep the new ones that wait. `every` has the gathered rows."""
-        updates = joined.updates
-        self.drop(~updates["row"][(updates["row"] < 0) & (updates["outcome"] != STILL_WAITS)])
+    def keep(self, joined: Joined, every: PendingRows, models: ModelGroup) -> None:
+        """The new rows that wait. `every` has the gathered rows."""
         waiting = np.flatnonzero(joined.slots != NONE)
-        self.put(joined.slots[waiting], every, waiting + len(every.rows) - len(joined.slots))
+        self.put(joined.slots[waiting], every, waiting + len(every.rows) - len(joined.slots), models)
 
-    def put(self, slots: Ints, pending: PendingRows, which: Ints) -> None:
+    def put(self, slots: Ints, pending: PendingRows, which: Ints, models: ModelGroup) -> None:
         """Keep the rows `which` of `pending`."""
         if not len(slots):
             return
-        self.cells.put(slots, pending.rows, which)
-        self.guesses.put(slots, pending.guesses[which])
-        self.probabilities.put(slots, pending.probabilities[which])
+        rows = pending.rows
+        sections = {
+            _KEYS: Section.of_items(rows.keys, rows.starts, which),
+            _VALUES: Section.of_items(rows.values, rows.starts, which),
+            _GUESSES: Section.of_lines(pending.guesses, which),
+            _SENT: Section.of_lines(pending.probabilities, which),
+        }
         for name, outputs in pending.outputs.items():
-            self.saved[name].put(slots, outputs.saved[which])
-            self.model_probabilities[name].put(slots, outputs.probabilities[which])
+            learner = models.models[name].learner
+            for layout, lines in zip((learner.saved_layout, _PROBABILITIES), outputs, strict=True):
+                if lines.size:
+                    tag = self._tag(_Output(name, learner.name, layout))
+                    sections[tag] = Section.of_lines(lines.astype(np.float32, copy=False), which)
         if pending.details is not None:
-            self.details.put_bytes(slots, [pending.details[row] for row in which.tolist()])
+            details = [pending.details[row] for row in which.tolist()]
+            joined, starts = np.frombuffer(b"".join(details), np.uint8), starts_of(list(map(len, details)))
+            sections[_DETAILS] = Section.of_items(joined, starts, np.arange(len(which)))
+        self._store.put_rows(slots, pack_rows(sections))
 
-    def get(self, slots: Ints, models: Iterable[str], with_details: bool) -> PendingRows:
+    def unpack(self, rows: Sequence[bytes], models: ModelGroup, with_details: bool) -> PendingRows:
+        sections, details = unpack_rows(rows, [*_FIXED_TAGS, *self._tags.values()]), None
+        if with_details:
+            joined, starts = sections[_DETAILS].items(np.uint8)
+            details = split(joined.tobytes(), starts)
         return PendingRows(
-            self.cells.get(slots),
-            self.guesses.get(slots),
-            self.probabilities.get(slots),
+            _cells(sections),
+            sections[_GUESSES].lines(np.int16, 3),
+            sections[_SENT].lines(np.float32),
             {
-                name: ModelOutputs(self.saved[name].get(slots), self.model_probabilities[name].get(slots))
-                for name in models
+                name: self._outputs(sections, name, learner, models)
+                for name, learner in models.learners.items()
             },
-            self.details.get_bytes(slots) if with_details else None,
+            details,
         )
 
-    def drop(self, slots: Ints) -> None:
-        if not len(slots):
-            return
-        self.cells.drop(slots)
-        for column in (
-            self.probabilities,
-            self.details,
-            *self.saved.values(),
-            *self.model_probabilities.values(),
-        ):
-            column.drop(slots)
+    def cells(self, rows: Sequence[bytes]) -> Rows:
+        return _cells(unpack_rows(rows, [_KEYS, _VALUES]))
+
+    def set_saved(self, slots: Ints, name: str, learner: Learner, saved: Floats32) -> None:
+        """Replace a model's saved outputs for these rows."""
+        others = [tag for output, tag in self._tags.items() if output.model != name]
+        sections = unpack_rows(self._store.rows[slots].tolist(), [*_FIXED_TAGS, *others])
+        tag = self._tag(_Output(name, learner.name, learner.saved_layout))
+        self._store.put_rows(
+            slots, pack_rows(sections | {tag: Section.of_lines(saved, np.arange(len(slots)))})
+        )
+        self._store.index.entries["home"][slots] = NONE
 
     def forget_model(self, name: str) -> None:
         """As if the model of this name had said nothing of any row."""
-        self.saved.pop(name, None)
-        self.model_probabilities.pop(name, None)
+        self._tags = {output: tag for output, tag in self._tags.items() if output.model != name}
 
-    def frozen(self) -> "PendingStore":
-        """A copy that later changes do not reach. It shares the rows' bytes."""
-        saved, probabilities = (
-            defaultdict(MatrixColumn, {name: column.frozen() for name, column in columns.items()})
-            for columns in (self.saved, self.model_probabilities)
-        )
-        shared = (
-            self.cells.frozen(),
-            self.guesses.frozen(),
-            self.probabilities.frozen(),
-            self.details.frozen(),
-        )
-        return PendingStore(*shared, saved, probabilities)
+    def forget_probabilities(self, name: str) -> None:
+        self._tags = {
+            one: tag for one, tag in self._tags.items() if (one.model, one.layout) != (name, _PROBABILITIES)
+        }
+
+    def state(self) -> Tree:
+        outputs = [output._asdict() | {"tag": tag} for output, tag in self._tags.items()]
+        return {"next_tag": self._next_tag, "outputs": outputs}
+
+    def read_state(self, stored: Stored) -> None:
+        self._next_tag = stored["next_tag"].integer(_FIRST_OUTPUT_TAG, 1 << 30)
+        for one in stored["outputs"]:
+            output = _Output(*(one[name].text() for name in _Output._fields))
+            self._tags[output] = one["tag"].integer(_FIRST_OUTPUT_TAG, self._next_tag - 1)
+
+    def _tag(self, output: _Output) -> int:
+        if output not in self._tags:
+            self._tags[output], self._next_tag = self._next_tag, self._next_tag + 1
+        return self._tags[output]
+
+    def _outputs(
+        self, sections: Mapping[int, Section], name: str, learner: Learner, models: ModelGroup
+    ) -> ModelOutputs:
+        saved = probabilities = np.zeros((len(sections[_KEYS].starts), 0), np.float32)
+        for output, tag in self._tags.items():
+            if (output.model, output.learner) != (name, learner.name):
+                continue
+            lines = sections[tag].lines(np.float32)
+            if output.layout == _PROBABILITIES:
+                probabilities = lines
+            elif lines.size:
+                if output.layout != learner.saved_layout:
+                    lines = upgrade_saved(learner.name, output.layout, lines, models.target.name)
+                # A row has a line of only one layout.
+                saved = stacked(saved, lines).reshape(2, len(lines), -1).sum(axis=0) if saved.size else lines
+        return ModelOutputs(saved, probabilities)
+
+
+def _cells(sections: Mapping[int, Section]) -> Rows:
+    if (sections[_KEYS].lengths != sections[_VALUES].lengths).any():
+        raise ArchiveError("is damaged: a waiting row has more keys than values, or fewer")
+    keys, starts = sections[_KEYS].items(np.uint64)
+    return Rows(starts, keys, sections[_VALUES].items(np.float64)[0])

@@ -13,9 +13,10 @@ class TaskSettings:
     """The flags of the same names. Durations are milliseconds of event time, and the caps are per partition."""
 
     window: int = 24 * 60 * 60 * 1000
-    max_pending_rows: int = 2_000_000
     max_pending_bytes: int = 1 << 30
-    max_remembered_ids: int = 250_000
+    max_state_bytes: int | None = None
+    max_pending_rows: int | None = None
+    max_remembered_ids: int | None = None
     train_sample: float = 1.0
     default_label: str | None = None
     skip_repeats: bool = False  # whether a known id's later records are updates, and not rows to predict
@@ -24,7 +25,8 @@ class TaskSettings:
     max_entities: int = 2_000_000  # of all kinds together
 
     label_settle: int = 0
-    provisional_labels: bool = True  # False only in changelogs that were written before there were any
+    # False only in what formats 1 and 2 stored. Their redo also evicts rows beyond `max_pending_bytes`.
+    provisional_labels: bool = True
     ignore_labels: tuple[TimeRange, ...] = ()
     pause_learning: bool = False
     promote: str = "manual"

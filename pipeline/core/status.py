@@ -143,6 +143,8 @@ class TaskStatus:
     pending_rows: int
     pending_labels: int  # those that came before their row
     pending_bytes: int
+    disk_bytes: int
+    held_share: float  # of the new rows, under --max-state-bytes
     overall: Score | NumberScore
     recent: Score | NumberScore  # the last RECENT_LABELS scored
     label_delay_counts: tuple[int, ...]  # per LABEL_DELAY_BUCKETS and one more; not cumulative

@@ -12,7 +12,7 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.files import naming_file
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Flags, Floats32, Ints
+from driftline.models.numeric.arrays import Flags, Ints
 from driftline.models.storage.container import ArchiveError
 from driftline.pipeline.core.activity import Activity, Sent, Updates
 from driftline.pipeline.core.batch import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, Batch, Processed, Recorded
@@ -24,8 +24,10 @@ from driftline.pipeline.core.entities.stage import Entities
 from driftline.pipeline.core.events import batch_events
 from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, Intake, looks_for_winner, take_batch
 from driftline.pipeline.core.join import order
+from driftline.pipeline.core.join.ignoring import ignore_labels
 from driftline.pipeline.core.join.index import EARLY, WAITING
 from driftline.pipeline.core.join.joiner import Join
+from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
 from driftline.pipeline.core.model_group import Answers, Configured, ModelGroup
 from driftline.pipeline.core.model_stage import answer, to_record
@@ -46,12 +48,15 @@ _ROWS_FOR_THRESHOLD = 8_000
 
 
 class Task:
-    def __init__(self, learner: Learner, settings: TaskSettings, partition: int = 0) -> None:
+    def __init__(
+        self, learner: Learner, settings: TaskSettings, partition: int = 0, folder: StateFolder | None = None
+    ) -> None:
+        """Without a folder, the rows that do not fit in memory wait in a temporary one."""
         self.settings, self.partition = settings, partition
         self.target = target_of(learner)
         self.classes = Classes(learner.classes)
-        self.join = Join()
-        self.pending = PendingStore()
+        self.join = Join(folder, partition)
+        self.pending = PendingStore(self.join.store)
         self.entities = Entities()
         self.models = ModelGroup(learner)
         self.flag_rate = FlagRate()
@@ -66,9 +71,10 @@ class Task:
         partition: int = 0,
         partitions: int = 1,
         continues: bool = False,
+        folder: StateFolder | None = None,
     ) -> "Task":
         """A task without state, with the chosen learner and challengers. It `continues` a model file's history."""
-        task = cls(choice.fresh(partition, partitions), settings, partition)
+        task = cls(choice.fresh(partition, partitions), settings, partition, folder)
         task.target.checked(settings, task.learner, task.classes)
         task.configure(choice)
         if warm_start := choice.warm_start:
@@ -96,7 +102,7 @@ class Task:
     @property
     def has_overdue(self) -> bool:
         """Whether `process` has rows to settle even without a message."""
-        self._apply_settings()
+        self.apply_settings()
         return self.join.has_overdue(MIN_STREAM_TIME)
 
     def next_batch(
@@ -129,7 +135,7 @@ class Task:
             raise ArchiveError("is damaged: its changelog lacks a prediction")
 
         usable, findings = self.monitors.check_inputs(features, self.settings.entities)
-        rows = self.pending.gather(intake.joined, usable, self.models.models, self.settings.keep_outcomes)
+        rows = self.pending.gather(intake.joined, usable, self.models, self.settings.keep_outcomes)
         if self.settings.entities:
             rows = with_histories(
                 self.entities, rows, intake, self._is_report, self.settings, self.join.known.rows
@@ -147,7 +153,8 @@ class Task:
         self.scores.widen(len(self.classes))
         self.scores.record(schedule, updates, every.guesses, every.probabilities)
         self.scores.record_delays(intake.joined.delays)
-        self.pending.keep(intake.joined, every)
+        self.pending.keep(intake.joined, every, self.models)
+        self.join.pager.relieve(self.join.window_time)
 
         self.monitors.observe(self._activity(intake, sent, updates_sent), self.join.reports is not None)
         events += batch_events(self.models, answers, findings, schedule, intake, self.partition)
@@ -160,11 +167,11 @@ class Task:
     def end_windows(self, until: int | None = None) -> Iterator[Processed]:
         """End the waits that end before `until`, or all of them, because no message will follow."""
         until = MAX_STREAM_TIME if until is None else until
-        self._apply_settings()
+        self.apply_settings()
         while self.join.has_overdue(until):
             yield self.process(Batch(), until=until)
 
-    def _apply_settings(self) -> None:
+    def apply_settings(self) -> None:
         settings = self.settings = self.target.checked(self.settings, self.learner, self.classes)
         labels = self.target.encode_optional([settings.default_label, settings.positive_label], self.classes)
         self.join.use(settings, int(labels[0]))
@@ -178,12 +185,13 @@ class Task:
         if not rate or label is None or self.flag_rate.scorer == (self.model_id, label):
             return
         if self.flag_rate.scorer is not None:
-            rows = self.pending.cells.get(self.join.pending_slots()[-_ROWS_FOR_THRESHOLD:])
+            first = self.predictions - int(_ROWS_FOR_THRESHOLD / self.settings.train_sample)
+            rows = self.pending.cells(self.join.store.rows_from(first)[-_ROWS_FOR_THRESHOLD:])
             self.flag_rate = flag_rate_for(self.learner, rows, label, rate)
         self.flag_rate.scorer = self.model_id, label
 
     def _join(self, batch: Batch, redo: Recorded | None, until: int) -> Intake:
-        self._apply_settings()
+        self.apply_settings()
         self._follow_scorer()
         # A shared model can know classes before this partition meets them. A redo must number them alike.
         self.classes.number(redo.answers.classes if redo and redo.answers else self.learner.classes)
@@ -282,15 +290,10 @@ class Task:
 
     def ignore_waiting_labels(self, ranges: Sequence[TimeRange]) -> int:
         """Disregard for good the labels in these ranges that already wait. Gives their number."""
-        self._apply_settings()
-        slots = self.join.pending_slots()
-        before = self.join.index.entries[slots]
-        count = self.join.ignore_labels(ranges)
-        lost = before["learned"] != self.join.index.entries["learned"][slots]
-        labels, times, row_times = (
-            before[name][lost].astype(np.int64) for name in ("learned", "label_time", "time")
-        )
-        self.take_back_reports(self.pending.cells.get(slots[lost]), labels, times, row_times)
+        self.apply_settings()
+        count, (entries, rows) = ignore_labels(self.join.store, ranges)
+        labels, times, row_times = (entries[name].copy() for name in ("learned", "label_time", "time"))
+        self.take_back_reports(self.pending.cells(rows), labels, times, row_times)
         return count
 
     def take_back_reports(self, rows: Rows, labels: Ints, times: Ints, row_times: Ints) -> None:
@@ -299,19 +302,8 @@ class Task:
             which = np.flatnonzero(self._is_report(labels))
             self.entities.take_back(self.settings, rows.take(which), times[which], row_times[which])
 
-    def waiting_pages(self, rows: int = 8_192) -> Iterator[tuple[Ints, Ints, Rows]]:
-        """The waiting rows, oldest first, as their slots, their numbers and their cells."""
-        slots = self.join.pending_slots()
-        for start in range(0, len(slots), rows):
-            page = slots[start : start + rows]
-            yield page, self.join.index.entries["number"][page], self.pending.cells.get(page)
-
-    def set_saved(self, name: str, slots: Ints, saved: Floats32) -> None:
-        """Replace a model's saved outputs for these waiting rows. What was sent stays."""
-        self.pending.saved[name].put(slots, saved)
-
     def status(self) -> TaskStatus:
-        self._apply_settings()
+        self.apply_settings()
         counts, clock = self.join.counts[0], self.join.clock.reading[0]
         self.scores.widen(len(self.classes))
         entities = self.entities.status(self.settings.entities)
@@ -326,8 +318,10 @@ class Task:
             rows=dict(zip(ROW_OUTCOMES, counts["rows"].tolist(), strict=True)),
             labels=dict(zip(LABEL_OUTCOMES, counts["labels"].tolist(), strict=True)),
             signals=dict(self.models.signals),
-            pending_rows=int(self.join.index.lengths[WAITING]),
-            pending_labels=int(self.join.index.lengths[EARLY]),
+            pending_rows=self.join.store.count(WAITING),
+            pending_labels=self.join.store.count(EARLY),
+            disk_bytes=self.join.store.disk.size if self.join.store.has_disk else 0,
+            held_share=float(self.join.admission[0]["share"]),
             pending_bytes=int(counts["pending_bytes"]),
             overall=self.scores.overall(),
             recent=self.scores.recent(),

@@ -60,7 +60,7 @@ def _lost_labels(status: TaskStatus, settings: TaskSettings, is_explained: bool)
     if evicted := status.rows["evicted"]:
         yield (
             f"{evicted:,} rows were evicted before their windows ended. They were not scored, and {unmatched:,} labels "
-            "found no row. Raise --max-pending-rows or --max-pending-bytes."
+            "found no row. Raise --max-pending-rows, or leave it out."
         )
     elif unmatched and not is_explained:
         yield f"{unmatched:,} labels came after their row had gone, or had none. Is --join-window long enough?"

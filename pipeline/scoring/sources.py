@@ -20,6 +20,7 @@ from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import predict_only
 from driftline.models.storage.container import pack
 from driftline.pipeline.core.entities.requests import RequestHistories
+from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.core.warm_start import WarmStart
@@ -95,7 +96,9 @@ def _content_id(learner: Learner) -> str:
 class TopicSource:
     def __init__(self, cluster: Cluster, topics: Topics, group: str) -> None:
         self._topic, self._follower = topics.models, ModelFollower(cluster, topics.models, group)
-        self._new_mirror = partial(Mirror, cluster, topics.state, group)
+        self._new_mirror = partial(
+            Mirror, cluster, topics.state, group, StateFolder(stream=f"{topics.stream}+score")
+        )
         self._mirror: Mirror | None = None
         self._loaded: dict[int, Checkpoint] = {}
         self._given: list[CheckpointHeader] = []

@@ -3,11 +3,20 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import click
 
-from driftline.pipeline.cli.options.common import DURATION, SIZE, OrEmpty, bundle, is_given, section
+from driftline.pipeline.cli.options.common import (
+    DURATION,
+    SIZE,
+    Decorator,
+    OrEmpty,
+    bundle,
+    is_given,
+    section,
+)
 from driftline.pipeline.core.settings import Entity, TaskSettings, TimeRange
 
 _DEFAULTS = TaskSettings()
@@ -166,20 +175,31 @@ _task_flags = section(
         metavar="FRACTION",
         help="Hold and learn only this share of the ids. All are predicted.",
     ),
-    click.option(
-        "--max-pending-rows",
-        type=click.IntRange(1, 10**9),
-        default=_DEFAULTS.max_pending_rows,
-        metavar="N",
-        help="Per partition. Past it the oldest rows are evicted.",
-    ),
-    click.option("--max-pending-bytes", type=SIZE, default="1GiB", help="The same, in bytes."),
-    click.option(
-        "--max-remembered-ids",
-        type=click.IntRange(0, 10**9),
-        default=_DEFAULTS.max_remembered_ids,
-        metavar="N",
-        help="Finished ids kept per partition, to recognise repeats.",
+    section(
+        "Waiting rows, per partition",
+        click.option(
+            "--max-pending-bytes",
+            type=SIZE,
+            default="1GiB",
+            help="Their memory. Beyond it they wait on disk.",
+        ),
+        click.option(
+            "--max-state-bytes",
+            type=OrEmpty(SIZE),
+            help="The most to hold. Near it, only a share of the new rows is held and learned.",
+        ),
+        click.option(
+            "--max-pending-rows",
+            type=OrEmpty(click.IntRange(1, 10**12)),
+            metavar="N",
+            help="Evict the oldest rows beyond this many.",
+        ),
+        click.option(
+            "--max-remembered-ids",
+            type=OrEmpty(click.IntRange(0, 10**12)),
+            metavar="N",
+            help="Remember only this many finished ids, to recognise repeats.",
+        ),
     ),
     section(
         "Entities",
@@ -218,3 +238,15 @@ def _settings(**values: Any) -> TaskSettings:
 task_options = bundle("join", _settings, _task_flags)
 # Passes those that were given as `given`, by the names of TaskSettings' fields, for a stream that has stored others.
 given_task_options = bundle("given", _given, _task_flags)
+
+
+def state_dir_option(default: str) -> Decorator:
+    return section(
+        "Waiting rows, per partition",
+        click.option(
+            "--state-dir",
+            type=click.Path(file_okay=False, path_type=Path),
+            metavar="DIR",
+            help=f"Where they wait on disk.  [default: {default}]",
+        ),
+    )

@@ -20,7 +20,7 @@ from driftline.models.numeric.arrays import Floats, Keys
 from driftline.pipeline.core.entities.history import MAX_NUMBERS, MOST_FEATURES
 from driftline.pipeline.core.entities.kernel import NewRows
 from driftline.pipeline.core.entities.stage import Entities
-from driftline.pipeline.core.join.index import EARLY, NONE, WAITING, find
+from driftline.pipeline.core.join.index import EARLY, NONE, WAITING
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Task
 from driftline.schemas.messages import FeatureBatch
@@ -150,9 +150,9 @@ class StreamHistories(RequestHistories):
         """A row that waits has its features among its cells."""
         if id in self._described:
             return self._described[id]
-        if (slot := self._slot(id)) == NONE or self.task.join.index.entries[slot]["queue"] != WAITING:
+        if (slot := self._slot(id)) == NONE or self.task.join.store.index.entries[slot]["queue"] != WAITING:
             return None
-        row: Rows = self.task.pending.cells.get(np.array([slot]))
+        row = self.task.pending.cells([self.task.join.store.rows[slot]])
         values, count = (
             dict(zip(row.keys.tolist(), row.values.tolist(), strict=True)),
             len(self._settings.entities),
@@ -163,8 +163,8 @@ class StreamHistories(RequestHistories):
         return _Described(self._entities.read(self._settings, row)[0][0], features)
 
     def _slot(self, id: str) -> int:
-        return find(self.task.join.index, np.uint64(xxh3_64_intdigest(id.encode())))
+        return int(self.task.join.store.find(np.array([xxh3_64_intdigest(id.encode())], np.uint64))[0])
 
     def _has_row(self, slot: int) -> bool:
         """The join also knows the ids of labels whose rows have not come."""
-        return slot != NONE and self.task.join.index.entries[slot]["queue"] != EARLY
+        return slot != NONE and self.task.join.store.index.entries[slot]["queue"] != EARLY

@@ -8,8 +8,7 @@ waiting at one time. A row whose label is revised is predicted once for each lab
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from functools import partial
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from driftline.models.base.protocol import Learner
 from driftline.models.base.steps import Steps
 from driftline.models.errors import DriftlineError
 from driftline.models.inputs.rows import Rows
-from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.models.numeric.arrays import Floats32, Keys, Records
 from driftline.pipeline.core.history.training import (
     TrainingRow,
     encoded_labels,
@@ -28,7 +27,7 @@ from driftline.pipeline.core.history.training import (
     unpack_cells,
     unpack_lines,
 )
-from driftline.pipeline.core.join.index import NONE
+from driftline.pipeline.core.join.index import NONE, WAITING
 from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.core.task import Task
 from driftline.schemas.messages import MAX_TIME
@@ -37,11 +36,11 @@ _STEPS_AT_ONCE = 1_024
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
-    CREATE TABLE row (number, after, slot, cells, saved, label, previous, id);
+    CREATE TABLE row (number, after, waits, cells, saved, label, previous, id);
     CREATE TABLE step (position, is_prediction, row, PRIMARY KEY (position, is_prediction, row)) WITHOUT ROWID;
 """
 _STEPS_IN_ORDER = """
-    SELECT row.rowid, row.slot, row.cells, row.saved, CASE WHEN NOT step.is_prediction THEN row.label END,
+    SELECT row.rowid, row.waits, row.cells, row.saved, CASE WHEN NOT step.is_prediction THEN row.label END,
         CASE WHEN NOT step.is_prediction THEN row.previous END, row.id
     FROM step CROSS JOIN row ON row.rowid = step.row ORDER BY step.position, step.is_prediction, step.row
 """
@@ -49,12 +48,12 @@ _STEPS_IN_ORDER = """
 
 class _Step(NamedTuple):
     row: int
-    slot: int | None  # of a row that still waits
+    waits: bool
     cells: bytes
     saved: bytes  # the stored line of a row that is not predicted again
     label: str | None  # None for a prediction
     previous: str | None
-    id: int  # its hash, as the signed number that SQLite can hold
+    id: int  # its hash, signed
 
 
 def relearn_in_task(
@@ -64,26 +63,62 @@ def relearn_in_task(
 
     The rows that wait get its saved outputs. What was sent for them stays, and is still what is scored.
     """
-    _relearn(learner, name, rows, task.waiting_pages(), first_number, partial(task.set_saved, name))
+
+    def set_saved(ids: Keys, saved: Floats32) -> None:
+        if len(ids):
+            task.pending.set_saved(task.join.store.find(ids), name, learner, saved)
+            task.join.pager.relieve(task.join.window_time, cannot_wait=True)
+
+    task.pending.forget_probabilities(name)  # another model's, so no ground for a comparison
+    _relearn(learner, name, rows, _waiting(task), first_number, set_saved)
     task.models.replace_learner(name, learner)
-    task.pending.model_probabilities.pop(name, None)  # another model's, so no ground for a comparison
+
+
+def _waiting(task: Task) -> Iterator[tuple[Records, Rows]]:
+    return ((entries, task.pending.cells(rows)) for entries, rows in task.join.store.scan(WAITING))
 
 
 def provisional_rows(task: Task) -> Iterator[TrainingRow]:
     """The labels of the waiting rows so far. The history lacks them while none of the task's models revises."""
     classes = list(task.classes)
-    for slots, _, rows in task.waiting_pages():
-        entries = task.join.index.entries[slots]
-        facts, labels = (
-            entries[["id", "number", "time", "label"]].tolist(),
-            task.target.values(entries["learned"], classes),
-        )
-        for (id_hash, number, time, label), learned, cells in zip(
-            facts, labels, pack_cells(rows), strict=True
+    with _temporary_database() as database:  # to put them in order of arrival
+        database.execute("CREATE TABLE row (number INTEGER PRIMARY KEY, time, is_default, label, cells, id)")
+        for entries, rows in _waiting(task):
+            facts, labels = (
+                entries[["number", "time", "label", "id"]].tolist(),
+                task.target.values(entries["learned"], classes),
+            )
+            database.executemany(
+                "INSERT INTO row VALUES (?, ?, ?, ?, ?, ?)",
+                (
+                    (number, time, label == NONE, str(learned), cells, _signed(id_hash))
+                    for (number, time, label, id_hash), learned, cells in zip(
+                        facts, labels, pack_cells(rows), strict=True
+                    )
+                    if learned is not None
+                ),
+            )
+        for number, time, is_default, label, cells, id_hash in database.execute(
+            "SELECT * FROM row ORDER BY number"
         ):
-            if learned is not None:
-                head = number, task.predictions, time, time, label == NONE, str(learned)
-                yield TrainingRow(*head, cells, b"", id_hash, time, settles=False)
+            head = number, task.predictions, time, time, bool(is_default), label
+            yield TrainingRow(*head, cells, b"", id_hash % (1 << 64), time, settles=False)
+
+
+def _signed(id_hash: int) -> int:
+    """As SQLite can hold it."""
+    return id_hash - (id_hash >> 63 << 64)
+
+
+@contextmanager
+def _temporary_database() -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect("")) as database:  # a file that is deleted even after a kill
+            yield database
+    except sqlite3.OperationalError as error:
+        raise DriftlineError(
+            f"Cannot sort the outcomes in a temporary file: {error}. Set TMPDIR to a folder with more room."
+        ) from error
 
 
 def relearn_shared(learner: Learner, name: str, rows: Iterable[TrainingRow], since: int | None) -> None:
@@ -92,52 +127,46 @@ def relearn_shared(learner: Learner, name: str, rows: Iterable[TrainingRow], sin
     The rows may be of many partitions, which have no order in common but that of event time.
     """
     by_time = (row._replace(number=row.time, after=max(row.time, row.learned_at) + 1) for row in rows)
-    _relearn(learner, name, by_time, [], -MAX_TIME if since is None else since, lambda slots, saved: None)
+    _relearn(learner, name, by_time, [], -MAX_TIME if since is None else since, lambda ids, saved: None)
 
 
 def _relearn(
     learner: Learner,
     name: str,
     learned: Iterable[TrainingRow],
-    waiting: Iterable[tuple[Ints, Ints, Rows]],
+    waiting: Iterable[tuple[Records, Rows]],
     first_number: int,
-    on_waiting_predicted: Callable[[Ints, Floats32], None],
+    on_waiting_predicted: Callable[[Keys, Floats32], None],
 ) -> None:
-    """Learn these rows, and give the new saved outputs of the waiting ones with their slots.
+    """Learn these rows, and give the new saved outputs of the waiting ones with their ids.
 
     `learner` is the model called `name` as it was before it predicted the row `first_number`. Earlier rows keep
-    their stored saved outputs, and later ones are predicted again. `waiting` is as `Task.waiting_pages` gives it.
+    their stored saved outputs, and later ones are predicted again.
     """
     tag = line_tag(name, learner.saved_layout)
     settled = (
         (
             row.number,
             row.after,
-            None,
+            False,
             row.cells,
             row.line(tag) if row.number < first_number else b"",
             row.label,
             row.previous,
-            row.id_hash - (row.id_hash >> 63 << 64),
+            _signed(row.id_hash),
         )
         for row in learned
         if row.is_taken_by(learner)
     )
     unsettled = (
-        (number, None, slot, cells, b"", None, None, 0)
-        for slots, numbers, rows in waiting
-        for slot, number, cells in zip(slots.tolist(), numbers.tolist(), pack_cells(rows), strict=True)
+        (number, None, True, cells, b"", None, None, _signed(id_hash))
+        for entries, rows in waiting
+        for (number, id_hash), cells in zip(entries[["number", "id"]].tolist(), pack_cells(rows), strict=True)
     )
     saved_by_row: dict[int, bytes] = {}
-    try:
-        with closing(sqlite3.connect("")) as database:  # a temporary file, deleted even after a kill
-            for steps in _sorted_steps(database, settled, unsettled, first_number=first_number):
-                slots, saved = _take_steps(learner, steps, saved_by_row)
-                on_waiting_predicted(slots, saved)
-    except sqlite3.OperationalError as error:
-        raise DriftlineError(
-            f"Cannot sort the outcomes in a temporary file: {error}. Set TMPDIR to a folder with more room."
-        ) from error
+    with _temporary_database() as database:
+        for steps in _sorted_steps(database, settled, unsettled, first_number=first_number):
+            on_waiting_predicted(*_take_steps(learner, steps, saved_by_row))
 
 
 def _sorted_steps(
@@ -155,7 +184,7 @@ def _sorted_steps(
 
 def _take_steps(
     learner: Learner, steps: list[_Step], saved_by_row: dict[int, bytes]
-) -> tuple[Ints, Floats32]:
+) -> tuple[Keys, Floats32]:
     """`saved_by_row` holds the rows that are predicted and not yet learned. Gives the waiting rows' lines."""
     predicted = {step.row: step for step in steps if step.label is None}
     earlier = [step for step in steps if step.row not in predicted]
@@ -171,7 +200,7 @@ def _take_steps(
     saved = learner.run(Steps(cells, saved, order, labels, names, revised, ids.view(np.uint64))).saved
 
     learned = {step.row for step in steps if step.label is not None}
-    later = [step.row for step in predicted.values() if step.slot is None and step.row not in learned]
+    later = [step.row for step in predicted.values() if not step.waits and step.row not in learned]
     saved_by_row.update(zip(later, pack_lines(saved[[places[row] for row in later]]), strict=True))
-    waiting = [step for step in predicted.values() if step.slot is not None]
-    return np.array([step.slot for step in waiting], np.int64), saved[[places[step.row] for step in waiting]]
+    waiting = [places[step.row] for step in predicted.values() if step.waits]
+    return ids.view(np.uint64)[waiting], saved[waiting]

@@ -26,7 +26,8 @@ _ENTRY = np.dtype(
         ("time", "i8"),  # its own event time; once settled, when that was
         ("arrival", "i8"),  # the stream time when it came
         ("label_time", "i8"),
-        ("number", "i8"),  # a row's, among those predicted
+        ("number", "i8"),  # a row's, among those predicted. The other queues count their own entries.
+        ("home", "i8"),  # its place in a page, or NONE if no page has it as it is: see store/
         ("deadline", "i8"),  # the last moment of its wait
         ("due", "i8"),  # the deadline, or the earlier time at which a row gets a provisional label
         ("label", "i8"),  # any number but NONE. The join only compares labels for equality.
@@ -99,9 +100,10 @@ def find(index: JoinIndex, id_hash: np.uint64) -> int:
 @kernel_without_refcounts
 def add(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     slot = insert(index, queue, id_hash)
-    index.entries[slot]["label"] = index.entries[slot]["learned"] = NONE
-    index.entries[slot]["revised"] = NONE
-    index.entries[slot]["is_ignored"] = False
+    entry = index.entries[slot]
+    entry["label"] = entry["learned"] = entry["revised"] = entry["home"] = NONE
+    entry["label_time"] = entry["size"] = 0
+    entry["is_ignored"] = False
     return slot
 
 
@@ -171,6 +173,20 @@ def _hash_all(index: JoinIndex) -> None:
 def _free_from(index: JoinIndex, first: int) -> None:
     for slot in range(first, len(index.entries)):
         _link(index, slot, FREE)
+
+
+@kernel
+def find_all(index: JoinIndex, id_hashes: NDArray[np.uint64]) -> Ints:
+    slots = np.empty(len(id_hashes), np.int64)
+    for position in range(len(slots)):
+        slots[position] = find(index, id_hashes[position])
+    return slots
+
+
+@kernel
+def move_all(index: JoinIndex, slots: Ints, queue: int) -> None:
+    for slot in slots:
+        move(index, slot, queue)
 
 
 @kernel

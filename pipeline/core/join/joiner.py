@@ -1,35 +1,36 @@
 """A task's first stage: the state of the join, and the call that takes a batch through it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys, Records
+from driftline.pipeline.core.activity import STILL_WAITS
+from driftline.pipeline.core.join import work
+from driftline.pipeline.core.join.admission import limit_event, new_admission
 from driftline.pipeline.core.join.deadlines import is_due
-from driftline.pipeline.core.join.index import (
-    EARLY,
-    NONE,
-    WAITING,
-    new_index,
-    oldest,
-    slots_in,
-    with_capacity,
-)
+from driftline.pipeline.core.join.ignoring import fetch_labelled, lines_of
+from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING
 from driftline.pipeline.core.join.kernel import EXPIRIES_FIRST, take_messages
 from driftline.pipeline.core.join.report_watch import LabelEvent
 from driftline.pipeline.core.join.reports import NO_AGES, Reports, is_check_due, new_pace, window_time
-from driftline.pipeline.core.join.rules import Rules, apply_rules, can_forget
-from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, new_clock
+from driftline.pipeline.core.join.rules import NO_LIMIT, Rules, apply_rules
+from driftline.pipeline.core.join.store.folder import StateFolder
+from driftline.pipeline.core.join.store.pager import Pager
+from driftline.pipeline.core.join.store.store import Store
+from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, RECENT_TIMES, new_clock
 from driftline.pipeline.core.join.work import COUNTS, EVICTED, MESSAGE, PROGRESS, UPDATE, CallLimits, Work
 from driftline.pipeline.core.settings import TaskSettings, TimeRange
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
-# What a row counts for against the cap on bytes, beside the models' outputs. Changing these changes which rows a
-# redo evicts.
+# What a row counts for against --max-state-bytes, beside the models' outputs. Changing these changes which rows a
+# redo holds.
 BYTES_PER_ROW = 128
 BYTES_PER_CELL = 16
+BYTES_PER_ID = 64  # of an early label, or an id that is remembered
+
+_MESSAGES_AHEAD = 4_096  # whose cold entries are fetched together
 
 
 class Known(NamedTuple):
@@ -43,6 +44,7 @@ class Known(NamedTuple):
 class Joined(NamedTuple):
     is_used: Flags  # per message taken; not for a repeat that was skipped
     updates: Records  # of UPDATE
+    earlier: list[bytes]  # per update of a row from an earlier batch, that row
     ids: Keys  # per row predicted, hashed
     slots: Ints  # per row predicted, the slot in which it still waits, or NONE
     arrivals: Ints  # per row predicted, the stream time at which it began to wait, or MIN_STREAM_TIME
@@ -52,14 +54,17 @@ class Joined(NamedTuple):
 
 
 class Join:
-    def __init__(self) -> None:
-        self.index = new_index()
+    def __init__(self, folder: StateFolder | None = None, partition: int = 0) -> None:
         self.clock = new_clock()
         self.counts = np.zeros(1, COUNTS)
+        self.counts["remembered_start"] = MIN_STREAM_TIME
+        self.admission = new_admission()
         self.reports: Reports | None = None  # with a default label
         self.known = Known()
+        self.store = Store(_rules(TaskSettings(), NONE, NO_AGES, self.known), folder, partition)
+        self.pager = Pager(self.store, self.counts)
+        self.ignored: tuple[TimeRange, ...] = ()  # the ranges whose labels the pages already lack
         self._settings: TaskSettings | None = None  # those that the deadlines follow
-        self._rules = _rules(TaskSettings(), NONE, NO_AGES, self.known)
         self._no_pace = new_pace()
 
     def use(self, settings: TaskSettings, default_label: int) -> None:
@@ -68,10 +73,15 @@ class Join:
         if default_label == NONE or not settings.provisional_labels:
             self.reports = None
         elif self.reports is None:
-            waiting = self.index.entries[self.pending_slots()]
-            ages = (waiting["label_time"] - waiting["time"])[waiting["label"] != NONE]
-            self.reports = Reports.of_waiting_rows(waiting["arrival"], ages, settings.window)
-        self._settings = settings
+            self.reports = Reports.of_waiting_rows(*self._arrivals_and_ages(), settings.window)
+        if settings.max_state_bytes is None:
+            self.admission = new_admission()
+        fetch_labelled(self.store, [one for one in settings.ignore_labels if one not in self.ignored])
+        self._settings, self.ignored, self.pager.memory = (
+            settings,
+            settings.ignore_labels,
+            settings.max_pending_bytes,
+        )
         self._follow(
             _rules(
                 settings, default_label, self.reports.default_ages if self.reports else NO_AGES, self.known
@@ -79,26 +89,48 @@ class Join:
         )
 
     def take(self, messages: Records, limits: CallLimits) -> Joined:
-        count = len(messages)
-        self.index = with_capacity(self.index, count)
+        store, count = self.store, len(messages)
         # A row is updated at most twice, and once more for each label.
-        earlier = min(2 * self.index.lengths[WAITING], limits.max_bytes // BYTES_PER_ROW + EXPIRIES_FIRST + 2)
-        progress, updates = np.zeros(1, PROGRESS), np.empty(2 * count + earlier, UPDATE)
+        most_earlier = min(2 * store.count(WAITING), limits.max_bytes // BYTES_PER_ROW + EXPIRIES_FIRST + 2)
+        progress, updates = np.zeros(1, PROGRESS), np.empty(2 * count + most_earlier, UPDATE)
         delays, ages, label_outcomes, slots, arrivals = lists = np.empty((5, count), np.int64)
-        is_used, done, events = np.ones(count, bool), progress[0], []
+        is_used, done, events, earlier = np.ones(count, bool), progress[0], [], []
+        fetched, rounds = 0 if store.cold[0]["counts"].any() else count, 0  # the messages with no cold entry
         while True:
-            first_report, state = int(done["reports"]), (self.counts, progress, self._pace)
-            work = Work(self.index, self.clock, self._rules, limits, *state, updates, *lists)
-            is_checked = take_messages(work, messages, is_used)
+            if done["messages"] == fetched < count:
+                store.fetch(messages["id"][fetched : (fetched := min(fetched + _MESSAGES_AHEAD, count))])
+            store.reserve(count - int(done["messages"]))
+            first_update, first_report = int(done["updates"]), int(done["reports"])
+            was_limited = bool(self.admission[0]["is_limited"])
+            state = self.counts, progress, self._pace, store.cold, self.admission
+            reason = take_messages(
+                Work(store.index, self.clock, store.rules, limits, *state, updates, *lists),
+                messages[:fetched],
+                is_used,
+            )
+            earlier += self._earlier_rows(updates[first_update : done["updates"]])
             if self.reports is not None:
-                self.reports.add(ages[first_report : done["reports"]], self._rules.window)
-            if self.reports is None or not is_checked:
+                self.reports.add(ages[first_report : done["reports"]], store.rules.window)
+
+            step = int(done["rows"] + done["updates"])
+            if self.admission[0]["is_limited"] != was_limited:
+                events.append((step, limit_event(self.admission[0], self.stream_time)))
+            if reason == work.AT_LIMIT or (reason == work.AT_END and fetched == count):
                 break
-            events += [(int(done["rows"] + done["updates"]), one) for one in self._check(self.reports)]
+            if reason == work.CHECK_IS_DUE and self.reports is not None:
+                events += [(step, one) for one in self._check(self.reports)]
+            elif reason == work.TIME_FELL:
+                self._follow_fallen_time()
+            elif reason == work.COLD_MAY_BE_DUE:
+                rounds += 1
+                store.fetch_due(self._coming_time(messages[done["messages"] : fetched], limits.until), rounds)
+            elif reason in (work.NEEDS_OLDEST_ROWS, work.NEEDS_OLDEST_LABELS):
+                store.put_in_order(WAITING if reason == work.NEEDS_OLDEST_ROWS else EARLY)
         taken = messages[: done["messages"]]
         return Joined(
             is_used[: len(taken)],
             updates[: done["updates"]],
+            earlier,
             taken["id"][is_used[: len(taken)] & ~taken["is_label"]],
             slots[: done["rows"]],
             arrivals[: done["rows"]],
@@ -108,13 +140,14 @@ class Join:
         )
 
     def has_overdue(self, until: int) -> bool:
-        """Whether a call with no message would do anything."""
-        now = window_time(self._pace, self.clock, until)
-        return (
-            is_due(self.index, now)
-            or can_forget(self.index, self._rules, now)
-            or max(self.index.lengths[WAITING], self.index.lengths[EARLY]) > self._rules.max_rows
-            or bool(self.counts[0]["pending_bytes"] > self._rules.max_bytes)
+        """Whether a call with no message may do anything."""
+        store, now = self.store, window_time(self._pace, self.clock, until)
+        return bool(
+            is_due(store.index, now)
+            or store.cold[0]["due"] < now
+            or store.count(WAITING) > store.rules.max_rows
+            or store.count(EARLY) > store.rules.max_labels
+            or self.counts[0]["pending_bytes"] > store.rules.max_bytes
             or (self.reports is not None and is_check_due(self._pace[0], self.stream_time))
         )
 
@@ -122,18 +155,53 @@ class Join:
     def _pace(self) -> Records:
         return self._no_pace if self.reports is None else self.reports.pace
 
+    def _earlier_rows(self, updates: Records) -> list[bytes]:
+        """Taken at once, because a fetch may reuse the slots of those that have settled."""
+        is_earlier = updates["row"] < 0
+        slots = ~updates["row"][is_earlier]
+        rows: list[bytes] = self.store.rows[slots].tolist()
+        self.store.rows[slots[updates["outcome"][is_earlier] != STILL_WAITS]] = b""
+        return rows
+
+    def _coming_time(self, messages: Records, until: int) -> int:
+        """About the time on which windows will run after these messages."""
+        times = np.sort(messages["time"][-RECENT_TIMES:])
+        return window_time(
+            self._pace, self.clock, max(until, int(times[len(times) // 2])) if len(times) else until
+        )
+
     def _check(self, reports: Reports) -> list[LabelEvent]:
-        now, window, waiting = self.stream_time, self._rules.window, int(self.index.lengths[WAITING])
-        oldest_age = now - int(self.index.entries[oldest(self.index, WAITING)]["arrival"]) if waiting else 0
-        is_new = now > self.known.windows
-        events = reports.check(now, window, int(self.counts[0]["rows"][EVICTED]), oldest_age, is_new)
-        if is_new and reports.draw_again(window, waiting):
-            self._follow(self._rules._replace(default_ages=reports.default_ages))
+        now, window, counts = self.stream_time, self.store.rules.window, self.counts[0]
+        is_new, evicted_age = now > self.known.windows, now - int(counts["evicted_arrival"])
+        events = reports.check(now, window, int(counts["rows"][EVICTED]), evicted_age, is_new)
+        if is_new and reports.draw_again(now, window, self.store.count(WAITING)):
+            self._follow(self.store.rules._replace(default_ages=reports.default_ages))
         return events
 
-    def _follow(self, rules: Rules) -> None:
-        self._rules = rules
-        apply_rules(self.index, rules, MAX_STREAM_TIME)
+    def _follow(self, rules: Rules, latest_arrival: int = MAX_STREAM_TIME) -> None:
+        self.store.rules = rules
+        apply_rules(self.store.index, rules, latest_arrival)
+        self.store.renew()
+
+    def _follow_fallen_time(self) -> None:
+        """What came while stream time was wrong must not wait for that time to come again."""
+        store, now, start = self.store, self.stream_time, self.counts[0]["remembered_start"]
+        self.pager.forget_old_ids()
+        store.fetch_where(
+            store.pages["last_start"] > now, lambda one: one["arrival"] > np.maximum(one["time"], now)
+        )
+        store.fetch_where((store.pages["queue"] == SETTLED) & (store.pages["first_key"] < start))
+        self.pager.forget_old_ids()
+        self.counts["remembered_start"] = MIN_STREAM_TIME
+        self._follow(store.rules, now)
+
+    def _arrivals_and_ages(self) -> tuple[Ints, Ints]:
+        """Of the waiting rows, and of the labels that they have."""
+        arrivals, ages = [NO_AGES], [NO_AGES]
+        for entries, _ in self.store.scan(WAITING):
+            arrivals.append(entries["arrival"].copy())
+            ages.append((entries["label_time"] - entries["time"])[entries["label"] != NONE])
+        return np.concatenate(arrivals), np.concatenate(ages)
 
     @property
     def stream_time(self) -> int:
@@ -146,31 +214,12 @@ class Join:
 
     def reported_since(self, arrivals: Floats) -> Floats:
         """The share of the reports that should have come for rows that arrived at these stream times."""
-        delays = self.reports and self.reports.delays(self._rules.window)
+        delays = self.reports and self.reports.delays(self.store.rules.window)
         return delays.reported_by(self.window_time - arrivals) if delays else np.zeros(len(arrivals))
 
     def findings(self) -> list[LabelEvent]:
-        return self.reports.watch.findings() if self.reports else []
-
-    def pending_slots(self) -> Ints:
-        """Of the waiting rows, in order of arrival."""
-        return slots_in(self.index, WAITING)
-
-    def ignore_labels(self, ranges: Sequence[TimeRange]) -> int:
-        """Disregard for good the waiting labels with an event time in these ranges. Gives their number."""
-        before, entries = self._waiting_labels(), self.index.entries
-        apply_rules(self.index, self._rules._replace(ignored=_lines(ranges)), MAX_STREAM_TIME)
-        # A rewind takes them out of the models too.
-        had_label = (entries["queue"] == WAITING) & (entries["learned"] != self._rules.default_label)
-        for first, last in ranges:
-            is_taken_back = had_label & (first <= entries["label_time"]) & (entries["label_time"] <= last)
-            entries["learned"][is_taken_back] = entries["revised"][is_taken_back]
-        return before - self._waiting_labels()
-
-    def _waiting_labels(self) -> int:
-        entries = self.index.entries
-        waits = np.isin(entries["queue"], (WAITING, EARLY))
-        return int(np.count_nonzero(waits & (entries["label"] != NONE) & ~entries["is_ignored"]))
+        limit = [limit_event(self.admission[0], self.stream_time)] if self.admission[0]["is_limited"] else []
+        return limit + (self.reports.watch.findings() if self.reports else [])
 
 
 def join_messages(
@@ -187,23 +236,28 @@ def join_messages(
 
 
 def _rules(settings: TaskSettings, default_label: int, default_ages: Ints, known: Known) -> Rules:
+    limit = settings.max_state_bytes
+    max_ids = (
+        NO_LIMIT if limit is None else limit // BYTES_PER_ID // 16
+    )  # the rows get the other 12 sixteenths
+    max_rows, max_settled = (
+        NO_LIMIT if cap is None else cap for cap in (settings.max_pending_rows, settings.max_remembered_ids)
+    )
     return Rules(
         window=settings.window,
         label_settle=settings.label_settle,
         default_label=default_label,
-        ignored=_lines(settings.ignore_labels),
+        ignored=lines_of(settings.ignore_labels),
         sample=float(settings.train_sample),
         skip_repeats=settings.skip_repeats,
-        max_rows=settings.max_pending_rows,
-        max_bytes=settings.max_pending_bytes,
-        max_settled=settings.max_remembered_ids,
+        max_held_bytes=NO_LIMIT if limit is None else limit * 12 // 16 + 1,
+        max_rows=max_rows,
+        max_bytes=NO_LIMIT if settings.provisional_labels else settings.max_pending_bytes,
+        max_labels=min(max_rows, max_ids),
+        max_settled=min(max_settled, 3 * max_ids),
         is_provisional=settings.provisional_labels and (default_label != NONE or settings.label_settle > 0),
         default_ages=default_ages,
         known_rows=known.rows,
         known_labels=known.labels,
         known_windows=known.windows,
     )
-
-
-def _lines(ranges: Sequence[TimeRange]) -> Ints:
-    return np.array(ranges, np.int64).reshape(-1, 2)

@@ -20,15 +20,18 @@ The join knows nothing of features or the learner, so it runs ahead of them over
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Records
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel_without_refcounts, outer_kernel
+from driftline.pipeline.core.join.admission import admit, is_in_share
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
-from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add, find, move
+from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add, find, forget, move
 from driftline.pipeline.core.join.reports import count_report, is_check_due, window_time
-from driftline.pipeline.core.join.rules import apply_rules, is_ignored, is_sampled, set_deadline, window_start
+from driftline.pipeline.core.join.rules import NO_LIMIT, is_ignored, is_sampled, set_deadline, window_start
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, tick
 from driftline.pipeline.core.join.waits import (
     add_update,
+    cold_may_be_next,
     expire,
+    is_forgotten,
     label_provisionally,
     release_one,
     remember,
@@ -36,7 +39,13 @@ from driftline.pipeline.core.join.waits import (
     take_first_due,
 )
 from driftline.pipeline.core.join.work import (
+    ADMISSION_CHANGED,
+    AT_END,
+    AT_LIMIT,
+    CHECK_IS_DUE,
+    COLD_MAY_BE_DUE,
     DEFAULTED,
+    GO_ON,
     JOINED,
     LABEL_CONFLICT,
     LABEL_CORRECTED,
@@ -46,6 +55,7 @@ from driftline.pipeline.core.join.work import (
     LABEL_UNMATCHED,
     LABEL_UNSAMPLED,
     REPEATED,
+    TIME_FELL,
     UNSAMPLED,
     Work,
 )
@@ -54,43 +64,62 @@ from driftline.pipeline.core.join.work import (
 EXPIRIES_FIRST = 64
 
 
-@kernel_without_refcounts
-def take_messages(work: Work, messages: Records, is_used: Flags) -> bool:
-    """Go on from `work.progress` as far as the limits allow. Gives True if it stopped for a check of the reports.
+@outer_kernel
+def take_messages(work: Work, messages: Records, is_used: Flags) -> int:
+    """Go on from `work.progress`, and give the reason for returning.
 
-    The index must have capacity for all the messages.
+    The index must have capacity for all the messages, and the entries of their ids.
     """
     reading, progress, pace = work.clock.reading[0], work.progress[0], work.pace[0]
     while True:
-        while progress["bytes"] < work.limits.max_bytes and release_one(work):
-            pass
-        if progress["bytes"] >= work.limits.max_bytes:
-            return False
-        if _paces_defaults(work) and is_check_due(pace, reading["now"]):
-            return True
-        if progress["messages"] == len(messages):
-            return False
-        message, before = messages[progress["messages"]], reading["now"]
-        progress["messages"] += 1
-        pace["messages"] += _paces_defaults(work)
-        tick(work.clock, message["time"], work.rules.window, message["wall_time"])
-        if before - reading["now"] > work.rules.window:
-            apply_rules(work.ids, work.rules, reading["now"])
-        for _ in range(EXPIRIES_FIRST):
-            if not is_due(work.ids, window_time(work.pace, work.clock, MIN_STREAM_TIME)):
+        if not progress["has_ticked"]:
+            reason = GO_ON
+            while progress["bytes"] < work.limits.max_bytes and reason == GO_ON:
+                reason = release_one(work)
+            if reason != AT_END:
+                return AT_LIMIT if reason == GO_ON else reason
+            if _paces_defaults(work) and is_check_due(pace, reading["now"]):
+                return CHECK_IS_DUE
+            if progress["messages"] == len(messages):
+                return AT_END
+            message, before = messages[progress["messages"]], reading["now"]
+            progress["has_ticked"], progress["expiries"] = 1, 0
+            pace["messages"] += _paces_defaults(work)
+            tick(work.clock, message["time"], work.rules.window, message["wall_time"])
+            if reading["now"] < max(before - work.rules.window, work.counts[0]["remembered_start"]):
+                return TIME_FELL
+        while progress["expiries"] < EXPIRIES_FIRST:
+            now = window_time(work.pace, work.clock, MIN_STREAM_TIME)
+            if cold_may_be_next(work, now):
+                return COLD_MAY_BE_DUE
+            if not is_due(work.ids, now):
                 break
             take_first_due(work)
+            progress["expiries"] += 1
+        message, was_limited = messages[progress["messages"]], work.admission[0]["is_limited"]
+        progress["messages"] += 1
+        progress["has_ticked"] = 0
+        slot = find(work.ids, message["id"])
+        if (
+            slot != NONE
+            and work.ids.entries[slot]["queue"] == SETTLED
+            and is_forgotten(work, work.ids.entries[slot])
+        ):
+            forget(work.ids, slot)
+            slot = NONE
         if message["is_label"]:
-            outcome = work.label_outcomes[progress["labels"]] = _take_label(work, message)
+            outcome = work.label_outcomes[progress["labels"]] = _take_label(work, message, slot)
             progress["labels"] += 1
             if outcome != NONE:
                 work.counts[0]["labels"][outcome] += 1
-        elif work.rules.skip_repeats and _is_known_row(work, message):
+        elif work.rules.skip_repeats and slot != NONE and work.ids.entries[slot]["queue"] != EARLY:
             is_used[progress["messages"] - 1] = False
         else:
-            _take_row(work, message)
+            _take_row(work, message, slot)
             if progress["rows"] == work.limits.max_rows:
-                return False
+                return AT_LIMIT
+            if work.admission[0]["is_limited"] != was_limited:
+                return ADMISSION_CHANGED
 
 
 @inlined
@@ -106,15 +135,16 @@ def _has_ended(work: Work, entry: np.void, time: int) -> bool:
 
 
 @inlined
-def _is_known_row(work: Work, message: np.void) -> bool:
-    slot = find(work.ids, message["id"])
-    return bool(slot != NONE and work.ids.entries[slot]["queue"] != EARLY)
+def _is_held(work: Work, row: np.void) -> bool:
+    rules, held, now = work.rules, work.counts[0]["pending_bytes"], work.clock.reading[0]["now"]
+    return is_sampled(rules, row["id"]) and (
+        rules.max_held_bytes == NO_LIMIT or admit(work.admission[0], rules, row, held, now)
+    )
 
 
 @kernel_without_refcounts
-def _take_row(work: Work, message: np.void) -> None:
+def _take_row(work: Work, message: np.void, slot: int) -> None:
     index, counts, progress = work.ids, work.counts[0], work.progress[0]
-    slot = find(index, message["id"])
     if slot != NONE and _has_ended(work, index.entries[slot], message["time"]):
         expire(work, slot)
         slot = find(index, message["id"])
@@ -125,7 +155,7 @@ def _take_row(work: Work, message: np.void) -> None:
     work.slots[row], work.arrivals[row] = NONE, MIN_STREAM_TIME
 
     if slot == NONE:
-        if not is_sampled(work.rules, message["id"]):
+        if not _is_held(work, message):
             add_update(work, row, number, message, UNSAMPLED, message["time"])
             if work.rules.skip_repeats:
                 remember(work, add(index, SETTLED, message["id"]), message["time"])
@@ -146,7 +176,7 @@ def _take_row(work: Work, message: np.void) -> None:
 
     entry = index.entries[slot]
     entry["time"], entry["arrival"] = message["time"], work.clock.reading[0]["now"]
-    entry["number"], entry["size"] = number, message["value"]
+    entry["number"], entry["size"], entry["home"] = number, message["value"], NONE
     counts["pending_bytes"] += entry["size"]
     work.slots[row], work.arrivals[row] = slot, entry["arrival"]
     work.pace[0]["rows"] += _paces_defaults(work)
@@ -162,11 +192,12 @@ def _take_row(work: Work, message: np.void) -> None:
 
 
 @kernel_without_refcounts
-def _take_label(work: Work, message: np.void) -> int:
+def _take_label(work: Work, message: np.void, slot: int) -> int:
     """Gives the label's outcome, or NONE if it now waits for its row."""
     index, rules, time = work.ids, work.rules, message["time"]
-    slot = find(index, message["id"])
     if not is_sampled(rules, message["id"]) and (slot == NONE or index.entries[slot]["queue"] == SETTLED):
+        return LABEL_UNSAMPLED
+    if slot == NONE and not is_in_share(work.admission[0], message["id"]):
         return LABEL_UNSAMPLED
     if (
         slot != NONE
@@ -178,8 +209,12 @@ def _take_label(work: Work, message: np.void) -> int:
     if slot == NONE:
         slot = add(index, EARLY, message["id"])
         entry = index.entries[slot]
-        entry["time"], entry["arrival"], entry["number"] = time, work.clock.reading[0]["now"], NONE
-        entry["size"] = 0
+        entry["time"], entry["arrival"], entry["number"] = (
+            time,
+            work.clock.reading[0]["now"],
+            work.counts[0]["early"],
+        )
+        work.counts[0]["early"] += 1
         _set_label(entry, message, is_ignored(rules, time))
         set_deadline(entry, rules)
         schedule(index, slot)
@@ -191,7 +226,7 @@ def _take_label(work: Work, message: np.void) -> int:
     is_open = entry["queue"] != SETTLED and not _has_ended(work, entry, time)
     if is_ignored(rules, time):
         if is_open and entry["label"] == NONE and not entry["is_ignored"]:
-            entry["is_ignored"] = True
+            entry["is_ignored"], entry["home"] = True, NONE
             _count_report(work, entry)
             unschedule(index, slot)
             _wait(work, slot, time)
@@ -230,6 +265,7 @@ def _is_part_of_row(work: Work, row: np.void, label: int, time: int) -> bool:
 @inlined
 def _set_label(entry: np.void, message: np.void, ignored: bool) -> None:
     entry["label"], entry["label_time"], entry["is_ignored"] = message["value"], message["time"], ignored
+    entry["home"] = NONE
 
 
 @kernel_without_refcounts

@@ -44,6 +44,7 @@ _PACE = np.dtype(
         ("long_gap", "<i8"),  # so many messages with no report are worth a check
         ("quiet_since", "<i8"),  # the message of the latest report or check
         ("drawn_messages", "<i8"),  # when the rows' ages were last drawn
+        ("drawn_time", "<i8"),
         ("is_disturbed", "<i8"),  # by a finding or its backlog, which the estimate must not take for usual
     ]
 )
@@ -52,6 +53,8 @@ _CHECKS_A_WINDOW = 256
 _LONG_GAP = 6  # times the usual number of messages between two reports
 _LEAST_REPORTS_TO_WATCH = 100
 _WAITING_ROWS_A_MESSAGE = 16  # drawing the ages again visits every waiting row, so it is spread this thinly
+_MOST_MESSAGES_A_DRAW = 131_072
+_MOST_DUE_A_DRAW = 16_384  # shorter ages make rows due at once, and predictions wait while those are learned
 _CATCH_UP = (
     0.1  # once reports resume, windows run at least this much faster than stream time, to make up the wait
 )
@@ -127,7 +130,7 @@ class Reports:
         if len(ages):
             self._new += count_by_range(ages, window)
 
-    def check(self, now: int, window: int, evicted: int, oldest_age: int, is_new: bool) -> list[LabelEvent]:
+    def check(self, now: int, window: int, evicted: int, evicted_age: int, is_new: bool) -> list[LabelEvent]:
         """`evicted` counts rows in all. Unless `is_new`, the estimate has seen these messages before."""
         pace, edges = self.pace[0], edges_within(window)
         rows, reports, self._new = (
@@ -136,7 +139,7 @@ class Reports:
             np.zeros(RANGES),
         )
         if evicted > pace["checked_evicted"]:  # no report can join at a greater age
-            rows[edges[:-1] > oldest_age] = 0
+            rows[edges[:-1] > evicted_age] = 0
         before, events = min(int(pace["checked_time"]), now), list[LabelEvent]()
         if before == MIN_STREAM_TIME:
             before = now
@@ -157,17 +160,22 @@ class Reports:
         pace["check_time"] = now + window // _CHECKS_A_WINDOW
         return events
 
-    def draw_again(self, window: int, waiting_rows: int) -> bool:
+    def draw_again(self, now: int, window: int, waiting_rows: int) -> bool:
         """Renew `default_ages`, if it is time to. Gives whether they changed."""
         pace, before = self.pace[0], self.default_ages
-        if (
-            len(before)
-            and _WAITING_ROWS_A_MESSAGE * (pace["messages"] - pace["drawn_messages"]) < waiting_rows
-        ):
+        messages = int(pace["messages"] - pace["drawn_messages"])
+        if len(before) and messages < min(waiting_rows / _WAITING_ROWS_A_MESSAGE, _MOST_MESSAGES_A_DRAW):
             return False
         if pace["is_disturbed"] or (delays := self.delays(window)) is None:
             return False
-        self.default_ages, pace["drawn_messages"] = delays.default_ages(), pace["messages"]
+        ages = delays.default_ages()
+        if len(before) and waiting_rows > _MOST_DUE_A_DRAW:
+            gap = max(now - int(pace["drawn_time"]), 1) / max(messages, 1)  # between rows
+            falls = np.maximum(np.minimum(before, gap * waiting_rows) - ages, 0)
+            ages += (falls * (1 - _MOST_DUE_A_DRAW / max(falls.mean() / gap, _MOST_DUE_A_DRAW))).astype(
+                np.int64
+            )
+        self.default_ages, pace["drawn_messages"], pace["drawn_time"] = np.sort(ages), pace["messages"], now
         return not np.array_equal(before, self.default_ages)
 
     def _estimate(self, reports: Floats, rows: Floats, windows: float) -> None:

@@ -7,7 +7,10 @@ import numpy as np
 from driftline.models.numeric.arrays import Ints
 from driftline.models.numeric.jit import inlined, kernel_without_refcounts
 from driftline.pipeline.core.join.deadlines import schedule
-from driftline.pipeline.core.join.index import NONE, QUEUES, SETTLED, WAITING, JoinIndex, oldest
+from driftline.pipeline.core.join.index import FREE, NONE, SETTLED, WAITING, JoinIndex
+
+DRAWS = 1 << 32
+NO_LIMIT = 1 << 60
 
 
 class Rules(NamedTuple):
@@ -17,8 +20,11 @@ class Rules(NamedTuple):
     ignored: Ints  # a line for each range of label times: its first and last
     sample: float
     skip_repeats: bool
+    max_held_bytes: int  # beyond it new rows are not held: see admission.py
+    # Beyond these the oldest entries are dropped.
     max_rows: int
     max_bytes: int
+    max_labels: int
     max_settled: int
     is_provisional: bool  # whether rows get labels before they settle
     default_ages: Ints  # see `Delays.default_ages`; empty while the delays are not known
@@ -48,16 +54,20 @@ def set_deadline(entry: np.void, rules: Rules) -> None:
     has_ages = len(rules.default_ages) > 0
     if entry["label"] == NONE:
         if has_ages and entry["learned"] == NONE and not entry["is_ignored"]:
-            entry["due"] = min(entry["due"], entry["arrival"] + _default_age(rules, entry["id"]))
+            entry["due"] = min(entry["due"], entry["arrival"] + default_age(rules, age_draw(entry["id"])))
     elif entry["label"] != entry["learned"] and (has_ages or rules.default_label == NONE):
         entry["due"] = min(entry["due"], entry["arrival"] + max(entry["label_time"] - entry["time"], 0))
 
 
 @inlined
-def _default_age(rules: Rules, id_hash: np.uint64) -> int:
-    # Mixed, because the hash's own bits already decide the bucket and the sample.
-    draw = (id_hash * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
-    return int(rules.default_ages[np.int64(draw) * len(rules.default_ages) >> 32])
+def age_draw(id_hash: np.uint64) -> int:
+    """Below DRAWS. Mixed, because the hash's own bits already decide the bucket and the sample."""
+    return int(np.int64((id_hash * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)))
+
+
+@inlined
+def default_age(rules: Rules, draw: int) -> int:
+    return int(rules.default_ages[draw * len(rules.default_ages) // DRAWS])
 
 
 @inlined
@@ -66,16 +76,6 @@ def is_ignored(rules: Rules, label_time: int) -> bool:
     for line in range(len(rules.ignored)):
         covering += rules.ignored[line, 0] <= label_time <= rules.ignored[line, 1]
     return covering > 0
-
-
-@inlined
-def can_forget(index: JoinIndex, rules: Rules, now: int) -> bool:
-    """Whether the oldest SETTLED id is past its window, or over the cap."""
-    settled = index.lengths[SETTLED]
-    return bool(
-        settled > rules.max_settled
-        or (settled > 0 and index.entries[oldest(index, SETTLED)]["deadline"] < now)
-    )
 
 
 @inlined
@@ -88,16 +88,16 @@ def is_sampled(rules: Rules, id_hash: np.uint64) -> bool:
 def apply_rules(index: JoinIndex, rules: Rules, latest_arrival: int) -> None:
     """Bring every entry in line with changed rules, or with a stream time that fell to `latest_arrival`."""
     index.heap_size[0] = 0
-    for queue in QUEUES:
-        slot = oldest(index, queue)
-        while slot != queue:
-            entry = index.entries[slot]
-            entry["arrival"] = min(entry["arrival"], max(entry["time"], latest_arrival))
-            if queue != SETTLED and entry["label"] != NONE and is_ignored(rules, entry["label_time"]):
-                entry["is_ignored"] = True
-                if queue == WAITING:
-                    entry["label"] = NONE
-            set_deadline(entry, rules)
-            if queue != SETTLED:
-                schedule(index, slot)
-            slot = entry["newer"]
+    for slot in range(len(index.entries)):
+        entry = index.entries[slot]
+        if entry["queue"] == FREE:
+            continue
+        if entry["arrival"] > max(entry["time"], latest_arrival):
+            entry["arrival"], entry["home"] = max(entry["time"], latest_arrival), NONE
+        if entry["queue"] != SETTLED and entry["label"] != NONE and is_ignored(rules, entry["label_time"]):
+            entry["is_ignored"], entry["home"] = True, NONE
+            if entry["queue"] == WAITING:
+                entry["label"] = NONE
+        set_deadline(entry, rules)
+        if entry["queue"] != SETTLED:
+            schedule(index, slot)

@@ -7,35 +7,79 @@ from driftline.pipeline.core.activity import STILL_WAITS
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, forget, move, oldest
 from driftline.pipeline.core.join.reports import window_time
-from driftline.pipeline.core.join.rules import can_forget, set_deadline
+from driftline.pipeline.core.join.rules import set_deadline, window_start
 from driftline.pipeline.core.join.stream_time import lag
 from driftline.pipeline.core.join.work import (
+    AT_END,
+    COLD_MAY_BE_DUE,
     DEFAULTED,
     EVICTED,
     EXPIRED,
+    GO_ON,
     IGNORED,
     JOINED,
     LABEL_UNMATCHED,
+    NEEDS_OLDEST_LABELS,
+    NEEDS_OLDEST_ROWS,
     Work,
 )
 
 
 @kernel_without_refcounts
-def release_one(work: Work) -> bool:
-    """Deal with one entry that is overdue or over a cap. Gives whether there was one."""
+def release_one(work: Work) -> int:
+    """Deal with one entry that is overdue or over a cap. Gives GO_ON, or AT_END if there is none, or what it needs."""
     index, rules, now = work.ids, work.rules, window_time(work.pace, work.clock, work.limits.until)
+    counts, cold = work.counts[0], work.cold[0]
+    counts["remembered_start"] = max(counts["remembered_start"], now - rules.window)
+    counts["remembered_number"] = max(counts["remembered_number"], counts["settled"] - rules.max_settled)
+    if cold_may_be_next(work, now):
+        return COLD_MAY_BE_DUE
     if is_due(index, now):
         take_first_due(work)
-    elif index.lengths[WAITING] > rules.max_rows or work.counts[0]["pending_bytes"] > rules.max_bytes:
-        unschedule(index, oldest(index, WAITING))
-        settle(work, oldest(index, WAITING), EVICTED, max(work.clock.reading[0]["now"], work.limits.until))
-    elif index.lengths[EARLY] > rules.max_rows:
+    elif (
+        index.lengths[WAITING] + cold["counts"][WAITING] > rules.max_rows
+        or counts["pending_bytes"] > rules.max_bytes
+    ):
+        if not _is_in_order(work, WAITING):
+            return NEEDS_OLDEST_ROWS
+        slot = oldest(index, WAITING)
+        counts["evicted_arrival"] = index.entries[slot]["arrival"]
+        unschedule(index, slot)
+        settle(work, slot, EVICTED, max(work.clock.reading[0]["now"], work.limits.until))
+    elif index.lengths[EARLY] + cold["counts"][EARLY] > rules.max_labels:
+        if not _is_in_order(work, EARLY):
+            return NEEDS_OLDEST_LABELS
         expire(work, oldest(index, EARLY))
-    elif can_forget(index, rules, now):
+    elif index.lengths[SETTLED] and is_forgotten(work, index.entries[oldest(index, SETTLED)]):
         forget(index, oldest(index, SETTLED))
     else:
-        return False
-    return True
+        return AT_END
+    return GO_ON
+
+
+@inlined
+def cold_may_be_next(work: Work, now: int) -> bool:
+    """Whether a cold entry may be due, and before every entry of the index."""
+    cold, first = work.cold[0], work.ids.entries[work.ids.heap[0]]
+    return bool(
+        cold["due"] < now
+        and (work.ids.heap_size[0] == 0 or (cold["due"], cold["number"]) <= (first["due"], first["number"]))
+    )
+
+
+@inlined
+def _is_in_order(work: Work, queue: int) -> bool:
+    first = work.ids.entries[oldest(work.ids, queue)]
+    return bool(work.ids.lengths[queue] > 0 and first["number"] < work.cold[0]["in_order_until"][queue])
+
+
+@inlined
+def is_forgotten(work: Work, entry: np.void) -> bool:
+    """Of a SETTLED entry. Which of the forgotten ones still take up room then makes no difference."""
+    counts = work.counts[0]
+    return bool(
+        window_start(entry) < counts["remembered_start"] or entry["number"] < counts["remembered_number"]
+    )
 
 
 @kernel_without_refcounts
@@ -81,6 +125,7 @@ def settle(work: Work, slot: int, outcome: int, time: int) -> None:
     """End the wait of an unscheduled row."""
     _update_entry(work, slot, outcome, time)
     work.counts[0]["pending_bytes"] -= work.ids.entries[slot]["size"]
+    work.admission[0]["settled_bytes"] += work.ids.entries[slot]["size"]
     move(work.ids, slot, SETTLED)
     remember(work, slot, time)
 
@@ -88,8 +133,11 @@ def settle(work: Work, slot: int, outcome: int, time: int) -> None:
 @inlined
 def remember(work: Work, slot: int, time: int) -> None:
     """Start the window for which a SETTLED id is known."""
-    entry = work.ids.entries[slot]
-    entry["time"], entry["arrival"] = time, work.clock.reading[0]["now"]
+    entry, counts = work.ids.entries[slot], work.counts[0]
+    entry["time"], entry["arrival"], entry["number"] = time, work.clock.reading[0]["now"], counts["settled"]
+    entry["home"] = entry["revised"] = NONE
+    entry["label_time"] = entry["size"] = 0
+    counts["settled"] += 1
     set_deadline(entry, work.rules)
 
 
@@ -115,6 +163,8 @@ def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
         update["label"], update["label_time"] = entry["label"], entry["label_time"]
     update["previous"] = entry["learned"]
     if entry["learned"] != update["label"]:
+        if entry["learned"] != NONE or not update["is_default"]:
+            entry["home"] = NONE
         entry["revised"], entry["learned"] = entry["learned"], update["label"]
     is_known_row = entry["time"] <= rules.known_rows
     if update["is_default"] or (outcome != STILL_WAITS and rules.default_label != NONE):

@@ -21,6 +21,19 @@ JOINED, DEFAULTED, EXPIRED, EVICTED, REPEATED, UNSAMPLED, IGNORED = range(len(RO
     LABEL_IGNORED,
 ) = range(len(LABEL_OUTCOMES))
 
+# Why a kernel returns. After any but the first it is called again, if there are more messages.
+(
+    AT_LIMIT,
+    AT_END,  # of the messages
+    CHECK_IS_DUE,  # of the reports
+    TIME_FELL,
+    COLD_MAY_BE_DUE,
+    NEEDS_OLDEST_ROWS,  # for a cap to evict
+    NEEDS_OLDEST_LABELS,
+    ADMISSION_CHANGED,  # its finding opened or closed
+    GO_ON,  # only between kernels
+) = range(9)
+
 # `value` is a row's size in bytes, or a label's class.
 MESSAGE = np.dtype(
     [("is_label", "?"), ("id", "u8"), ("time", "i8"), ("value", "i8"), ("wall_time", "i8")], align=True
@@ -42,10 +55,20 @@ COUNTS = np.dtype(
         ("labels", "i8", len(LABEL_OUTCOMES)),
         ("predictions", "i8"),
         ("pending_bytes", "i8"),
+        ("early", "i8"),  # how many entries have entered that queue
+        ("settled", "i8"),
+        # A SETTLED entry whose window starts earlier, or whose number is lower, is as good as forgotten.
+        ("remembered_start", "i8"),
+        ("remembered_number", "i8"),
+        ("evicted_arrival", "i8"),  # of the latest row that a cap dropped
     ]
 )
 PROGRESS = np.dtype(
-    [(name, "i8") for name in ("messages", "rows", "labels", "updates", "delays", "reports", "bytes")]
+    [
+        *((name, "i8") for name in ("messages", "rows", "labels", "updates", "delays", "reports", "bytes")),
+        ("has_ticked", "i8"),  # whether stream time has already counted the next message
+        ("expiries", "i8"),  # since then
+    ]
 )
 
 
@@ -57,7 +80,7 @@ class CallLimits(NamedTuple):
 
 
 class Work(NamedTuple):
-    """`counts`, `progress` and `pace` each hold a single record."""
+    """`counts`, `progress`, `pace`, `cold` and `admission` each hold a single record."""
 
     ids: JoinIndex
     clock: StreamClock
@@ -66,6 +89,8 @@ class Work(NamedTuple):
     counts: Records
     progress: Records
     pace: Records  # see reports.py
+    cold: Records  # see store/table.py
+    admission: Records
     updates: Records
     delays: Ints  # per label joined, the milliseconds since its row
     ages: Ints  # per report, the stream time since its row

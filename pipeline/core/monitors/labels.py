@@ -78,7 +78,7 @@ class LabelMonitor:
             if self._last_evicted > self._last_ended:
                 detail = (
                     f"None of the last {self._unjoined:,} labels found its row, and rows are being evicted before "
-                    "their windows end. Raise --max-pending-rows or --max-pending-bytes, or lower --train-sample."
+                    "their windows end. Raise --max-pending-rows, or give it an empty value."
                 )
             findings.append(Finding("no_joins", None, None, detail))
         conflicts = np.count_nonzero(self._conflicts)

@@ -46,7 +46,7 @@ def changelog_record(task: Task, processed: Processed) -> Tree:
     if batch.promote:
         record["promote"] = batch.promote
     if details is not None:
-        record["details"] = values.details_tree(details)
+        record["details"] = values.bytes_tree(details)
         record["detail_bytes"] = batch.detail_bytes
     if answers is not None:
         record["answers"] = {
@@ -108,7 +108,7 @@ def _read(stored: Stored, task: Task) -> _Entry:
     sent = stored["sent"].array(np.int16, None, least=-1).astype(np.int64)
     recorded = Recorded(
         sent,
-        values.read_details(stored["details"], len(sent)) if settings.keep_outcomes else None,
+        values.read_bytes(stored["details"], len(sent)) if settings.keep_outcomes else None,
         _read_answers(stored["answers"], len(sent), task) if settings.shared_model else None,
     )
     return _Entry(settings, batch, recorded, "max_bytes" in stored)

@@ -4,6 +4,7 @@ import numpy as np
 
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored, columns_of
+from driftline.pipeline.core.join.admission import new_admission
 from driftline.pipeline.core.task import Task
 
 _SETTINGS_SINCE_1 = {
@@ -18,7 +19,12 @@ _SETTINGS_SINCE_1 = {
     "threshold": None,
     "flag_rate": None,
 }
-_SETTINGS_SINCE_2 = {"provisional_labels": False, "entities": [], "max_entities": 2_000_000}
+_SETTINGS_SINCE_2 = {
+    "provisional_labels": False,
+    "entities": [],
+    "max_entities": 2_000_000,
+    "max_state_bytes": None,
+}
 _ROW_OUTCOMES_1 = ("joined", "defaulted", "expired", "evicted", "repeated", "unsampled")
 _LABEL_OUTCOMES_1 = ("joined", "duplicate", "conflict", "unmatched", "unsampled")
 _NO_TIME_1 = -(1 << 61)
@@ -60,7 +66,7 @@ def page_from_1(stored: Stored, task: Task) -> Tree:
     queue = ("rows", "labels", "finished")[stored["queue"].integer(0, 2)]
     counts = task.join.counts[0]
     # Rows had no numbers. Those that wait count as the latest, in their order.
-    first_number = int(counts["rows"].sum()) + int(task.join.index.lengths[0])
+    first_number = int(counts["rows"].sum()) + task.join.store.count(0)
     now = task.join.stream_time
     tree: Tree = {
         "queue": queue,
@@ -99,7 +105,16 @@ def record_from_1(stored: Stored) -> Tree:
 def head_from_2(stored: Stored) -> Tree:
     old: Tree = stored.value
     known = dict.fromkeys(("rows", "labels", "windows"), _NO_TIME_1)
-    return old | {"settings": old["settings"] | _SETTINGS_SINCE_2, "known": known}
+    join = dict.fromkeys(("early", "settled", "remembered_number"), 0)
+    join |= dict.fromkeys(("remembered_start", "evicted_arrival"), _NO_TIME_1)
+    return old | {
+        "settings": old["settings"] | _SETTINGS_SINCE_2,
+        "known": known,
+        "join": join,
+        "admission": columns_of(new_admission()),
+        "next_page": 0,
+        "sections": {"next_tag": 16, "outputs": []},
+    }
 
 
 def page_from_2(stored: Stored, task: Task) -> Tree:

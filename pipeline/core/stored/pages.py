@@ -1,200 +1,137 @@
-"""A snapshot of a task, in pages of bounded size: a head, the entries of the join's queues, and the entities."""
+"""The stored form of the join's entries: the page table, each page, and the queues that earlier releases wrote."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator
 
 import numpy as np
 
-from driftline.models.inputs.rows import MAX_CLASSES
-from driftline.models.numeric.arrays import Ints, Records
-from driftline.models.storage.container import ArchiveError, Tree
-from driftline.models.storage.stored import Schema, Stored
-from driftline.pipeline.core.classes import Classes
-from driftline.pipeline.core.decision import FlagRate
-from driftline.pipeline.core.entities.stage import Entities
-from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add_all, slots_in, with_capacity
-from driftline.pipeline.core.join.joiner import BYTES_PER_ROW, Known
-from driftline.pipeline.core.join.reports import Reports
-from driftline.pipeline.core.join.stream_time import (
-    MAX_STREAM_TIME,
-    MIN_STREAM_TIME,
-    RECENT_TIMES,
-    new_clock,
-    recent_times,
-)
-from driftline.pipeline.core.model_group import ModelGroup
-from driftline.pipeline.core.monitors.monitors import Monitors
-from driftline.pipeline.core.pending import PendingRows, PendingStore
-from driftline.pipeline.core.status import LABEL_OUTCOMES, MAX_COUNT, ROW_OUTCOMES
-from driftline.pipeline.core.stored import migrations, values
+from driftline.models.numeric.arrays import Records
+from driftline.models.storage.container import Tree
+from driftline.models.storage.stored import Schema, Stored, columns_of
+from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add_all
+from driftline.pipeline.core.join.joiner import BYTES_PER_ROW
+from driftline.pipeline.core.join.rules import DRAWS
+from driftline.pipeline.core.join.store.sealed import SEALED, Sealed
+from driftline.pipeline.core.join.store.table import BY_DRAW, BY_LABEL, PAGE, PAGE_ROWS, STORED_PAGE, rows_of
+from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
+from driftline.pipeline.core.pending import PendingRows
+from driftline.pipeline.core.stored import values
 from driftline.pipeline.core.task import Task
 
-_HEAD = Schema("the task", [migrations.head_from_1, migrations.head_from_2])
-_PAGE = Schema("a page of the task", [migrations.page_from_1, migrations.page_from_2])
-_PAGE_BYTES = 4 << 20
-_MOST_CLASSES = 8 * MAX_CLASSES  # those of earlier models are kept too
-_ENTITIES = "entities"
-_QUEUES = {"rows": WAITING, "labels": EARLY, "finished": SETTLED}
-# The fields of the index's entries that each queue stores. Deadlines and links are derived.
-_FIELDS = {
-    "rows": (
-        "id",
-        "time",
-        "arrival",
-        "label",
-        "label_time",
-        "is_ignored",
-        "learned",
-        "revised",
-        "number",
-        "size",
-    ),
-    "labels": ("id", "time", "arrival", "label", "label_time", "is_ignored"),
-    "finished": ("id", "time", "arrival", "label", "learned"),
-}
+QUEUES = {"rows": WAITING, "labels": EARLY, "finished": SETTLED}
+
+_PAGE = Schema("a page of waiting rows")
+_TABLE_ROWS_A_PART = 512
+_TIMES = MIN_STREAM_TIME, MAX_STREAM_TIME
+_LABELS = "label", "learned", "revised"
 
 
-def snapshot(task: Task) -> Iterator[Tree]:
-    """The task as it is at this call. The pages are made one at a time, and the task may go on meanwhile."""
-    counts, clock = task.join.counts[0], task.join.clock.reading[0]
-    task.scores.widen(len(task.classes))
-    head = {
-        "models": task.models.state(),
-        "settings": values.settings_tree(task.settings),
-        "classes": list(task.classes),
-        "clock": {
-            "recent": recent_times(task.join.clock),
-            **{name: int(clock[name]) for name in ("counted", "wrong", "last_wrong", "behind")},
-        },
-        "predictions": task.predictions,
-        "rows": dict(zip(ROW_OUTCOMES, counts["rows"].tolist(), strict=True)),
-        "labels": dict(zip(LABEL_OUTCOMES, counts["labels"].tolist(), strict=True)),
-        "reports": task.join.reports and task.join.reports.state(),
-        "known": task.join.known._asdict(),
-        "scores": task.scores.state(),
-        "flag_rate": task.flag_rate.state(),
-        "entities": task.entities.state(),
-        "monitors": task.monitors.state(),
-    }
-    slots = {name: slots_in(task.join.index, queue) for name, queue in _QUEUES.items()}
-    entries = (
-        task.join.index.entries.view(np.uint8).copy().view(task.join.index.entries.dtype)
-    )  # the quickest copy
-    pages = _pages(slots, entries, task.pending.frozen(), values.output_formats(task.models))
-    histories = (_PAGE.write({"queue": _ENTITIES, "entries": page}) for page in task.entities.pages())
-    return chain([_HEAD.write(head)], pages, histories)
+def table_parts(table: Records) -> Iterator[Tree]:
+    for start in range(0, len(table), _TABLE_ROWS_A_PART):
+        yield {name: table[name][start : start + _TABLE_ROWS_A_PART] for name in STORED_PAGE.names or ()}
 
 
-def _pages(
-    queues: Mapping[str, Ints],
-    entries: Records,
-    pending: PendingStore,
-    formats: Mapping[str, tuple[str, str]],
-) -> Iterator[Tree]:
-    for queue, slots in queues.items():
-        while len(slots):
-            page = slots[: _PAGE_BYTES // BYTES_PER_ROW]
-            if queue == "rows":
-                # A page's rows are all as wide as its widest.
-                sizes = np.maximum.accumulate(entries["size"][page]) * np.arange(1, len(page) + 1)
-                page = page[: 1 + np.searchsorted(sizes, _PAGE_BYTES)]
-            slots = slots[len(page) :]
-            tree: Tree = {"queue": queue, "entries": {name: entries[name][page] for name in _FIELDS[queue]}}
-            if queue == "rows":
-                rows = pending.get(page, formats, with_details=True)
-                tree |= {
-                    "rows": values.rows_tree(rows.rows),
-                    "guesses": rows.guesses,
-                    "probabilities": rows.probabilities,
-                    "outputs": values.outputs_tree(rows.outputs, formats),
-                    "details": values.details_tree(rows.details)
-                    if rows.details and any(rows.details)
-                    else None,
-                }
-            yield _PAGE.write(tree)
-
-
-def from_snapshot(pages: Iterable[Tree], partition: int) -> Task:
-    """ArchiveError if the pages are damaged, or from a newer release."""
-    pages = iter(pages)
-    if (first := next(pages, None)) is None:
-        raise ArchiveError("is damaged: its snapshot has no pages")
-    head = _HEAD.read(Stored(first))
-    task = _from_head(head, partition)
-    for page in pages:
-        _add_page(task, _PAGE.read(Stored(page), task))
-    numbers = task.join.index.entries["number"][task.join.pending_slots()]
-    head.require((np.diff(numbers) > 0).all(), "must have its waiting rows in order of arrival")
-    return task
-
-
-def _from_head(head: Stored, partition: int) -> Task:
-    models = ModelGroup.from_state(head["models"])
-    task = Task(models.live.learner, values.read_settings(head["settings"]), partition)
-    task.models, task.classes = models, Classes(head["classes"].texts(distinct=True))
-    head["classes"].require(len(task.classes) <= _MOST_CLASSES, "are too many")
-    clock = head["clock"]
-    task.join.clock = new_clock(
-        clock["recent"].array(np.int64, RECENT_TIMES, least=MIN_STREAM_TIME, most=values.LARGEST_TIME),
-        clock["counted"].integer(),
-        wrong=clock["wrong"].integer(),
-        behind=clock["behind"].integer(),
-        last_wrong=values.read_time(clock["last_wrong"]),
+def read_table_part(stored: Stored, task: Task) -> Records:
+    count = len(stored["number"].array(np.int64, None))
+    part = stored.columns(
+        STORED_PAGE,
+        count,
+        number=(0, task.join.store.next_page - 1),
+        queue=(WAITING, SETTLED),
+        order=(BY_DRAW, BY_LABEL),
+        length=(1, PAGE_ROWS),
+        first_draw=(0, DRAWS),
+        cold_count=(1, PAGE_ROWS),
+        cold_bytes=(0, 1 << 45),
+        **dict.fromkeys(("first_arrival", "last_start", "first_key"), _TIMES),
+        **dict.fromkeys(("first_number", "last_number"), (0, MAX_STREAM_TIME)),
     )
-    counts = task.join.counts[0]
-    counts["predictions"] = head["predictions"].integer(most=MAX_COUNT)
-    counts["rows"] = [head["rows"][outcome].integer() for outcome in ROW_OUTCOMES]
-    counts["labels"] = [head["labels"][outcome].integer() for outcome in LABEL_OUTCOMES]
-    if reports := head.get("reports"):
-        task.join.reports = Reports.from_state(reports)
-    task.join.known = Known(*(head["known"][name].integer(MIN_STREAM_TIME) for name in Known._fields))
-    task.scores = task.target.read_scores(head["scores"], len(task.classes))
-    task.flag_rate = FlagRate.from_state(head.get("flag_rate"))
-    if task.flag_rate.scorer is None and head.get("flag_rate") and task.settings.positive_label is not None:
-        task.flag_rate.scorer = task.model_id, task.settings.positive_label
-    if entities := head.get("entities"):
-        task.entities = Entities.from_state(entities)
-    if monitors := head.get("monitors"):
-        task.monitors = Monitors.from_state(monitors)
-    return task
-
-
-def _add_page(task: Task, page: Stored) -> None:
-    if page["queue"].text() == _ENTITIES:
-        task.entities.add_page(page["entries"])
-        return
-    queue, join, classes = page["queue"].text(_QUEUES), task.join, len(task.classes)
-    ids = page["entries"]["id"].array(np.uint64, None)
-    join.index = with_capacity(join.index, len(ids))
-    slots = add_all(join.index, _QUEUES[queue], ids)
-    page.require(len(slots) == len(ids), "must not repeat an id")
-    times = MIN_STREAM_TIME, MAX_STREAM_TIME
-    limits = {
-        "time": times,
-        "arrival": times,
-        "label_time": times,
-        "number": (0, task.predictions - 1),
-        "size": (BYTES_PER_ROW, 2**31 - 1),
-    }
-    entries = join.index.entries
-    entries["number"][slots] = entries["learned"][slots] = NONE
-    for name in _FIELDS[queue][1:]:
-        stored, (least, most) = page["entries"][name], limits.get(name, (None, None))
-        if name in ("label", "learned", "revised"):
-            entries[name][slots] = task.target.read_labels(
-                stored, len(ids), classes, may_lack=queue != "labels"
-            )
-        else:
-            entries[name][slots] = stored.array(entries.dtype[name], len(ids), least=least, most=most)
-    if queue != "rows":
-        return
-    join.counts[0]["pending_bytes"] += entries["size"][slots].sum()
-    details = page.get("details")
-    rows = PendingRows(
-        values.read_rows(page["rows"], len(ids)),
-        task.target.read_guesses(page["guesses"], len(ids), classes),
-        task.target.read_sent(page["probabilities"], len(ids), classes),
-        values.read_outputs(page["outputs"], len(ids), task.models),
-        None if details is None else values.read_details(details, len(ids)),
+    task.target.read_labels(stored["default_label"], count, len(task.classes), may_lack=True)
+    stored.require(
+        (np.bitwise_count(part["cold"]).sum(axis=1) == part["cold_count"]).all(), "miscounts its rows"
     )
-    task.pending.put(slots, rows, np.arange(len(ids)))
+    has_draws = part["defaulted"].any(axis=1) | (part["first_draw"] < DRAWS) | (part["order"] == BY_DRAW)
+    is_by_draw = (part["order"] == BY_DRAW) & (part["queue"] == WAITING)
+    stored.require((has_draws == is_by_draw).all(), "has drawn ages where there can be none")
+    table = np.zeros(count, PAGE)
+    for name in STORED_PAGE.names or ():
+        table[name] = part[name]
+    return table
+
+
+def page_tree(page: Sealed) -> Tree:
+    return _PAGE.write({"entries": columns_of(page.entries), "rows": values.bytes_tree(page.rows)})
+
+
+def read_page(tree: Tree, task: Task) -> Sealed:
+    """The task has its page table."""
+    page, table = _PAGE.read(Stored(tree)), task.join.store.pages
+    homes = page["entries"]["home"].array(np.int64, None, least=0)
+    is_one_page = (
+        len(homes) > 0 and (np.diff(homes) > 0).all() and homes[0] // PAGE_ROWS == homes[-1] // PAGE_ROWS
+    )
+    page.require(
+        is_one_page and rows_of(table, homes[:1])[0] != NONE, "must have the places of one known page"
+    )
+    queue = int(table["queue"][rows_of(table, homes[:1])[0]])
+    sealed = Sealed(_read_entries(page["entries"], queue, task), values.read_bytes(page["rows"], len(homes)))
+    if queue == WAITING:
+        _check_rows(Stored(_rows_tree(task, sealed), page.path), len(homes), task)
+    return sealed
+
+
+def add_queue(part: Stored, task: Task) -> None:
+    """Formats 1 and 2 had no pages. Each snapshot held all entries, in the order of their queues."""
+    queue, store, counts = QUEUES[part["queue"].text(QUEUES)], task.join.store, task.join.counts[0]
+    count = len(part["entries"]["id"].array(np.uint64, None))
+    columns = {"home": np.full(count, NONE), **part["entries"].value}
+    if queue != WAITING:
+        counter = "early" if queue == EARLY else "settled"
+        columns |= {"number": counts[counter] + np.arange(count), "size": np.zeros(count, np.int32)}
+        counts[counter] += count
+    if queue == SETTLED:
+        columns |= {"label_time": np.zeros(count, np.int64), "is_ignored": np.zeros(count, bool)}
+    entries = _read_entries(Stored(columns, part["entries"].path), queue, task)
+    store.reserve(count)
+    slots = add_all(store.index, queue, entries["id"].copy())
+    part.require(len(slots) == count, "must not repeat an id")
+    for name in SEALED.names or ():
+        store.index.entries[name][slots] = NONE if name == "home" else entries[name]
+    if queue == WAITING:
+        counts["pending_bytes"] += entries["size"].sum()
+        task.pending.put(slots, _check_rows(part, count, task), np.arange(count), task.models)
+
+
+def _read_entries(stored: Stored, queue: int, task: Task) -> Records:
+    count, counts = len(stored["id"].array(np.uint64, None)), task.join.counts[0]
+    for name in _LABELS:
+        task.target.read_labels(
+            stored[name], count, len(task.classes), may_lack=(queue, name) != (EARLY, "label")
+        )
+    return stored.columns(
+        SEALED,
+        count,
+        number=(0, counts[("predictions", "early", "settled")[queue]] - 1),
+        size=(BYTES_PER_ROW, 2**31 - 1) if queue == WAITING else (0, 0),
+        **dict.fromkeys(("time", "arrival", "label_time"), _TIMES),
+    )
+
+
+def _rows_tree(task: Task, sealed: Sealed) -> Tree:
+    rows = task.pending.unpack(sealed.rows, task.models, with_details=False)
+    return {
+        "rows": values.rows_tree(rows.rows),
+        "guesses": rows.guesses,
+        "probabilities": rows.probabilities,
+        "outputs": values.outputs_tree(rows.outputs, values.output_formats(task.models)),
+    }
+
+
+def _check_rows(stored: Stored, count: int, task: Task) -> PendingRows:
+    details, classes = stored.get("details"), len(task.classes)
+    return PendingRows(
+        values.read_rows(stored["rows"], count),
+        task.target.read_guesses(stored["guesses"], count, classes),
+        task.target.read_sent(stored["probabilities"], count, classes),
+        values.read_outputs(stored["outputs"], count, task.models),
+        None if details is None else values.read_bytes(details, count),
+    )

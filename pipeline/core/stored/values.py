@@ -1,7 +1,6 @@
 """The stored form of the values that snapshots and changelog records both hold."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from driftline.models.inputs.rows import MAX_CLASSES, Rows, starts_of
 from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.join.store.sealed import split
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.outcomes import ModelOutputs
 from driftline.pipeline.core.settings import TaskSettings
@@ -25,6 +25,7 @@ def settings_tree(settings: TaskSettings) -> Tree:
         "max_pending_rows": settings.max_pending_rows,
         "max_pending_bytes": settings.max_pending_bytes,
         "max_remembered_ids": settings.max_remembered_ids,
+        "max_state_bytes": settings.max_state_bytes,
         "train_sample": settings.train_sample,
         "default_label": settings.default_label,
         "skip_repeats": settings.skip_repeats,
@@ -50,13 +51,17 @@ def read_settings(stored: Stored) -> TaskSettings:
     def share(name: str) -> float | None:
         return None if (value := stored.get(name)) is None else value.number(0, 1)
 
+    def limit(name: str, least: int = 1) -> int | None:
+        return None if stored[name].value is None else stored[name].integer(least, 1 << 59)
+
     ranges = [[read_time(end) for end in one.items(2, 2)] for one in stored["ignore_labels"]]
     try:
         return TaskSettings(
             window=stored["window"].integer(1, LARGEST_TIME),
-            max_pending_rows=stored["max_pending_rows"].integer(1),
+            max_pending_rows=limit("max_pending_rows"),
             max_pending_bytes=stored["max_pending_bytes"].integer(1),
-            max_remembered_ids=stored["max_remembered_ids"].integer(),
+            max_remembered_ids=limit("max_remembered_ids", 0),
+            max_state_bytes=limit("max_state_bytes"),
             train_sample=stored["train_sample"].number(0, 1),
             default_label=text("default_label"),
             skip_repeats=stored["skip_repeats"].flag(),
@@ -97,16 +102,13 @@ def read_rows(stored: Stored, count: int) -> Rows:
     return Rows(starts, keys, stored["values"].array(np.float64, len(keys), finite=False))
 
 
-def details_tree(items: Sequence[bytes]) -> Tree:
+def bytes_tree(items: Sequence[bytes]) -> Tree:
     return {"starts": starts_of(list(map(len, items))), "bytes": np.frombuffer(b"".join(items), np.uint8)}
 
 
-def read_details(stored: Stored, count: int) -> list[bytes]:
+def read_bytes(stored: Stored, count: int) -> list[bytes]:
     joined = stored["bytes"].array(np.uint8, None).tobytes()
-    return [
-        joined[start:end]
-        for start, end in pairwise(_read_starts(stored["starts"], count, len(joined)).tolist())
-    ]
+    return split(joined, _read_starts(stored["starts"], count, len(joined)))
 
 
 def outputs_tree(outputs: Mapping[str, ModelOutputs], formats: Mapping[str, tuple[str, str]]) -> list[Tree]:

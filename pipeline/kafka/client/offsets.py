@@ -1,7 +1,7 @@
 """Requests about offsets, topics and groups, and the state token that the service commits with its offsets."""
 
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
@@ -93,7 +93,7 @@ def committed_offsets(
 
 
 def start_offsets(cluster: Cluster, places: Iterable[TopicPartitionKey]) -> dict[TopicPartitionKey, int]:
-    return _list(cluster, places, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
+    return _list(cluster, dict.fromkeys(places, OffsetSpec.earliest()), IsolationLevel.READ_UNCOMMITTED)
 
 
 def end_offsets(
@@ -101,20 +101,30 @@ def end_offsets(
 ) -> dict[TopicPartitionKey, int]:
     """With `committed`, a partition ends where its first open transaction begins."""
     level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
-    return _list(cluster, places, OffsetSpec.latest(), level)
+    return _list(cluster, dict.fromkeys(places, OffsetSpec.latest()), level)
+
+
+def offsets_at(cluster: Cluster, times: Mapping[TopicPartitionKey, int]) -> dict[TopicPartitionKey, int]:
+    """Each partition's first offset with at least this timestamp. Where it cannot tell, the first of all."""
+    specs = {place: OffsetSpec.for_timestamp(time) for place, time in times.items()}
+    found = _list(cluster, specs, IsolationLevel.READ_UNCOMMITTED, may_lack=True)
+    return found | start_offsets(cluster, [place for place, offset in found.items() if offset < 0])
 
 
 def _list(
-    cluster: Cluster, places: Iterable[TopicPartitionKey], spec: OffsetSpec, level: IsolationLevel
+    cluster: Cluster,
+    specs: Mapping[TopicPartitionKey, OffsetSpec],
+    level: IsolationLevel,
+    may_lack: bool = False,
 ) -> dict[TopicPartitionKey, int]:
-    wanted = {TopicPartition(*place): spec for place in places}
+    wanted = {TopicPartition(*place): spec for place, spec in specs.items()}
 
     def request(admin: AdminClient) -> dict[TopicPartitionKey, int]:
         answers = admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_SECONDS)
         found = {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
         # When one of several leaders does not answer, the client gives its partitions a negative offset and no error.
         for (topic, partition), offset in found.items():
-            if offset < 0:
+            if offset < 0 and not may_lack:
                 problem = f"the leader of {topic}, partition {partition}, gave no offset ({offset})"
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
         return found

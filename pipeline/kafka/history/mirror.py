@@ -16,6 +16,7 @@ from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import Tree, unpack
 from driftline.pipeline.core.entities.requests import StreamHistories
+from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.stored import redo_all
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
@@ -24,7 +25,7 @@ from driftline.pipeline.kafka.state.changelog import CHUNK_BYTES
 from driftline.pipeline.kafka.state.manifest import CHUNK_KEY, MANIFEST, STATUS, chunk_key, read_manifest
 from driftline.pipeline.kafka.state.progress import Progress
 from driftline.pipeline.kafka.state.records import RecordReader
-from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
+from driftline.pipeline.kafka.state.restore import PartitionState, Placing, StateReader
 from driftline.pipeline.kafka.state.resume import place_of
 from driftline.pipeline.kafka.state.topic import Index, next_messages
 
@@ -41,10 +42,11 @@ class _OutdatedError(Exception):
 class Mirror:
     """Of a stream with one partition. It has a thread of its own."""
 
-    def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str, group: str, folder: StateFolder) -> None:
         self.histories: StreamHistories | None = None  # None until the first restore
         self.problem: str | None = None  # why it last failed, until it has caught up again
         self._cluster, self._topic, self._group = cluster, topic, group
+        self._placing = Placing(folder)
         self._current_at = -math.inf
         self._looks: deque[tuple[float, dict[TopicPartitionKey, int]]] = deque(maxlen=_MOST_LOOKS)
         self._closed = threading.Event()
@@ -73,9 +75,12 @@ class Mirror:
                 self._closed.wait(1)
 
     def _follow(self) -> None:
+        if self.histories:  # requests use the old task meanwhile, and the restore deletes those ids' pages
+            with self.histories.lock:
+                self.histories.task.join.pager.forget_old_ids()
         with closing(StateReader(self._cluster, self._topic, self._group, self._closed.is_set)) as reader:
             index = reader.index(0)
-            if (state := reader.restore(0, index)) is None:
+            if (state := reader.restore(0, index, self._placing)) is None:
                 self._current_at = -math.inf
                 raise DriftlineError(f"{self._topic} holds no state.")
         histories = self.histories or StreamHistories(state.task)
@@ -166,7 +171,11 @@ class _Tail:
         manifest = read_manifest(data)
         rewinds, known = (one.history.get("rewinds", []) for one in (manifest.progress, self._progress))
         is_alike = len(rewinds) == len(known) and manifest.progress.entities == self._entities
-        return manifest.changelog.series == self._span.series and is_alike
+        # Only the stream's own pages go to disk, so memory is freed by restoring from them.
+        is_full = (
+            manifest.changelog.start > self._span.start and self._histories.task.join.pager.is_short_of_memory
+        )
+        return manifest.changelog.series == self._span.series and is_alike and not is_full
 
     def _fits(self, status: Tree) -> bool:
         task = self._histories.task

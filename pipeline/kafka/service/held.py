@@ -9,10 +9,11 @@ from driftline.pipeline.core.settings import TaskSettings
 
 log = logging.getLogger(__name__)
 
+_LIMITS = "max_pending_bytes", "max_state_bytes", "max_pending_rows", "max_remembered_ids"
 # The fields of TaskSettings that decide what is learned from which label, and what is flagged.
 HELD = (
     *("window", "default_label", "label_settle", "ignore_labels", "train_sample"),
-    *("max_pending_rows", "max_pending_bytes", "max_remembered_ids"),
+    *_LIMITS,
     *("positive_label", "threshold", "flag_rate", "entities"),
 )
 # The fields of FieldMapping that say how a label message is read.
@@ -30,6 +31,10 @@ def held_values(settings: TaskSettings) -> dict[str, Any]:
 def with_held(defaults: TaskSettings, stored: TaskSettings | None, given: Mapping[str, Any]) -> TaskSettings:
     """What is given, else what is stored, else the default. Raises BadInputError if they contradict each other."""
     values = held_values(stored or defaults)
+    if (
+        stored and not stored.provisional_labels
+    ):  # formats 1 and 2 stored their default limits as if they were given
+        values |= {name: getattr(defaults, name) for name in _LIMITS}
     if (
         given.get("threshold") is not None
         or given.get("flag_rate")

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from driftline.models.errors import BadInputError
+from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.status import Observer
@@ -38,7 +39,7 @@ from driftline.pipeline.kafka.shared.start import start_trainer
 from driftline.pipeline.kafka.state.changelog import StateLog
 from driftline.pipeline.kafka.state.manifest import RESUME
 from driftline.pipeline.kafka.state.progress import Progress
-from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
+from driftline.pipeline.kafka.state.restore import WITHOUT_ROWS, PartitionState, Placing, StateReader
 from driftline.pipeline.kafka.state.topic import Index
 from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
@@ -56,10 +57,12 @@ class PartitionLoader:
         settings: ServiceSettings,
         group: str,
         reader: StateReader,
+        folder: StateFolder,
         observer: Observer | None = None,
     ) -> None:
         self._cluster, self._layout, self._codec, self._settings = cluster, layout, codec, settings
         self._group, self._reader, self._observer = group, reader, observer or Observer()
+        self._placing = Placing(folder, settings.given.get("max_pending_bytes"))
         codec.keep_texts = settings.history.keep is not None
         self._history = History(cluster, layout.topics, codec, settings.history, group, reader.is_cancelled)
         self._watermarks = Watermarks(cluster, group, layout.places(*set(layout.sources)))
@@ -96,14 +99,14 @@ class PartitionLoader:
         first_settings = cache(self._first_settings)
         for number in numbers:
             index = indexes.pop(number)
-            state = self._reader.restore(number, index) or self._fresh(
+            state = self._reader.restore(number, index, self._placing) or self._fresh(
                 number, index, offsets, first_settings() if number else None
             )
             yield self._open(state, offsets)
 
     def _first_settings(self) -> TaskSettings | None:
         """Partition 0's, which a partition that is added later must have too."""
-        first = self._reader.restore(0)
+        first = self._reader.restore(0, placing=WITHOUT_ROWS)
         return first.task.settings if first else None
 
     def _fresh(
@@ -119,7 +122,7 @@ class PartitionLoader:
         for name in (one.name for one in inputs_of(number, layout, self._codec)):
             progress.positions |= {key: resumed[key] for key in (name, f"{name}/backlog") if key in resumed}
         join, continues = with_held(settings.join, stored, settings.given), settings.start_at is not None
-        task = Task.start(settings.learner, join, number, layout.partitions, continues)
+        task = Task.start(settings.learner, join, number, layout.partitions, continues, self._placing.folder)
         return PartitionState(
             task, StateLog(obsolete=[RESUME] if RESUME.encode() in index.offsets else []), progress
         )
@@ -136,7 +139,7 @@ class PartitionLoader:
         offsets.check(progress, inputs)
         was_shared = progress.shared_model
         self._claim(progress)
-        if task.partition == 0 and state.log.pages:
+        if task.partition == 0 and state.log.has_snapshot:
             require_current(self._cluster, layout.topics, self._group, settings, codec.mapping)
         if progress.mapping:
             follow_selection(progress, codec.mapping.selection, is_bare=not settings.given_mapping)
@@ -155,7 +158,7 @@ class PartitionLoader:
             if one is inputs[0] and settings.history.writes_models:
                 decode = placement.watching(one.decode)
             position = offsets.position(progress, one)
-            backlog = offsets.first_backlog(progress, one, is_new=not state.log.pages)
+            backlog = offsets.first_backlog(progress, one, is_new=not state.log.has_snapshot)
             inboxes[one.name] = Inbox(one.place, position, decode, one.empty, settings.max_bad_run, backlog)
 
         # The trainer applies the flags to a shared model.

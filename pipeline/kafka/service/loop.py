@@ -17,11 +17,12 @@ import math
 import secrets
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from confluent_kafka import KafkaException
 
+from driftline.pipeline.core.join.store.folder import DamagedFolderError, StateFolder
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.core.targets import TARGETS
@@ -88,6 +89,10 @@ class Service:
         self.stopping.set()
 
     def run(self) -> None:
+        with closing(StateFolder(self.settings.state_dir, self.topics.stream)) as folder:
+            self._run(folder)
+
+    def _run(self, folder: StateFolder) -> None:
         self.waits.report("Kafka, to find or create the topics")
         self.cluster.check_reachable()
         if (keys := self._follow_what_is_stored()) is None:
@@ -104,7 +109,7 @@ class Service:
             if not self._wait_for(REGISTRY):
                 return
         with ExitStack() as stack:
-            _Loop(self, layout, keys, stack).run()
+            _Loop(self, layout, keys, folder, stack).run()
         log.info("Stopped")
 
     def _follow_what_is_stored(self) -> KeyCheck | None:
@@ -170,7 +175,9 @@ class Service:
 
 
 class _Loop:
-    def __init__(self, service: Service, layout: Layout, keys: KeyCheck, stack: ExitStack) -> None:
+    def __init__(
+        self, service: Service, layout: Layout, keys: KeyCheck, folder: StateFolder, stack: ExitStack
+    ) -> None:
         """Opens the clients, which `stack` closes."""
         cluster, settings, now = service.cluster, service.settings, service.clock.now
         self._layout, self._observer, self._clock = layout, service.observer, service.clock
@@ -205,7 +212,9 @@ class _Loop:
 
         closed, background = threading.Event(), Worker("restore")
         states = StateReader(cluster, layout.topics.state, group, closed.is_set)
-        loader = PartitionLoader(cluster, layout, service.codec, settings, group, states, self._observer)
+        loader = PartitionLoader(
+            cluster, layout, service.codec, settings, group, states, folder, self._observer
+        )
         self._loader, background_clients = loader, ExitStack()
         background_clients.callback(states.close)
         background_clients.callback(loader.close)
@@ -234,11 +243,14 @@ class _Loop:
             except PositionLostError as error:
                 log.warning("The next offset of %s is gone. Restoring, to find out why.", error)
                 self._assigned.drop_all()
+            except DamagedFolderError as error:
+                log.warning("%s Building it again from %s.", error, self._layout.topics.state)
+                self._assigned.drop_all()
             self._report_status()
             if pause > 0:
                 self._clock.sleep(min(pause, _LONGEST_PAUSE))
                 pause -= _LONGEST_PAUSE
-        with suppress(KafkaException, PositionLostError):
+        with suppress(KafkaException, PositionLostError, DamagedFolderError):
             self._write_final_snapshots()
 
     def _follow_assignment(self) -> None:

@@ -10,7 +10,6 @@ from confluent_kafka import TopicPartition
 
 from driftline.models.storage.container import Tree, pack
 from driftline.pipeline.core.status import PartitionReport
-from driftline.pipeline.core.stored import snapshot
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, new_state_token
 from driftline.pipeline.kafka.client.transactions import Send
@@ -32,6 +31,7 @@ __all__ = ["Partition", "Work"]
 _STATUS_SECONDS = 5
 _STATUS_EARLY_SECONDS = 1  # with a commit that the partition is in anyway
 _MESSAGES_BESIDE_PAGES = 4_096
+_PAGES_TO_DISK_A_TURN = 4
 _IDLE_LOOK_SECONDS = 0.5  # for a checkpoint that has come due, or a request to promote
 
 
@@ -64,7 +64,7 @@ class Partition:
     @property
     def is_new(self) -> bool:
         """Whether it has no stored state yet."""
-        return not self.log.pages
+        return not self.log.has_snapshot
 
     @property
     def has_more(self) -> bool:
@@ -75,6 +75,8 @@ class Partition:
             return False
         return (
             self._processor.has_more
+            or self.log.awaits_confirmation
+            or self.task.join.pager.is_writing
             or self._recorder.is_busy
             or time.monotonic() >= self._next_look
             or (self._copier is not None and self._copier.has_work())
@@ -100,7 +102,7 @@ class Partition:
 
     def save_whole(self) -> None:
         """The task has changed in a way that the changelog does not hold. Input waits for a new snapshot."""
-        self.log.begin_snapshot(snapshot(self.task))
+        self.log.begin_snapshot(self.task)
         self._is_unsaved = True
 
     def prepare_to_stop(self) -> None:
@@ -114,9 +116,11 @@ class Partition:
     def work(self, codec: Codec, budget: Budget) -> Work | None:
         """Do what can be done. After this the partition is ahead of Kafka: commit the work, or drop both."""
         work = Work()
+        self.log.confirm()
         if self._owes_last_snapshot:
             self._wind_up(codec, budget, work)
         elif not (self._is_stopping or self.is_outdated):
+            self.task.join.pager.write(self.task.join.window_time, _PAGES_TO_DISK_A_TURN)
             self._follow_shared_model()
             if not self._is_unsaved:
                 self._take_input(codec, budget, work)
@@ -176,8 +180,9 @@ class Partition:
                 self.save_whole()
 
     def _take_input(self, codec: Codec, budget: Budget, work: Work) -> None:
-        if self.log.is_outgrown:
-            self.log.begin_snapshot(snapshot(self.task))
+        can_free_memory = self.log.records and not self.log.is_snapshotting
+        if self.log.is_outgrown or (can_free_memory and self.task.join.pager.is_short_of_memory):
+            self.log.begin_snapshot(self.task)
         if self.log.is_snapshotting:  # its pages take part of the turn, which must not grow longer
             budget = Budget(budget.bytes, min(budget.messages, _MESSAGES_BESIDE_PAGES))
         has_timers = self._layout.topics.models in self._layout.counts or len(self.task.models.models) > 1
@@ -219,7 +224,7 @@ class Partition:
         else:
             self._owes_last_snapshot = False
             if self.log.records:
-                self.log.begin_snapshot(snapshot(self.task))
+                self.log.begin_snapshot(self.task)
 
     def _publish(self, codec: Codec, budget: Budget, work: Work) -> None:
         """The next records of a checkpoint: the partition's own, or the trainer's."""

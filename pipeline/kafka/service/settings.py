@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from driftline.pipeline.core.choice import LearnerChoice
@@ -20,6 +21,7 @@ class ServiceSettings:
     given_mapping: Mapping[str, str | None] = field(default_factory=dict)  # likewise
     group_id: str | None = None
     instance_id: str | None = None
+    state_dir: Path | None = None
     commit_interval: float = 0.1  # seconds
     max_input_wait: float = math.inf  # seconds
     max_bad_run: int = 100  # 0 lifts the limit

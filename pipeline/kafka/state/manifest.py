@@ -1,12 +1,13 @@
 """The keys of the state topic, and the manifest, which says which of its records make up the state.
 
     manifest               names a snapshot, and the first changelog record after it
-    SERIES/NUMBER/CHUNK    a piece of one blob: a page of a snapshot, or a record of the changelog
+    SERIES/NUMBER/CHUNK    a piece of one blob: a part of a snapshot, a page of rows, or a record of the changelog
     status                 a summary for `driftline status`, which a restore ignores
     resume                 left by `driftline reset`, until the partition has state again
     redriven               in partition 0, how far `driftline redrive` has come
 
-Each snapshot is a series of its own. The changelog is one series, which runs on across snapshots.
+Each snapshot is a series of its own. The changelog is one series, which runs on across snapshots. The pages
+that a snapshot adds are another series, which later snapshots go on naming.
 """
 
 import re
@@ -48,21 +49,27 @@ class Manifest:
     snapshot: Span
     changelog: Span
     progress: Progress
+    # Timestamps of records, or 0 if they are not known.
+    begun: int  # of the snapshot
+    since: int  # of the one before. Before that the topic holds nothing but pages.
+    lists_pages: bool = True  # whether the snapshot's first blob is that list
 
     def packed(self) -> bytes:
         spans = {
             name: {"series": span.series, "start": span.start, "stop": span.stop}
             for name, span in (("snapshot", self.snapshot), ("changelog", self.changelog))
         }
-        return pack(_SCHEMA.write(spans | {"progress": self.progress.state()}))
+        facts = {"begun": self.begun, "since": self.since, "lists_pages": self.lists_pages}
+        return pack(_SCHEMA.write({**spans, **facts, "progress": self.progress.state()}))
 
 
 def read_manifest(data: bytes) -> Manifest:
     """Raises ArchiveError."""
     stored = _SCHEMA.read(Stored(unpack(data), MANIFEST))
     snapshot, changelog = _span(stored["snapshot"]), _span(stored["changelog"])
-    stored.require(snapshot.stop > snapshot.start, "names a snapshot without pages")
-    return Manifest(snapshot, changelog, Progress.from_state(stored["progress"]))
+    stored.require(snapshot.stop > snapshot.start, "names a snapshot without parts")
+    facts = stored["begun"].integer(), stored["since"].integer(), stored["lists_pages"].flag()
+    return Manifest(snapshot, changelog, Progress.from_state(stored["progress"]), *facts)
 
 
 def _span(stored: Stored) -> Span:
@@ -81,4 +88,6 @@ def _from_schema_1(old: Stored) -> Tree:
     }
 
 
-_SCHEMA = Schema("the manifest", [_from_schema_1])
+_SCHEMA = Schema(
+    "the manifest", [_from_schema_1, lambda old: {**old.value, "begun": 0, "since": 0, "lists_pages": False}]
+)

@@ -1,21 +1,25 @@
 """Rebuilds a partition's task and progress from the state topic.
 
-A large state takes two passes, so that memory holds the task and not its history too. The first finds each
-key's latest offset; the second reads only what the manifest names, and feeds it to the task as it comes.
+A large state takes two passes, so that memory holds the task and not its history too. The first finds the keys
+since the snapshot before last; the second reads only what the manifest names, and feeds it to the task as it comes.
+Of the pages of rows it reads only those that the task's folder lacks.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 
 from confluent_kafka import KafkaError, KafkaException
 
 from driftline.models.errors import DriftlineError
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, unpack
-from driftline.pipeline.core.stored import from_snapshot, redo_all
+from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.join.store.folder import StateFolder
+from driftline.pipeline.core.stored import add_pages, from_parts, redo_all
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.state.changelog import Series, StateLog
@@ -29,16 +33,35 @@ from driftline.pipeline.kafka.state.manifest import (
     chunk_key,
     read_manifest,
 )
+from driftline.pipeline.kafka.state.pages import PageList, StoredPage
 from driftline.pipeline.kafka.state.progress import Progress
-from driftline.pipeline.kafka.state.records import RecordReader
+from driftline.pipeline.kafka.state.records import RecordReader, decompressed
 from driftline.pipeline.kafka.state.topic import Index, StateTopic
+
+log = logging.getLogger(__name__)
 
 START_OVER = "`driftline reset`, with the same --stream and --group-id, discards the state and starts over."
 
 _ATTEMPTS = 5
+_PROGRESS_SECONDS = 5
 
 # The values of these keys, in this order.
 ReadValues = Callable[[Sequence[bytes]], Generator[bytes, None, None]]
+# The blobs of these pages, in any order.
+ReadPages = Callable[[Sequence[StoredPage]], Iterable[bytes]]
+
+
+@dataclass(frozen=True, slots=True)
+class Placing:
+    """Where a restored task keeps its rows."""
+
+    folder: StateFolder | None = None  # else a temporary one
+    memory: int | None = None  # in place of the stored --max-pending-bytes
+    # Without this, a task whose rows do not fit in memory gets none. It stays as of its snapshot, only to be read.
+    needs_rows: bool = True
+
+
+WITHOUT_ROWS = Placing(needs_rows=False)
 
 
 class StateError(DriftlineError):
@@ -64,31 +87,47 @@ class StateReader:
     def close(self) -> None:
         self.topic.close()
 
-    def index(self, partition: int) -> Index:
-        return self.topic.index([partition])[partition]
+    def index(self, partition: int, is_whole: bool = False) -> Index:
+        return self.topic.index([partition], is_whole)[partition]
 
-    def restore(self, partition: int, index: Index | None = None) -> PartitionState | None:
+    def restore(
+        self, partition: int, index: Index | None = None, placing: Placing | None = None
+    ) -> PartitionState | None:
         """None if the partition holds no state. The service may be running."""
         where = f"The state in {self.topic.name}, partition {partition},"
         index = index or self.index(partition)
         for _ in range(_ATTEMPTS):
+            source = _Source(self.topic, partition, index)
             try:
-                return rebuild(partition, index, partial(self._values, partition, index))
+                return rebuild(partition, index, source.values, source.pages, placing or Placing())
             except NewerArchiveError as error:
                 raise StateError(f"{where} {error}. Run that release, or a later one.") from error
             except ArchiveError as error:
                 # Between the two passes, a new snapshot may have let the log cleaner remove the old one.
+                # And how far back the first must look rests on clocks.
                 before, index = index, self.index(partition)
-                if index.manifest == before.manifest:
+                if index.manifest == before.manifest and before.is_whole:
                     raise StateError(
                         f"{where} {error}. {START_OVER} `serve --load-model` can then start from an exported model."
                     ) from error
+                if index.manifest == before.manifest:
+                    index = self.index(partition, is_whole=True)
         problem = f"{where} was replaced {_ATTEMPTS} times while it was being read"
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
 
-    def _values(self, partition: int, index: Index, keys: Sequence[bytes]) -> Generator[bytes, None, None]:
-        wanted = {index.offsets[key]: key for key in keys if key not in index.values}
-        with closing(self.topic.scan({partition: min(wanted, default=0)})) as messages:
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    topic: StateTopic
+    partition: int
+    index: Index
+
+    def values(self, keys: Sequence[bytes]) -> Generator[bytes, None, None]:
+        index = self.index
+        if not (wanted := {index.offsets[key]: key for key in keys if key not in index.values}):
+            yield from map(index.values.pop, keys)
+            return
+        with closing(self.topic.scan({self.partition: min(wanted)})) as messages:
             for key in keys:
                 while key not in index.values:
                     if (message := next(messages, None)) is None:
@@ -97,8 +136,46 @@ class StateReader:
                         index.values[found] = message.value() or b""
                 yield index.values.pop(key)
 
+    def pages(self, pages: Sequence[StoredPage]) -> Iterator[bytes]:
+        wanted, chunks = (
+            {key.encode(): page for page in pages for key in page.chunk_keys()},
+            dict[str, bytes](),
+        )
+        if lost := next((key for key in wanted if self.index.lacks(key)), None):
+            raise ArchiveError(f"is damaged: its record {lost.decode()} is missing")
+        total, done, next_report = sum(page.size for page in pages), 0, time.monotonic() + _PROGRESS_SECONDS
+        for key, value in self._records(wanted):
+            page, chunks[key.decode()] = wanted.pop(key), value
+            if all(one in chunks for one in page.chunk_keys()):
+                yield b"".join(map(chunks.pop, page.chunk_keys()))
+                done += page.size
+            if time.monotonic() > next_report:
+                next_report = time.monotonic() + _PROGRESS_SECONDS
+                log.info(
+                    "Partition %d has read %d of the %d MB of waiting rows that it lacks",
+                    *(self.partition, done // 10**6, total // 10**6),
+                )
 
-def rebuild(partition: int, index: Index, read: ReadValues) -> PartitionState | None:
+    def _records(self, wanted: Mapping[bytes, StoredPage]) -> Iterator[tuple[bytes, bytes]]:
+        """The caller takes each key out of `wanted`."""
+        for key in [key for key in wanted if key in self.index.values]:
+            yield key, self.index.values.pop(key)
+        for since in (min((page.time for page in wanted.values()), default=0), 0):
+            if not wanted:
+                return
+            with closing(
+                self.topic.scan({self.partition: self.topic.offset_at(self.partition, since)})
+            ) as messages:
+                for message in messages:
+                    if (key := message.key() or b"") in wanted and (value := message.value()):
+                        yield key, value
+                    if not wanted:
+                        return
+
+
+def rebuild(
+    partition: int, index: Index, read: ReadValues, read_pages: ReadPages, placing: Placing
+) -> PartitionState | None:
     """Raises ArchiveError for anything that a release of Driftline would not have written."""
     if index.offsets.keys() <= COMMAND_KEYS:
         return None
@@ -109,24 +186,40 @@ def rebuild(partition: int, index: Index, read: ReadValues) -> PartitionState | 
     last = max((number for series, number in chunks if series == known.series), default=-1)
     snapshot = _series(manifest.snapshot, chunks)
     changelog = _series(replace(known, stop=max(known.stop, last + 1)), chunks)
-    keys = [key.encode() for key in chain(snapshot.keys(), changelog.keys())]
+    keys = [key.encode() for key in chain(snapshot.chunk_keys(), changelog.chunk_keys())]
     if missing := next((key for key in keys if key not in index.offsets), None):
         raise ArchiveError(f"is damaged: its record {missing.decode()} is missing")
 
-    def batches(blobs: Iterable[bytes]) -> Iterator[Tree]:
+    def batches() -> Iterator[Tree]:
         nonlocal progress
         reader = RecordReader()
-        for number, record in enumerate(map(reader.read, blobs), known.start):
+        for number, record in enumerate(map(reader.read, _blobs(changelog, read)), known.start):
             if number == last >= known.stop:
                 progress = replace(Progress.from_state(record["progress"]), mapping=progress.mapping)
             if batch := record.get("batch"):
                 yield batch.value
 
-    with closing(read(keys)) as values:
-        task = from_snapshot(map(unpack, _blobs(snapshot, values)), partition)
-        redo_all(task, batches(_blobs(changelog, values)))
-    obsolete = index.offsets.keys() - {*keys, MANIFEST.encode(), STATUS.encode(), REDRIVEN.encode()}
-    return PartitionState(task, StateLog(snapshot, changelog, map(bytes.decode, obsolete)), progress)
+    def trees(numbers: list[int]) -> Iterator[Tree]:
+        found = read_pages([pages.held[number] for number in numbers if number in pages.held])
+        return (unpack(decompressed(blob)) for blob in found)
+
+    parts = map(unpack, _blobs(snapshot, read))
+    pages = PageList.from_state(Stored(next(parts), "pages")) if manifest.lists_pages else PageList({}, {})
+    task = from_parts(parts, partition, placing.folder, placing.memory)
+    if placing.needs_rows or task.join.pager.fits_in_memory:
+        add_pages(task, trees)
+        redo_all(task, batches())
+    else:
+        deque(batches(), 0)
+    held = {key.encode() for page in pages.held.values() for key in page.chunk_keys()}
+    obsolete = index.offsets.keys() - {*keys, *held, MANIFEST.encode(), STATUS.encode(), REDRIVEN.encode()}
+    if not index.is_whole:
+        obsolete |= {
+            key.encode() for page in pages.dropped.values() for key in page.chunk_keys()
+        } - index.deleted
+    return PartitionState(
+        task, StateLog(snapshot, changelog, map(bytes.decode, obsolete), pages.held, manifest), progress
+    )
 
 
 def _chunk_counts(keys: Iterable[bytes]) -> dict[tuple[str, int], int]:
@@ -149,9 +242,12 @@ def _series(span: Span, chunks: dict[tuple[str, int], int]) -> Series:
     return series
 
 
-def _blobs(series: Series, values: Iterator[bytes]) -> Iterator[bytes]:
-    """Takes the series' chunks from `values`, and counts their size."""
-    for count in series.chunks:
-        blob = b"".join([next(values) for _ in range(count)])
-        series.size += len(blob)
-        yield blob
+def _blobs(series: Series, read: ReadValues) -> Iterator[bytes]:
+    """Also counts their sizes."""
+    with closing(read([key.encode() for key in series.chunk_keys()])) as values:
+        for count in series.chunks:
+            blob = b"".join([next(values) for _ in range(count)])
+            plain = decompressed(blob)
+            series.size += len(blob)
+            series.plain_size += len(plain)
+            yield plain

@@ -26,10 +26,12 @@ def live_learners(
     """Those of these partitions, or the one that they share; the mapping; and, of a single task, its warm start."""
     if is_shared(stream):
         checkpoint = stream.shared_checkpoint()
-        warm_start = WarmStart.of(stream.state(0).task).state() if stream.partitions == 1 else None
+        warm_start = (
+            WarmStart.of(stream.state(0, needs_rows=False).task).state() if stream.partitions == 1 else None
+        )
         return [checkpoint.learner], checkpoint.mapping, warm_start
     learners = []
-    for state in map(stream.state, partitions):
+    for state in (stream.state(partition, needs_rows=False) for partition in partitions):
         learners.append(state.task.learner)
     warm_start = WarmStart.of(state.task).state() if len(learners) == 1 else None
     return learners, read_mapping(state.progress.mapping), warm_start
@@ -37,7 +39,9 @@ def live_learners(
 
 def require_entities(stream: StoredStream, file: Path, entities: Sequence[Entity]) -> None:
     """A restored model goes on with the stream's histories, which are newer than its file's."""
-    if entities and (missing := set(entities) - set(stream.state(0).task.settings.entities)):
+    if entities and (
+        missing := set(entities) - set(stream.state(0, needs_rows=False).task.settings.entities)
+    ):
         flags = " ".join(sorted(f"--entity {'+'.join(one)}" for one in missing))
         raise BadInputError(
             f"{file} was trained with {flags}, and the stream has no such histories. Serve it with that first."

@@ -14,7 +14,7 @@ from driftline.pipeline.kafka.history.checkpoints import HistoryError, withdrawa
 from driftline.pipeline.kafka.history.follower import describe_topic
 from driftline.pipeline.kafka.history.progress import read_progress
 from driftline.pipeline.kafka.state.manifest import REDRIVEN, RESUME, read_manifest
-from driftline.pipeline.kafka.state.restore import StateError
+from driftline.pipeline.kafka.state.restore import WITHOUT_ROWS, StateError
 from driftline.pipeline.kafka.state.resume import Resume, place_of, read_resume
 from driftline.pipeline.kafka.state.topic import Index
 from driftline.pipeline.kafka.tools.redriven import voiding_letters
@@ -29,7 +29,7 @@ def reset(stream: StoredStream, keep_offsets: bool) -> None:
     stream.require_stopped()
     sends, stored = _withdrawals(stream), _Stored()
     for partition in range(stream.partitions):
-        index = stream.reader.index(partition)
+        index = stream.reader.index(partition, is_whole=True)
         keys = index.offsets.keys() - {REDRIVEN.encode(), RESUME.encode()}
         sends.append(Send(stream.topics.state, partition, [(key, None) for key in keys]))
         stored.add(stream, partition, index, is_exact=keep_offsets)
@@ -85,7 +85,7 @@ class _Stored:
             progress = read_manifest(index.manifest).progress
             self.topic_ids |= progress.topic_ids
             try:
-                if is_exact and (state := stream.reader.restore(partition, index)):
+                if is_exact and (state := stream.reader.restore(partition, index, WITHOUT_ROWS)):
                     self._merge(state.progress.positions, state.progress.topic_ids)
             except StateError:
                 self.is_damaged = True

@@ -12,7 +12,6 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from driftline.models.errors import BadInputError, DriftlineError
 from driftline.models.storage.container import ArchiveError, Tree, pack
 from driftline.pipeline.core.status import PartitionReport
-from driftline.pipeline.core.stored import snapshot
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.group_offsets import group_offsets, list_group_offsets
 from driftline.pipeline.kafka.client.offsets import is_state_token, member_count, new_state_token
@@ -32,7 +31,7 @@ from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.kafka.state.manifest import COMMAND_KEYS, MANIFEST, STATUS, read_manifest
 from driftline.pipeline.kafka.state.progress import Progress
-from driftline.pipeline.kafka.state.restore import PartitionState, StateReader
+from driftline.pipeline.kafka.state.restore import PartitionState, Placing, StateReader
 from driftline.pipeline.kafka.tools.summary import summarise
 from driftline.pipeline.kafka.topics.names import Topics, partition_count
 
@@ -116,8 +115,8 @@ class StoredStream:
         except ArchiveError:
             return None
 
-    def state(self, partition: int) -> PartitionState:
-        if (state := self.reader.restore(partition)) is None:
+    def state(self, partition: int, needs_rows: bool = True) -> PartitionState:
+        if (state := self.reader.restore(partition, placing=Placing(needs_rows=needs_rows))) is None:
             raise BadInputError(
                 f"{self.topics.state}, partition {partition}, holds no state. If the partition is new, run `serve` "
                 "once first. `serve --load-model` seeds a new stream."
@@ -132,7 +131,7 @@ class StoredStream:
         offsets = [
             TopicPartition(*one, at, token) for one, at in group_offsets(self.cluster, self.group).items()
         ]
-        for writes in state.log.rewrite(snapshot(state.task), state.progress):
+        for writes in state.log.rewrite(state.task, state.progress):
             self.commit([Send(*place, writes)], offsets)
             self._known_tokens, offsets = {token, *(self._known_tokens or ())}, []
         self.commit([Send(*place, [(STATUS, pack(summary_of(state)))])])

@@ -84,11 +84,11 @@ CASES = {
         JOINED | {"label unmatched": 1},
         1,
     ),
-    "the cap on bytes": (
-        {"max_pending_bytes": 2_000},
-        [Row("a", 0), Row("b", 1, [0.0] * 100), Row("c", 2, [0.0] * 100), Label("c", 3)],
-        JOINED | {"row evicted": 2},
-        1,
+    "rows and labels beyond their memory wait on disk": (
+        {"max_pending_bytes": 1},
+        [Row("a", 0), Label("b", 1), Row("c", 2), Row("b", 3), Label("a", 4), Row("a", 5)],
+        {"row joined": 2, "label joined": 2, "row pending": 1, "row repeated": 1},
+        2,
     ),
     "with a default, a reported row waits for its window's end": (
         {"default_label": "no"},

@@ -17,9 +17,9 @@ absurd = st.sampled_from([None] * 15 + [0, -1, 4_102_444_800_000])
 records = st.dictionaries(st.sampled_from("xyz"), st.sampled_from([None, 0.0, 1.5, -3.0, "a", "b"]))
 join_settings = st.fixed_dictionaries(
     {
-        "max_pending_rows": st.sampled_from([1, 3, 1_000]),
-        "max_pending_bytes": st.sampled_from([1, 700, 1 << 20]),
-        "max_remembered_ids": st.sampled_from([0, 2, 1_000]),
+        "max_pending_rows": st.sampled_from([1, 3, None]),
+        "max_state_bytes": st.sampled_from([None, None, 2_500]),
+        "max_remembered_ids": st.sampled_from([0, 2, None]),
         "train_sample": st.sampled_from([1.0, 1.0, 0.6]),
         "default_label": st.sampled_from([None, None, "no"]),
         "skip_repeats": st.sampled_from([False, False, True]),
@@ -118,8 +118,8 @@ def test_in_any_order_every_message_is_accounted_for(join, messages, size):
         assert status.predictions == sum(status.rows.values()) + status.pending_rows
         assert len(so_far) - rows == sum(status.labels.values()) + status.pending_labels
         assert status.model_version == status.rows["joined"] + status.rows["defaulted"]
-        assert max(status.pending_rows, status.pending_labels) <= join["max_pending_rows"]
-        assert status.pending_rows <= status.pending_bytes <= join["max_pending_bytes"]
+        assert max(status.pending_rows, status.pending_labels) <= (join["max_pending_rows"] or 50)
+        assert status.pending_rows <= status.pending_bytes <= (join["max_state_bytes"] or 1 << 20)
     list(task.end_windows())
     assert (task.status().pending_rows, task.status().pending_labels, task.status().pending_bytes) == (
         0,

@@ -10,6 +10,7 @@ import pytest
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.history.relearn import provisional_rows, relearn_in_task
+from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.order import CAUGHT_UP
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.stored import changelog_record, redo_all
@@ -126,8 +127,8 @@ def test_a_weekly_file_soon_opens_no_finding_and_leaves_the_estimate_right():
 
 def test_a_rewind_gives_a_row_back_the_default_that_a_false_report_had_revised():
     task = restarted(served()[0])
-    index, slots = task.join.index, task.join.pending_slots()
-    row = int(index.entries["number"][slots[index.entries["learned"][slots] == task.classes.find("ok")][-1]])
+    waiting = task.join.store.index.entries[task.join.store.slots(WAITING)]
+    row = int(waiting["number"][waiting["learned"] == task.classes.find("ok")].max())
     now = task.join.stream_time + DAY // 4
     arrive(task, Label(f"r{row}", now, "fraud"))
     assert task.ignore_waiting_labels([(now, now)]) == 1

@@ -83,7 +83,7 @@ def test_a_released_state_whose_clock_was_wrong_learns_again():
 
 
 @pytest.mark.parametrize(
-    ("part", "name"), [(0, "the task"), (1, "a page of the task"), (-1, "the changelog")]
+    ("part", "name"), [(0, "the task"), (1, "a part of the task"), (-1, "the changelog")]
 )
 def test_state_from_a_newer_release_is_refused_by_name(part, name):
     pages, record = present()

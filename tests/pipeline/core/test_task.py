@@ -81,9 +81,10 @@ def test_a_rollback_keeps_the_waiting_rows_and_scores_what_the_old_model_sent():
 def test_a_large_state_is_stored_in_pages_of_bounded_size():
     task = new_task()
     arrive(task, *(Row(f"r{i}", 0, [float(i)] * 500) for i in range(1_500)))
-    pages = [page for page in snapshot(task) if page.get("queue") == "rows"]
-    assert len(pages) == 3
-    assert [value for page in pages for value in page["rows"]["values"][::500]] == list(range(1_500))
+    sizes = [
+        len(page["rows"]["bytes"]) for page in snapshot(task) if "queue" not in page and "models" not in page
+    ]
+    assert len(sizes) == 2 and max(sizes) < 8 << 20 and sum(sizes) > 1_500 * 500 * 16
     assert outcomes(restarted(task)) == {"row pending": 1_500}
 
 
@@ -98,13 +99,13 @@ def test_rows_do_not_pile_up_in_a_source_without_labels():
 
 
 def test_a_row_counts_for_the_bytes_of_the_text_that_a_history_keeps():
-    task, text = new_task(window=10**6, keep_outcomes=True, max_pending_bytes=1 << 20), "é" * 10_000
+    task, text = new_task(window=10**6, keep_outcomes=True, max_state_bytes=1 << 20), "é" * 10_000
     stored = restarted(task)
     processed = arrive(task, *(Row(f"r{row}", row, {"note": text}) for row in range(100)))
-    held = sum(map(len, task.pending.details.get_bytes(task.join.pending_slots())))
-    assert 0.95 * 2**20 < held <= task.status().pending_bytes <= 2**20
+    held = sum(map(len, task.join.store.rows))
+    assert 0.95 * task.status().pending_bytes < held <= task.status().pending_bytes <= 2**20
     redo_all(stored, [changelog_record(task, processed)])
-    assert outcomes(stored) == outcomes(task) == {"row pending": 51, "row evicted": 49}
+    assert outcomes(stored) == outcomes(task) and 15 < task.status().pending_rows < 50
 
 
 def test_the_values_of_a_broken_input_are_not_learned():

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from confluent_kafka import TopicPartition
 
@@ -88,7 +89,8 @@ def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, mon
 
 
 def test_a_commit_costs_its_batch_and_not_the_state(rig):
-    rig.send("features", [{"id": f"w{number}", "features": [number] * 300} for number in range(1_000)])
+    values = np.random.default_rng(0).random((1_000, 600)).tolist()  # which do not compress
+    rig.send("features", [{"id": f"w{number}", "features": one} for number, one in enumerate(values)])
     rig.serve()
     assert sum(map(len, rig.state().values())) > 4_000_000  # several times the largest Kafka message
     before = len(rig.messages("state"))
@@ -103,13 +105,20 @@ def flip_a_bit(value):
     return value[:-3] + bytes([value[-3] ^ 1]) + value[-2:]
 
 
-def first_page(state):
-    return next(key for key in state if key.endswith(b"/0/0"))
+def head(state):
+    return f"{unpack(state[b'manifest'])['snapshot']['series']}/1/0".encode()
+
+
+def a_page(state):
+    snapshot = head(state).split(b"/")[0]
+    return next(key for key in state if key.count(b"/") == 2 and not key.startswith(snapshot))
 
 
 DAMAGES = {
-    "a flipped bit": (lambda state: {first_page(state): flip_a_bit(state[first_page(state)])}, "checksum"),
-    "a lost page": (lambda state: {first_page(state): None}, "is missing"),
+    "a flipped bit": (lambda state: {head(state): flip_a_bit(state[head(state)])}, "checksum|decompressed"),
+    "a lost part": (lambda state: {head(state): None}, "is missing"),
+    "a lost page": (lambda state: {a_page(state): None}, "is missing"),
+    "a damaged page": (lambda state: {a_page(state): state[a_page(state)][:-9]}, "decompressed"),
     "a lost manifest": (lambda state: {b"manifest": None}, "no manifest"),
     "junk for a manifest": (lambda state: {b"manifest": b"junk"}, "damaged"),
     "a stranger's record": (lambda state: {b"hello": b"world"}, "did not write"),
@@ -121,7 +130,7 @@ DAMAGES = {
 def test_unusable_state_stops_the_service_with_the_cause_and_the_way_out(served, damage):
     change, cause = DAMAGES[damage]
     served.write_state(change(served.state()))
-    with pytest.raises(StateError, match=f"{cause}.*driftline reset"):
+    with pytest.raises(StateError, match=f"({cause}).*driftline reset"):
         served.serve()
     with open_stream(served.cluster, served.topics, served.group) as stream:
         reset(stream, keep_offsets=True)

@@ -7,12 +7,12 @@ from contextlib import suppress
 import pytest
 
 from driftline.models.storage.container import ArchiveError, pack, unpack
-from driftline.pipeline.core.stored import changelog_record, snapshot
+from driftline.pipeline.core.stored import changelog_record
 from driftline.pipeline.kafka.state import changelog
 from driftline.pipeline.kafka.state.changelog import StateLog
 from driftline.pipeline.kafka.state.progress import Progress
 from driftline.pipeline.kafka.state.records import RecordReader
-from driftline.pipeline.kafka.state.restore import rebuild
+from driftline.pipeline.kafka.state.restore import Placing, rebuild
 from driftline.pipeline.kafka.state.topic import Index
 from tests.models.storage.editing import edited
 from tests.pipeline.core.driver import Label, Row, arrive, new_task, outcomes, outputs
@@ -31,7 +31,7 @@ class Stream:
         self.records = {key: value for key, value in (self.records | dict(writes)).items() if value}
 
     def snapshot(self):
-        for writes in self.log.rewrite(snapshot(self.task), self.progress):
+        for writes in self.log.rewrite(self.task, self.progress):
             self.commit(writes)
 
     def take(self, rows=1, late=5):
@@ -51,7 +51,11 @@ class Stream:
     def restored(self, **changed):
         values = {key.encode(): value for key, value in (self.records | changed).items() if value}
         index = Index(dict.fromkeys(values, 0), values)
-        return rebuild(0, index, lambda keys: (values[key] for key in keys))
+
+        def pages(wanted):
+            return (b"".join(values.get(key.encode(), b"") for key in page.chunk_keys()) for page in wanted)
+
+        return rebuild(0, index, lambda keys: (values[key] for key in keys), pages, Placing())
 
     def crash(self):
         state = self.restored()
@@ -67,7 +71,7 @@ def test_the_state_is_whole_after_every_commit_while_snapshots_go_out_between_ba
         calm.take(rows)
         stream.take(rows)
         if turn % 30 in (3, 5):  # the second gives up the first
-            stream.log.begin_snapshot(snapshot(stream.task))
+            stream.log.begin_snapshot(stream.task)
         was_snapshotting = stream.log.is_snapshotting
         stream.commit(stream.log.next_writes(stream.progress, stream.log.size / 8))
         overlaps += stream.log.is_snapshotting
@@ -75,13 +79,18 @@ def test_the_state_is_whole_after_every_commit_while_snapshots_go_out_between_ba
         assert stream.restored().progress == stream.progress
         if turn in (20, 36, 80):
             stream.crash()
-    assert overlaps > 12 and finished == 3
+    assert overlaps > 12 and finished >= 3
 
     stream.crash()
     last = Row("last", 10**6, {"feature_0": 1.0})
     assert outputs(arrive(stream.task, last)) == outputs(arrive(calm.task, last))
     stream.snapshot()
-    assert len({key.split("/")[0] for key in stream.records}) == 2, "one snapshot and the manifest are left"
+    held = stream.task.join.store.pages["number"].tolist()
+    pages = {f"{stream.log._pages[number].series:x}" for number in held}
+    assert sorted({int(key.split("/")[1]) for key in stream.records if key.split("/")[0] in pages}) == held
+    assert len({key.split("/")[0] for key in stream.records} - pages) == 2, (
+        "one snapshot and the manifest are left"
+    )
 
 
 def test_a_slow_stream_with_many_rows_waiting_writes_in_proportion_to_its_input():
@@ -125,7 +134,7 @@ def test_an_edited_manifest_or_changelog_record_is_sound_or_refused():
         with suppress(ArchiveError):
             state = stream.restored(**{key: pack(tree)})
             state.log.append(None, state.progress)
-            assert list(state.log.rewrite(snapshot(state.task), state.progress))
+            assert list(state.log.rewrite(state.task, state.progress))
             assert all(0 <= offset <= 2**62 for offset, *_ in state.progress.positions.values())
             sound += 1
     assert 20 < sound < len(cases) / 2

@@ -31,7 +31,7 @@ def test_a_state_of_format_1_opens_whole_and_goes_on(rig):
     rig.cleanup.callback(reader.close)
     stored = reader.restore(0)
 
-    assert stored.log.pages > 1 and stored.log.records > 0
+    assert stored.log.has_snapshot and stored.log.records > 0
     assert sorted(offset for offset, _ in stored.progress.positions.values()) == [352, 401]
     assert sum(stored.progress.dead_letters.values()) == 1
     task, later = stored.task, NOW + 1_000

@@ -1,0 +1,222 @@
+"""One partition's pages in RocksDB: their blocks, and an index from each id to its home."""
+
+import shutil
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rocksdict
+from numpy.typing import NDArray
+
+from driftline.models.numeric.arrays import Ints, Keys
+from driftline.pipeline.core.join.index import NONE
+from driftline.pipeline.core.join.store.folder import DamagedFolderError, DiskError
+from driftline.pipeline.core.join.store.sealed import SEALED, Sealed
+from driftline.pipeline.core.join.store.table import BLOCK_ROWS, PAGE_ROWS
+
+# A block is BLOCK_ROWS of these, and then their rows' bytes. A vacant one has no home.
+_IN_BLOCK = np.dtype([("entry", SEALED), ("length", "<i4")])
+_HEADER_BYTES = BLOCK_ROWS * _IN_BLOCK.itemsize
+_BLOCKS_A_PAGE = PAGE_ROWS // BLOCK_ROWS
+_NEXT_PAGE = b"next"  # above every page that it has ever held. The other keys beside it are pages' numbers.
+_SIGNS_OF_DAMAGE = ("Corruption", "No such file", "Invalid argument")
+# A dropped page leaves its ids in the index. For each, so many ids are looked at, and the useless ones deleted.
+_SWEPT_AN_ID, _MOST_SWEPT_AT_ONCE = 2, 65_536
+
+
+class Disk:
+    """Raises DiskError."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.is_damaged = path, False
+        self.tags: dict[int, int] = {}  # by page
+        self._sweeps_owed, self._swept_to = 0, np.random.default_rng().bytes(8)
+        try:
+            self._open()
+        except DamagedFolderError:
+            self.clear()
+
+    def _open(self) -> None:
+        with self._explaining():
+            self.path.mkdir(0o700, exist_ok=True)
+            self.path.chmod(0o700)
+            families = {"blocks": _block_options(), "ids": _id_options()}
+            self._pages = rocksdict.Rdict(str(self.path), _options(), families)
+            self._blocks, self._ids = map(self._pages.get_column_family, families)
+            stored: dict[Any, Any] = dict(self._pages.items())
+            self._next_page = int.from_bytes(stored.pop(_NEXT_PAGE, b""))
+            self.tags = {int.from_bytes(number): int.from_bytes(tag) for number, tag in stored.items()}
+
+    def close(self) -> None:
+        for name in ("_blocks", "_ids", "_pages"):
+            with suppress(Exception):  # what was not flushed is read from Kafka again
+                vars(self).pop(name).close()
+
+    def clear(self) -> None:
+        self.close()
+        with self._explaining():
+            shutil.rmtree(self.path, ignore_errors=True)
+        self.is_damaged = False
+        self._open()
+
+    def follow(self, tags: Mapping[int, int], next_page: int) -> None:
+        """Start afresh, unless all that it holds is from the past of the task with these pages."""
+        is_other = any(tags.get(number, tag) != tag for number, tag in self.tags.items())
+        if self.is_damaged or is_other or self._next_page > next_page:
+            self.clear()
+
+    @property
+    def size(self) -> int:
+        with self._explaining():
+            return sum(file["size"] for file in self._pages.live_files())
+
+    def add(self, number: int, tag: int, page: Sealed) -> None:
+        """`page` is in order of position."""
+        positions = page.entries["home"] % PAGE_ROWS
+        headers = np.zeros(positions[-1] // BLOCK_ROWS * BLOCK_ROWS + BLOCK_ROWS, _IN_BLOCK)
+        headers["entry"]["home"] = NONE
+        headers["entry"][positions], headers["length"][positions] = page.entries, list(map(len, page.rows))
+        starts = np.searchsorted(positions, np.arange(0, len(headers) + 1, BLOCK_ROWS)).tolist()
+        blocks = [
+            b"".join([header, *page.rows[start:end]])
+            for header, (start, end) in zip(
+                headers.view(f"V{_HEADER_BYTES}").tolist(), pairwise(starts), strict=True
+            )
+        ]
+        by_id = np.argsort(page.entries["id"])
+        self._next_page = max(self._next_page, number + 1)
+        with self._writing() as batch:
+            batch.put(_NEXT_PAGE, self._next_page.to_bytes(8))
+            batch.put(number.to_bytes(8), tag.to_bytes(8))
+            self._put(batch, "blocks", _as_bytes(number * _BLOCKS_A_PAGE + np.arange(len(blocks))), blocks)
+            self._put(batch, "ids", *(_as_bytes(page.entries[name][by_id]) for name in ("id", "home")))
+        self.tags[number] = tag
+        self._sweep()
+
+    def remove(self, numbers: Iterable[int]) -> None:
+        with self._writing() as batch:
+            for number in numbers:
+                first, end = _as_bytes(np.array([number, number + 1]) * _BLOCKS_A_PAGE)
+                batch.delete_range(first, end, self._pages.get_column_family_handle("blocks"))
+                batch.delete(number.to_bytes(8))
+                del self.tags[number]
+                self._sweeps_owed += _SWEPT_AN_ID * PAGE_ROWS
+
+    def homes(self, ids: Keys) -> Ints:
+        """Of those that it has. A home may be out of date."""
+        with self._explaining():
+            found: Any = self._ids.get(_as_bytes(ids))
+        return np.frombuffer(b"".join(filter(None, found)), ">i8").astype(np.int64)
+
+    def read(self, blocks: Ints, homes: Ints | None = None) -> Sealed:
+        """The entries in these blocks, or only those with these homes."""
+        with self._explaining():
+            values: Any = self._blocks.get(_as_bytes(blocks))
+        if None in values:
+            raise self.damage("a block is missing")
+        headers = np.frombuffer(b"".join([value[:_HEADER_BYTES] for value in values]), _IN_BLOCK)
+        ends = _HEADER_BYTES + headers["length"].reshape(-1, BLOCK_ROWS).cumsum(axis=1).ravel()
+        present = headers["entry"]["home"]
+        which = np.flatnonzero(present != NONE if homes is None else np.isin(present, homes))
+        spans = (
+            one.tolist() for one in (which // BLOCK_ROWS, (ends - headers["length"])[which], ends[which])
+        )
+        rows = [values[block][start:end] for block, start, end in zip(*spans, strict=True)]
+        return Sealed(headers["entry"][which], rows)
+
+    def damage(self, cause: str) -> DamagedFolderError:
+        self.is_damaged = True
+        return DamagedFolderError(f"The folder {self.path} is damaged: {cause}.")
+
+    def _sweep(self) -> None:
+        if not (count := min(self._sweeps_owed, _MOST_SWEPT_AT_ONCE)):
+            return
+        with self._writing() as batch:
+            seen: list[Any] = list(islice(self._ids.items(from_key=self._swept_to), count))
+            handle = self._pages.get_column_family_handle("ids")
+            for key, home in seen:
+                if int.from_bytes(home) // PAGE_ROWS not in self.tags:
+                    batch.delete(key, handle)
+        self._sweeps_owed -= count
+        self._swept_to = seen[-1][0] if len(seen) == count else b"\0"
+
+    def _put(self, batch: rocksdict.WriteBatch, family: str, keys: list[bytes], values: list[bytes]) -> None:
+        batch.set_default_column_family(self._pages.get_column_family_handle(family))
+        deque(map(batch.put, keys, values), 0)
+
+    @contextmanager
+    def _writing(self) -> Iterator[rocksdict.WriteBatch]:
+        """Without a log, a crash loses the latest writes, each of them whole."""
+        batch, options = rocksdict.WriteBatch(raw_mode=True), rocksdict.WriteOptions()
+        options.disable_wal = True  # type: ignore[assignment, method-assign]  # its stub calls this a method
+        with self._explaining():
+            yield batch
+            self._pages.write(batch, options)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if type(error) is not Exception and not isinstance(
+                error, OSError
+            ):  # the library has no class of its own
+                raise
+            if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
+                raise self.damage(str(error)) from error
+            raise DiskError(
+                f"Cannot keep the waiting rows in {self.path}: {error}. Nothing is lost. Make room there, or give "
+                "--state-dir another folder. --max-state-bytes limits what is held."
+            ) from error
+
+
+def _as_bytes(numbers: NDArray[np.integer]) -> list[Any]:
+    keys: list[Any] = numbers.astype(">u8").view("V8").tolist()
+    return keys
+
+
+@cache
+def _block_cache() -> rocksdict.Cache:
+    return rocksdict.Cache(16 << 20)
+
+
+def _options(table: rocksdict.BlockBasedOptions | None = None) -> rocksdict.Options:
+    options, table = rocksdict.Options(raw_mode=True), table or rocksdict.BlockBasedOptions()
+    options.create_if_missing(True)
+    options.create_missing_column_families(True)
+    options.set_atomic_flush(True)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(1 << 20)
+    table.set_block_cache(_block_cache())
+    options.set_block_based_table_factory(table)
+    return options
+
+
+def _block_options() -> rocksdict.Options:
+    table = rocksdict.BlockBasedOptions()
+    table.set_index_type(
+        rocksdict.BlockBasedIndexType.two_level_index_search()
+    )  # of which memory holds little
+    options = _options(table)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(48 << 20)
+    options.set_target_file_size_base(256 << 20)  # few files, since each stays open
+    return options
+
+
+def _id_options() -> rocksdict.Options:
+    """Nearly every id that is looked for is new, and a filter in memory says so, at a byte an id."""
+    table = rocksdict.BlockBasedOptions()
+    table.set_bloom_filter(8, False)
+    options = _options(table)
+    options.set_compression_type(rocksdict.DBCompressionType.none())
+    options.set_write_buffer_size(16 << 20)
+    options.set_memtable_prefix_bloom_ratio(0.05)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_max_bytes_for_level_base(32 << 20)
+    return options
