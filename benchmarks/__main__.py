@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     categories,
     challengers,
+    disk,
     entities,
     history,
     limits,
@@ -45,6 +46,7 @@ SUITES = {
     "intervals": online.intervals,
     "partitions": online.partitions,
     "state": online.state,
+    "disk": disk.disk,
     "state-writes": online.state_writes,
     "idle": limits.idle,
     "many-partitions": limits.many_partitions,

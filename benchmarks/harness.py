@@ -52,6 +52,13 @@ class Process:
             sys.exit(f"{self.popen.args} failed:\n{log}")
         return Finished(output, log, seconds, peak * 1024 / 1e6)
 
+    def kill(self) -> float:
+        """Gives its peak resident memory, in megabytes."""
+        peak = self._peak_kilobytes()
+        self.popen.kill()
+        self.popen.wait()
+        return peak * 1024 / 1e6
+
     def _peak_kilobytes(self) -> int:
         """From /proc, because getrusage also counts the parent's memory at the fork."""
         lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()

@@ -1,9 +1,11 @@
 """A backlog on the broker that contenders process in turn, and what their predictions topic shows of them."""
 
+import json
 import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
@@ -48,6 +50,11 @@ class Backlog:
         if not {"--shared-model", "--repartition"} & set(flags):
             flags = *flags, "--separate-models"
         return Process([*DRIFTLINE, "serve", *where, *inputs, "--log-format", "json", *flags], [CORES[core]])
+
+    def status(self, topics: Topics) -> dict[str, Any]:
+        """Of partition 0."""
+        where = "--bootstrap-servers", self.address, "--stream", topics.stream
+        return json.loads(Process([*DRIFTLINE, "status", *where, "--json"]).wait().output)["partitions"][0]
 
     def messages(self, topic: str) -> Iterator[Message]:
         ends = end_offsets(

@@ -77,9 +77,9 @@ def test_the_state_is_whole_after_every_commit_while_snapshots_go_out_between_ba
         overlaps += stream.log.is_snapshotting
         finished += was_snapshotting and not stream.log.is_snapshotting
         assert stream.restored().progress == stream.progress
-        if turn in (20, 36, 80):
+        if turn in (20, 35, 80):
             stream.crash()
-    assert overlaps > 12 and finished >= 3
+    assert overlaps > 12 and finished == 3
 
     stream.crash()
     last = Row("last", 10**6, {"feature_0": 1.0})
