@@ -73,11 +73,11 @@ def test_the_state_is_whole_after_every_commit_while_snapshots_go_out_between_ba
         if turn % 30 in (3, 5):  # the second gives up the first
             stream.log.begin_snapshot(stream.task)
         was_snapshotting = stream.log.is_snapshotting
-        stream.commit(stream.log.next_writes(stream.progress, stream.log.size / 8))
+        stream.commit(stream.log.next_writes(stream.progress, stream.log.size / 12))
         overlaps += stream.log.is_snapshotting
         finished += was_snapshotting and not stream.log.is_snapshotting
         assert stream.restored().progress == stream.progress
-        if turn in (20, 35, 80):
+        if turn in (20, 36, 80):
             stream.crash()
     assert overlaps > 12 and finished == 3
 
