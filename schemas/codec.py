@@ -83,7 +83,7 @@ class Codec:
         """The same codec with decoders of its own, for another thread or another mapping."""
         mapping = mapping or self.mapping
         return Codec(
-            self.format, mapping, self._registry, keep_texts=self.keep_texts, **self._options | options
+            self.format, mapping, self._registry, **self._options | {"keep_texts": self.keep_texts} | options
         )
 
     @property

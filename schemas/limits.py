@@ -1,4 +1,4 @@
-"""The limit on a message's size, and the errors of reading one. A record's own limits are in models/records/."""
+"""The limit on a message's size, and the errors of reading one. A record's own limits are in models/inputs/."""
 
 from driftline.models.errors import DriftlineError
 

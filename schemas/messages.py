@@ -79,13 +79,6 @@ class PlainMessage:
         return 1, self.time
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ParsedMessage(PlainMessage):
-    """A row of a file whose reader gives records, and not bytes."""
-
-    record: dict[str, Any]
-
-
 @dataclass(frozen=True, slots=True)
 class FeatureBatch:
     ids: list[str]

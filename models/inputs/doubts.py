@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from driftline.models.inputs.limits import shown
+from driftline.models.inputs.words import words_of
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +14,7 @@ _MOST_WARNINGS = 20
 _NUMBERS_BEFORE_WARNING = 12
 _TEXTS_BEFORE_WARNING = 1_000
 NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+_TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[T ]\d")
 
 QUOTED_NUMBERS, NEVER_REPEATS = "quoted numbers", "never repeats"
 
@@ -25,7 +27,7 @@ class TextDoubts:
             str, tuple[set[int], list[int]]
         ] = {}  # the texts' hashes; counts of cells and of numbers
         self._finished: set[str] = set()
-        self._doubted = 0
+        self._mixed, self._doubted = set[str](), 0
 
     def is_watching(self, name: str) -> bool:
         has_room = name in self._seen or len(self._seen) + len(self._finished) < _MOST_FIELDS
@@ -45,7 +47,11 @@ class TextDoubts:
                 if counts[1] >= max(_NUMBERS_BEFORE_WARNING, 0.8 * len(distinct)):
                     return self._finish(name, (QUOTED_NUMBERS, text))
             if counts[0] == _TEXTS_BEFORE_WARNING:
-                return self._finish(name, (NEVER_REPEATS, text) if len(distinct) == counts[0] else None)
+                is_time = 2 * len(distinct) > counts[0] and _TIME.match(text)
+                # Prose teaches by its words. A record in a string has words too, but its numbers are lost.
+                is_prose = sum(map(str.isalpha, words_of(text))) > 1 and not text.startswith("{")
+                is_lost = is_time or (len(distinct) == counts[0] and not is_prose)
+                return self._finish(name, (NEVER_REPEATS, text) if is_lost else None)
         return None
 
     def _finish(self, name: str, doubt: tuple[str, str] | None) -> tuple[str, str] | None:
@@ -53,6 +59,15 @@ class TextDoubts:
         self._finished.add(name)
         self._doubted += doubt is not None
         return doubt
+
+    def warn_of_mixed(self, name: str, example: str) -> None:
+        if name not in self._mixed and len(self._mixed) < _MOST_WARNINGS:
+            self._mixed.add(name)
+            log.warning(
+                "The field %a holds both numbers and text, such as %s, which is read as a category. If all are "
+                "amounts, give the field to --numeric. If they are codes, give it to --categorical.",
+                *(name, shown(example)),
+            )
 
     def warn(self, name: str, texts: Iterable[str | None]) -> None:
         match self.doubt(name, texts):
@@ -64,8 +79,8 @@ class TextDoubts:
                 )
             case (_, example):
                 log.warning(
-                    "The field %a has not repeated a value in %d, such as %s, and a category teaches only when it "
-                    "comes again. Give it to --exclude, or send its parts as fields. If it is an id that does "
-                    "recur, give it to --categorical.",
+                    "The field %a has hardly repeated a value in %d, such as %s, and a category teaches only when "
+                    "it comes again. Give it to --exclude, or send its parts as fields. If it is the row's time, "
+                    "give it to --time-field, and if it is an id that does recur, to --categorical.",
                     *(name, _TEXTS_BEFORE_WARNING, shown(example)),
                 )

@@ -27,13 +27,6 @@ class FeatureSelection:
     reserved: tuple[str, ...] = ()  # the paths of the id and the times, which are not either
     own_messages: bool | None = False  # whether only the field `features` is read; None: if a record has it
 
-    def matches(self, flag: str, name: str) -> bool:
-        """Whether a pattern of this flag matches a flat column's dotted name, or a field that would hold it."""
-        name = name.removeprefix(f"{OWN_FIELD}.")
-        steps = f"{OWN_FIELD}.{name}".split(".")
-        paths = {".".join(steps[start:stop]) for start in (0, 1) for stop in range(start + 1, len(steps) + 1)}
-        return any(compiled(pattern).fullmatch(path) for pattern in getattr(self, flag) for path in paths)
-
     def state(self) -> Tree:
         lists = {name: list(getattr(self, name)) for name in (*PATTERN_FLAGS, "reserved")}
         return _SCHEMA.write({**lists, "label": self.label, "own_messages": self.own_messages})

@@ -2,13 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
+import orjson
 
 from driftline.models.inputs.limits import MAX_TEXT, BadRecordError, shown
 from driftline.models.inputs.rows import BLANKS, MAX_CLASSES
 from driftline.models.inputs.values import as_text
+from driftline.models.numeric.arrays import Floats
 
 _EXACT_FLOATS = 2**53
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
@@ -39,6 +43,23 @@ def label_text(value: Any) -> str:
         return _within_limit("" if is_blank(value) else code_text(as_text(value).strip()), "label")
     remedy = ": see --missing-label" if value is None else ""
     raise BadRecordError("invalid", f"the label is {shown(value)}, not text, a number or a boolean{remedy}")
+
+
+def number_text(value: Any) -> str:
+    """A label under --target number."""
+    try:
+        if type(value) is not bool and math.isfinite(number := float(value)):
+            return repr(number)
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise BadRecordError("invalid", f"the label is {shown(value)}, not a finite number")
+
+
+def number_texts(numbers: Floats) -> list[str] | None:
+    """Texts of the same numbers as `number_text` gives, if all are finite."""
+    if not len(numbers) or not np.isfinite(numbers).all():
+        return None
+    return orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode().split(",")
 
 
 def is_blank(label: Any) -> bool:
@@ -76,12 +97,15 @@ def usual_ids(values: list[Any]) -> list[str] | None:
     return list(map(str, values)) if kinds == {int} else None
 
 
-def usual_labels(values: list[Any]) -> list[str] | None:
+def usual_labels(values: list[Any], read: Callable[[Any], str] = label_text) -> list[str] | None:
     """Likewise. Each different value is read once."""
-    if set(map(type, values)) not in ({str}, {int}, {bool}, {float}):
+    kinds = set(map(type, values))
+    if read is number_text and kinds <= {int, float}:
+        return number_texts(np.array(values, np.float64))
+    if kinds not in ({str}, {int}, {bool}, {float}):
         return None
     try:
-        return list(map({value: label_text(value) for value in set(values)}.__getitem__, values))
+        return list(map({value: read(value) for value in set(values)}.__getitem__, values))
     except BadRecordError:
         return None
 

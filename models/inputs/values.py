@@ -77,6 +77,8 @@ def plain(value: Any) -> Any:
             return dict(value)
         case list() | tuple():
             return list(value)
+        case set() | frozenset():
+            return sorted(value, key=str)
         case Decimal() if (
             value.is_finite() and value.as_tuple().exponent == 0
         ):  # whole, so that it can be an id

@@ -30,6 +30,11 @@ def words_of(text: str) -> list[str]:
     return list(dict.fromkeys(words))[:MAX_MEMBERS]
 
 
+def words_of_each(texts: Sequence[str]) -> list[list[str]]:
+    """An empty list if a quick look shows that none has words, as in most columns of categories."""
+    return list(map(words_of, texts)) if _SEPARATOR.search("".join(texts)) else []
+
+
 def items_of(texts: Sequence[str | None]) -> Sequence[str | None]:
     """The first items, without the nulls at the end, which a table of lists cannot tell from no item."""
     count = min(len(texts), MAX_MEMBERS)

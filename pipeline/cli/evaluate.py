@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, combinations, product
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
-from driftline.pipeline.cli.options.common import OUTPUT_FILE, Command, bundle, section
+from driftline.pipeline.cli.options.common import Command, section
 from driftline.pipeline.cli.options.kafka import KafkaOptions, kafka_options
 from driftline.pipeline.cli.options.learner import learners_options
 from driftline.pipeline.cli.options.mapping import mapping_options_without
 from driftline.pipeline.cli.options.named_source import with_labels_of
+from driftline.pipeline.cli.options.outputs import Outputs, outputs_options
 from driftline.pipeline.cli.options.source import source_options
 from driftline.pipeline.cli.options.task import state_dir_option, task_options
 from driftline.pipeline.core.choice import LearnerChoice
@@ -24,14 +25,6 @@ if TYPE_CHECKING:
     from driftline.schemas.mapping import FieldMapping
 
 _KAFKA_KEYS = ("kafka_properties", "features_schema", "labels_schema", "features_message", "labels_message")
-
-
-class Outputs(NamedTuple):
-    as_json: bool
-    predictions: Path | None
-    events: Path | None
-    report: Path | None
-    save_model: Path | None
 
 
 def _ignore_kafka_keys(context: click.Context, _: click.Parameter, source: str) -> str:
@@ -57,16 +50,7 @@ def _ignore_kafka_keys(context: click.Context, _: click.Parameter, source: str) 
 @learners_options
 @task_options
 @state_dir_option("a temporary folder")
-@bundle(
-    "outputs",
-    Outputs,
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each learner."),
-    click.option("--predictions", **OUTPUT_FILE, help="Write every prediction to a CSV file."),
-    click.option("--events", **OUTPUT_FILE, help="Write the events as JSON lines."),
-    click.option("--report", **OUTPUT_FILE, help="Write a self-contained HTML page."),
-    click.option("--save-model", **OUTPUT_FILE, help="Write the trained model."),
-    title="Output",
-)
+@outputs_options
 @kafka_options
 def evaluate(
     source: SourceSettings,
@@ -96,9 +80,13 @@ def evaluate(
         raise click.UsageError("Give a SOURCE, or only the --config of a stream whose topics are to be read.")
     join = with_labels_of(source.source, join)
     entities = join.entities or (warm_start.entities if (warm_start := learners[0].warm_start) else ())
-    mapping = replace(mapping, time_zone=source.time_zone, target=learners[0].target_for()).with_entities(
-        entities
-    )
+    if not source.source:
+        from driftline.pipeline.cli.stored_stream import stream_target
+
+        target = stream_target(kafka, learners[0])
+        learners = [replace(choice, target=target) for choice in learners]
+    target = learners[0].target_for()
+    mapping = replace(mapping, time_zone=source.time_zone, target=target).with_entities(entities)
     if source.time_format and (mapping.foreign or not source.source or _is_from_config("time_format")):
         mapping = replace(mapping, time_format=source.time_format)
     seed, default_label = learners[0].seed, join.default_label
@@ -106,6 +94,7 @@ def evaluate(
     from driftline.pipeline.cli.evaluate_run import run
 
     source = replace(source, seed=seed, default_label=default_label, mapping=mapping, label_file=label_file)
+    source = replace(source, target=target, keep_texts=bool(join.reasons))  # a reason can name a word
     if not source.source:
         from driftline.pipeline.cli.topic_source import from_topics
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from driftline.models.base.protocol import Learner
 from driftline.models.files import save_models
+from driftline.pipeline.cli.options.outputs import Outputs
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.evaluation import Evaluation
 from driftline.pipeline.core.join.store.folder import StateFolder
@@ -27,9 +27,6 @@ from driftline.pipeline.report.timeline import Timeline
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
 from driftline.schemas.records.times import TIMES
 
-if TYPE_CHECKING:
-    from driftline.pipeline.cli.evaluate import Outputs
-
 _REPORT_POINTS = 400
 
 
@@ -37,7 +34,7 @@ def run(
     source: SourceSettings,
     learners: Sequence[LearnerChoice],
     settings: TaskSettings,
-    outputs: "Outputs",
+    outputs: Outputs,
     state_dir: Path | None,
 ) -> None:
     evaluations = [
@@ -74,7 +71,7 @@ def run(
         write_report(outputs.report, arrivals.name, timelines)
 
 
-def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, outputs: "Outputs") -> list[str]:
+def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, outputs: Outputs) -> list[str]:
     """Gives the notes on the run."""
     task, findings, total = evaluation.task, list[Event](), 0
     with ExitStack() as stack:

@@ -4,19 +4,18 @@ from dataclasses import replace
 from itertools import chain
 
 from driftline.pipeline.cli.options.kafka import KafkaOptions
-from driftline.pipeline.datasets.dumps.messages import Messages
+from driftline.pipeline.datasets.dumps.messages import Messages, batches
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.kafka.tools.tail import tail
 
 
 def from_topics(source: SourceSettings, kafka: KafkaOptions) -> SourceSettings:
     cluster, topics = kafka.cluster(), kafka.topics()
-    cluster.check_reachable()
 
     def messages(role: str) -> Messages:
         topic, group = getattr(topics, role), f"{kafka.stream}.tail"
-        batches = tail(cluster, topic, group=group, from_beginning=True, stop_at_end=True)
-        numbered = ((message.offset() or 0, message) for message in chain.from_iterable(batches))
-        return Messages("Kafka", numbered, "offset", topic_codec=kafka.codec(source.mapping))
+        polled = tail(cluster, topic, group=group, from_beginning=True, stop_at_end=True)
+        numbered = ((message.offset() or 0, message) for message in chain.from_iterable(polled))
+        return Messages("Kafka", batches(numbered), "offset", topic_codec=kafka.codec(source.mapping))
 
     return replace(source, source=topics.features, label_file=topics.labels, topics=messages)

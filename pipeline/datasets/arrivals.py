@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,9 +72,9 @@ class Arrivals:
     def _open(self) -> Dataset:
         if self._settings.topics is None:
             return open_dataset(self._settings)
-        from driftline.pipeline.datasets.readers.files import read_topic
+        from driftline.pipeline.datasets.readers.files import read_file
 
-        return read_topic(self._settings)
+        return read_file(Path(self._settings.source), self._settings)
 
     def _open_labels(self) -> "LabelFile | None":
         if self._settings.label_file is None:
@@ -97,7 +98,8 @@ class Arrivals:
         for arrival in arrivals:
             trust.observe(arrival.features, arrival.labels, arrival.examples.labels)
             yield arrival
-        self.notes = [] if self._settings.source in CATALOGUE else trust.notes(self.has_times)
+        is_doubted = self._settings.source not in CATALOGUE and self._settings.target == "class"
+        self.notes = trust.notes(self.has_times) if is_doubted else []
         mapping = self._settings.mapping
         if self.has_times and mapping and not mapping.entity_fields:
             self.notes += filter(None, [entity_advice(trust.first_rows())])

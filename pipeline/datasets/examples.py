@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,8 +14,7 @@ class Examples:
     """Consecutive rows of a source.
 
     A value that is not finite is missing. In a column that `categories` lists, a value is an index into
-    that list. Without `names`, features go by their position. A feature that is a number in some
-    rows and a category in others has two adjacent columns of one name.
+    that list. Without `names`, features go by their position.
     """
 
     values: Floats
@@ -70,13 +68,7 @@ class Examples:
             cells[known, column] = np.array(categories, object)[self.values[known, column].astype(np.int64)]
         cells[~present] = None
         lists: list[list[Value]] = cells.tolist()
-        if not self.names:
-            return lists
-        records = [dict(zip(self.names, row, strict=True)) for row in lists]
-        for column in (at for at, (name, after) in enumerate(pairwise(self.names)) if name == after):
-            for row in np.flatnonzero(present[:, column]).tolist():
-                records[row][self.names[column]] = lists[row][column]
-        return records
+        return [dict(zip(self.names, row, strict=True)) for row in lists] if self.names else lists
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -91,8 +83,12 @@ class DecodedExamples(Examples):
     def rows(self, keep_texts: bool = False) -> Rows:
         return self.decoded
 
-    def records(self) -> list[dict[str, Value]]:
-        return self.decoded.records()
+    def records(self) -> list[dict[str, Value]] | list[list[Value]]:
+        """With `names`, which a table has, each record has all of them. Columns that are numbered give lists."""
+        empty = dict.fromkeys(self.names or ())
+        records = [empty | record for record in self.decoded.records()]
+        is_numbered = empty and list(empty) == list(map(str, range(len(empty))))
+        return [list(record.values()) for record in records] if is_numbered else records
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,8 @@ _FOR_ANY_SOURCE = (
     "mapping",
     "time_zone",
     "topics",
+    "is_avro",
+    "target",
 )
 
 
@@ -39,9 +41,11 @@ class SourceSettings:
     id_prefix: str = "r"
     keep_texts: bool = False  # whether to fill `Rows.texts`; it has no flag
     default_label: str | None = None
+    target: str = "class"
     mapping: "FieldMapping | None" = None  # the flags with which the stream reads its records
     label_file: str | None = None
     topics: "Topics | None" = None  # with them, `source` and `label_file` name topics and not files
+    is_avro: bool = False  # such a file is taken for a dump, whatever the flags
 
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()
@@ -89,7 +93,9 @@ class SourceSettings:
     @property
     def is_dump(self) -> bool:
         """Whether the source stands for a stream's features topic."""
-        return self.label_file is not None or (self.mapping is not None and self.mapping.foreign)
+        return (
+            self.is_avro or self.label_file is not None or (self.mapping is not None and self.mapping.foreign)
+        )
 
     def file_flags(self) -> list[str]:
         """The flags that were set, of those that say how to read a file."""

@@ -6,7 +6,7 @@ from operator import ne
 
 import numpy as np
 
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
 from driftline.models.numeric.arrays import Ints
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
@@ -68,8 +68,9 @@ class Trust:
         features = rows.keys & ~np.uint64(CATEGORY_MASK)
         owners, order = np.repeat(np.arange(len(rows)), np.diff(rows.starts)), features.argsort(kind="stable")
         keys, starts = np.unique(features[order], return_index=True)
-        names = []
+        names, is_whole = [], ~is_member(rows.keys, rows.values) & np.isfinite(rows.values)
         for key, cells in zip(keys.tolist(), np.split(order, starts[1:]), strict=False):
+            cells = cells[is_whole[cells]]
             categories = rows.keys[cells] != key
             values = np.full(len(rows), -np.inf)  # a missing value is one more
             values[owners[cells]] = np.where(categories, rows.keys[cells] & CATEGORY_MASK, rows.values[cells])

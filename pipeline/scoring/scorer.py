@@ -142,7 +142,10 @@ class Scorer:
 
     def _codec(self, stored: FeatureSelection | None) -> Codec:
         if stored not in self._codecs:
-            self._codecs = {stored: Codec("json", self._mapping(stored), id_required=False)}
+            names_words = bool(self._settings.reasons)
+            self._codecs = {
+                stored: Codec("json", self._mapping(stored), id_required=False, keep_texts=names_words)
+            }
         return self._codecs[stored]
 
     def _mapping(self, stored: FeatureSelection | None) -> FieldMapping:

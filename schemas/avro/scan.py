@@ -11,21 +11,25 @@ from functools import lru_cache
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from driftline.models.inputs.limits import MAX_TEXT, BadRecordError
-from driftline.models.inputs.rows import MAX_FEATURES, Rows, feature_key, names_by_key, starts_of
-from driftline.models.inputs.texts import label_text
+from driftline.models.inputs.rows import (
+    CATEGORY_MASK,
+    MAX_FEATURES,
+    Rows,
+    feature_key,
+    names_by_key,
+    starts_of,
+)
+from driftline.models.inputs.texts import label_text, number_texts
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import kernel
+from driftline.schemas.avro.longs import Bytes, read_long
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import FeatureBatch, LabelBatch
-from driftline.schemas.records.categories import NO_KEY
-from driftline.schemas.records.reader import RowReader
+from driftline.schemas.records.reader import NO_KEY, RowReader
 from driftline.schemas.records.times import TIMES
-
-Bytes = NDArray[np.uint8]
 
 # The branches of the unions, in the order of the .avsc files.
 _MAP, _ARRAY = range(2)
@@ -49,16 +53,15 @@ class Scan:
         self._data = b"".join(parts)
         bounds = starts_of(np.fromiter(map(len, parts), np.int64, len(parts)))
         data, start = np.frombuffer(self._data, np.uint8), np.frombuffer(header, np.uint8)
-        self.usual, self._ids, self._times, self._starts, self._cells, self._values, symbols = _scan(
+        self.usual, self._ids, self._times, self._starts, self._cells, self._values, self._symbols = _scan(
             data, bounds, start, np.array(timestamps, np.int64), labels, _LIMITS
         )
-        self._symbols = symbols.tolist()
 
     def features(self, reader: RowReader) -> FeatureBatch | None:
         """None if some text turns out not to be usual."""
         data, names, texts = self._data, [], list[str | None]()
         try:
-            for start, name_stop, text_start, stop, _ in self._symbols:
+            for start, name_stop, text_start, stop, _ in self._symbols.tolist():
                 names.append(data[start:name_stop].decode())
                 texts.append(None if stop == name_stop else data[text_start:stop].decode())
             ids = self._id_texts()
@@ -69,7 +72,7 @@ class Scan:
         for name in dict.fromkeys(compress(names, texts)):
             reader.watch_own(name, self._texts_of(name, names, texts))
         positions, position_names = _positions(-int(self._cells.min(initial=0)))
-        own_keys, own_values = own
+        own_keys, own_values, words = own
         table = np.concatenate((own_keys, positions))
         cells, starts = self._cells, self._starts
         values = self._values * np.concatenate((own_values, np.ones(len(positions))))[cells]
@@ -78,14 +81,22 @@ class Scan:
             cells, starts, values = cells[is_kept], starts_of(is_kept)[starts], values[is_kept]
         by_key = position_names | names_by_key(set(names)) if names else position_names
         kept_texts = np.array(texts + [None] * len(positions), object)[cells] if reader.keep_texts else None
-        return FeatureBatch(ids, self._times, Rows(starts, table[cells], values, by_key, kept_texts))
+        rows = Rows(starts, table[cells], values, by_key, kept_texts)
+        if any(words):
+            found = np.flatnonzero(np.array([*map(bool, words), *[False] * len(positions)])[cells])
+            features = (own_keys & ~np.uint64(CATEGORY_MASK)).tolist()
+            rows = rows.with_members(features, words, starts.searchsorted(found, "right") - 1, cells[found])
+        return FeatureBatch(ids, self._times, rows)
 
     def _texts_of(self, name: str, names: list[str], texts: list[str | None]) -> Iterator[str | None]:
         yield from (texts[cell] for cell in self._cells.tolist() if cell >= 0 and names[cell] == name)
 
-    def labels(self) -> LabelBatch | None:
+    def labels(self, as_numbers: bool) -> LabelBatch | None:
         try:
-            texts = [_label(self._data[symbol[_START] : symbol[_STOP]]) for symbol in self._symbols]
+            if as_numbers:
+                labels = number_texts(self._values)
+                return LabelBatch(self._id_texts(), self._times, labels) if labels else None
+            texts = [_label(self._data[symbol[_START] : symbol[_STOP]]) for symbol in self._symbols.tolist()]
             return LabelBatch(self._id_texts(), self._times, [texts[cell] for cell in self._cells.tolist()])
         except (BadRecordError, UnicodeDecodeError):
             return None
@@ -104,17 +115,6 @@ def _positions(width: int) -> tuple[Keys, dict[int, str]]:
 @lru_cache(maxsize=4096)
 def _label(field: bytes) -> str:
     return label_text(own_schema("labels").read(b"\0" + field + b"\0", 0)["label"])
-
-
-@kernel
-def read_long(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    bits = shift = 0
-    while at < end and shift < 63:
-        bits |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if data[at - 1] < 0x80:
-            return (bits >> 1) ^ -(bits & 1), at
-    return 0, end + 1
 
 
 @kernel
@@ -230,8 +230,10 @@ def _scan(
         id_start, id_stop = _text(data, at if fits else end, end, limits[1])
         if labels:
             branch, at = read_long(data, id_stop, end)
-            _, _, at = _value(data, at, end, _LABEL_KINDS[branch] if 0 <= branch < 4 else -1, limits[1])
+            kind = _LABEL_KINDS[branch] if 0 <= branch < 4 else -1
+            number, _, at = _value(data, at, end, kind, limits[1])
             if at <= end:
+                values[used] = number if kind in (_LONG, _DOUBLE) else np.nan
                 cells[used] = _intern(data, slots, symbols, id_stop, id_stop, id_stop, at)
                 fits, used = cells[used] >= 0, used + 1
         else:

@@ -14,7 +14,7 @@ from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.models.numeric.jit import kernel
-from driftline.schemas.avro.scan import Bytes, read_long
+from driftline.schemas.avro.longs import Bytes, read_long
 from driftline.schemas.records.table import Table
 
 _RECORD, _LONG, _DOUBLE, _FLOAT, _BOOLEAN, _SIZED = range(6)

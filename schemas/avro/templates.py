@@ -137,6 +137,8 @@ def _cell(value: Value) -> bytes:
         return b"\0"
     if isinstance(value, str):
         return b"\x08" + _string(value)
+    if type(value) is list:
+        return b"\x0a" + _optional_block(list(map(_optional_name, value)))[1:]
     return b"\6" + bytes([value]) if isinstance(value, bool) else _tagged_double(2, value)
 
 

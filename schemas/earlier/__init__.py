@@ -1,4 +1,4 @@
-"""The Avro schemas in which earlier releases wrote their outputs. They are only ever read."""
+"""The Avro schemas in which earlier releases wrote their messages. They are only ever read."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,6 +9,7 @@ from driftline.schemas.messages import Headers
 
 # By topic role.
 SCHEMAS = {
+    "features": ("earlier/features-1",),
     "predictions": ("earlier/predictions-1", "earlier/predictions-2"),
     "events": ("earlier/events-1",),
     "dead_letters": ("earlier/dead_letters-1",),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
 from driftline.models.errors import BadInputError
@@ -18,7 +18,7 @@ from driftline.schemas.avro.schema import SINGLE_OBJECT, AvroSchema, own_schema
 from driftline.schemas.formats.json import JsonSchema, read_objects
 from driftline.schemas.formats.writer import schema_name
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
-from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, last_header
+from driftline.schemas.messages import Headers, KafkaMessage, last_header
 from driftline.schemas.records.reader import WORTH_COLUMNS
 
 if TYPE_CHECKING:
@@ -66,20 +66,23 @@ class MessageReader:
             )
         self._given = given[0] if given else None
         names = role, schema_name(role, "number"), *earlier.SCHEMAS.get(role, ())
-        own = list(map(own_schema, names)) if self._reads_avro else []
+        own = self._own = list(map(own_schema, names)) if self._reads_avro else []
         self._by_prefix: dict[str, dict[bytes, _Schema]] = {
             part: {schema.header: schema for schema in (*own, *avro) if schema.header}
             for part in ("key", "value")
         }
         self._unknown: dict[tuple[str, bytes], str] = {}
         self._forget_at = 0.0
-        # How messages in Driftline's own schema were last seen to start.
-        self.usual_header = own[0].header if own else b""
+        # How messages in Driftline's own schemas start. Those of an input differ only in a union's last branch.
+        self._own_prefixes = {schema.header for schema in own}
+
+    def usual_header(self, values: Sequence[bytes | None]) -> bytes:
+        """The start of the first value that is in one of Driftline's own schemas."""
+        prefixes = (value[: _PREFIX_SIZES.get(value[:1], 0)] for value in values if value)
+        return next(filter(self._own_prefixes.__contains__, prefixes), self._own[0].header)
 
     def all_at_once(self, messages: Sequence[KafkaMessage]) -> Sequence[dict[str, Any]] | None:
         """What `record` gives for each message, if all are valid and alike. It is much faster."""
-        if messages and isinstance(messages[0], ParsedMessage):
-            return [message.record for message in cast(Sequence[ParsedMessage], messages)]
         values: list[Any] = [message.value() for message in messages]
         if not values or not all(values) or max(map(len, values)) > MAX_MESSAGE_BYTES:
             return None
@@ -165,12 +168,8 @@ class MessageReader:
             except ValueError as error:
                 self._unknown[part, prefix] = f"schema {identity} of the registry is {error}"
             else:
-                if (
-                    part == "value"
-                    and type(schema) is AvroSchema
-                    and schema.reads_like(own_schema(self._role))
-                ):
-                    self.usual_header = prefix
+                if part == "value" and type(schema) is AvroSchema and any(map(schema.reads_like, self._own)):
+                    self._own_prefixes.add(prefix)
                 return schema
         raise BadRecordError("unknown_schema", self._unknown[part, prefix])
 

@@ -17,7 +17,7 @@ class RecordBatch:
 
     def __init__(self, messages: Sequence[KafkaMessage], records: Sequence[Any]) -> None:
         self.messages, self.records = messages, records
-        self.columns: dict[str, list[Any]] = {}
+        self.columns: dict[str, Any] = {}
         self.rejections: list[Rejection] = []
         self._indexes: Sequence[int] = range(len(messages))
 

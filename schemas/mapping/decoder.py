@@ -12,15 +12,15 @@ from driftline.models.inputs.texts import id_text, usual_ids
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.mapping.batch import RecordBatch
-from driftline.schemas.mapping.event_time import EventTimes, are_within
-from driftline.schemas.mapping.locator import Locator
+from driftline.schemas.mapping.event_time import EventTimes, if_within
+from driftline.schemas.mapping.locator import NO_MESSAGE, Locator
 from driftline.schemas.mapping.settings import EVENT_TIME, FieldMapping
 from driftline.schemas.messages import FeatureBatch, KafkaMessage, LabelBatch, Rejection
 from driftline.schemas.records import debezium
 from driftline.schemas.records.connect import PAYLOAD, Envelopes
 from driftline.schemas.records.paths import ABSENT
-from driftline.schemas.records.table import Table
-from driftline.schemas.records.times import TIMES
+from driftline.schemas.records.table import Column, Table, as_list
+from driftline.schemas.records.times import NO_TIME, TIMES
 
 Messages = Sequence[KafkaMessage]
 Batch = TypeVar("Batch", FeatureBatch, LabelBatch)
@@ -46,7 +46,9 @@ class Decoder(ABC, Generic[Batch]):
     ) -> None:
         self._reader, self._foreign, self._envelopes = reader, mapping.foreign, Envelopes()
         self._id = Locator(id_field, f"{flag_prefix}id-field", self._read_key)
-        self._time = Locator(time_field or EVENT_TIME, f"{flag_prefix}time-field", self._read_key)
+        self._time = Locator(
+            EVENT_TIME if time_field is None else time_field, f"{flag_prefix}time-field", self._read_key
+        )
         self._times, self._time_required, self._id_required = times, bool(time_field), True
         self._skipped = dict(_NO_ROWS)  # by a change event's operation, the reason and the detail
         self._read_deletes_if_named(id_field)
@@ -56,7 +58,7 @@ class Decoder(ABC, Generic[Batch]):
         if not self._can_scan:
             return self.general_path(messages)
         values = [message.value() for message in messages]
-        batch, usual = self._scan(self._reader.usual_header, values, _timestamps(messages))
+        batch, usual = self._scan(self._reader.usual_header(values), values, _timestamps(messages))
         if not batch:
             return self.general_path(messages)
         if len(batch) == len(messages):
@@ -71,7 +73,7 @@ class Decoder(ABC, Generic[Batch]):
         return batch, [replace(rejection, index=left[rejection.index]) for rejection in rejections]
 
     @abstractmethod
-    def general_path(self, messages: Messages) -> tuple[Batch, list[Rejection]]:
+    def general_path(self, messages: Messages | Table) -> tuple[Batch, list[Rejection]]:
         """Reads every format and mapping, and so defines what each message means."""
 
     @abstractmethod
@@ -80,16 +82,14 @@ class Decoder(ABC, Generic[Batch]):
     ) -> tuple[Batch | None, Flags]:
         """The fast path for Driftline's own Avro. It imports numba, which `replay` and `tail` do without."""
 
-    def fields(self, messages: Messages, names: Sequence[str]) -> list[list[Any]]:
-        """Each of these fields' values, or ABSENT, in the messages that hold a record."""
-        return self._columns(self._records(messages), names)
+    def column(self, batch: RecordBatch, name: str) -> Column:
+        """A field's value, or ABSENT, in each record."""
+        return Locator(name, "A column's flag", self._read_key).typed_column(batch.records, batch.messages)
 
-    def _columns(self, batch: RecordBatch, names: Sequence[str]) -> list[list[Any]]:
-        locators = (Locator(name, "A column's flag", self._read_key) for name in names)
-        return [locator.column(batch.records, batch.messages) for locator in locators]
-
-    def _records(self, messages: Messages) -> RecordBatch:
-        records = self._reader.all_at_once(messages)
+    def records(self, source: Messages | Table) -> RecordBatch:
+        """Those that hold a row or a label. A file's table stands for the messages that its rows would be."""
+        messages = [NO_MESSAGE] * len(source) if isinstance(source, Table) else source
+        records = source if isinstance(source, Table) else self._reader.all_at_once(source)
         if records and not self._need_a_look(records):
             return RecordBatch(messages, records)
         batch = RecordBatch(messages, [None] * len(messages))
@@ -134,11 +134,16 @@ class Decoder(ABC, Generic[Batch]):
         ):
             return True
         has_documents = any(
-            type(at := shape.get(name)) is int and any(records.columns[at]) for name in ("before", "after")
+            type(at := shape.get(name)) is int and any(as_list(records.columns[at]))
+            for name in ("before", "after")
         )
         # A heartbeat has no field but ts_ms, so there is none if all records have some other.
         may_beat = type(at := shape.get("ts_ms")) is int and records.complete <= {at}
-        return has_documents or may_beat or any(op in operations for op in self._skipped)
+        return (
+            has_documents
+            or may_beat
+            or ("op" in shape and any(map(as_list(operations).__contains__, self._skipped)))
+        )
 
     def _read_key(self, message: KafkaMessage) -> Any:
         key = self._reader.key(message.key() or b"", message.headers())
@@ -151,7 +156,9 @@ class Decoder(ABC, Generic[Batch]):
             return id_text(batch.require(value, at, self._id))
 
         values = self._id.column(batch.records, batch.messages)
-        if ids := usual_ids(values):
+        if not self._id.field:
+            batch.columns["ids"] = [""] * len(values)
+        elif ids := usual_ids(values):
             batch.columns["ids"] = ids
         else:
             batch.convert("ids", values, read_id)
@@ -161,16 +168,17 @@ class Decoder(ABC, Generic[Batch]):
                 batch.require(value, at, self._time)
             return self._times.read(value, batch.messages[at].timestamp()[1])
 
-        values = self._time.column(batch.records, batch.messages)
-        if not self._time_required and values.count(ABSENT) == len(values):
-            stamps = [message.timestamp()[1] for message in batch.messages]
-            times = stamps if are_within(stamps, TIMES) else None
+        values = self._time.typed_column(batch.records, batch.messages)
+        if not self._time.field:
+            times: Any = np.full(len(batch.messages), NO_TIME)
+        elif not self._time_required and type(values) is list and values.count(ABSENT) == len(values):
+            times = if_within(_timestamps(batch.messages), TIMES)
         else:
             times = self._times.usual(values)
         if times is not None:
             batch.columns["times"] = times
         else:
-            batch.convert("times", values, read_time)
+            batch.convert("times", as_list(values), read_time)
 
 
 def _timestamps(messages: Messages) -> Ints:

@@ -7,12 +7,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
 
+import numpy as np
+
 from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.texts import is_blank
 from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, as_text, since_epoch
+from driftline.models.numeric.arrays import Ints
 from driftline.schemas.mapping.settings import FieldMapping
 from driftline.schemas.records.paths import ABSENT
+from driftline.schemas.records.table import Column, as_list
 from driftline.schemas.records.times import (
+    NO_TIME,
     TIMES,
     UNITS,
     USUAL_TEXT,
@@ -28,7 +33,8 @@ log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
 _PLAINLY_MILLISECONDS = range(10**12, 10**13)  # 2001 to 2286
-_SUSPICIOUSLY_EARLY = range(315_532_800_000)  # 1970 to 1980
+_DATES_THAT_DECIDE = 3  # after so many more dates of digits than counts, a count is a wrong date
+_SUSPICIOUSLY_EARLY = range(1, 315_532_800_000)  # 1970 to 1980
 
 
 class EventTimes:
@@ -53,28 +59,32 @@ class EventTimes:
             own_format or mapping.time_format or mapping.time_unit, bool(own_format), mapping, "--label-"
         )
 
-    def usual(self, values: list[Any]) -> list[int] | None:
-        """What `read` gives for each, if all are milliseconds or all are ISO 8601, as in the commonest batches."""
-        kinds = set(map(type, values))
-        if kinds == {int} and self._unit in (None, "ms") and not self._pattern:
-            return values if are_within(values, _PLAINLY_MILLISECONDS) else None
-        if kinds == {str} and not (self._pattern or self._zone) and {text[7:8] for text in values} == {"-"}:
-            try:
-                values = list(map(since_epoch, map(datetime.fromisoformat, values)))
-            except ValueError:
-                return None
-        elif kinds != {Milliseconds} and (kinds != {LocalTime} or self._zone):
-            return None
-        return values if are_within(values, TIMES) else None
+    def usual(self, column: Column) -> Ints | None:
+        """What `read` gives for each, if all are of one kind and valid, as in the commonest batches."""
+        if isinstance(column, np.ndarray):  # a file's
+            return if_within(np.where(np.isnat(column), NO_TIME, column.view(np.int64)), TIMES)
+        kinds = set(map(type, values := as_list(column)))
+        with suppress(BadRecordError, OverflowError, ValueError):
+            if kinds == {int} and self._unit in (None, "ms") and not self._pattern:
+                return if_within(values, _PLAINLY_MILLISECONDS)
+            if kinds == {Milliseconds} or (kinds == {LocalTime} and not self._zone):
+                return if_within(values, TIMES)
+            if kinds == {str} and not self._zone:
+                if not self._pattern and {text[7:8] for text in values} == {"-"}:
+                    return if_within(list(map(since_epoch, map(datetime.fromisoformat, values))), TIMES)
+                if not self._own_messages:
+                    times = {text: self.read(text, NO_TIME) for text in dict.fromkeys(values)}
+                    return if_within(list(map(times.__getitem__, values)), TIMES[1:])
+        return None
 
     def read(self, value: Any, timestamp: int) -> int:
-        """`timestamp` is Kafka's, or TIMES.start for a record of a file."""
+        """`timestamp` is Kafka's, or NO_TIME for a record of a file."""
         if value is ABSENT or is_blank(value):
             value = Milliseconds(timestamp)
         elif not isinstance(value, Milliseconds):
             value = self._parse(as_text(value) if type(value) is bytes else value, timestamp)
         time = self._previous = in_zone(
-            value, self._zone, self._previous if timestamp == TIMES.start else timestamp
+            value, self._zone, self._previous if timestamp == NO_TIME else timestamp
         )
         if time not in TIMES:
             raise BadRecordError("invalid", "the event time is outside the years 1 to 9999")
@@ -115,6 +125,8 @@ class EventTimes:
         self._lead_of_counts[len(text)] += -1 if pattern else 1
         if pattern and lead <= 0:
             return parse_time(text, pattern)
+        if lead <= -_DATES_THAT_DECIDE:
+            raise ValueError(number)
         time = parse_time(number, unit)
         if time in _SUSPICIOUSLY_EARLY and not self._has_warned:
             self._has_warned = True
@@ -130,5 +142,6 @@ class EventTimes:
         return time
 
 
-def are_within(times: list[int], allowed: range) -> bool:
-    return not times or (allowed.start <= min(times) and max(times) < allowed.stop)
+def if_within(times: list[int] | Ints, allowed: range) -> Ints | None:
+    array = np.asarray(times, np.int64)
+    return array if ((allowed.start <= array) & (array < allowed.stop)).all() else None

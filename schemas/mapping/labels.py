@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from driftline.models.errors import BadInputError
 from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.selection import LABEL
-from driftline.models.inputs.texts import is_blank, label_text, usual_labels
+from driftline.models.inputs.texts import is_blank, label_text, number_text, usual_labels
 from driftline.models.inputs.values import Unset
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.formats.reader import MessageReader
@@ -21,6 +22,7 @@ from driftline.schemas.records.connect import PAYLOAD, Envelopes
 from driftline.schemas.records.debezium import INSERT, operation
 from driftline.schemas.records.doubts import LabelDoubts
 from driftline.schemas.records.paths import ABSENT
+from driftline.schemas.records.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +42,15 @@ class LabelDecoder(Decoder[LabelBatch]):
             EventTimes.of_labels(mapping),
         )
         self._label = Locator(mapping.label_field or LABEL, "--label-field", self._read_key)
-        self._constant = mapping.label_value and label_text(mapping.label_value)
-        self._missing, self._one_topic = (
-            mapping.missing_label and label_text(mapping.missing_label),
-            one_topic,
-        )
+        self.text, self._one_topic = number_text if mapping.target == "number" else label_text, one_topic
+        try:
+            self.constant, self.missing = (
+                text and self.text(text) for text in (mapping.label_value, mapping.missing_label)
+            )
+        except BadRecordError as error:
+            raise BadInputError(
+                f"--label-value and --missing-label must fit --target: {error.detail}."
+            ) from None
         self._read_deletes_if_named(self._label.field)
         self._envelopes = Envelopes(reader.marked)
         if one_topic:  # a column's default would pass for a label
@@ -54,20 +60,21 @@ class LabelDecoder(Decoder[LabelBatch]):
 
     def decode(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)
-        self._doubts.warn(batch.labels)
+        if self.text is label_text:
+            self._doubts.warn(batch.labels)
         return batch, rejections
 
-    def general_path(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:
-        batch = self._records(messages)
-        if self._constant:
-            batch.columns["labels"] = [self._constant] * len(batch.records)
+    def general_path(self, messages: Messages | Table) -> tuple[LabelBatch, list[Rejection]]:
+        batch = self.records(messages)
+        if self.constant:
+            batch.columns["labels"] = [self.constant] * len(batch.records)
         else:
             values = self._label.column(batch.records, batch.messages)
             self._warn_if_never_there(values)
             if self._one_topic:
                 batch.columns["unset"] = [value is ABSENT or type(value) is Unset for value in values]
                 values = self._with_defaults(batch, values)
-            if labels := usual_labels(values):
+            if labels := usual_labels(values, self.text):
                 batch.columns["labels"] = labels
             else:
                 batch.convert("labels", values, lambda value, at: self._read_label(batch, value, at))
@@ -92,8 +99,8 @@ class LabelDecoder(Decoder[LabelBatch]):
     def _read_label(self, batch: RecordBatch, value: Any, at: int) -> str:
         if value is ABSENT or is_blank(value):
             # In a table, null means "not known yet". Only a field that is left out can mean a default.
-            if self._missing and (value is ABSENT or not self._one_topic):
-                return self._missing
+            if self.missing and (value is ABSENT or not self._one_topic):
+                return self.missing
             if self._one_topic or (
                 value is not ABSENT and operation(batch.records[at].get(PAYLOAD, batch.records[at]))
             ):
@@ -101,11 +108,11 @@ class LabelDecoder(Decoder[LabelBatch]):
             if value is ABSENT:
                 error = self._label.absence(batch.records[at], batch.messages[at])
                 raise BadRecordError(error.reason, f"{error.detail}, or give --missing-label")
-        return label_text(value)
+        return self.text(value)
 
     def _warn_if_never_there(self, values: list[Any]) -> None:
         """Where an absent label is no fault, a misspelt --label-field would go unnoticed."""
-        if self._absent_so_far is None or not (self._one_topic or self._missing):
+        if self._absent_so_far is None or not (self._one_topic or self.missing):
             return
         self._absent_so_far += len(values)
         if any(value is not ABSENT for value in values):
@@ -122,4 +129,4 @@ class LabelDecoder(Decoder[LabelBatch]):
         from driftline.schemas.avro.scan import Scan
 
         scan = Scan(header, values, timestamps, labels=True)
-        return scan.labels(), scan.usual
+        return scan.labels(self.text is number_text), scan.usual

@@ -8,11 +8,13 @@ from typing import Any
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.limits import BadRecordError
-from driftline.schemas.messages import KafkaMessage, last_header
+from driftline.schemas.messages import KafkaMessage, PlainMessage, last_header
 from driftline.schemas.records.connect import PAYLOAD
 from driftline.schemas.records.paths import ABSENT, Renamed, find, steps_to
-from driftline.schemas.records.table import Table
+from driftline.schemas.records.table import Column, Table, as_list
+from driftline.schemas.records.times import NO_TIME
 
+NO_MESSAGE = PlainMessage(b"", time=NO_TIME)  # beside each row of a table, whose columns may have any name
 Records = Sequence[dict[Any, Any]]
 ReadKey = Callable[[KafkaMessage], Any]
 
@@ -35,15 +37,21 @@ class Locator:
 
     def column(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
         """For each message the value, ABSENT, or the BadRecordError of a key that cannot be read."""
-        if is_outside_value(self.field):
+        return as_list(self.typed_column(records, messages))
+
+    def typed_column(self, records: Records, messages: Sequence[KafkaMessage]) -> Column:
+        if not self.field or not messages:
+            return [ABSENT] * len(messages)
+        if self.is_outside and messages[0] is not NO_MESSAGE:
             return list(map(self._outside_value, messages))
         if isinstance(records, Table):
-            return records.column(self.field) or self.column(list(records), messages)
+            column = records.column(self.field)
+            return self.column(list(records), messages) if column is None else column
         if "." not in self.field and not any(map(contains, records, repeat(PAYLOAD))):
             found = list(map(dict.get, records, repeat(self.field), repeat(ABSENT)))
             if ABSENT not in found or Renamed not in map(type, chain.from_iterable(records)):
                 return found
-        steps = steps_to(records[0], self.field) if records else None
+        steps = steps_to(records[0], self.field)
         if steps and int not in map(type, steps) and find(records[0], self.field) is not None:
             with suppress(LookupError, TypeError):  # the others most likely keep it where the first does
                 values: Any = records

@@ -19,7 +19,7 @@ EVENT_TIME = "event_time"
 
 @dataclass(frozen=True, slots=True)
 class FieldMapping:
-    """Each field but the last two is the flag of the same name."""
+    """Each field is the flag of the same name, unless it says otherwise. A file's id or time is "" if it has none."""
 
     id_field: str | None = None
     label_id_field: str | None = None

@@ -4,26 +4,27 @@ It takes only what is usual and plainly valid. Any other batch is left to `RowRe
 defines what a record means and alone rejects.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
 
 from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
-from driftline.models.inputs.rows import MAX_FEATURES, Rows, starts_of
+from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cells, starts_of
 from driftline.models.inputs.selection import OWN_FIELD
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import LocalTime, Milliseconds
-from driftline.schemas.records.categories import NO_KEY, Categories, as_arrays
+from driftline.models.inputs.words import words_of_each
 from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
-from driftline.schemas.records.table import Table
+from driftline.schemas.records.table import Coded, Column, Table
 
-Column = Sequence[Any]
-_Leaf = tuple[Field, Column, set[type]]  # a feature, its values, and their types
+Watch = Callable[[Field, Iterable[str | None]], None]
+_Leaves = Iterator[tuple[Field, Column]]  # each column is an array of numbers, coded text, or a list of sets
 
 _NULL = type(None)
 _NUMBERS = frozenset({float, int, bool, Milliseconds, LocalTime, _NULL})
+_NO_TEXT = BLANKS | {None}
 _SPARSEST = 4  # a table with more places than this for each value is slower than the general path
 
 
@@ -32,37 +33,50 @@ class _UnusualError(Exception):
 
 
 def read_columns(
-    records: Sequence[dict[Any, Any]],
-    own_messages: bool,
-    tree: FieldTree,
-    categories: Categories,
-    keep_texts: bool,
+    records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree, watch: Watch, keep_texts: bool
 ) -> Rows | None:
     """A row from each record, or None if the batch is not usual."""
     try:
         leaves = list(islice(_all_leaves(records, own_messages, tree), MAX_FEATURES + 1))
-        if len(leaves) > MAX_FEATURES:
-            return None
-        shape = len(leaves), len(records)
-        keys, values = np.empty(shape, np.uint64), np.ones(shape)
-        texts, watched = np.empty(shape, object) if keep_texts else None, []
-        for at, (feature, column, kinds) in enumerate(leaves):
-            if (category_texts := _texts(feature, column, kinds)) is None:
-                keys[at], values[at] = feature.key, _numbers(column, kinds)
-            else:
-                cells = map(categories.of(feature).__getitem__, category_texts)
-                keys[at], values[at] = as_arrays(feature.key, cells, len(records))
-                watched.append((feature, category_texts))
-                if texts is not None:
-                    texts[at] = np.array(category_texts, object)
     except (_UnusualError, BadRecordError, OverflowError, ValueError):
         return None
-    for feature, category_texts in watched:
-        categories.watch(feature, category_texts)
-    present = (np.isfinite(values) & (keys != NO_KEY)).T
-    names, aliases = names_and_aliases(feature for feature, _, _ in leaves)
-    kept = None if texts is None else texts.T[present]
-    return Rows(starts_of(present.sum(axis=1)), keys.T[present], values.T[present], names, kept, aliases)
+    return _rows(leaves, len(records), watch, keep_texts) if len(leaves) <= MAX_FEATURES else None
+
+
+def _rows(leaves: Sequence[tuple[Field, Column]], count: int, watch: Watch, keep_texts: bool) -> Rows:
+    shape = count, len(leaves)
+    keys, values = np.empty(shape, np.uint64), np.empty(shape)
+    texts = np.empty(shape, object) if keep_texts else None
+    features, lists, indexes = list[int](), list[Any](), list[Any]()
+    for at, (feature, column) in enumerate(leaves):
+        if type(column) is Coded:
+            is_whole = "categorical" in feature.flags
+            distinct = [code_text(text) if is_whole and text else text or "" for text in column.texts]
+            own_keys, own_values = category_cells(feature.key, distinct)
+            own_values[np.fromiter(map(_NO_TEXT.__contains__, distinct), bool, len(distinct))] = np.nan
+            keys[:, at], values[:, at] = own_keys[column.indexes], own_values[column.indexes]
+            if texts is not None:
+                texts[:, at] = np.array(distinct, object)[column.indexes]
+            watch(feature, map(distinct.__getitem__, column.indexes))
+            members, order = [] if is_whole else words_of_each(distinct), column.indexes
+        elif type(column) is list:
+            values[:, at], members, order = np.nan, column, np.arange(count)
+        else:
+            keys[:, at], values[:, at], members = feature.key, column, []
+        if any(members):
+            indexes.append(order + np.int64(len(lists)))
+            features += [feature.key] * len(members)
+            lists += members
+    present = np.isfinite(values)
+    cells = slice(None) if present.all() else present.ravel()
+    names, aliases = names_and_aliases(
+        (one for one, _ in leaves), [one for one, sets in leaves if type(sets) is list]
+    )
+    kept = None if texts is None else texts.ravel()[cells]
+    rows = Rows(
+        starts_of(present.sum(axis=1)), keys.ravel()[cells], values.ravel()[cells], names, kept, aliases
+    )
+    return rows.with_members(features, lists, np.tile(np.arange(count), len(indexes)), np.ravel(indexes))
 
 
 def is_dense(width: int, count: int, values: int) -> bool:
@@ -70,34 +84,58 @@ def is_dense(width: int, count: int, values: int) -> bool:
     return width <= MAX_FEATURES and width * count <= _SPARSEST * (values + count)
 
 
-def _all_leaves(records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree) -> Iterator[_Leaf]:
+def _all_leaves(records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree) -> _Leaves:
     parent, depth = tree.start(own_messages)
     if isinstance(records, Table):
-        if own_messages and OWN_FIELD not in records.nested_everywhere:
-            raise _UnusualError
+        _require(not own_messages or OWN_FIELD in records.nested_everywhere)
         shape = records.shape[OWN_FIELD] if own_messages else records.shape
-        for feature, index in tree.leaves(shape, parent, depth):
-            yield feature, records.columns[index], set(map(type, records.columns[index]))
-        return
+        return _table_leaves(records.columns, shape, parent, depth, tree)
     nodes = [record.get(OWN_FIELD) for record in records] if own_messages else records
-    if not set(map(type, nodes)) <= {dict, list}:
-        raise _UnusualError
-    yield from _leaves(nodes, parent, depth, tree)
+    _require(set(map(type, nodes)) <= {dict, list})
+    return _leaves(nodes, parent, depth, tree)
 
 
-def _leaves(column: Column, field: Field, depth: int, tree: FieldTree) -> Iterator[_Leaf]:
+def _table_leaves(columns: list[Column], shape: Any, field: Field, depth: int, tree: FieldTree) -> _Leaves:
+    if type(shape) is int:
+        yield from _leaves(columns[shape], field, depth, tree)
+    elif type(shape) is list and field.may_be_set and _may_hold_set(columns, shape, field):
+        _require(set(map(type, shape)) == {int})
+        yield from _leaves(
+            list(map(list, zip(*map(columns.__getitem__, shape), strict=True))), field, depth, tree
+        )
+    else:
+        _require(depth <= MAX_DEPTH)
+        for step, inner in shape.items() if type(shape) is dict else enumerate(shape):
+            if not (child := tree.child(field, step)).is_skipped:
+                yield from _table_leaves(columns, inner, child, depth + 1, tree)
+
+
+def _may_hold_set(columns: list[Column], shape: list[Any], field: Field) -> bool:
+    items = chain.from_iterable(columns[index] for index in shape if type(index) is int)
+    return not field.item_types.isdisjoint(map(type, items))
+
+
+def _leaves(column: Column, field: Field, depth: int, tree: FieldTree) -> _Leaves:
+    if type(column) in (Coded, np.ndarray):  # a file's reader has given it the type that the flags ask for
+        yield from [(field, column)] * field.is_feature
+        return
     kinds = set(map(type, column))
     if dict not in kinds and list not in kinds:
         if field.is_feature:
-            yield field, column, kinds
-        elif not kinds <= _NUMBERS | {str, bytes}:  # a Python caller's tuple, say, which may hold a feature
-            raise _UnusualError
+            yield field, _typed(field, column, kinds)
+        else:  # a Python caller's tuple, say, may hold a feature
+            _require(kinds <= _NUMBERS | {str, bytes})
         return
-    if len(kinds - {_NULL}) > 1 or depth > MAX_DEPTH:
-        raise _UnusualError
+    _require(len(kinds - {_NULL}) == 1 and depth <= MAX_DEPTH)
     if _NULL in kinds:
         empty: Any = {} if dict in kinds else []
         column = [node or empty for node in column]
+    if list in kinds and field.may_be_set:
+        items = set(map(type, chain.from_iterable(column))) - {_NULL}
+        if not field.item_types.isdisjoint(items):
+            _require(items <= field.item_types)
+            yield field, list(map(field.items, column))
+            return
     for step, inner in (_by_name if dict in kinds else _by_position)(column).items():
         if not (child := tree.child(field, step)).is_skipped:
             yield from _leaves(inner, child, depth + 1, tree)
@@ -109,38 +147,30 @@ def _by_name(records: Column) -> Mapping[Any, Column]:
         values = list(chain.from_iterable(map(dict.values, records)))
         return {name: values[at :: len(names)] for at, name in enumerate(names)}
     names = list(dict.fromkeys(every_name))
-    _require_dense(len(names), len(records), len(every_name))
+    _require(is_dense(len(names), len(records), len(every_name)))
     return {name: list(map(dict.get, records, repeat(name))) for name in names}
 
 
 def _by_position(lists: Column) -> Mapping[Any, Column]:
     lengths = list(map(len, lists))
-    _require_dense(max(lengths), len(lists), sum(lengths))
+    _require(is_dense(max(lengths), len(lists), sum(lengths)))
     return dict(enumerate(zip_longest(*lists)))
 
 
-def _require_dense(width: int, count: int, values: int) -> None:
-    if not is_dense(width, count, values):
-        raise _UnusualError
-
-
-def _texts(feature: Field, column: Column, kinds: set[type]) -> Column | None:
-    """The column as categories, or None if it holds numbers."""
-    if not kinds <= _NUMBERS | {str}:
-        raise _UnusualError
-    if "categorical" not in feature.flags and (str not in kinds or "numeric" in feature.flags):
-        return None
-    if "numeric" in feature.flags:
-        raise _UnusualError
-    if "categorical" not in feature.flags and kinds <= {str, _NULL}:
-        return column
-    if "categorical" in feature.flags and kinds - {_NULL} in ({str}, {int}, {bool}, set()):
-        texts = {value: code_text(value) for value in set(column) - {None}}
-        return list(map(texts.get, column))
-    raise _UnusualError
-
-
-def _numbers(column: Column, kinds: set[type]) -> Any:
+def _typed(feature: Field, column: Column, kinds: set[type]) -> Column:
+    """Python's values as coded text, or as an array of numbers."""
+    is_code, is_amount = "categorical" in feature.flags, "numeric" in feature.flags
+    _require(kinds <= _NUMBERS | {str} and not (is_code and is_amount))
+    if is_code or (str in kinds and not is_amount):
+        _require(kinds - {_NULL} in ({str}, {int}, {bool}, set()))
+        places = {value: place for place, value in enumerate(dict.fromkeys(column))}
+        texts = list(places) if str in kinds else [None if one is None else code_text(one) for one in places]
+        return Coded(texts, np.fromiter(map(places.__getitem__, column), np.int64, len(column)))
     if str in kinds:
-        return [np.nan if value is None or value == "" else float(value) for value in column]
+        return np.array([np.nan if value is None or value == "" else float(value) for value in column])
     return np.array(column, np.float64) if _NULL in kinds else np.fromiter(column, np.float64, len(column))
+
+
+def _require(is_usual: bool) -> None:
+    if not is_usual:
+        raise _UnusualError

@@ -18,6 +18,7 @@ INFINITIES = (
     -9_223_372_036_832_400_000,
 )  # PostgreSQL's, in a timestamp of any unit
 
+_ROWS = ("before", "after")
 _SCALE = re.compile(rb'"scale"\s*:\s*-?\d+\s*(?:,\s*"value"\s*:\s*"|\})')
 _MONGODB_TYPES: dict[Any, Callable[[Any], Any]] = {
     "$oid": str,
@@ -31,7 +32,10 @@ _MONGODB_TYPES: dict[Any, Callable[[Any], Any]] = {
 
 def operation(event: dict[Any, Any]) -> Any:
     """The `op` of a change event, whole or flattened. None for another record."""
-    if "op" in event and ("after" in event or "before" in event or "source" in event):
+    if "op" in event and (
+        type(event.get("source")) is dict
+        or any(isinstance(event.get(name, 0), dict | None) for name in _ROWS)
+    ):
         return UPDATE if event["op"] == DELETE and event.get("after") is not None else event["op"]
     return DELETE if event.get("__deleted") in ("true", True) else event.get("__op")
 
@@ -57,9 +61,7 @@ def with_documents(event: dict[Any, Any]) -> dict[Any, Any]:
     """MongoDB's events hold their documents as Extended JSON text."""
     if "op" not in event:
         return event
-    texts = {
-        name: text for name in ("before", "after") if type(text := event.get(name)) is str and text[:1] == "{"
-    }
+    texts = {name: text for name in _ROWS if type(text := event.get(name)) is str and text[:1] == "{"}
     try:
         return event | {name: _typed(orjson.loads(text), 1) for name, text in texts.items()}
     except (OverflowError, TypeError, ValueError):

@@ -4,15 +4,14 @@ import logging
 import math
 import re
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
 import numpy as np
 
 from driftline.models.inputs.doubts import NUMBER
 from driftline.models.inputs.limits import shown
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows
-from driftline.models.inputs.selection import FeatureSelection
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
 from driftline.models.numeric.arrays import Floats
 
 log = logging.getLogger(__name__)
@@ -31,8 +30,8 @@ _CODE_NAME = re.compile(
 class NumberDoubts:
     """Warns once of the features of the first rows that look like ids or codes, and are read as amounts."""
 
-    def __init__(self, selection: FeatureSelection) -> None:
-        self._selection, self._first = selection, Rows.from_records([])
+    def __init__(self, is_numeric: Callable[[str], bool]) -> None:
+        self._is_numeric, self._first = is_numeric, Rows.from_records([])
 
     def warn(self, rows: Rows) -> None:
         if (wanted := ROWS_OF_NUMBERS - len(self._first)) <= 0:
@@ -43,8 +42,7 @@ class NumberDoubts:
         names = [
             name
             for key, name in first.names.items()
-            if _are_codes(name, first.values[first.keys == key])
-            and not self._selection.matches("numeric", name)
+            if _are_codes(name, first.values[first.keys == key]) and not self._is_numeric(name)
         ]
         if names:
             log.warning(
@@ -65,8 +63,9 @@ def _are_codes(name: str, numbers: Floats) -> bool:
 def entity_advice(rows: Rows) -> str | None:
     """Names the features that have many different values, some of which recur, as cards and merchants do."""
     features, names = rows.keys & ~np.uint64(CATEGORY_MASK), []
+    is_whole = ~is_member(rows.keys, rows.values) & np.isfinite(rows.values)
     for key, name in islice(rows.names.items(), _MOST_FIELDS):
-        cells = np.flatnonzero(features == key)
+        cells = np.flatnonzero((features == key) & is_whole)
         is_category = (rows.keys[cells] != key).all()
         distinct = len(np.unique(rows.keys[cells] if is_category else rows.values[cells]))
         if _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells) and (
@@ -102,8 +101,7 @@ class LabelDoubts:
         self._classes |= dict.fromkeys(filter(None, labels))
         if are_quantities(self._classes):
             log.warning(
-                "The labels in %a are many different numbers, such as %s. Driftline predicts classes, and takes "
-                "each for one of its own, with no order. If they are quantities, group them into a few ranges, or "
-                "check --label-field.",
+                "The labels in %a are many different numbers, such as %s, and each is taken for a class of its "
+                "own. If they are quantities, give --target number.",
                 *(self._field, ", ".join(list(self._classes)[:3])),
             )

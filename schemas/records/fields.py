@@ -1,19 +1,24 @@
 """Flattens nested records. What the selection says of each path is worked out once, and kept in a tree."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from driftline.models.inputs.limits import MAX_DEPTH, MAX_FIELDS, MAX_TEXT, BadRecordError, too_deep
-from driftline.models.inputs.rows import MAX_FEATURES, feature_key
+from driftline.models.inputs.rows import MAX_FEATURES, feature_key, first_item
 from driftline.models.inputs.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
+from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import plain
+from driftline.models.inputs.words import items_of
 from driftline.schemas.records.connect import PAYLOAD
 from driftline.schemas.records.paths import names_of
 
 _MAX_REMEMBERED_FIELDS = 5 * MAX_FEATURES
 _MAX_PATHS = 16
 _SCALARS = frozenset({float, int, str, bool, bytes, type(None)})
+_TEXTS, _CODES = frozenset({str}), frozenset({str, int, float})
+_ANY_LISTS_ITEM = re.compile(r"\*.*\.\d+$")
 
 
 @dataclass(slots=True, eq=False)
@@ -27,7 +32,24 @@ class Field:
     in_envelope: bool = False
     paths: tuple[str, ...] = ()  # by each name that it has had, the oldest first
     aliases: tuple[str, ...] = ()  # the other names by which a model may know it
+    may_be_set: bool = False  # if not, a list in it is read by position
     children: dict[Any, "Field"] = field(default_factory=dict)
+
+    @property
+    def item_types(self) -> frozenset[type]:
+        """A list that has only these, and nulls, is a set."""
+        return _CODES if "categorical" in self.flags else _TEXTS
+
+    def holds_set(self, value: Any) -> bool:
+        if not self.may_be_set or type(value) is not list:
+            return False
+        return set() < set(map(type, value)) - {type(None)} <= self.item_types
+
+    def items(self, value: list[Any]) -> Sequence[str | None]:
+        items = items_of(value)
+        if "categorical" not in self.flags:
+            return items
+        return [None if item is None or item != item else code_text(item) for item in items]
 
 
 class FieldTree:
@@ -35,6 +57,7 @@ class FieldTree:
         self._selection = selection
         self._patterns = [(flag, text) for flag in PATTERN_FLAGS for text in getattr(selection, flag)]
         self.unmatched = dict.fromkeys(self._patterns)  # the patterns that have matched no field yet
+        self.numeric: set[str] = set()  # the first features that --numeric has matched
         self.root = Field("", "", 0)
         self._remembered = self._visited = 0
 
@@ -47,7 +70,7 @@ class FieldTree:
         return (self.child(self.root, OWN_FIELD), 2) if own_messages else (self.root, 1)
 
     def leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
-        """The selected values in a dict or a list, which is the value of `parent`."""
+        """The selected values and sets in a dict or a list, which is the value of `parent`."""
         self._visited = 0
         return self._leaves(node, parent, depth)
 
@@ -65,7 +88,7 @@ class FieldTree:
             if type(value) not in _SCALARS:
                 if type(value) is not dict and type(value) is not list:
                     value = plain(value)
-                if type(value) is dict or type(value) is list:
+                if type(value) is dict or (type(value) is list and not child.holds_set(value)):
                     yield from self._leaves(value, child, depth + 1)
                     continue
             if child.is_feature:
@@ -101,13 +124,23 @@ class FieldTree:
             if any(map(compiled(text).fullmatch, spellings)):
                 flags |= {flag}
                 self.unmatched.pop((flag, text), None)
+        if "numeric" in flags and len(self.numeric) < MAX_FEATURES:
+            self.numeric.add(name)
         is_reserved = selection.label in spellings or not {*paths, *inner}.isdisjoint(selection.reserved)
         is_skipped = "exclude" in flags or is_reserved
         is_feature = not is_skipped and (not selection.include or "include" in flags)
         is_skipped = is_skipped or not (is_feature or step is PAYLOAD or self._leads_to_included(spellings))
         others = (*reversed(aliases), *(paths if in_envelope else ()))
-        return Field(
-            paths[-1], name, feature_key(name), flags, is_feature, is_skipped, in_envelope, paths, others
+        may_be_set = is_feature and "numeric" not in flags and not self._names_items(spellings)
+        roles = is_feature, is_skipped, in_envelope
+        return Field(paths[-1], name, feature_key(name), flags, *roles, paths, others, may_be_set)
+
+    def _names_items(self, spellings: set[str]) -> bool:
+        """Whether the positions in a list here have a meaning: a flag names one, or it is a row of features."""
+        selection, inside = self._selection, tuple(f"{spelling}." for spelling in spellings)
+        named = (*(text for _, text in self._patterns), *selection.reserved, selection.label or "")
+        return OWN_FIELD in spellings or any(
+            one.startswith(inside) or _ANY_LISTS_ITEM.search(one) for one in named
         )
 
     def _leads_to_included(self, spellings: set[str]) -> bool:
@@ -119,7 +152,12 @@ class FieldTree:
         )
 
 
-def names_and_aliases(features: Iterable[Field]) -> tuple[dict[int, str], dict[int, tuple[str, ...]]]:
+def names_and_aliases(
+    features: Iterable[Field], sets: Iterable[Field]
+) -> tuple[dict[int, str], dict[int, tuple[str, ...]]]:
     """`Rows.names` and `Rows.aliases`."""
     distinct = dict.fromkeys(features)
-    return {one.key: one.name for one in distinct}, {one.key: one.aliases for one in distinct if one.aliases}
+    aliases = {one.key: one.aliases for one in distinct if one.aliases}
+    for one in dict.fromkeys(sets):
+        distinct[one], aliases[one.key] = None, (*one.aliases, *map(first_item, (one.name, *one.aliases)))
+    return {one.key: one.name for one in distinct}, aliases

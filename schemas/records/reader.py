@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.doubts import TextDoubts
 from driftline.models.inputs.limits import BadRecordError, shown
-from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, text_array
+from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, category_cells, text_array
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import as_text
+from driftline.models.inputs.words import words_of, words_of_each
 from driftline.models.numeric.arrays import Floats, Keys
 from driftline.schemas.records import debezium
-from driftline.schemas.records.categories import NO_KEY, NUMBER, Categories, as_arrays
 from driftline.schemas.records.columns import read_columns
 from driftline.schemas.records.connect import Envelopes
 from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
@@ -29,6 +30,9 @@ _ROWS_BEFORE_WARNING = 1_000
 WORTH_COLUMNS = 32  # records in a batch
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
 
+NO_KEY = 0  # of a missing value
+
+_Members = tuple[Field, Sequence[str | None], bool]  # and whether they are a set's, and not a text's
 _Cell = tuple[Field, int, float, str | None]  # the feature, the key, the value, and a category's text
 
 
@@ -38,7 +42,7 @@ class RowReader:
     def __init__(self, selection: FeatureSelection, keep_texts: bool = False) -> None:
         self.keep_texts = keep_texts
         self._own_messages = selection.own_messages
-        self._tree, self._categories, self._envelopes = FieldTree(selection), Categories(), Envelopes()
+        self._tree, self._doubts, self._envelopes = FieldTree(selection), TextDoubts(), Envelopes()
         self._rows_seen = 0
 
     def rows(self, records: Iterable[Mapping[str, Any]]) -> Rows:
@@ -56,39 +60,47 @@ class RowReader:
     def read(self, records: Sequence[dict[Any, Any]]) -> tuple[Rows, dict[int, BadRecordError]]:
         """A row from each usable record, and the fault of each other one by its position."""
         rows, errors = None, dict[int, BadRecordError]()
-        if len(records) >= WORTH_COLUMNS and (own_messages := self._are_own(records)) is not None:
-            rows = read_columns(records, own_messages, self._tree, self._categories, self.keep_texts)
+        is_worth = len(records) >= WORTH_COLUMNS or isinstance(records, Table)
+        if is_worth and (own_messages := self._are_own(records)) is not None:
+            rows = read_columns(records, own_messages, self._tree, self._watch, self.keep_texts)
         if rows is None:
             rows = self._one_by_one(records, errors)
         self._warn_of_unmatched_patterns(len(rows))
         return rows, errors
 
-    def own_cells(self, names: Sequence[str], texts: Sequence[str | None]) -> tuple[Keys, Floats] | None:
-        """Of numbers and categories in the `features` of own messages. NO_KEY for one that gives no cell.
+    def own_cells(
+        self, names: Sequence[str], texts: Sequence[str | None]
+    ) -> tuple[Keys, Floats, list[list[str]]] | None:
+        """Of numbers and categories in the `features` of own messages, with their words. NO_KEY for no cell.
 
         None if a code is a number, or has another spelling, which only `read` turns into its text.
         """
         features = {name: self._own_feature(name) for name in dict.fromkeys(names)}
-        if coded := {name for name, feature in features.items() if "categorical" in feature.flags}:
-            pairs = zip(names, texts, strict=True)
-            if any(text is None or text != code_text(text) for name, text in pairs if name in coded):
-                return None
-        known = {
-            name: self._categories.of(features[name])
-            for name in set(compress(names, (text is not None for text in texts)))
-        }
-        cells = [
-            NUMBER if text is None else known[name][text] for name, text in zip(names, texts, strict=True)
-        ]
+        free = [text or "" for text in texts]
         by_name = {name: feature.key if feature.is_feature else NO_KEY for name, feature in features.items()}
         owners = np.fromiter(map(by_name.__getitem__, names), np.uint64, len(names))
-        keys, values = as_arrays(owners, cells, len(cells))
-        return np.where(owners == NO_KEY, owners, keys), values
+        keys, values = category_cells(owners, free)
+        is_number = np.array([text is None for text in texts], bool)
+        keys[is_number], values[is_number] = owners[is_number], 1.0
+        keys[(owners == NO_KEY) | np.array([text in BLANKS for text in texts], bool)] = NO_KEY
+        if coded := {name for name, feature in features.items() if "categorical" in feature.flags}:
+            for at in compress(range(len(names)), map(coded.__contains__, names)):
+                if texts[at] != code_text(free[at]):
+                    return None
+                free[at] = ""
+        return keys, values, words_of_each(free)
 
     def watch_own(self, name: str, texts: Iterable[str | None]) -> None:
-        """For the warnings, each row's text in a feature of own messages."""
-        if (feature := self._own_feature(name)).is_feature:
-            self._categories.watch(feature, texts)
+        self._watch(self._own_feature(name), texts)
+
+    def _watch(self, feature: Field, texts: Iterable[str | None]) -> None:
+        """Give each row's text once, for the warnings."""
+        if feature.is_feature and "categorical" not in feature.flags:
+            self._doubts.warn(feature.name, texts)
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether --numeric matches a feature that has been read."""
+        return name in self._tree.numeric
 
     def _own_feature(self, name: str) -> Field:
         return self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
@@ -103,20 +115,26 @@ class RowReader:
         return answers.pop() if len(answers) == 1 else None
 
     def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
-        starts, cells = [0], list[_Cell]()
+        starts, cells, members, owners = [0], list[_Cell](), list[_Members](), list[int]()
         for index, record in enumerate(records):
             try:
-                cells += self._cells(record, bool(self._are_own([record])))
-                starts.append(len(cells))
+                own_cells, own_members = self._cells(record, bool(self._are_own([record])))
             except BadRecordError as error:
                 errors[index] = error
+                continue
+            cells += own_cells
+            members += own_members
+            owners += [len(starts) - 1] * len(own_members)
+            starts.append(len(cells))
         features, keys, values, texts = zip(*cells, strict=True) if cells else ((), (), (), ())
-        names, aliases = names_and_aliases(features)
-        by_feature = defaultdict(list)
+        names, aliases = names_and_aliases(features, (feature for feature, _, is_set in members if is_set))
+        by_feature, with_numbers = defaultdict(list), set(keys)
         for feature, text in compress(zip(features, texts, strict=True), texts):
             by_feature[feature].append(text)
         for feature, own_texts in by_feature.items():
-            self._categories.watch(feature, own_texts)
+            self._watch(feature, own_texts)
+            if feature.key in with_numbers:
+                self._doubts.warn_of_mixed(feature.name, own_texts[0])
         return Rows(
             np.array(starts, np.int64),
             np.array(keys, np.uint64),
@@ -124,30 +142,34 @@ class RowReader:
             names,
             text_array(len(texts), dict(enumerate(texts))) if self.keep_texts else None,
             aliases,
+        ).with_members(
+            [one[0].key for one in members], [one[1] for one in members], owners, range(len(owners))
         )
 
-    def _cells(self, record: dict[Any, Any], is_own: bool) -> list[_Cell]:
+    def _cells(self, record: dict[Any, Any], is_own: bool) -> tuple[list[_Cell], list[_Members]]:
         node = record.get(OWN_FIELD) if is_own else record
         if type(node) is not dict and type(node) is not list:
             detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
             raise BadRecordError("invalid", detail)
-        cells: list[_Cell] = []
+        cells, members = list[_Cell](), list[_Members]()
         for feature, value in self._tree.leaves(node, *self._tree.start(is_own)):
             if type(value) in (str, bytes) and "numeric" in feature.flags:
                 value = _number(feature, as_text(value))
             if value is None or (type(value) is float and not math.isfinite(value)):
                 continue
-            if type(value) in (str, bytes) or "categorical" in feature.flags:
-                text = code_text(value) if "categorical" in feature.flags else as_text(value)
-                key, one = self._categories.cell(feature, text)
-                if key != NO_KEY:
-                    cells.append((feature, key, one, text))
+            if type(value) is list:
+                members.append((feature, feature.items(value), True))
+            elif (is_code := "categorical" in feature.flags) or type(value) in (str, bytes):
+                if (text := code_text(value) if is_code else as_text(value)) not in BLANKS:
+                    cells.append((feature, *category_cell(feature.key, text), text))
+                if not is_code and (words := words_of(text)):
+                    members.append((feature, words, False))
             else:
                 cells.append((feature, feature.key, value, None))
-            if len(cells) > MAX_FEATURES:
+            if len(cells) > MAX_FEATURES or len(members) > MAX_FEATURES:
                 detail = f"more than {MAX_FEATURES} features: use --include or --exclude"
                 raise BadRecordError("over_limit", detail)
-        return cells
+        return cells, members
 
     def _warn_of_unmatched_patterns(self, rows: int) -> None:
         self._rows_seen += rows

@@ -12,6 +12,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.values import EPOCH, LocalTime, since_epoch
 
 TIMES = range(-62_135_596_800_000, 253_402_300_800_000)  # the years 1 to 9999, which every reader can hold
+NO_TIME = TIMES.start  # of a file's record that has none
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
 USUAL_TEXT = "ISO 8601"  # and the other forms that can be read in only one way
 

@@ -85,7 +85,11 @@ def cells(rows):
 def named(rows):
     """Rows that were read with `keep_texts`, by name and without their missing values."""
     return [
-        {name: value for name, value in record.items() if isinstance(value, str) or math.isfinite(value)}
+        {
+            name: value
+            for name, value in record.items()
+            if isinstance(value, str | list) or math.isfinite(value)
+        }
         for record in rows.records()
     ]
 

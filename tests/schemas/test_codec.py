@@ -258,7 +258,9 @@ def test_the_documented_messages_and_producer(monkeypatch):
     page, names = Path("docs/messages.md").read_text(), {}
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
     assert decode(Codec("avro"), "features", [names["message"]])[0].ids == ["r17"]
-    *rows, label, prediction, event = (line.encode() for line in re.findall(r'^\{".*', page, re.MULTILINE))
+    *rows, label, prediction, event = (
+        line.encode() for line in re.findall(r'^\{".*', page, re.MULTILINE)[:5]
+    )
     assert decode(Codec("json"), "features", rows)[0].ids == ["r17", "r18"]
     assert decode(Codec("json"), "labels", [label])[0].labels == ["UP"]
     for role, line in (("predictions", prediction), ("events", event)):

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from driftline.models.inputs.texts import code_text
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.datasets.columns.column import (
     BadCellError,
@@ -28,6 +27,7 @@ from driftline.pipeline.datasets.columns.spelling import (
     parse_number,
 )
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
+from driftline.schemas.records.table import Coded
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +56,10 @@ class _CellCounts:
         identifiers = self.words > _FEW_WORDS and share >= 0.1
         return Kind.TEXT if codes or identifiers or (few_numbers and share >= 0.5) else None
 
-    def warning(self, word: str, declared: bool, is_first_block: bool) -> str | None:
-        """Why categories may be the wrong reading."""
-        if self.numbers > _MOST_CODES and self.number_cells > self.word_cells:
-            return "holds numbers; --number-column or --text-column settles it"
+    def is_mixed(self) -> bool:
+        """Whether categories may be the wrong reading, as some of them are numbers."""
         are_measurements = self.has_fractions and self.numbers > _MOST_CODES
-        if self.numbers and self.words and (self.words <= _FEW_WORDS or are_measurements) and not declared:
-            return f"mixes numbers with {shown(word)}; --missing or --text-column settles it"
-        # A short last block would make any column of customers or products look so.
-        if is_first_block and self.words > max(_MOST_CODES, 0.9 * self.word_cells):
-            return "hardly repeats a value; give a row's own id to --drop-column, and a time to --time-column"
-        return None
+        return bool(self.numbers and self.words and (self.words <= _FEW_WORDS or are_measurements))
 
 
 class FeatureColumn:
@@ -74,30 +67,27 @@ class FeatureColumn:
 
     def __init__(self, column: Column) -> None:
         self.column, self.kind = column, column.kind
-        self._is_checked, self._has_had_values = column.forced, False
+        self._is_checked = column.kind is not None
         self._are_codes = column.forced or None
         self._has_gaps = False  # or padding; then the plainest conversion would only fail again
         self._missing_numbers = [
             number for text in column.missing if (number := parse_number(text, column.decimal)) is not None
         ]
 
-    def read(self, cells: Cells) -> tuple[Floats, list[str] | None]:
-        """(numbers, None) for a numeric column; (indexes, the categories that they index) for text."""
+    def read(self, cells: Cells) -> Floats | Coded:
         if self.kind is not Kind.TEXT and (numbers := self._plain_numbers(cells)) is not None:
             if np.isfinite(numbers).any():
                 self.kind = Kind.NUMBER
-            return self._without_missing(numbers), None
+            return self._without_missing(numbers)
         distinct = self.column.distinct(cells, NULLS if self._holds_codes(cells) else MISSING)
         if self.kind is None or (self.kind is Kind.TEXT and not self._is_checked):
             self._infer_kind(distinct)
-        texts = distinct.texts.to_pylist()
         if self.kind is Kind.TEXT:
-            texts = list(map(code_text, texts)) if self.column.forced else texts
-            return np.where(distinct.is_missing, np.nan, np.arange(len(texts)))[distinct.indexes], texts
-        values = list(map(self._number, texts))
+            return Coded(pc.if_else(distinct.is_missing, None, distinct.texts).to_pylist(), distinct.indexes)
+        values = list(map(self._number, distinct.texts.to_pylist()))
         if None in values:
             raise _not_a_number(distinct, values.index(None))
-        return self._without_missing(np.array(values))[distinct.indexes], None
+        return self._without_missing(np.array(values))[distinct.indexes]
 
     def _holds_codes(self, cells: Cells) -> bool:
         """Whether most values are a few capitals, as countries and regions are."""
@@ -134,11 +124,11 @@ class FeatureColumn:
         self.kind = self.kind or counts.kind()
         if self.kind is None:
             raise _not_a_number(distinct, counts.first_word)
-        word = distinct.texts[counts.first_word].as_py()
-        warning = counts.warning(word, self.column.kind is Kind.TEXT, not self._has_had_values)
-        self._has_had_values = True
-        if self.kind is Kind.TEXT and warning:
-            log.warning("Column %s is read as categories, but %s.", shown(self.column.name), warning)
+        if self.kind is Kind.TEXT and counts.is_mixed():
+            log.warning(
+                "Column %s is read as categories, but mixes numbers with %s; --missing or --text-column settles it.",
+                *(shown(self.column.name), shown(distinct.texts[counts.first_word].as_py())),
+            )
             self._is_checked = True
         # Many words and hardly a number leave no doubt, whatever later blocks hold.
         self._is_checked |= counts.words > _MOST_CODES and counts.word_cells > 5 * counts.number_cells

@@ -9,14 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.selection import LABEL, FeatureSelection
+from driftline.pipeline.datasets.columns.flags import distinct_names
+from driftline.pipeline.datasets.columns.typed import TypedColumns
 from driftline.pipeline.datasets.dumps.decoding import decoded, filled_times
-from driftline.pipeline.datasets.dumps.messages import NO_TIMESTAMP
+from driftline.pipeline.datasets.dumps.messages import Messages
 from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.history import sorted_labels
-from driftline.pipeline.datasets.readers.files import errors_with_path, open_messages
+from driftline.pipeline.datasets.readers.files import errors_with_path, open_source
+from driftline.pipeline.datasets.readers.table import Sheet
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.mapping.settings import EVENT_TIME, ID, FieldMapping
 from driftline.schemas.messages import LabelBatch
+from driftline.schemas.records.times import NO_TIME
 
 log = logging.getLogger(__name__)
 
@@ -29,23 +34,28 @@ class LabelFile:
         mapping = settings.mapping or FieldMapping()
         mapping = replace(
             mapping,
+            target=settings.target,
             time_format=settings.time_format or mapping.time_format,
             label_field=settings.label_column or mapping.label_field,
             label_time_field=settings.label_time_column or mapping.label_time_field,
         )
         with errors_with_path(path):
-            if settings.topics:
-                messages = settings.topics("labels")
-            else:
-                messages = open_messages(path, SourceSettings(str(path), encoding=settings.encoding))
+            own = SourceSettings(str(path), encoding=settings.encoding)
+            messages = settings.topics("labels") if settings.topics else open_source(path, own)
+            if isinstance(messages, Sheet):
+                messages, mapping = (
+                    _typed(messages, mapping),
+                    replace(mapping, stored_selection=mapping.selection),
+                )
             codec = messages.codec(mapping, one_topic=settings.is_both_inputs)
-            self._rest: Iterator[LabelBatch] = decoded(path, messages, messages.numbered, codec.decode_labels)
+            batches = decoded(str(path), messages, codec.decode_labels, is_strict=False)
+            self._rest: Iterator[LabelBatch] = (batch for batch, _ in batches)
             self._held = next(self._rest, LabelBatch.empty())
             if not self._held:
                 raise BadInputError(
                     "there are no labels. Check --label-field, and that this is where they are."
                 )
-        self.has_times = bool((self._held.times > NO_TIMESTAMP).any())
+        self.has_times = bool((self._held.times > NO_TIME).any())
         self.summary = f"labels from {path} ({messages.form}, with{'' if self.has_times else ' no'} times)"
 
     def sort(self, ids: Container[str] | None) -> None:
@@ -87,8 +97,19 @@ class LabelFile:
             )
 
 
+def _typed(sheet: Sheet, mapping: FieldMapping) -> Messages:
+    roles: dict[str, str | None] = {
+        "id": mapping.label_id_field or mapping.id_field or ID,
+        "label": mapping.label_field or LABEL,
+    }
+    roles |= {"time": mapping.time_field, "label time": mapping.label_time_field or EVENT_TIME}
+    no_features = replace(mapping, stored_selection=FeatureSelection(exclude=("*",)), entity_fields=())
+    columns = TypedColumns(sheet, distinct_names(sheet.names), roles, no_features, ())
+    return Messages(sheet.form, columns.batches(), sheet.line_word)
+
+
 def _with_times(batches: Iterable[LabelBatch]) -> Iterator[LabelBatch]:
-    last = NO_TIMESTAMP
+    last = NO_TIME
     for batch in filter(None, batches):
         times = filled_times(batch.times, last)
         last = int(times[-1])

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,20 +13,19 @@ import fastavro
 import orjson
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.columns.column import without_point_zero
-from driftline.pipeline.datasets.columns.spelling import NULLS
+from driftline.pipeline.datasets.columns.spelling import parse_number
 from driftline.pipeline.datasets.readers.jsonl import json_values
-from driftline.pipeline.datasets.readers.opening import parts, read_errors, read_lines
-from driftline.pipeline.datasets.readers.parquet import parquet_records
-from driftline.pipeline.datasets.readers.table import Table
+from driftline.pipeline.datasets.readers.opening import parts, read_errors
+from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
-from driftline.schemas.messages import Headers, KafkaMessage, ParsedMessage, PlainMessage
-from driftline.schemas.records.times import TIMES
+from driftline.schemas.messages import Headers, KafkaMessage, PlainMessage
+from driftline.schemas.records.table import Table
+from driftline.schemas.records.times import NO_TIME
 
 log = logging.getLogger(__name__)
 
-NO_TIMESTAMP = TIMES.start
+BATCH = 2_048
 NumberedMessage = tuple[int, KafkaMessage]
 
 # What kcat -J and rpk print around a message.
@@ -48,7 +47,7 @@ _AVRO_UNION = re.compile(r'\{\s*"(string|int|long|float|double|boolean)"\s*:[^{}
 @dataclass(frozen=True, slots=True)
 class Messages:
     form: str  # how the file was understood, in a few words
-    numbered: Iterator[NumberedMessage]
+    batches: Iterator[tuple[Sequence[int], Sequence[KafkaMessage] | Table]]  # each with its lines
     line_word: str = "line"
     avro_schema: str | None = None  # if the values are bare Avro, and not JSON
     topic_codec: Codec | None = None  # if they are read from the topic itself
@@ -56,7 +55,7 @@ class Messages:
     def codec(self, mapping: FieldMapping, **options: Any) -> Codec:
         """The stream's mapping, for values in the format that they have here."""
         if self.topic_codec:
-            return self.topic_codec
+            return self.topic_codec.copy(mapping, **options)
         if mapping.foreign or self.avro_schema:
             mapping = replace(mapping, stored_selection=mapping.selection)
         mapping = replace(mapping, features_message=None, labels_message=None, pass_through=())
@@ -82,61 +81,49 @@ def _is_wrapped(line: str) -> bool:
     return value is None or isinstance(value, dict) or (isinstance(value, str) and "offset" in fields)
 
 
-def json_messages(path: Path, encoding: str) -> Messages:
-    first = next((line for line in read_lines(path, encoding) if not line.isspace()), "")
+def json_messages(first: str, lines: Iterator[str], settings: SourceSettings) -> Messages:
     if _AVRO_UNION.search(first):
         log.warning(
             '%s has fields such as {"double": 1.5}, as Avro\'s JSON encoding writes a union. If the topic is Avro, '
             "its features have other names than these. Give an Avro or Parquet file of it instead.",
-            path,
+            settings.source,
         )
-    lines = read_lines(path, encoding)
     if _is_wrapped(first):
-        return Messages("Kafka messages as JSON", (_unwrapped(*numbered) for numbered in json_values(lines)))
+        return Messages("Kafka messages as JSON", batches(_unwrapped(*one) for one in json_values(lines)))
+    values = ((number, line.encode()) for number, line in enumerate(lines, 1) if not line.isspace())
+    if settings.missing:
+        missing = {*settings.missing, *(parse_number(text, ".") for text in settings.missing)}
+        values = ((number, orjson.dumps(_without(missing, value))) for number, value in json_values(lines))
     return Messages(
-        "JSON Lines", _bare((n, line.encode()) for n, line in enumerate(lines, 1) if not line.isspace())
+        "JSON Lines", batches(_bare(islice(values, None if settings.is_dump else settings.limit)))
     )
+
+
+def _without(missing: set[Any], value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _without(missing, inner) for name, inner in value.items()}
+    if type(value) is list:
+        return [_without(missing, item) for item in value]
+    return None if type(value) is not bool and value in missing else value
 
 
 def avro_messages(path: Path) -> Messages:
     with read_errors():
         schema = next(fastavro.block_reader(part).metadata["avro.schema"] for part in parts(path))
-    return Messages("Avro", _bare(enumerate(_avro_values(path), 1)), "record", schema)
+    return Messages("Avro", batches(_bare(enumerate(_avro_values(path), 1))), "record", schema)
 
 
-def parquet_messages(path: Path) -> Messages:
-    return Messages("Parquet", _parsed(enumerate(parquet_records(path), 1)), "row")
-
-
-def table_messages(table: Table) -> Messages:
-    """Every value is text, which is enough for labels."""
-
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for block in table.blocks:
-            columns = (without_point_zero(cells).to_pylist() for cells in block.columns)
-            for line, *row in zip(block.lines, *columns, strict=True):
-                cells = zip(table.names, row, strict=True)
-                yield line, {name: None if cell in NULLS else cell for name, cell in cells}
-
-    return Messages(table.form, _parsed(records()))
-
-
-def batches(messages: Iterator[NumberedMessage], size: int) -> Iterator[tuple[list[int], list[KafkaMessage]]]:
+def batches(messages: Iterator[NumberedMessage]) -> Iterator[tuple[list[int], list[KafkaMessage]]]:
     """Each batch's lines and messages."""
     for first in messages:
-        lines, batch = zip(*chain([first], islice(messages, size - 1)), strict=True)
+        lines, batch = zip(*chain([first], islice(messages, BATCH - 1)), strict=True)
         yield list(lines), list(batch)
-
-
-def _parsed(records: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[NumberedMessage]:
-    return ((line, ParsedMessage(b"", time=NO_TIMESTAMP, record=record)) for line, record in records)
 
 
 def _bare(values: Iterable[tuple[int, bytes]]) -> Iterator[NumberedMessage]:
     """Console consumers print a tombstone as null."""
     return (
-        (line, PlainMessage(None if value == b"null\n" else value, time=NO_TIMESTAMP))
-        for line, value in values
+        (line, PlainMessage(None if value == b"null\n" else value, time=NO_TIME)) for line, value in values
     )
 
 
@@ -152,7 +139,7 @@ def _avro_values(path: Path) -> Iterator[bytes]:
 def _unwrapped(line: int, fields: Any) -> NumberedMessage:
     try:
         value = next(fields[name] for name in _VALUE_FIELDS if name in fields)
-        time = next((fields[name] for name in _TIME_FIELDS if type(fields.get(name)) is int), NO_TIMESTAMP)
+        time = next((fields[name] for name in _TIME_FIELDS if type(fields.get(name)) is int), NO_TIME)
         return line, PlainMessage(
             _bytes(value), _bytes(fields.get("key")), _headers(fields.get("headers")), time
         )

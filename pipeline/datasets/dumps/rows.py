@@ -1,100 +1,150 @@
-"""Reads a dump of the features topic. Unless the labels have a file of their own, its records hold them."""
+"""Reads the rows of any source through the stream's decoder. Unless the labels have a file, its records hold them."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice
-from pathlib import Path
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.limits import BadRecordError
-from driftline.models.inputs.selection import LABEL
-from driftline.models.inputs.texts import is_blank, is_same_class, label_text, usual_labels
-from driftline.models.numeric.arrays import Ints
-from driftline.pipeline.datasets.columns.spelling import NEVER
+from driftline.models.inputs.rows import MAX_FEATURES
+from driftline.models.inputs.selection import LABEL, FeatureSelection
+from driftline.models.inputs.texts import is_same_class
+from driftline.pipeline.datasets.columns.column import as_text
+from driftline.pipeline.datasets.columns.flags import distinct_names, file_mapping
+from driftline.pipeline.datasets.columns.spelling import MISSING, NEVER
+from driftline.pipeline.datasets.columns.typed import TypedColumns, label_flags
 from driftline.pipeline.datasets.dumps.decoding import decoded, filled_times
-from driftline.pipeline.datasets.dumps.messages import NO_TIMESTAMP, Messages
+from driftline.pipeline.datasets.dumps.messages import Messages
+from driftline.pipeline.datasets.dumps.own_labels import BadRowError, OwnLabels
 from driftline.pipeline.datasets.examples import Dataset, DecodedExamples, Examples
-from driftline.pipeline.datasets.readers.table import listed, shown
+from driftline.pipeline.datasets.readers.table import Block, Kind, Sheet, check_width, listed, shown
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.schemas.mapping.event_time import EventTimes
-from driftline.schemas.mapping.settings import EVENT_TIME, FieldMapping
-from driftline.schemas.messages import FeatureBatch
+from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.records.debezium import UPDATE
-from driftline.schemas.records.doubts import LabelDoubts
+from driftline.schemas.records.fields import FieldTree
 from driftline.schemas.records.paths import ABSENT
+from driftline.schemas.records.table import as_list
+from driftline.schemas.records.times import NO_TIME
 
-log = logging.getLogger(__name__)
-
-_PROBED = 2_048  # messages, to see which of the configured fields the dump has
-
-
-def read_dump(path: Path, messages: Messages, settings: SourceSettings) -> Dataset:
-    mapping = _with_column_flags(settings)
-    head, labels = list(islice(messages.numbered, _PROBED)), None
-    if settings.label_file is None:
-        first_fields = partial(messages.codec(mapping).features.fields, [message for _, message in head])
-        operations, flattened, rows = first_fields(("op", "__op", "after"))
-        if UPDATE in flattened or (UPDATE in operations and dict in map(type, rows)):
-            return Dataset("", iter(()), is_both_inputs=True)
-        labels = _OwnLabels(mapping, settings, first_fields)
-        mapping = replace(mapping, stored_selection=labels.selection)
-    options = {"id_required": labels is None, "one_topic": settings.is_both_inputs}
-    codec = messages.codec(mapping, keep_texts=settings.needs_texts, **options)
-    decode = partial(codec.features.with_fields, names=labels.fields if labels else ())
-    batches = decoded(path, messages, chain(head, messages.numbered), decode)
-    first = next(batches, None)
-    if first is None:
-        raise BadInputError("there are no rows of data. Check the file.")
-    if not len(first[0].rows.keys):
-        raise BadInputError("no field of its first records is a feature. Check --include and --exclude.")
-
-    codec.features.doubts.warn(first[0].rows)
-    has_ids, has_times = all(first[0].ids), bool((first[0].times != NO_TIMESTAMP).any())
-    names = list(first[0].rows.names.values())
-    parts = [messages.form, f"{len(names):,} feature{'s' * (len(names) > 1)} ({listed(names)})"]
-    if labels:
-        parts.append(f"label {shown(labels.fields[0])}")
-    parts.append(("ids" if has_ids else "no ids") + (" and times" if has_times else " and no times"))
-    return Dataset("; ".join(parts), _examples(path, chain([first], batches), labels, has_ids, has_times))
+_NO_ROWS = "there are no rows of data. Check the file."
 
 
-def _with_column_flags(settings: SourceSettings) -> FieldMapping:
-    """In a dump, a column is a field."""
-    mapping = replace(settings.mapping or FieldMapping(), time_zone=settings.time_zone)
-    flagged = replace(
-        mapping,
-        time_field=settings.time_column or mapping.time_field,
-        label_time_field=settings.label_time_column or mapping.label_time_field,
-        time_format=settings.time_format or mapping.time_format,
-        exclude=(*mapping.exclude, *settings.drop_columns),
-        categorical=(*mapping.categorical, *settings.text_columns),
-        numeric=(*mapping.numeric, *settings.number_columns),
+def read_sheet(sheet: Sheet, settings: SourceSettings) -> Dataset:
+    if (first := next(sheet.blocks, None)) is None:
+        raise BadInputError(_NO_ROWS)
+    names = distinct_names(sheet.names)
+    mapping = file_mapping(names, settings, partial(_is_label, first, settings.mapping))
+    roles = {"id": mapping.id_field, "label": mapping.label_field, "time": mapping.time_field}
+    columns = TypedColumns(
+        sheet, names, roles | {"label time": mapping.label_time_field}, mapping, settings.missing
     )
-    if flagged == mapping or mapping.foreign:
-        return flagged
-    return replace(flagged, include=("*",))
+    if not columns.features:
+        remedy = (
+            "--include needs the columns to have the stream's names"
+            if mapping.include
+            else "the column flags"
+        )
+        raise BadInputError(f"no column is left as a feature. Check the file and {remedy}.")
+    check_width(len(columns.features), MAX_FEATURES)
+    are_names = bool(mapping.label_field) and (columns.label.forced or columns.label.kind is Kind.TEXT)
+    blocks = _examples(
+        Messages(sheet.form, columns.batches(first), sheet.line_word), mapping, settings, True, are_names
+    )
+    blocks = (replace(block, names=list(block.rows().names.values())) for block in blocks)
+    opening = next(blocks)
+    return Dataset(f"{sheet.form}; {columns.summary()}", chain([opening], blocks), sheet.total_rows)
+
+
+def _is_label(first: Block, mapping: FieldMapping | None, label: int, time: int) -> bool:
+    """Whether the column says the --label-value, and only where the label has a time."""
+    assert mapping is not None
+    pairs = zip(*(as_text(first.columns[index]).to_pylist() for index in (label, time)), strict=True)
+    times = {time.strip() for cell, time in pairs if is_same_class(cell, mapping.label_value)}
+    return bool(times) and times.isdisjoint(MISSING | NEVER | {"0"})
+
+
+def read_messages(messages: Messages, settings: SourceSettings) -> Dataset:
+    if (head := next(messages.batches, None)) is None:
+        raise BadInputError(_NO_ROWS)
+    stream = settings.mapping or FieldMapping()
+    decoder = messages.codec(stream).features
+    batch = decoder.records(head[1])
+
+    def values(name: str) -> list[object]:
+        return [
+            value
+            for value in as_list(decoder.column(batch, name))
+            if value is not ABSENT and value is not None
+        ]
+
+    may_be_both = settings.is_dump and settings.label_file is None
+    if may_be_both and (
+        UPDATE in values("__op") or (UPDATE in values("op") and dict in map(type, values("after")))
+    ):
+        return Dataset("", iter(()), is_both_inputs=True)
+    labels = [name for name in dict.fromkeys((stream.label_field or LABEL, LABEL)) if values(name)]
+    mapping = file_mapping(labels if settings.is_dump else _field_names(batch.records), settings, None)
+    label = mapping.label_field or ""
+    are_names = "categorical" in label_flags(mapping.selection, label) or set(map(type, values(label))) == {
+        str
+    }
+    messages = replace(messages, batches=chain([head], messages.batches))
+    first = next(blocks := _examples(messages, mapping, settings, not settings.is_dump, are_names))
+    if not len(first.rows().keys):
+        raise BadInputError("no field of its first records is a feature. Check --include and --exclude.")
+    names = list(first.rows().names.values())
+    parts = [messages.form, f"{len(names):,} feature{'s' * (len(names) > 1)} ({listed(names)})"]
+    parts += [f"label {shown(label or mapping.label_time_field or '')}"] * (settings.label_file is None)
+    parts.append(
+        ("ids" if first.ids else "no ids") + (" and no times" if first.times is None else " and times")
+    )
+    return Dataset("; ".join(parts), chain([first], blocks))
+
+
+def _field_names(records: Sequence[dict[str, object]]) -> list[str]:
+    """Fields have no fixed order, so the last is the one that most records end in."""
+    tree, names, ends = FieldTree(FeatureSelection()), dict[str, object](), Counter[str]()
+    for record in records:
+        with suppress(BadRecordError):
+            names |= (fields := tree.flatten(record))
+            ends.update(list(fields)[-1:])
+    last = max(ends, key=ends.__getitem__, default=None)
+    return sorted(names, key=lambda name: name == last) or [LABEL]
 
 
 def _examples(
-    path: Path,
-    batches: Iterator[tuple[FeatureBatch, list[list[Any]]]],
-    own_labels: "_OwnLabels | None",
-    has_ids: bool,
-    has_times: bool,
+    messages: Messages, mapping: FieldMapping, settings: SourceSettings, is_strict: bool, are_names: bool
 ) -> Iterator[Examples]:
-    last, rows = NO_TIMESTAMP, 0
-    for batch, fields in batches:
-        times = filled_times(batch.times, last)
-        last = int(times[-1])
-        labels, label_times = own_labels.read(fields, times) if own_labels else ([None] * len(batch), None)
+    """A file that `is_strict` is no dump of a topic, so a fault in it stops the run, and is no dead letter."""
+    options = {"id_required": settings.label_file is not None, "one_topic": settings.is_both_inputs}
+    codec = messages.codec(mapping, keep_texts=settings.needs_texts, **options)
+    own_labels = OwnLabels(codec, settings, is_strict, are_names) if settings.label_file is None else None
+    last, rows, has_ids, has_times = NO_TIME, 0, False, False
+    for (batch, records), lines in decoded(settings.source, messages, codec.features.with_records, is_strict):
+        if not rows:
+            has_ids, has_times = all(batch.ids), bool((batch.times != NO_TIME).any())
+        try:
+            if is_strict and mapping.time_field and NO_TIME in batch.times:
+                raise BadRowError(
+                    batch.times.argmin(), mapping.time_field, "the row has no time. Give it one, or remove it"
+                )
+            times = filled_times(batch.times, last)
+            labels, label_times = (
+                own_labels.read(records, times) if own_labels else ([None] * len(batch), None)
+            )
+        except BadRowError as error:
+            row, field, problem = error.args
+            raise BadInputError(
+                f"{messages.line_word} {lines[row]}, column {shown(field)}: {problem}."
+            ) from None
         # In a dump with ids, a record that has none shares its id with no other.
         ids = [row_id or f"#{row}" for row, row_id in enumerate(batch.ids, rows)] if has_ids else None
-        rows += len(batch)
+        last, rows = int(times[-1]), rows + len(batch)
         yield DecodedExamples(
             np.empty((len(batch), 0)),
             labels,
@@ -103,84 +153,7 @@ def _examples(
             ids=ids,
             decoded=batch.rows,
         )
+    if not rows:
+        raise BadInputError(_NO_ROWS)
     if own_labels:
-        own_labels.finish(path)
-
-
-class _OwnLabels:
-    """Reads the label, and its time, that a record of the features holds. `fields` names the two."""
-
-    def __init__(
-        self,
-        mapping: FieldMapping,
-        settings: SourceSettings,
-        first_fields: Callable[[Sequence[str]], list[list[Any]]],
-    ) -> None:
-        configured, time_field = mapping.label_field or LABEL, mapping.label_time_field
-        present = [name for name in (configured, LABEL) if set(map(_label, first_fields([name])[0])) - {None}]
-        self.fields = [settings.label_column or (present or [configured])[0]]
-        # The stream's own label field stays out of the features, whichever field is the label here.
-        selection = mapping.selection
-        self.selection = replace(selection, label=self.fields[0], reserved=(*selection.reserved, configured))
-        self._constant = None  # the label of each record that has a label's time, if none has a label
-        if time_field and time_field != (mapping.time_field or EVENT_TIME):
-            if not (present or settings.label_column) and mapping.label_value:
-                self.fields, self._constant = [time_field], label_text(mapping.label_value)
-            self.fields += [time_field] * (not settings.delays_labels)
-        self._times, self._doubts = EventTimes.of_labels(mapping), LabelDoubts(self.fields[0])
-        self._default_label, self._missing = settings.default_label, _label(mapping.missing_label)
-        self._count = self._without_time = 0
-
-    def read(self, fields: list[list[Any]], times: Ints) -> tuple[list[str | None], Ints | None]:
-        labels: list[str | None]
-        if self._constant:
-            labels = [
-                None if time is ABSENT or is_blank(time) or _label(time) in {"0", *NEVER} else self._constant
-                for time in fields[0]
-            ]
-        else:
-            labels = [
-                *(
-                    usual_labels(fields[0])
-                    or (self._missing if one is ABSENT else _label(one) for one in fields[0])
-                )
-            ]
-        self._count += len(labels) - labels.count(None)
-        self._doubts.warn(labels)
-        if len(fields) == 1:
-            return labels, None
-        rows = list(compress(range(len(labels)), labels))
-        values, label_times = [fields[1][row] for row in rows], times.copy()
-        label_times[rows] = self._times.usual(values) or list(map(self._time, values))
-        for row in np.flatnonzero(label_times < times).tolist():
-            if is_same_class(labels[row], self._default_label):
-                labels[row] = None  # no message reports it: the row gets it when its window ends
-            else:
-                self._without_time += bool(label_times[row] == NO_TIMESTAMP)
-        return labels, np.maximum(label_times, times)
-
-    def _time(self, value: Any) -> int:
-        try:
-            return NO_TIMESTAMP if _label(value) in NEVER else self._times.read(value, NO_TIMESTAMP)
-        except BadRecordError:
-            return NO_TIMESTAMP
-
-    def finish(self, path: Path) -> None:
-        if not self._count:
-            log.warning(
-                "%s: no record has a label in %s. Give the field to --label-column, or a dump of the labels to "
-                "--label-file.",
-                *(path, shown(self.fields[0])),
-            )
-        if self._without_time:
-            log.warning(
-                "%s: %d label(s) have no time in %s, and were given their row's.",
-                *(path, self._without_time, shown(self.fields[-1])),
-            )
-
-
-def _label(value: Any) -> str | None:
-    try:
-        return None if value is ABSENT else label_text(value)
-    except BadRecordError:
-        return None
+        own_labels.finish()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.readers.table import Kind, NumberedRow, Table, blocks_of, check_width, shown
+from driftline.pipeline.datasets.readers.table import Kind, NumberedRow, Sheet, blocks_of, check_width, shown
 from driftline.pipeline.datasets.settings import SourceSettings
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -22,12 +22,12 @@ class _Attribute:
     omitted: str  # its value in a sparse row that leaves it out
 
 
-def read_arff(lines: Iterator[str], settings: SourceSettings) -> Table:
+def read_arff(lines: Iterator[str], settings: SourceSettings) -> Sheet:
     content = _content(lines)
     attributes: list[_Attribute] = []
     for number, line in content:
         if line.lower() == "@data" and attributes:
-            return Table(
+            return Sheet(
                 "ARFF",
                 [attribute.name for attribute in attributes],
                 blocks_of(_rows(content, attributes), len(attributes), settings.limit),

@@ -16,7 +16,7 @@ from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
 from driftline.pipeline.datasets.readers.table import (
     Block,
     NumberedRow,
-    Table,
+    Sheet,
     blocks_of,
     even_blocks,
     positions,
@@ -31,7 +31,7 @@ _HEAD_ROWS = 100
 _SUMMARY = r"totals?|total:|grand total|sum|\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?"
 
 
-def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSettings) -> Table:
+def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSettings) -> Sheet:
     skipped = settings.skip_lines or 0
     lines = lines_of(_without_lines(open_text(), skipped))
     first_lines = list(islice(lines, _HEAD_ROWS))
@@ -39,7 +39,7 @@ def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSetti
     rows = _split(chain(first_lines, lines), delimiter, skipped)
     head = list(islice(rows, min(_HEAD_ROWS, (settings.limit or _HEAD_ROWS) + 20)))
     if not head:
-        return Table("", [], iter([]))
+        return Sheet("", [], iter([]))
     quoted = {number for number, line in enumerate(first_lines, skipped + 1) if line.startswith('"')}
     layout = find_layout(head, quoted, settings)
 
@@ -52,7 +52,7 @@ def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSetti
         *([f"from line {layout.first_line}"] if layout.first_line > 1 else []),
         *(["and decimal commas"] if decimal == "," else []),
     ]
-    return Table(
+    return Sheet(
         " ".join(notes),
         layout.header or positions(layout.width),
         chain(sample, blocks),

@@ -9,25 +9,18 @@ from itertools import islice
 from pathlib import Path
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.columns.roles import Roles
-from driftline.pipeline.datasets.dumps.messages import (
-    Messages,
-    avro_messages,
-    json_messages,
-    parquet_messages,
-    table_messages,
-)
-from driftline.pipeline.datasets.dumps.rows import read_dump
+from driftline.models.inputs.limits import BadRecordError
+from driftline.pipeline.datasets.dumps.messages import Messages, avro_messages, json_messages
+from driftline.pipeline.datasets.dumps.rows import read_messages, read_sheet
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.readers.arff import read_arff
 from driftline.pipeline.datasets.readers.delimited import read_delimited
-from driftline.pipeline.datasets.readers.jsonl import read_jsonl
+from driftline.pipeline.datasets.readers.jsonl import read_arrays
 from driftline.pipeline.datasets.readers.libsvm import read_libsvm
 from driftline.pipeline.datasets.readers.opening import is_plain_parquet, read_lines, read_text
-from driftline.pipeline.datasets.readers.parquet import has_lists, read_parquet
-from driftline.pipeline.datasets.readers.table import Table
+from driftline.pipeline.datasets.readers.parquet import read_parquet
+from driftline.pipeline.datasets.readers.table import Sheet
 from driftline.pipeline.datasets.settings import SourceSettings
-from driftline.schemas.records.doubts import ROWS_OF_NUMBERS, NumberDoubts
 
 _SUFFIXES = {
     ".csv": "csv",
@@ -52,58 +45,12 @@ _CSV_FLAGS = ("--delimiter", "--header", "--skip-lines", "--decimal")
 def read_file(path: Path, settings: SourceSettings) -> Dataset:
     """The first block is read at once, so that most faults show before any work starts."""
     with errors_with_path(path):
-        file_format = _find_format(path, settings)
-        if _needs_decoders(path, file_format, settings):
-            dataset = read_dump(path, open_messages(path, settings), settings)
+        source = settings.topics("features") if settings.topics else open_source(path, settings)
+        if isinstance(source, Sheet):
+            dataset = read_sheet(source, settings)
         else:
-            dataset = _read_table(_open_table(path, file_format, settings), settings)
+            dataset = read_messages(source, replace(settings, is_avro=source.avro_schema is not None))
     return replace(dataset, blocks=_with_path(path, dataset.blocks))
-
-
-def read_topic(settings: SourceSettings) -> Dataset:
-    assert settings.topics is not None
-    name = Path(settings.source)
-    with errors_with_path(name):
-        dataset = read_dump(name, settings.topics("features"), settings)
-    return replace(dataset, blocks=_with_path(name, dataset.blocks))
-
-
-def _needs_decoders(path: Path, file_format: str, settings: SourceSettings) -> bool:
-    """Whether the file is read as a topic's messages, and not as a table."""
-    if not settings.is_dump:
-        return file_format == "avro"
-    return file_format in ("jsonl", "avro") or (file_format == "parquet" and has_lists(path))
-
-
-def open_messages(path: Path, settings: SourceSettings) -> Messages:
-    match file_format := _find_format(path, settings):
-        case "jsonl":
-            return json_messages(path, settings.encoding)
-        case "avro":
-            return avro_messages(path)
-        case "parquet":
-            return parquet_messages(path)
-    return table_messages(_open_table(path, file_format, settings))
-
-
-def _read_table(table: Table, settings: SourceSettings) -> Dataset:
-    first = next(table.blocks, None)
-    if first is None:
-        raise BadInputError("there are no rows of data. Check the file.")
-    roles = Roles(table, first, settings)
-    opening = roles.examples(first)
-    if settings.mapping:  # `replay` and `demo` have no flags to put it right
-        selection = settings.mapping.selection
-        NumberDoubts(replace(selection, numeric=(*selection.numeric, *settings.number_columns))).warn(
-            opening[:ROWS_OF_NUMBERS].rows()
-        )
-
-    def blocks() -> Iterator[Examples]:
-        yield opening
-        yield from map(roles.examples, table.blocks)
-        roles.finish()
-
-    return Dataset(roles.summary(), blocks(), table.total_rows)
 
 
 def _with_path(path: Path, blocks: Iterator[Examples]) -> Iterator[Examples]:
@@ -117,10 +64,12 @@ def errors_with_path(path: Path) -> Iterator[None]:
         yield
     except BadInputError as error:
         raise BadInputError(f"{path}: {error}") from error
+    except BadRecordError as error:  # about the columns' names
+        raise BadInputError(f"{path}: {error.detail}.") from error
 
 
-def _open_table(path: Path, file_format: str, settings: SourceSettings) -> Table:
-    open_lines = partial(read_lines, path, settings.encoding)
+def open_source(path: Path, settings: SourceSettings) -> Sheet | Messages:
+    file_format, open_lines = _find_format(path, settings), partial(read_lines, path, settings.encoding)
     if file_format == "csv":
         return read_delimited(partial(read_text, path, settings.encoding), settings)
     if unused := [flag for flag in settings.file_flags() if flag in _CSV_FLAGS]:
@@ -130,8 +79,11 @@ def _open_table(path: Path, file_format: str, settings: SourceSettings) -> Table
     if file_format == "libsvm":
         return read_libsvm(open_lines)
     if file_format == "jsonl":
-        return read_jsonl(open_lines, settings)
-    return read_parquet(path, settings.drop_columns)
+        first = next((line for line in open_lines() if not line.isspace()), "")
+        if first.lstrip().startswith("["):
+            return read_arrays(open_lines(), settings.limit)
+        return json_messages(first, open_lines(), settings)
+    return avro_messages(path) if file_format == "avro" else read_parquet(path)
 
 
 def _find_format(path: Path, settings: SourceSettings) -> str:

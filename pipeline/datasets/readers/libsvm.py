@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.pipeline.datasets.readers.table import Block, Kind, Table, block_rows, check_width, shown
+from driftline.pipeline.datasets.readers.table import Block, Kind, Sheet, block_rows, check_width, shown
 
 _Row = tuple[int, str, dict[int, float]]
 
 
-def read_libsvm(open_lines: Callable[[], Iterator[str]]) -> Table:
+def read_libsvm(open_lines: Callable[[], Iterator[str]]) -> Sheet:
     """Reads twice: a feature that is left out is zero, not missing, so every row needs the full width."""
     first, last, count = 1, 0, 0
     for _, _, values in _rows(open_lines()):
@@ -21,7 +21,7 @@ def read_libsvm(open_lines: Callable[[], Iterator[str]]) -> Table:
         check_width(last + 1 - first, MAX_FEATURES)
     names = [*map(str, range(first, last + 1)), "label"]
     blocks = _blocks(_rows(open_lines()), first, last + 1)
-    return Table(
+    return Sheet(
         "LibSVM", names, blocks, kinds=dict.fromkeys(range(len(names) - 1), Kind.NUMBER), total_rows=count
     )
 

@@ -18,17 +18,16 @@ from driftline.pipeline.datasets.readers.table import (
     Block,
     Cells,
     Kind,
-    Table,
+    Sheet,
     block_rows,
     check_width,
-    shown,
 )
 
 _FLOATS = (pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
 _NUMBERS = (*_FLOATS, pa.types.is_integer, pa.types.is_boolean, pa.types.is_temporal)
 
 
-def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
+def read_parquet(path: Path) -> Sheet:
     with _arrow_errors():
         file = _Parts(path)
         schema = _flat(file.schema.empty_table()).schema
@@ -40,13 +39,7 @@ def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
         key=lambda i: schema.names[i] not in index,
     )
     fields = [schema.field(i) for i in order]
-    for position, field in enumerate(fields):
-        if pa.types.is_nested(field.type) and not {field.name, str(position)} & set(dropped):
-            raise BadInputError(
-                f"column {shown(field.name)} holds lists or maps. Save its parts as columns of their own, "
-                f"give --drop-column {position}, or give the stream's --config to read them as its topic's are."
-            )
-    return Table(
+    return Sheet(
         "Parquet",
         [field.name for field in fields],
         _blocks(file, order),
@@ -59,18 +52,9 @@ def read_parquet(path: Path, dropped: tuple[str, ...]) -> Table:
     )
 
 
-def has_lists(path: Path) -> bool:
-    """Whether a column holds lists or maps, which no table can."""
-    with _arrow_errors():
-        schema = _flat(_Parts(path).schema.empty_table()).schema
-    return any(pa.types.is_nested(field.type) for field in schema)
-
-
-def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
-    """With the values that an Avro topic would give."""
-    with _arrow_errors():
-        for table in _Parts(path).tables(1_024):
-            yield from map(_plain, table.to_pylist(maps_as_pydicts="lossy"))
+def nested_values(cells: Cells) -> list[Any]:
+    """Lists and maps, with the values that an Avro topic would give."""
+    return list(map(_plain, cells.to_pylist(maps_as_pydicts="lossy")))
 
 
 def _plain(value: Any) -> Any:
@@ -178,16 +162,14 @@ def _cells(column: Any) -> Cells:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_date(kind):
+    if pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_nested(kind):
         return column
-    if pa.types.is_decimal(kind) and kind.scale == 0:  # as a float, an id would lose digits
-        return column.cast(pa.string())
+    if pa.types.is_decimal(kind):  # a direct cast misses the nearest float, and as a float an id loses digits
+        return column.cast(pa.string()).cast(pa.float64() if kind.scale else pa.string())
     if any(test(kind) for test in _FLOATS):
         return column.cast(pa.float64(), safe=False)
     if pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp("ms", kind.tz), safe=False)
-    if pa.types.is_nested(kind):  # it is dropped
-        return pa.nulls(len(column))
     if pa.types.is_temporal(kind):
         return pa.array(map(plain, column.to_pylist()), pa.int64())
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_boolean(kind):

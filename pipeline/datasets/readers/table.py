@@ -38,14 +38,12 @@ class Block:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class Sheet:
     form: str  # how the file was understood, in a few words
     names: Sequence[str]  # "0", "1", ... where the file has none
     blocks: Iterator[Block]
     named: bool = True
     kinds: Mapping[int, Kind] = field(default_factory=dict)  # of the columns whose kind the file declares
-    # For a column that holds both JSON numbers and JSON strings: an extra column, which is "x" beside each string.
-    text_marks: Mapping[int, int] = field(default_factory=dict)
     padded: bool = False  # whether spaces around a cell are layout
     decimal: str | None = None  # None when the file has shown no decimal mark
     missing: tuple[str, ...] = ()  # what the file says that it writes for "no value"

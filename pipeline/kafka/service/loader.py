@@ -63,7 +63,7 @@ class PartitionLoader:
         self._cluster, self._layout, self._codec, self._settings = cluster, layout, codec, settings
         self._group, self._reader, self._observer = group, reader, observer or Observer()
         self._placing = Placing(folder, settings.given.get("max_pending_bytes"))
-        codec.keep_texts = settings.history.keep is not None
+        codec.keep_texts = settings.history.keep is not None or bool(settings.join.reasons)
         self._history = History(cluster, layout.topics, codec, settings.history, group, reader.is_cancelled)
         self._watermarks = Watermarks(cluster, group, layout.places(*set(layout.sources)))
         self._feed: ModelFeed | None = None

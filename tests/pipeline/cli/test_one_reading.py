@@ -87,9 +87,8 @@ def test_a_model_that_knows_an_envelopes_fields_under_payload_goes_on_with_them(
     ("record", "warning"),
     [
         (lambda row: {"user_id": row % 50, "label": row % 2}, "'user_id' look like ids or codes"),
-        (lambda row: {"note": f"order {row}", "label": row % 2}, "'note' has not repeated a value"),
-        (lambda row: {"x": row % 7, "label": row % 90}, "'label' are many different numbers"),
-        (lambda row: {"x": row % 7, "label": row / 8}, "'label' are many different numbers"),
+        (lambda row: {"note": f"order {row}", "label": row % 2}, "'note' has hardly repeated a value"),
+        (lambda row: {"x": row % 7, "label": row % 90}, "quantities, give --target number"),
     ],
 )
 def test_what_cannot_be_learned_as_it_is_gets_a_warning(tmp_path, caplog, record, warning):

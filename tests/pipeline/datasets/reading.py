@@ -30,8 +30,12 @@ def read(source, chunk_rows=4096, **settings):
     for arrival in arrivals:
         sent = Rows.from_records(arrival.records(), keep_texts=True)
         assert sent.names.items() <= arrival.features.rows.names.items()
-        for part in ("starts", "keys", "values", *["texts"] * bool(sent)):
-            assert np.array_equal(getattr(sent, part), getattr(arrival.features.rows, part))
+        rows = arrival.features.rows  # a stream keeps a text whole by its own --categorical
+        for part in (
+            ("starts", "keys", "values", *["texts"] * bool(sent)) if not settings.get("text_columns") else ()
+        ):
+            assert np.array_equal(getattr(sent, part), getattr(rows, part), equal_nan=part == "values")
+        assert sent.records() == rows.records()
         contents.records += arrival.records()
         contents.times += arrival.features.times.tolist()
         contents.label_times += arrival.labels.times.tolist()

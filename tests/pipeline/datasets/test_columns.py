@@ -63,7 +63,8 @@ def test_feature_values(load, cells, settings, expected):
     [
         (with_feature(["2", "4", "6", "5more"] * 5), "mixes numbers with '5more'"),
         (with_feature(["unknown"] * 100 + MEASURED), "holds numbers"),
-        (with_feature(f"{cell} kg" for cell in MEASURED), "hardly repeats"),
+        (with_feature(f"{row}.5 kg" for row in range(1_000)), "hardly repeated"),
+        (with_feature(f"1/3/2026 {row // 90}:{row % 90 % 60}" for row in range(1_000)), "--time-field"),
         (with_labels(["0", "1"] * 60 + ["oops"]), "'oops' among numbers"),
         (with_labels(["up", "down", "Up"]), "both 'up' and 'Up'"),
         (with_labels(["EU", "US", "NA"]), "'NA' is read as missing"),
@@ -102,7 +103,7 @@ def test_labels(load, cells, expected):
         (MEASURED[:8], "continuous"),
         (["0"] * 150 + MEASURED, "continuous"),
         (range(100_000, 200_000, 1000), "continuous"),
-        (["a", "b" * 1001], "longer than 1,000"),
+        (["a", "b" * 1001], "more than 1000 characters"),
         ([f"id{row}" for row in range(400)], "looks like an id"),
         ([f"c{row // 2}" for row in range(2 * MAX_CLASSES + 1)], "the limit is 1,000"),
     ],
@@ -181,16 +182,16 @@ def test_label_times(load):
 @pytest.mark.parametrize(
     ("times", "cause"),
     [
-        (",9", "'t': the row has no time"),
-        ("01/02/2024,9", "'t': '01/02/2024' is not a time"),
-        ("1e300,9", "'t': '1e300' is not a time"),
-        ("6,5", "'known': the label's time is missing, or is before"),
-        ("6,", "'known': the label's time is missing"),
+        (",9", ", column 't': the row has no time"),
+        ("01/02/2024,9", ": the event time is '01/02/2024', not"),
+        ("1e300,9", ": the event time is '1e300', not"),
+        ("6,5", ", column 'known': the label's time is missing, or is before"),
+        ("6,", ", column 'known': the label's time is missing"),
     ],
 )
 def test_a_wrong_time_is_named_by_its_line(refusal, times, cause):
     text = lines("t,known,a,y", *["5,9,0,u"] * 50, f"{times},0,v")
-    assert f"line 52, column {cause}" in refusal(text, time_column="t", label_time_column="known")
+    assert f"line 52{cause}" in refusal(text, time_column="t", label_time_column="known")
 
 
 @pytest.mark.parametrize(

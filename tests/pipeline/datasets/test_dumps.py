@@ -203,7 +203,7 @@ def test_bare_values_need_no_id_or_time(tmp_path):
     ("records", "warning"),
     [
         ([payment(1, kind="a"), payment(2, price="dear")], "line 2, is invalid: 'price' is --numeric"),
-        ([payment(1), payment(2)], "no record has a label in 'kind'"),
+        ([payment(1), payment(2)], "'kind', is always missing"),
         ([payment(1, kind="a")], "1 label(s) have no time in 'reported'"),
         ([payment(1, amount={"double": 1.5})], "Avro's JSON encoding"),
     ],

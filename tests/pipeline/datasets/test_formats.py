@@ -76,16 +76,16 @@ def test_libsvm_leaves_out_zeros(load, name):
 
 
 def test_libsvm_may_count_from_zero(load):
-    assert load("1 0:5 1:6", "data.svm").records == [{"0": 5, "1": 6}]
+    assert load("1 0:5 1:6", "data.svm").records == [[5, 6]]
 
 
 @pytest.mark.parametrize("name", ["data.jsonl", "dump"])
 def test_json_lines(load, name):
     contents = load(JSONL, name)
     assert contents.records == [
-        {"user.age": 30, "user.vip": 1, "zip": "01", "seen.0": None},
-        {"user.age": None, "user.vip": None, "zip": "NaN", "seen.0": 4},
-        {"user.age": None, "user.vip": None, "zip": None, "seen.0": None},
+        {"user.age": 30, "user.vip": 1, "zip": "01"},
+        {"zip": "NaN", "seen.0": 4},
+        {"user.age": "NA"},
     ]
     assert contents.labels == ["1", "0", None]
 
@@ -132,12 +132,10 @@ def test_parquet(load, name, pack):
         ("a.svm", LIBSVM + "1 2:x", "line 5: '2:x'"),
         ("a.svm", "1 2:1 2:3", "repeats an index"),
         ("a.svm", "1 99999999999:1", "limit is 10,000"),
-        ("a.jsonl", JSONL + '{"a": ', "line 5 cannot be read"),
+        ("a.jsonl", JSONL + '{"a": ', "line 5: not JSON"),
         ("a.json", '[{"a": 1, "y": 0}]', "jq -c"),
         ("a.jsonl", '{"a":' * 50 + "1" + "}" * 50, "nested"),
-        ("a.jsonl", '{"a":1.5,"y":0}\n' * 5 + '{"a":"oops","y":1}', "line 6, column 'a': 'oops'"),
         ("a.parquet", parquet({"a": [1], "y": [0]})[:-9], "cannot be read as Parquet"),
-        ("a.parquet", parquet({"a": [[1]], "y": [0]}), "--drop-column 0"),
         (
             "a.parquet",
             parquet({"a": range(9), "y": [n / 7 for n in range(9)]}),
@@ -191,7 +189,7 @@ def test_a_json_field_that_changes_type_is_read_as_a_stream_reads_it(load, caplo
     values = [*range(numbers), text, "NA", 7]
     content = lines(*(json.dumps({"a": a, "b": 1, "y": [0, "1"][row % 2]}) for row, a in enumerate(values)))
     contents = load(content, "a.jsonl")
-    assert contents.column("a") == [*range(numbers), text, None, 7] and "--number-column" in caplog.text
+    assert contents.column("a") == [*range(numbers), text, "NA", 7] and "--numeric" in caplog.text
     assert contents.labels[:2] == ["0", "1"]
     if text == "12.5":
-        assert load(content, "a.jsonl", number_columns=("a",)).column("a")[numbers] == 12.5
+        assert load(content, "a.jsonl", number_columns=("a",)).records[numbers]["a"] == 12.5

@@ -58,7 +58,7 @@ def test_usual_messages_are_read_by_the_scan_itself():
 
     messages = [write("avro", "labels", {"id": "r", "label": label}) for label in ("01", 1, 1.0, False)]
     scan = Scan(header(schema_of("labels")), messages, np.arange(4), labels=True)
-    assert scan.labels().labels == ["01", "1", "1", "false"]
+    assert scan.labels(as_numbers=False).labels == ["01", "1", "1", "false"]
 
 
 def test_legal_but_unusual_maps_keep_their_place_in_the_batch():

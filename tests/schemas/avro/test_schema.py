@@ -8,7 +8,7 @@ from tests.schemas.support import bare, record_schema
 
 # As Java's Avro 1.12.2 computes them. Users' topics hold these, so a changed schema must keep them readable.
 RELEASED = {
-    "features": "e48a19bc3711060d",
+    "earlier/features-1": "e48a19bc3711060d",
     "labels": "e919a3f218521369",
     "earlier/predictions-1": "3ec74336ee6693c5",
     "earlier/events-1": "77327931abc8a60a",

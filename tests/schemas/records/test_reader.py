@@ -76,22 +76,19 @@ def test_a_python_callers_values_are_read_as_a_topic_gives_them():
     expected = {name: read for name, (_, read) in values.items()} | {"nested.pair.0": 1, "nested.pair.1.0": 2}
     assert reader.rows([record]).records() == [expected]
     with pytest.raises(BadInputError, match="not a number, text"):
-        reader.rows([{"x": {1, 2}}])
+        reader.rows([{"x": 1j}])
 
 
 def test_flatten_keeps_nulls_and_whole_paths():
     tree = FieldTree(FeatureSelection())
-    assert tree.flatten({"features": {"a": [None, "x"]}, "b": {}}) == {
+    assert tree.flatten({"features": {"a": [None, 1]}, "b": {}}) == {
         "features.a.0": None,
-        "features.a.1": "x",
+        "features.a.1": 1,
     }
 
 
-def test_a_selection_matches_flat_names_as_it_does_nested_fields_and_is_stored_whole():
+def test_a_selection_is_stored_whole():
     selection = FeatureSelection(("card", "*.price"), ("features.x",), label="y", reserved=("id",))
-    names = ["card", "card.country", "cardinal", "items.0.price", "features.card.bin"]
-    assert [selection.matches("include", name) for name in names] == [True, True, False, True, True]
-    assert selection.matches("exclude", "x")
     assert FeatureSelection.from_state(Stored(selection.state())) == selection
 
 
