@@ -22,6 +22,8 @@ ENV PATH=/opt/driftline/bin:$PATH \
     DRIFTLINE_HOST=0.0.0.0 \
     DRIFTLINE_METRICS_HOST=0.0.0.0
 RUN sh /opt/driftline/compile-kernels.sh
+# A new volume of Docker's takes the owner and the mode of the folder that it covers.
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/driftline
 
 USER 10001:10001
 EXPOSE 8000 8080

@@ -42,7 +42,8 @@ services:
 
   driftline:
     <<: *driftline
-    command: [serve, --publish-model, 10s]
+    command: [serve, --publish-model, 10s, --state-dir, /var/lib/driftline]
+    volumes: ["state:/var/lib/driftline"]
     restart: on-failure
     stop_grace_period: 60s
     healthcheck:
@@ -55,6 +56,8 @@ services:
     environment:
       <<: *settings
       DRIFTLINE_NO_TOKEN: "true" # the port is published on loopback only
+      XDG_CACHE_HOME: /var/lib/driftline # with --entity, a replica has a copy of the waiting rows
+    volumes: ["score:/var/lib/driftline"]
     ports: ["127.0.0.1:8080:8080"]
     restart: on-failure
     healthcheck:
@@ -84,3 +87,7 @@ services:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
     depends_on: [prometheus]
+
+volumes:
+  state:
+  score:

@@ -312,7 +312,7 @@ ROWS = {
                "skipped offsets": rate("skipped_offsets_total"),
                "aborted transactions": of_instances("transaction_aborts_total")}),
         chart("State", "bytes",
-              {"in Kafka": gauge("state_bytes"), "waiting": gauge("pending_bytes")}),
+              {"in Kafka": gauge("state_bytes"), "on disk": gauge("disk_bytes"), "waiting": gauge("pending_bytes")}),
         chart("Entities", "short",
               {"with a history": gauge("entities"),
                "evicted an hour": f"3600 * {rate('entities_evicted_total')}"}).min(0),

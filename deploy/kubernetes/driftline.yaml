@@ -25,8 +25,8 @@ spec:
   ports:
     - {name: metrics, port: 8000, targetPort: metrics}
 ---
-# The state is in Kafka, so there is no volume. A StatefulSet is used for its stable names: a pod that comes
-# back under its old id takes its partitions without a rebalance, and ends its predecessor's transaction.
+# The state is in Kafka, and each pod's volume caches the waiting rows. A pod that comes back under its old
+# name takes its partitions without a rebalance, ends its predecessor's transaction, and finds its cache.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -51,6 +51,8 @@ spec:
       enableServiceLinks: false # or a Service named driftline-* would set DRIFTLINE_* variables
       securityContext:
         runAsNonRoot: true
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -69,6 +71,7 @@ spec:
           env:
             - name: DRIFTLINE_INSTANCE_ID
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - {name: DRIFTLINE_STATE_DIR, value: /var/lib/driftline/state}
           ports:
             - {name: metrics, containerPort: 8000}
           startupProbe:
@@ -92,9 +95,17 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /var/lib/driftline}
       volumes:
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 50Gi} # `driftline check` works out what a stream needs
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

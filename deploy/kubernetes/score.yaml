@@ -54,6 +54,7 @@ spec:
           env:
             - name: DRIFTLINE_TOKEN
               valueFrom: {secretKeyRef: {name: driftline-score, key: token}}
+            - {name: XDG_CACHE_HOME, value: /var/lib/driftline}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
@@ -80,9 +81,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /var/lib/driftline}
       volumes:
         - name: tmp
           emptyDir: {sizeLimit: 256Mi}
+        - name: state # with --entity, a replica has a copy of the waiting rows
+          emptyDir: {sizeLimit: 50Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -203,6 +203,8 @@ tests:
       - {series: 'driftline_findings{stream="bad", partition="0", kind="no_joins"}', values: 1x20}
       - {series: 'driftline_findings{stream="bad", partition="1", kind="no_joins"}', values: 1x20}
       - {series: 'driftline_findings{stream="bad", partition="0", kind="label_conflicts"}', values: 1x20}
+      - {series: 'driftline_findings{stream="bad", partition="0", kind="state_limit"}', values: 1x20}
+      - {series: 'driftline_findings{stream="brief", partition="0", kind="state_limit"}', values: 0x17 1x2}
       - {series: 'driftline_findings{stream="bad", partition="0", kind="label_silence"}', values: 1x20}
       - {series: 'driftline_findings{stream="brief", partition="0", kind="label_silence"}', values: 0x17 1x2}
       - {series: 'driftline_findings{stream="bad", partition="0", kind="label_flood"}', values: 0x10 1x1 0x7}
@@ -228,6 +230,11 @@ tests:
           - exp_labels: {severity: warning, stream: bad}
             exp_annotations: {summary: Many labels of bad contradict an earlier one.}
       - eval_time: 20m
+        alertname: DriftlineStateLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: bad}
+            exp_annotations: {summary: 'bad is at --max-state-bytes, and learns from only a share of its rows.'}
+      - eval_time: 18m
         alertname: DriftlineLabelSilence
         exp_alerts:
           - exp_labels: {severity: warning, stream: bad}

@@ -133,6 +133,13 @@ groups:
         annotations:
           summary: 'Many labels of {{ $labels.stream }} contradict an earlier one.'
 
+      - alert: DriftlineStateLimit
+        expr: max by (stream) (driftline_findings{kind="state_limit"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.stream }} is at --max-state-bytes, and learns from only a share of its rows.'
+
       - alert: DriftlineLabelSilence
         expr: max by (stream) (driftline_findings{kind="label_silence"}) > 0
         for: 5m

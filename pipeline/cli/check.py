@@ -72,8 +72,9 @@ def check(
     from driftline.pipeline.kafka.tools.check.fields import left_out_fields, summarise_features
     from driftline.pipeline.kafka.tools.check.joins import join_samples
     from driftline.pipeline.kafka.tools.check.sample import Sampler
+    from driftline.pipeline.kafka.tools.check.sizing import size_of
     from driftline.pipeline.observe.logs import configure_logs
-    from driftline.pipeline.report.check import describe, paragraph
+    from driftline.pipeline.report.check import describe, describe_storage, paragraph
     from driftline.pipeline.report.progress import progress
 
     configure_logs("warning", "text")
@@ -95,6 +96,9 @@ def check(
     )
 
     click.echo(describe(diagnosis, left_out_fields(rows, codec)))
+    tasks = repartition or (rows.partitions if by_partition else 1)
+    if sizing := size_of(rows, joins, join, mapping.target, tasks):
+        click.echo("\n" + describe_storage(sizing, join.window))
     issues = diagnosis.issues()
     for issue in issues:
         if not issue.is_fatal:

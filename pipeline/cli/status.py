@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from rich.filesize import decimal
 
 from driftline.pipeline.cli.options.common import Command
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
@@ -31,6 +32,7 @@ def status(kafka: KafkaOptions, group_id: str | None, as_json: bool) -> None:
     click.echo(f"{facts['stream']} is {running}.")
     partitions = facts["partitions"]
     _section("Input", [_input(partition) for partition in partitions])
+    _section("Storage", [_storage(partition) for partition in partitions])
     _section("Models", [_model(partition) for partition in partitions])
     _section("Recent quality", [line for partition in partitions for line in _quality(partition)])
     challengers = [
@@ -68,6 +70,17 @@ def _input(partition: Facts) -> Facts:
         "waiting labels": partition["pending_labels"],
         "dead letters": partition["dead_letters"],
         "stream time": time_text(partition["stream_time"]),
+    }
+
+
+def _storage(partition: Facts) -> Facts:
+    """The summaries of earlier releases have only the size in Kafka."""
+    sizes = {"waiting": "pending_bytes", "on disk": "disk_bytes", "in Kafka": "state_bytes"}
+    share = partition.get("held_share", 1)
+    return {
+        "partition": partition["partition"],
+        **{title: decimal(partition[name]) if name in partition else None for title, name in sizes.items()},
+        "share of new rows held": share if share < 1 else None,
     }
 
 

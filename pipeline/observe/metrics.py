@@ -137,6 +137,8 @@ STATUS_METRICS: Sequence[Metric[TaskStatus]] = (
     Metric("pending_rows", "Rows waiting for their label.", lambda s: s.pending_rows),
     Metric("pending_labels", "Labels waiting for their row.", lambda s: s.pending_labels),
     Metric("pending_bytes", "The size of what is waiting.", lambda s: s.pending_bytes),
+    Metric("disk_bytes", "The size of the partition's files in --state-dir.", lambda s: s.disk_bytes),
+    Metric("held_share", "The share of the new rows that --max-state-bytes lets wait.", lambda s: s.held_share),
     Metric("label_delay_seconds", "Event time from a row to its label.",
            lambda s: Histogram(LABEL_DELAY_BUCKETS, s.label_delay_counts, s.label_delay_seconds)),
     Metric("wrong_times_total", "Messages dated far ahead of the rest.", lambda s: s.wrong_times),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from rich.filesize import decimal
 
 from driftline.models.base.registry import NUMBER
 from driftline.models.numeric.arrays import Floats
@@ -13,6 +14,7 @@ from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.kafka.tools.check.diagnosis import Diagnosis, format_duration
 from driftline.pipeline.kafka.tools.check.fields import FeatureSummary
 from driftline.pipeline.kafka.tools.check.sample import Sample
+from driftline.pipeline.kafka.tools.check.sizing import Sizing
 from driftline.pipeline.observe.logs import printable
 from driftline.pipeline.observe.status_log import format_counts
 from driftline.schemas.messages import FeatureBatch
@@ -42,6 +44,25 @@ def describe(diagnosis: Diagnosis, left_out: Sequence[str]) -> str:
         lines.append(f"  label  {source}: {values}")
     if labels.ids and rows.ids:
         lines += ["", *_joins(diagnosis)]
+    return "\n".join(lines)
+
+
+def describe_storage(sizing: Sizing, window: int) -> str:
+    on_disk = (
+        f"about {decimal(int(sizing.disk_bytes))} in --state-dir"
+        if sizing.needs_disk
+        else "none: it fits in memory"
+    )
+    lines = [
+        f"Storage: at {sizing.rate:,.{0 if sizing.rate >= 10 else 3}f} rows a second, with a window of {format_duration(window)}",
+        f"  held   {sizing.rows:,.0f} waiting rows, and the ids of {sizing.ids:,.0f} finished ones",
+        f"  disk   {on_disk}",
+        f"  Kafka  about {decimal(int(sizing.kafka_bytes))} for each replica, and twice that before compaction",
+    ]
+    if sizing.held_share < 1:
+        lines.append(
+            f"  limit  --max-state-bytes lets about {100 * sizing.held_share:.2g}% of the rows be held and learned"
+        )
     return "\n".join(lines)
 
 

@@ -29,6 +29,7 @@ from driftline.schemas.messages import FeatureBatch, LabelBatch
 BYTES_PER_ROW = 128
 BYTES_PER_CELL = 16
 BYTES_PER_ID = 64  # of an early label, or an id that is remembered
+ROWS_SHARE = 12 / 16  # of that limit. Early labels get a sixteenth, and the ids three.
 
 _MESSAGES_AHEAD = 4_096  # whose cold entries are fetched together
 
@@ -237,9 +238,7 @@ def join_messages(
 
 def _rules(settings: TaskSettings, default_label: int, default_ages: Ints, known: Known) -> Rules:
     limit = settings.max_state_bytes
-    max_ids = (
-        NO_LIMIT if limit is None else limit // BYTES_PER_ID // 16
-    )  # the rows get the other 12 sixteenths
+    max_ids = NO_LIMIT if limit is None else limit // BYTES_PER_ID // 16
     max_rows, max_settled = (
         NO_LIMIT if cap is None else cap for cap in (settings.max_pending_rows, settings.max_remembered_ids)
     )
@@ -250,7 +249,7 @@ def _rules(settings: TaskSettings, default_label: int, default_ages: Ints, known
         ignored=lines_of(settings.ignore_labels),
         sample=float(settings.train_sample),
         skip_repeats=settings.skip_repeats,
-        max_held_bytes=NO_LIMIT if limit is None else limit * 12 // 16 + 1,
+        max_held_bytes=NO_LIMIT if limit is None else int(limit * ROWS_SHARE) + 1,
         max_rows=max_rows,
         max_bytes=NO_LIMIT if settings.provisional_labels else settings.max_pending_bytes,
         max_labels=min(max_rows, max_ids),

@@ -14,6 +14,7 @@ STREAM_FINDINGS = (
     "label_conflicts",
     "label_silence",
     "label_flood",
+    "state_limit",
     "features_lost",
     "entity_missing",
 )

@@ -206,7 +206,7 @@ def rebuild(
     parts = map(unpack, _blobs(snapshot, read))
     pages = PageList.from_state(Stored(next(parts), "pages")) if manifest.lists_pages else PageList({}, {})
     task = from_parts(parts, partition, placing.folder, placing.memory)
-    if placing.needs_rows or task.join.pager.fits_in_memory:
+    if placing.needs_rows or task.join.pager.needs_no_disk:
         add_pages(task, trees)
         redo_all(task, batches())
     else:

@@ -68,6 +68,9 @@ def summarise(report: PartitionReport) -> Tree:
             "open_findings": len(monitors.findings),
             "dead_letters": sum(report.dead_letters.values()),
             "state_bytes": report.state_bytes,
+            "disk_bytes": status.disk_bytes,
+            "pending_bytes": status.pending_bytes,
+            "held_share": _figure(status.held_share),
         }
     )
 

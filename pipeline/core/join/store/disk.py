@@ -25,8 +25,9 @@ _HEADER_BYTES = BLOCK_ROWS * _IN_BLOCK.itemsize
 _BLOCKS_A_PAGE = PAGE_ROWS // BLOCK_ROWS
 _NEXT_PAGE = b"next"  # above every page that it has ever held. The other keys beside it are pages' numbers.
 _SIGNS_OF_DAMAGE = ("Corruption", "No such file", "Invalid argument")
-# A dropped page leaves its ids in the index. For each, so many ids are looked at, and the useless ones deleted.
-_SWEPT_AN_ID, _MOST_SWEPT_AT_ONCE = 2, 65_536
+# A dropped page leaves its ids in the index. Each new page sweeps on while more than this share are of no use.
+_USELESS_SHARE = 0.4
+_SWEPT_AT_ONCE = 1_024
 
 
 class Disk:
@@ -35,7 +36,7 @@ class Disk:
     def __init__(self, path: Path) -> None:
         self.path, self.is_damaged = path, False
         self.tags: dict[int, int] = {}  # by page
-        self._sweeps_owed, self._swept_to = 0, np.random.default_rng().bytes(8)
+        self._swept_to = np.random.default_rng().bytes(8)
         try:
             self._open()
         except DamagedFolderError:
@@ -96,7 +97,9 @@ class Disk:
             self._put(batch, "blocks", _as_bytes(number * _BLOCKS_A_PAGE + np.arange(len(blocks))), blocks)
             self._put(batch, "ids", *(_as_bytes(page.entries[name][by_id]) for name in ("id", "home")))
         self.tags[number] = tag
-        self._sweep()
+        for _ in range(1 + 4 * len(positions) // _SWEPT_AT_ONCE):
+            if self._sweep() < _USELESS_SHARE:
+                break
 
     def remove(self, numbers: Iterable[int]) -> None:
         with self._writing() as batch:
@@ -105,7 +108,6 @@ class Disk:
                 batch.delete_range(first, end, self._pages.get_column_family_handle("blocks"))
                 batch.delete(number.to_bytes(8))
                 del self.tags[number]
-                self._sweeps_owed += _SWEPT_AN_ID * PAGE_ROWS
 
     def homes(self, ids: Keys) -> Ints:
         """Of those that it has. A home may be out of date."""
@@ -133,17 +135,20 @@ class Disk:
         self.is_damaged = True
         return DamagedFolderError(f"The folder {self.path} is damaged: {cause}.")
 
-    def _sweep(self) -> None:
-        if not (count := min(self._sweeps_owed, _MOST_SWEPT_AT_ONCE)):
-            return
+    def _sweep(self) -> float:
+        """Delete the useless ids among the next few, and give their share."""
         with self._writing() as batch:
-            seen: list[Any] = list(islice(self._ids.items(from_key=self._swept_to), count))
-            handle = self._pages.get_column_family_handle("ids")
-            for key, home in seen:
-                if int.from_bytes(home) // PAGE_ROWS not in self.tags:
-                    batch.delete(key, handle)
-        self._sweeps_owed -= count
-        self._swept_to = seen[-1][0] if len(seen) == count else b"\0"
+            seen: list[Any] = list(islice(self._ids.items(from_key=self._swept_to), _SWEPT_AT_ONCE))
+            homes = np.frombuffer(b"".join([home for _, home in seen]), ">i8")
+            useless = [
+                key
+                for (key, _), page in zip(seen, (homes // PAGE_ROWS).tolist(), strict=True)
+                if page not in self.tags
+            ]
+            batch.set_default_column_family(self._pages.get_column_family_handle("ids"))
+            deque(map(batch.delete, useless), 0)
+        self._swept_to = seen[-1][0] if len(seen) == _SWEPT_AT_ONCE else b"\0"
+        return len(useless) / max(len(seen), 1)
 
     def _put(self, batch: rocksdict.WriteBatch, family: str, keys: list[bytes], values: list[bytes]) -> None:
         batch.set_default_column_family(self._pages.get_column_family_handle(family))

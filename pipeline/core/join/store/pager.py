@@ -126,13 +126,13 @@ class Pager:
             store.give_back(now)
 
     @property
-    def fits_in_memory(self) -> bool:
+    def needs_no_disk(self) -> bool:
         """Of a store that has only its table."""
         return all(map(self._cold_fit, QUEUES))
 
     def _cold_fit(self, queue: int) -> bool:
         pages = self._store.pages[["cold_count", "cold_bytes"]][self._store.pages["queue"] == queue]
-        return self._fits(queue, int(pages["cold_count"].sum()), int(pages["cold_bytes"].sum()))
+        return fits_in_memory(queue, pages["cold_count"].sum(), pages["cold_bytes"].sum(), self.memory)
 
     def load(self, read: ReadPages) -> None:
         """Give a store that has only its table the pages, in memory or on disk.
@@ -187,10 +187,7 @@ class Pager:
 
     def _is_over(self, queue: int) -> bool:
         size = int(self._counts[0]["pending_bytes"] - self._store.cold[0]["bytes"]) if queue == WAITING else 0
-        return not self._fits(queue, int(self._store.index.lengths[queue]), size)
-
-    def _fits(self, queue: int, count: int, size: int) -> bool:
-        return size + count * _MEMORY_AN_ENTRY[queue] <= self.memory * _SHARE_OF_MEMORY[queue]
+        return not fits_in_memory(queue, self._store.index.lengths[queue], size, self.memory)
 
     def _as_if_cold(self) -> Records:
         store, table = self._store, self._store.pages.copy()
@@ -225,6 +222,11 @@ class Pager:
             pages.append(_new_page(store.next_page, orders[which[0]], entries, slots[which]))
             store.next_page += 1
         store.pages = np.concatenate([store.pages, *pages], dtype=PAGE)
+
+
+def fits_in_memory(queue: int, count: float, size: float, memory: int) -> bool:
+    """Of so many entries, whose rows count for `size` bytes."""
+    return bool(size + count * _MEMORY_AN_ENTRY[queue] <= memory * _SHARE_OF_MEMORY[queue])
 
 
 def _cut(kinds: Ints, order: Ints, sizes: Ints) -> Iterator[Ints]:
