@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -186,3 +187,17 @@ def test_entities_are_suggested_and_their_features_listed(write, check):
     said = check("--entity", "card")
     assert "card: rows in the last hour" in said and "card category" in said and "Warning" not in said
     assert "--entity 'cart' is no feature" in check("--entity", "cart", status=2)
+
+
+def test_it_works_out_the_storage_from_the_rate_and_the_window(write, check):
+    write("features", [row(number, event_time=START + 10 * number) for number in range(1_000)])
+    write("labels", [label(number, event_time=START + 10 * number + 50) for number in range(1_000)])
+    prompt = check("--join-window", "10m")
+    assert "at 100 rows a second" in prompt and "5 waiting rows" in prompt and "fits in memory" in prompt
+    month = ["--join-window", "30d", "--default-label", "ok"]
+    rows, disk, kafka = re.search(
+        r"held ([\d,]+) waiting.*disk about (\S+) GB.*Kafka about (\S+) GB", check(*month)
+    ).groups()
+    assert int(rows.replace(",", "")) == pytest.approx(100 * 30 * 86_400, rel=0.01)
+    assert 30 < float(kafka) < float(disk) < 150
+    assert re.search(r"lets about [4-6](\.\d)?% of the rows", check(*month, "--max-state-bytes", "10GB"))

@@ -4,6 +4,7 @@ Faults come in waves of three that overlap: one on the brokers, and one on each 
 """
 
 import random
+import shutil
 import signal
 import statistics
 import time
@@ -42,8 +43,10 @@ class Instance:
         self.start()
 
     def terminate(self):
+        """It comes back with an empty disk."""
         self.process.terminate()
         assert self.process.wait(GRACE_SECONDS + 5) == 0, self.process.log()
+        shutil.rmtree(self.flags[-1], ignore_errors=True)
         self.start()
 
     def freeze(self):
@@ -93,7 +96,8 @@ def run_waves(rig, cluster, waves, seed, *flags):
     chance, brokers, audience = random.Random(seed), Brokers(cluster), Audience(rig, PARTITIONS)
     flags = *flags, "-X", "client.id=soak"
     instances = [
-        Instance(rig, (*flags, *named)) for named in (["--instance-id", "a"], ["--instance-id", "b"], [])
+        Instance(rig, (*flags, *named, "--state-dir", rig.logs / f"state-{number}"))
+        for number, named in enumerate((["--instance-id", "a"], ["--instance-id", "b"], []))
     ]
     on_brokers = [brokers.kill, brokers.terminate, brokers.freeze, brokers.lose_minimum_isr, brokers.throttle]
     chance.shuffle(on_brokers)
@@ -146,7 +150,9 @@ def assert_a_calm_runs_outputs(cluster, logs, learner, waves, seed):
     calm, rough = (backlog(cluster.bootstrap_servers, logs, rows) for _ in range(2))
     calm.serve(learner=LearnerChoice(learner))
     with rough.cleanup:
-        run_waves(rough, cluster, waves, seed, "--learner", learner)
+        # A twentieth of what a partition's 333 waiting rows need.
+        memory = ["--max-pending-bytes", "9kB"] if seed % 3 == 0 else []
+        run_waves(rough, cluster, waves, seed, "--learner", learner, *memory)
     finished = rough.serve(learner=LearnerChoice(), instance_id="a")
 
     expected = calm.outputs()

@@ -73,8 +73,12 @@ class Disk:
 
     @property
     def size(self) -> int:
+        """With what it has yet to flush."""
+        names = "rocksdb.total-sst-files-size", "rocksdb.cur-size-all-mem-tables"
         with self._explaining():
-            return sum(file["size"] for file in self._pages.live_files())
+            return sum(
+                one.property_int_value(name) or 0 for one in (self._blocks, self._ids) for name in names
+            )
 
     def add(self, number: int, tag: int, page: Sealed) -> None:
         """`page` is in order of position."""

@@ -42,6 +42,7 @@ class Mode:
     instances: int
     is_named: bool  # whether the instances have an --instance-id
     has_entities: bool
+    uses_disk: bool
 
     @classmethod
     def of(cls, seed):
@@ -49,7 +50,9 @@ class Mode:
         draw, layout = random.Random(seed), list(LAYOUTS.values())[seed % len(LAYOUTS)]
         default_label = "ok" if (seed + seed // len(LAYOUTS)) % 2 else None
         chosen = draw.random() < 0.5, default_label, draw.choice([1, 2]), draw.random() < 0.5
-        return cls(*layout, *chosen, has_entities=not layout[0] and seed % 24 >= 12)
+        return cls(
+            *layout, *chosen, has_entities=not layout[0] and seed % 24 >= 12, uses_disk=draw.random() < 0.5
+        )
 
 
 class _Remembering(TopicSource):
@@ -110,6 +113,9 @@ class Operated:
         flags += [part for setting in QUICK.items() for part in ("-X", "=".join(setting))]
         flags += ["--instance-id", f"i{number}"] if self.mode.is_named else []
         flags += ["--entity", "shop"] if self.mode.has_entities else []
+        # A few dozen rows' worth, so that the rest wait on disk.
+        flags += ["--max-pending-bytes", "30kB"] if self.mode.uses_disk else []
+        flags += ["--state-dir", self.rig.logs / f"state-{number}"]
         self._starts += 1
         return start_instance(flags, self.rig.logs / f"{self._starts}.log")
 
