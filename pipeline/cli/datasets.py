@@ -13,6 +13,6 @@ def datasets() -> None:
     click.echo(line("NAME", "ROWS", "FEATURES", "CLASSES", "STATUS", "ABOUT"))
     for name, entry in CATALOGUE.items():
         status = "generated" if not entry.files else "present" if entry.is_present() else "absent"
-        click.echo(line(name, f"{entry.rows:,}", entry.features, entry.classes, status, entry.about))
+        click.echo(line(name, f"{entry.rows:,}", entry.features, entry.classes or "-", status, entry.about))
     searched = " and then ".join(map(str, folders()))
     click.echo(f"\nLooked in {searched}. An absent data set is downloaded when first used.", err=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from driftline.models.base.registry import NUMBER
 from driftline.pipeline.cli.options.common import OUTPUT_FILE
 from driftline.pipeline.cli.options.learner import learner_options
 from driftline.pipeline.cli.options.named_source import with_labels_of
@@ -54,13 +55,15 @@ def demo(
     # A broker that has just started makes its clients retry, which is no news here.
     logging.getLogger("driftline.pipeline.kafka.client.cluster").setLevel(logging.ERROR)
     first_learner, join = learner.fresh(), with_labels_of(source.source, join)
+    is_own_stream = click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT
+    if is_own_stream and first_learner.target == NUMBER:
+        source = replace(source, source="trips")
     if source.source == "payments":
         rate_of_flags = _FLAG_RATE if join.threshold is None else None
         join = replace(join, entities=join.entities or _ENTITIES, flag_rate=join.flag_rate or rate_of_flags)
-    arrivals = open_arrivals(replace(source, seed=learner.seed), CHUNK_ROWS)
+    arrivals = open_arrivals(replace(source, seed=learner.seed, target=first_learner.target), CHUNK_ROWS)
     click.echo(printable(arrivals.description), err=True)
 
-    is_own_stream = click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT
     rate = rate or _watchable_rate(arrivals.total_rows)
     # The built-in cluster gives every topic several partitions, of which the demo uses one.
     settings = ServiceSettings(learner, join, separate_models=True)

@@ -24,6 +24,7 @@ from driftline.pipeline.kafka.topics.names import Topics
 from driftline.pipeline.report.live import summary, watching
 from driftline.pipeline.report.timeline import Timeline
 from driftline.schemas.codec import Codec
+from driftline.schemas.mapping import FieldMapping
 
 CHUNK_ROWS = 100
 _FRAME_SECONDS = 0.1
@@ -119,7 +120,8 @@ class DemoRun(Observer):
         while self._latest is None and not self._stopping.wait(0.01):  # the service makes the topics
             pass
         arrivals = self._held_back(broker.max_backlog_values)
-        return replay(broker.cluster, _TOPICS, Codec("avro"), arrivals, rate=self._rate, stop=self._stopping)
+        codec = Codec("avro", FieldMapping(target=self._learner.target))
+        return replay(broker.cluster, _TOPICS, codec, arrivals, rate=self._rate, stop=self._stopping)
 
     def _held_back(self, max_backlog_values: float) -> Iterator[Arrival]:
         """The arrivals, but never further ahead of the service than the broker can hold."""

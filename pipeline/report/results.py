@@ -107,7 +107,6 @@ def predictions_file(
     columns: dict[str, _Column] = {
         "row": lambda batch: islice(rows, len(batch)),
         **_PREDICTION_COLUMNS[target],
-        "model_version": lambda batch: batch.versions.tolist(),
     }
     if (positive := settings.positive_label) is not None:
         columns["score"] = lambda batch: _scores(batch, positive)
@@ -140,7 +139,11 @@ def _output(column: int) -> _Column:
 
 
 _PREDICTION_COLUMNS: dict[str, dict[str, _Column]] = {
-    CLASS: {"prediction": _predicted_names, "probability": _predicted_probabilities},
+    CLASS: {
+        "prediction": _predicted_names,
+        "probability": _predicted_probabilities,
+        "model_version": lambda batch: batch.versions.tolist(),
+    },
     NUMBER: {
         "prediction": _output(0),
         **{f"q{100 * level:.0f}": _output(column) for column, level in enumerate(QUANTILES, 1)},

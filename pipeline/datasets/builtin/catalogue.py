@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
+from driftline.models.base.registry import NUMBER
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.builtin import generators, mnist, payments
 from driftline.pipeline.datasets.builtin.downloads import Download
@@ -28,7 +29,7 @@ class Entry:
     about: str
     rows: int
     features: int
-    classes: int
+    classes: int  # 0 if its labels are numbers
     files: tuple[Download, ...] = ()
     stream: Callable[[int], Iterator[Examples]] | None = None
     header: bool | None = None
@@ -84,6 +85,7 @@ CATALOGUE = {
         stream=payments.payments,
         reporting=Reporting("ok", payments.FRAUD, payments.WINDOW),
     ),
+    "trips": Entry("minutes of trips, through roadworks", generators.TRIPS_ROWS, 4, 0, (), generators.trips),
     "electricity": Entry("price moves in New South Wales", 45_312, 8, 2, (_ELECTRICITY,)),
     "weather": Entry("rain at Offutt, Nebraska", 18_159, 8, 2, (_WEATHER,)),
     "kddcup": Entry("network intrusions, KDD Cup 1999", 494_021, 41, 23, (_KDDCUP,), header=False),
@@ -106,6 +108,10 @@ def open_dataset(settings: SourceSettings) -> Dataset:
     entry = CATALOGUE.get(settings.source)
     if entry is None:
         return _read_file(_existing_file(settings.source), settings)
+    if entry.reporting and settings.target == NUMBER:
+        raise BadInputError(
+            f"The labels of {settings.source} are classes. Leave out --target, or try `trips`."
+        )
     if entry.stream is None:
         settings = replace(
             settings,
@@ -117,7 +123,9 @@ def open_dataset(settings: SourceSettings) -> Dataset:
 
     _refuse_file_flags(settings)
     rows = entry.rows if entry.files else settings.limit or entry.rows
-    summary = f"{entry.about}; {entry.features} features, {entry.classes} classes"
+    if not entry.classes and settings.target != NUMBER:
+        raise BadInputError(f"The labels of {settings.source} are numbers. Pass --target number.")
+    summary = f"{entry.about}; {entry.features} features" + f", {entry.classes} classes" * bool(entry.classes)
     if settings.is_dump:
         summary += "; the flags about records do not apply"
     return Dataset(summary, _first_rows(entry.stream(settings.seed), rows), rows)

@@ -18,6 +18,9 @@ RECURRING_BLOCK = 6_000
 RECURRING_ORDER = (0, 1, 2, 0, 1, 2, 1, 0, 2, 1, 0, 2)
 RECURRING_ROWS = len(RECURRING_ORDER) * RECURRING_BLOCK
 
+TRIPS_BLOCK = 10_000
+TRIPS_ROWS = 4 * TRIPS_BLOCK
+
 _DRAWN_ROWS = 4096
 
 
@@ -59,6 +62,22 @@ def recurring(seed: int) -> Iterator[Examples]:
         x = 2 * uniform - 1
         concept = np.take(RECURRING_ORDER, rows % RECURRING_ROWS // RECURRING_BLOCK)
         yield _examples(x, np.choose(concept, [rule(x) for rule in RECURRING_CONCEPTS]) ^ (noise < 0.02))
+
+
+def trips(seed: int) -> Iterator[Examples]:
+    """A trip's minutes. A long one varies more, and in every second block roadworks slow the rush hours."""
+    for rows, uniform, noise in _draws(seed, width=4):
+        km, hour, rain, stops = (
+            1 + 14 * uniform[:, 0] ** 2,
+            24 * uniform[:, 1],
+            uniform[:, 2] ** 4,
+            1 + 3 * uniform[:, 3] // 1,
+        )
+        rush = np.exp(-((np.abs(hour - 12.5) - 4.5) ** 2) / 4) * (1 + 2 * (rows // TRIPS_BLOCK % 2))
+        usual = 3 * stops + km * (2 + rain + rush)
+        minutes = usual * (0.85 - 0.15 * np.log1p(-noise))  # with a long tail of late ones
+        labels = list(map(repr, minutes.round(1).tolist()))
+        yield Examples(np.column_stack([hour, rain, stops, km]), labels, ["hour", "rain", "stops", "km"])
 
 
 def _draws(seed: int, width: int) -> Iterator[tuple[Ints, Floats, Floats]]:

@@ -96,3 +96,13 @@ def test_wrong_use_is_refused_before_a_broker_starts(place, arguments, named):
     stderr = driftline("demo", *arguments, status=2, **place).stderr
     assert named in stderr
     assert "broker" not in stderr
+
+
+@pytest.mark.soak
+def test_the_demo_of_a_number_needs_no_source(broker, place):
+    done = driftline("demo", "--target", "number", "--limit", 9_000, "--rate", 10_000, **place)
+    error, baseline, coverage = re.search(
+        r"RMSE +(\S+); baseline: the mean (\S+); (\S+)%", done.stdout
+    ).groups()
+    assert float(error) < 0.5 * float(baseline) and 75 < float(coverage) < 85
+    assert "RMSE" in (place["cwd"] / "driftline-report.html").read_text("utf-8")

@@ -9,10 +9,11 @@ import pytest
 from driftline.models.base.registry import create_learner
 from driftline.models.errors import BadInputError
 from driftline.models.storage.container import ArchiveError, pack, unpack
+from driftline.models.storage.stored import Stored
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.comparison import Comparison
 from driftline.pipeline.core.settings import TaskSettings
-from driftline.pipeline.core.stored import changelog_record, from_snapshot, redo_all, snapshot
+from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Task
 from tests.pipeline.core.driver import Label, Row, arrive, drain, outcomes, restarted
 
@@ -156,11 +157,7 @@ def test_a_model_of_the_other_target_is_refused():
         number_task().configure(LearnerChoice(target="class"))
 
 
-def test_a_stored_label_that_is_no_number_is_damage():
-    task = number_task()
-    arrive(task, Label("r0", 0, "1.5"))
-    pages = [unpack(pack(page)) for page in snapshot(task)]
-    (page,) = (page for page in pages if page.get("queue") == "labels")
-    page["entries"]["label"] = np.array([math.inf]).view(np.int64)
+@pytest.mark.parametrize(("label", "may_lack"), [(np.float64(math.inf).view(np.int64), True), (-1, False)])
+def test_a_stored_label_that_is_no_number_is_damage(label, may_lack):
     with pytest.raises(ArchiveError, match="must hold finite numbers"):
-        from_snapshot(pages, 0)
+        number_task().target.read_labels(Stored(np.array([0, label])), 2, 0, may_lack)

@@ -18,7 +18,7 @@ from tests.pipeline.kafka.rig import QUICK
 from tests.pipeline.scoring.replicas import replica
 from tests.support import eventually
 
-ROWS = 2_500
+ROWS, LITTLE_MEMORY = 2_500, 10_000
 NUMBERS = LearnerChoice(target="number")
 
 
@@ -76,14 +76,19 @@ def test_serve_equals_evaluate_through_a_kill(streams, tmp_path, format, reporte
         expected = list(csv.DictReader(file))
 
     stream.run("replay", *source, "--format", format)
+    flags += "--max-pending-bytes", LITTLE_MEMORY, "--state-dir", tmp_path / "state"
     doomed = stream.spawn("--target", "number", *flags, "--history", "1d", "--instance-id", "a", die_at=step)
     assert doomed.wait(300) == -signal.SIGKILL, doomed.log()
     assert 0 < stream.committed("features") < ROWS
+    assert (tmp_path / "state" / "partition-0").is_dir(), "no row waited on disk"
     status = stream.serve(  # without --target
         learner=LearnerChoice(challengers={"other": LearnerChoice("kalman-adl", 1)}),
-        join=TaskSettings(200 * SECOND, entities=(("courier",),), reasons=2, **join),
+        join=TaskSettings(
+            200 * SECOND, entities=(("courier",),), reasons=2, max_pending_bytes=LITTLE_MEMORY, **join
+        ),
         history=HistorySettings(keep=WEEK),
         instance_id="a",
+        state_dir=tmp_path / "state",
     ).status
 
     sent = stream.read("predictions")
