@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from driftline.models.numeric import simd
+from driftline.models.numeric.linking import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,17 +41,17 @@ def kernel_without_refcounts(function: Function) -> Function:
 
 
 def inner_kernel(function: Function) -> Function:
-    """Like `kernel_without_refcounts`, for one that Python never calls. With no wrapper it compiles sooner."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    """Like `kernel_without_refcounts`, but the compiler decides whether to copy it into its callers."""
+    return _compile(function, _nrt=False)
 
 
 def outer_kernel(function: Function) -> Function:
-    """Like `kernel_without_refcounts`, for a large one that only Python calls. It is compiled just once."""
-    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+    """Like `inner_kernel`, for a large one that Python calls."""
+    return _compile(function, _nrt=False)
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"cache": True, "nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     # numba's cache watches only the function's own file, so a hash of all else that the machine code depends
     # on goes into the cache's name. An imported kernel's name holds such a hash, which covers indirect imports.
     ingredients = [
@@ -59,7 +60,7 @@ def _compile(function: Function, **options: Any) -> Function:
         *_describe_all(function.__globals__),
     ]
     function.__qualname__ += "_" + xxhash.xxh32_hexdigest("\n".join(ingredients).encode())
-    return cast(Function, numba.njit(fastmath=set(_FAST_MATH), **options)(function))
+    return cast(Function, Kernel(function, options | {"nopython": True, "fastmath": set(_FAST_MATH)}))
 
 
 def _describe_all(names: Mapping[str, Any]) -> Iterator[str]:
