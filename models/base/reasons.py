@@ -13,7 +13,7 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import NUMBER
 from driftline.models.base.steps import NUMBER_OUTPUTS, PREDICT, Outcome, Signal, Steps
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows, starts_of
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member, starts_of
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.models.numeric.growing import grown
 
@@ -60,13 +60,21 @@ def run_with_reasons(
 
 
 def _largest(rows: Rows, row: int, contributions: Floats, count: int | None) -> Reasons:
-    keys = (rows.keys[rows.starts[row] : rows.starts[row + 1]] & ~np.uint64(CATEGORY_MASK)).tolist()
     moved = [
-        (rows.names.get(key, f"{key:x}"), size)
-        for key, size in zip(keys, contributions.tolist(), strict=True)
+        (_name(rows, rows.starts[row] + place), size)
+        for place, size in enumerate(contributions.tolist())
         if size
     ]
     return sorted(moved, key=lambda reason: (-abs(reason[1]), reason[0]))[:count]
+
+
+def _name(rows: Rows, cell: int) -> str:
+    """A word, or another member of a set, is named after its feature."""
+    key = int(rows.keys[cell]) & ~CATEGORY_MASK
+    name = rows.names.get(key, f"{key:x}")
+    if rows.texts is not None and is_member(rows.keys[cell], rows.values[cell]):
+        return f"{name}: {rows.texts[cell]}"
+    return name
 
 
 class _RunInParts:

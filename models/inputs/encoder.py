@@ -1,7 +1,8 @@
 """From raw rows to a network's inputs. Only learn steps change the encoder.
 
-A number is scaled online, and a category is one-hot. A missing or unknown value is 0, which for a number is
-its mean.
+A number is scaled online, and a category or a member of a set is one-hot. A missing or unknown value is 0, which for
+a number is its mean. The input of a whole text column has a value that follows from the category's hash, so equal
+categories are near each other. That of a whole set is the root of its size, scaled down.
 """
 
 import math
@@ -17,10 +18,12 @@ from driftline.models.inputs.vocabulary import (
     LOST_CATEGORIES,
     LOST_FEATURES,
     ROWS,
+    WHOLE_SET,
     WIDTH,
     Vocabulary,
     admit,
     find_slot,
+    input_key,
 )
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
 from driftline.models.numeric.growing import Array
@@ -30,6 +33,7 @@ from driftline.models.storage.migrations import ENCODER
 from driftline.models.storage.stored import Stored, columns_of
 
 _LARGEST_INPUT = 1e6
+_MEMBER_SQUARE, _CODE_RANGE = 1 / 64, 1.0
 
 
 def cells_of(rows: Rows) -> tuple[Ints, Keys, Floats]:
@@ -111,17 +115,23 @@ def _encode(
     for step in range(len(row)):
         longest = max(longest, starts[row[step] + 1] - starts[row[step]])
     columns = np.empty(longest, np.int64)  # per cell of a row, its input, or -1
+    input_keys, skips_ids, max_categories = (
+        np.empty(longest, np.uint64),
+        vocabulary.skips_ids,
+        vocabulary.max_categories,
+    )
     for step in range(len(row)):
         first, last = starts[row[step]], starts[row[step] + 1]
         learning, unknown_count = label[step] != PREDICT, 0
         for cell in range(first, last):
             is_present = math.isfinite(values[cell])
-            column = columns[cell - first] = slots[find_slot(slots, known, keys[cell])] if is_present else -1
+            key = input_keys[cell - first] = input_key(keys[cell], values[cell], skips_ids, max_categories)
+            column = columns[cell - first] = slots[find_slot(slots, known, key)] if is_present else -1
             unknown_count += is_present and column < 0
             if learning and column >= 0:
                 last_seen[column] = counts[ROWS]
         may_admit = learning and unknown_count > 0 and not (step == 0 and first_is_admitted)
-        if may_admit and admit(vocabulary, keys[first:last], values[first:last], unknown_count):
+        if may_admit and admit(vocabulary, input_keys[: last - first], values[first:last], unknown_count):
             return step
         counts[ROWS] += learning
         for column in range(inputs.shape[1]):
@@ -130,7 +140,14 @@ def _encode(
             column, value = columns[cell - first], values[cell]
             if column < 0:
                 continue
-            if scaled and not keys[cell] & CATEGORY:
+            if keys[cell] & CATEGORY:
+                if skips_ids and known[column] & CATEGORY == WHOLE_SET:
+                    value = math.sqrt(inputs[step, column] ** 2 + _MEMBER_SQUARE)
+                elif max_categories == 0:
+                    value = _CODE_RANGE * ((keys[cell] & CATEGORY) / CATEGORY - 0.5)
+                else:
+                    value = 1.0
+            elif scaled:
                 if learning:
                     observe(scales[column], value)
                 value = standardise(scales[column], value, counts[ROWS])

@@ -3,6 +3,9 @@
 A number gets an input the first time that it is learned. So do a text feature's first few categories, one-hot.
 Its later ones must recur first, so a column of ids takes next to no inputs. Categories get at most half of all
 inputs. Once all are taken, a key that recurs takes over the input that has been idle longest, if that is stale.
+
+A learner that `skips_ids` learns categories and members by other means. It gets one input for a whole set, and with
+`max_categories` at 0, one for a whole text column.
 """
 
 import math
@@ -10,17 +13,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftline.models.inputs.rows import CATEGORY_MASK
+from driftline.models.inputs.rows import CATEGORY_MASK, is_member
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
 
 CATEGORY = np.uint64(CATEGORY_MASK)
+WHOLE_COLUMN, WHOLE_SET = CATEGORY, CATEGORY - np.uint64(1)  # the low bits of such an input's key
 _CATEGORIES_AT_ONCE = 4
 _SIGHTINGS = 3  # that make a key recurrent
 _CANDIDATES, _PLACES_TO_TRY = 1_024, 8
 _STALE_AFTER = 1_000  # learned rows without the key
+_is_member = inlined(is_member)
 
 WIDTH, _CATEGORIES, LOST_FEATURES, LOST_CATEGORIES, ROWS = range(5)
 _STORED_COUNTS = {"rows": ROWS, "lost_features": LOST_FEATURES, "lost_categories": LOST_CATEGORIES}
@@ -35,7 +40,7 @@ class Vocabulary(NamedTuple):
     sightings: Ints  # per candidate; 0 marks a free place
     counts: Ints  # indexed by WIDTH and the like
     max_categories: int
-    skips_ids: bool  # a column with more values than `max_categories` gets inputs only until that shows
+    skips_ids: bool  # a column stops getting inputs once it is seen to have more values than `max_categories`
 
     @classmethod
     def empty(cls, max_inputs: int, max_categories: int, skips_ids: bool = False) -> Self:
@@ -86,6 +91,14 @@ class Vocabulary(NamedTuple):
 @inlined
 def _hash(key: np.uint64) -> int:
     return np.int64((key ^ (key >> np.uint64(32))) & np.uint64(0x7FFFFFFF))  # type: ignore[return-value]
+
+
+@inlined
+def input_key(key: np.uint64, value: float, skips_ids: bool, max_categories: int) -> np.uint64:
+    """The key under which a cell has its input."""
+    if skips_ids and _is_member(key, value):
+        return key & ~CATEGORY | WHOLE_SET
+    return key | WHOLE_COLUMN if key & CATEGORY and max_categories == 0 else key
 
 
 @kernel_without_refcounts
@@ -161,7 +174,7 @@ def _assign(vocabulary: Vocabulary, column: int, key: np.uint64) -> None:
 def _earns_input(vocabulary: Vocabulary, key: np.uint64) -> bool:
     known, counts = vocabulary.keys, vocabulary.counts
     is_full, siblings = counts[WIDTH] == len(known), 0
-    if key & CATEGORY:
+    if key & CATEGORY and not (vocabulary.skips_ids and key & CATEGORY >= WHOLE_SET):
         for column in range(counts[WIDTH]):
             siblings += (known[column] ^ key) <= CATEGORY and (known[column] & CATEGORY) > 0
         if siblings >= vocabulary.max_categories or 2 * counts[_CATEGORIES] >= len(known):

@@ -48,6 +48,6 @@ def count_outcome(test: DriftTest, own: Dispersion, wrong: bool, block: int) -> 
 @inner_kernel
 def check_with_caution(test: DriftTest, own: Dispersion) -> tuple[int, int]:
     """As `check_drift`."""
-    totals, seen, margins, warning_log, drift_log = test
     caution = max(_CAUTION * (own.dispersion - 0.5), 1.0)
-    return check_drift(DriftTest(totals, seen, margins, caution * warning_log, caution * drift_log))
+    warning_log, drift_log = caution * test.warning_log, caution * test.drift_log
+    return check_drift(DriftTest(test.totals, test.seen, test.margins, warning_log, drift_log))

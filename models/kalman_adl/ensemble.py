@@ -20,7 +20,7 @@ import numpy as np
 from driftline.models.base.segment import softmax
 from driftline.models.kalman_adl.head_filter import correct
 from driftline.models.numeric.arrays import Floats, Floats32
-from driftline.models.numeric.jit import inner_kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import WIDTH, broadcast, lane_min, lane_sum, load, store
 from driftline.models.numeric.simd_math import exp, log
 
@@ -116,7 +116,7 @@ def renew_votes(
     return max(float(space.work[POOL]), 0.0)
 
 
-@kernel_without_refcounts
+@inner_kernel
 def count_votes(ensemble: Ensemble) -> None:
     """Derive the votes from the losses."""
     ensemble.losses[CLASS_PRIOR] = ensemble.losses[RECALL] = _HANDICAPS[RECALL]

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from driftline.models.numeric.arrays import Floats, Floats32
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import (
     WIDTH,
     broadcast,
@@ -32,7 +32,7 @@ _MAX_VARIANCE = 4.0
 _NEGLIGIBLE = 1e-12  # products of less would become denormal numbers, which are slow
 
 
-@kernel_without_refcounts
+@inner_kernel
 def correct(
     head: Floats32,
     covariance: Floats32,
@@ -63,7 +63,7 @@ def correct(
             pull_to_zero(head, covariance, j, _MAX_VARIANCE, work)
 
 
-@kernel_without_refcounts
+@inner_kernel
 def pull_to_zero(head: Floats32, covariance: Floats32, feature: int, doubt: float, work: Floats32) -> None:
     """Observe that a feature's weights are 0, with variance `doubt`. Correlated features take over."""
     share = 1.0 / (covariance[feature, feature] + doubt)
@@ -76,7 +76,7 @@ def pull_to_zero(head: Floats32, covariance: Floats32, feature: int, doubt: floa
     _shrink(covariance, work, share)
 
 
-@inlined
+@inner_kernel
 def saliency(head: Floats32, covariance: Floats32, feature: int) -> float:
     """Twice the loss that dropping a feature would add, after the others have taken over."""
     total = 0.0
@@ -85,7 +85,7 @@ def saliency(head: Floats32, covariance: Floats32, feature: int) -> float:
     return float(total / covariance[feature, feature])
 
 
-@inlined
+@inner_kernel
 def forget(head: Floats32, covariance: Floats32, feature: int, variance: float) -> None:
     """Make a feature new: no weight, and nothing known of it."""
     for c in range(len(head)):
@@ -95,7 +95,7 @@ def forget(head: Floats32, covariance: Floats32, feature: int, variance: float) 
     covariance[feature, feature] = variance
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _project(covariance: Floats32, tail: Floats32, features: Floats32, work: Floats32) -> float:
     """Leave Pφ in `work`, and return φᵀPφ."""
     full, products = len(covariance), broadcast(0.0)
@@ -115,7 +115,7 @@ def _project(covariance: Floats32, tail: Floats32, features: Floats32, work: Flo
     return max(lane_sum(products), 0.0)
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _shrink(covariance: Floats32, direction: Floats32, factor: float) -> None:
     """P −= factor · direction ⊗ direction. Each side takes the root of the factor, so P stays symmetric."""
     for j in range(0, len(covariance), WIDTH):

@@ -9,10 +9,9 @@ import math
 from driftline.models.kalman_adl.categories.columns import NOT_CROSSED
 from driftline.models.kalman_adl.categories.effects import (
     SUMMARY_WIDTH,
-    learn_parameters,
-    record_column_gain,
     summarise,
 )
+from driftline.models.kalman_adl.categories.parameters import learn_parameters, record_column_gain
 from driftline.models.kalman_adl.dormancy import (
     DORMANT_PARTS,
     LONG_TERM_PART,

@@ -4,16 +4,15 @@ import numpy as np
 
 from driftline.models.base.segment import EncodedSegment
 from driftline.models.base.steps import PREDICT
-from driftline.models.kalman_adl.categories.columns import read_categories
 from driftline.models.kalman_adl.categories.effects import look_up
 from driftline.models.kalman_adl.dormancy import working_parts
 from driftline.models.kalman_adl.learning import learn
 from driftline.models.kalman_adl.predicting import predict
 from driftline.models.kalman_adl.references import by_reference
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace
-from driftline.models.kalman_adl.voters.label_history import commonest_share
+from driftline.models.kalman_adl.voters.label_history import ask_prior, commonest_share
 from driftline.models.numeric.arrays import Floats32, Keys
-from driftline.models.numeric.jit import inlined, inner_kernel, outer_kernel
+from driftline.models.numeric.jit import inner_kernel, outer_kernel
 
 _KNEE = 1.5  # beyond this an input grows as its square root, so that a long tail does not drown the rest
 _LARGEST_INPUT = 100.0
@@ -28,10 +27,12 @@ def take_steps(
     limits: Limits,
     generator: Keys,
 ) -> None:
-    _take_steps(segment, by_reference(model), by_reference(space), log, limits, generator)
+    _take_steps(
+        by_reference(segment), by_reference(model), by_reference(space), by_reference(log), limits, generator
+    )
 
 
-@inlined
+@inner_kernel
 def _take_steps(
     segment: EncodedSegment,
     model: ModelState,
@@ -50,13 +51,13 @@ def _take_steps(
             number, keys, values, saved, working, commonest, label, segment.previous[number], segment.ids[row]
         )
         _soften(segment.inputs[number], space.inputs)
+        ask_prior(model.history, space.prior)
         if len(model.columns):
-            read_categories(model.columns, step.keys, step.values, space.effects.categories)
-            look_up(model.columns, model.table, space.effects)
+            look_up(model.columns, model.table, keys, values, space.prior, space.effects)
         if label == PREDICT:
-            predict(model, space, step, segment.probabilities[number])
+            predict(model, space, by_reference(step), segment.probabilities[number])
         else:
-            learn(model, space, step, log, limits, generator)
+            learn(model, space, by_reference(step), log, limits, generator)
 
 
 @inner_kernel

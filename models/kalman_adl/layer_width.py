@@ -12,7 +12,7 @@ from driftline.models.kalman_adl.head_filter import forget, pull_to_zero, salien
 from driftline.models.kalman_adl.layers import Layers
 from driftline.models.kalman_adl.voters.live_layers import Training
 from driftline.models.numeric.arrays import Floats, Floats32, Keys
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import normal, uniform
 
 KEEP, GROW, PRUNE = range(3)
@@ -20,7 +20,7 @@ _MOST_INPUTS = 3
 _FIRST_MEAN_SQUARE = 0.001
 
 
-@kernel_without_refcounts
+@inner_kernel
 def judge_width(bias_trend: Trend, variance_trend: Trend, output: Floats, label: int) -> int:
     """Take in a layer's probabilities for one row. KEEP, GROW or PRUNE."""
     bias = variance = 0.0
@@ -37,7 +37,7 @@ def judge_width(bias_trend: Trend, variance_trend: Trend, output: Floats, label:
     return KEEP
 
 
-@inlined
+@inner_kernel
 def add_node(live: Layers, training: Training, layer: int, inputs: Floats32, generator: Keys) -> None:
     """The layer must have an empty place, and the row an input."""
     node = 0
@@ -56,7 +56,7 @@ def add_node(live: Layers, training: Training, layer: int, inputs: Floats32, gen
     live.nodes[layer] += 1
 
 
-@inlined
+@inner_kernel
 def prune_node(live: Layers, training: Training, layer: int, work: Floats32) -> None:
     """The layer must have a node."""
     head, covariance = live.heads[layer], training.covariances[layer]

@@ -12,7 +12,7 @@ import numpy as np
 from driftline.models.base.segment import softmax
 from driftline.models.numeric.arrays import Floats, Floats32, Ints
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import WIDTH, broadcast, lane_sum, load, maximum, padded, store
 
 
@@ -61,7 +61,7 @@ class LayerRow(NamedTuple):
     offsets: Floats32  # per class, the effects of its categories
 
 
-@kernel_without_refcounts
+@inner_kernel
 def forward(layers: Layers, layer: int, row: LayerRow, output: Floats) -> None:
     """Fill in the nodes of `row.features`, and the probabilities."""
     hidden, heads, features = layers.hidden, layers.heads, row.features
@@ -79,7 +79,7 @@ def forward(layers: Layers, layer: int, row: LayerRow, output: Floats) -> None:
     softmax(output, len(output))
 
 
-@kernel_without_refcounts
+@inner_kernel
 def copy_layer(source: Layers, layer: int, target: Layers, place: int) -> None:
     for weights, copies in ((source.hidden, target.hidden), (source.heads, target.heads)):
         for i in range(weights.shape[1]):

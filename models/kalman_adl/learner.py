@@ -25,6 +25,7 @@ from driftline.models.base.network_learner import NetworkLearner
 from driftline.models.base.segment import Change, EncodedSegment, new_log, read_log
 from driftline.models.base.steps import PREDICT, Structure
 from driftline.models.kalman_adl.categories.columns import MAX_CROSSES, MAX_TEXT_COLUMNS
+from driftline.models.kalman_adl.categories.members import most_new_entries
 from driftline.models.kalman_adl.dormancy import (
     HISTORY_PART,
     LONG_TERM_PART,
@@ -93,7 +94,7 @@ class KalmanADL(NetworkLearner):
 
     def _advance(self, segment: EncodedSegment) -> Iterable[Change]:
         labels = int(np.count_nonzero(segment.label != PREDICT))
-        model = self._model.with_spare(labels)
+        model = self._model.with_spare(labels, most_new_entries(self._model.columns, segment))
         if model is not self._model:
             self._model, self._space = model, Workspace.of(model, self._encoder.keys)
         lines = new_log(_MOST_CHANGES_A_LABEL * labels)

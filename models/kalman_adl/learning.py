@@ -21,11 +21,11 @@ from driftline.models.kalman_adl.predicting import consult
 from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, SUMMARISED
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace, log_with_size
 from driftline.models.kalman_adl.trees.teaching import renew_rules, teach_trees
-from driftline.models.kalman_adl.voters.label_history import ask_prior, record_label, revise_label
+from driftline.models.kalman_adl.voters.label_history import record_label, revise_label
 from driftline.models.kalman_adl.voters.live_layers import LIVE, importance, learn_reliance, train
 from driftline.models.kalman_adl.voters.neighbours import learn_relevances, relabel, remember
 from driftline.models.numeric.arrays import Keys
-from driftline.models.numeric.jit import inlined, inner_kernel
+from driftline.models.numeric.jit import inner_kernel
 
 _SURE = 0.95  # a share of the near vote that leaves the relevances little to learn
 _MOST_REVISION_WEIGHT = 3.0
@@ -35,7 +35,7 @@ _ALL_BUT_ALWAYS = 0.97
 _PROMPT_PARTS = 1 << QUICK_PART | 1 << HISTORY_PART
 
 
-@inlined
+@inner_kernel
 def learn(
     model: ModelState, space: Workspace, step: Step, log: ChangeLog, limits: Limits, generator: Keys
 ) -> None:
@@ -48,7 +48,6 @@ def learn(
         said, parts = space.present, step.working & ~_PROMPT_PARTS
         consult(model, space, step, parts if progress.learned else 0, said)
     read_opinions(said, space.opinions)
-    ask_prior(model.history, space.prior)
     if judges:
         if step.previous != NOT_REVISED:
             judge_voters(model, space, said, step.previous, -1.0)
@@ -71,7 +70,15 @@ def learn(
                 judge_columns(model, space, said, delay, label, 1.0)
             effects, learned = space.effects, progress.learned
             learn_effects(
-                model.columns, model.table, effects, space.output, label, weight, learned, generator
+                model.columns,
+                model.table,
+                effects,
+                space.output,
+                label,
+                step.previous,
+                weight,
+                learned,
+                generator,
             )
         _teach_layer(model, space, step, layer, weight, log, limits, generator)
     if may_be_new:

@@ -33,15 +33,15 @@ from driftline.models.kalman_adl.trees.features import read_sources
 from driftline.models.kalman_adl.trees.forest import ask_trees
 from driftline.models.kalman_adl.trees.rules import apply_rules
 from driftline.models.kalman_adl.voters.frozen_layers import ask_frozen
-from driftline.models.kalman_adl.voters.label_history import ask_history, ask_prior
+from driftline.models.kalman_adl.voters.label_history import ask_history
 from driftline.models.kalman_adl.voters.live_layers import LIVE
 from driftline.models.kalman_adl.voters.neighbours import ask_neighbours
 from driftline.models.numeric.arrays import Floats, Floats32
-from driftline.models.numeric.jit import inlined, inner_kernel
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import store
 
 
-@inlined
+@inner_kernel
 def predict(model: ModelState, space: Workspace, step: Step, probabilities: Floats) -> None:
     progress, opinions, answer = model.progress[0], space.opinions, space.answer
     consult(model, space, step, step.working, step.saved)
@@ -81,7 +81,8 @@ def _ask_voters(model: ModelState, space: Workspace, step: Step, parts: int, sum
                     focus = c
             summarise(model.columns, model.table, space.effects, output, focus, summaries)
         _write(output, opinions[:, layer])
-    ask_prior(model.history, opinions[:, CLASS_PRIOR])
+    for c in range(len(output)):
+        opinions[c, CLASS_PRIOR] = space.prior[c]
     if parts >> HISTORY_PART & 1:
         ask_history(model.history, opinions[:, RECENT], opinions[:, MARKOV])
     if parts >> NEIGHBOURS_PART & 1:
@@ -102,7 +103,7 @@ def _ask_voters(model: ModelState, space: Workspace, step: Step, parts: int, sum
     return focus
 
 
-@inlined
+@inner_kernel
 def _write(output: Floats, opinion: Floats32) -> None:
     for c in range(len(output)):
         opinion[c] = output[c]

@@ -2,7 +2,7 @@
 
 numba passes a tuple as all of its members, and an array as seven numbers or more. For the whole model that is
 hundreds of arguments to each call, which are slow to run and very slow to compile. A reference has the same
-attributes as its tuple, and is one pointer.
+attributes as its tuple, and is one pointer. An attribute that is a named tuple is given as a reference too.
 """
 
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing import templates
+from xxhash import xxh64_hexdigest
 
 Members = TypeVar("Members", bound=tuple[Any, ...])
 
@@ -22,7 +23,8 @@ def by_reference(members: Members) -> Members:
 class _ReferenceType(types.Type):  # type: ignore[misc]
     def __init__(self, target: Any) -> None:
         self.target = target
-        super().__init__(f"reference({target})")
+        # The name goes into that of every function that takes the type, so it is kept short.
+        super().__init__(f"{target.instance_class.__name__}_{xxh64_hexdigest(target.name.encode())}")
 
 
 extending.register_model(_ReferenceType)(
@@ -41,9 +43,12 @@ class _Attributes(templates.AttributeTemplate):  # type: ignore[misc]
     key = _ReferenceType
 
     def generic_resolve(self, kind: Any, name: str) -> Any:
-        return dict(zip(kind.target.fields, kind.target.types, strict=True)).get(name)
+        member = dict(zip(kind.target.fields, kind.target.types, strict=True)).get(name)
+        return _ReferenceType(member) if isinstance(member, types.BaseNamedTuple) else member
 
 
 @extending.lower_getattr_generic(_ReferenceType)  # type: ignore[untyped-decorator]
 def _load_member(context: Any, builder: Any, kind: Any, pointer: Any, name: str) -> Any:
-    return builder.load(cgutils.gep_inbounds(builder, pointer, 0, kind.target.fields.index(name)))
+    place = kind.target.fields.index(name)
+    member = cgutils.gep_inbounds(builder, pointer, 0, place)
+    return member if isinstance(kind.target.types[place], types.BaseNamedTuple) else builder.load(member)

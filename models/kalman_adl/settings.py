@@ -13,7 +13,7 @@ class KalmanADLSettings(Settings):
     skips_ids: ClassVar[bool] = True
 
     # Per feature, the categories that get a one-hot input. Every category gets an effect besides.
-    max_categories: int = between(1, MAX_FEATURES, default=8, adjustable=True)
+    max_categories: int = between(0, MAX_FEATURES, default=0, adjustable=True)
     category_megabytes: int = between(1, 2_000, default=32, adjustable=True)  # for the effects
     min_nodes: int = between(1, 512, default=16, adjustable=True)  # per layer
     max_nodes: int = between(1, 512, default=32)

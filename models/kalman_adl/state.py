@@ -140,9 +140,9 @@ class ModelState(NamedTuple):
             long_window=self.long_window.fitted_to(long_forest),
         )
 
-    def with_spare(self, labels: int) -> "ModelState":
-        """With the memory to learn this many labels; itself, if it has that."""
-        table = self.table.with_spare(labels * len(self.columns))
+    def with_spare(self, labels: int, entries: int) -> "ModelState":
+        """With the memory for this many more labels and entries of the table; itself, if it has that."""
+        table = self.table.with_spare(entries)
         window, long_window = self.window.with_spare(labels), self.long_window.with_spare(labels)
         if table is self.table and window is self.window and long_window is self.long_window:
             return self
@@ -187,7 +187,7 @@ class Workspace(NamedTuple):
         (_, with_bias, capacity), (_, classes, width) = model.live.hidden.shape, model.live.heads.shape
         features, work = aligned_zeros((2, width), np.float32)
         features[capacity] = 1.0
-        effects = RowEffects.empty(len(model.columns), classes)
+        effects = RowEffects.of(model.columns, classes)
         return cls(
             row=LayerRow(features, effects.offsets),
             inputs=features[capacity + 1 : capacity + with_bias],

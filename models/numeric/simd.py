@@ -166,6 +166,24 @@ def store(vector: Vector, array: Floats32, *index: int) -> None:
     array[index[:-1]][index[-1] : index[-1] + WIDTH] = vector
 
 
+def prefetch(array: Any, index: int) -> None:
+    """Start to bring `array[index]` into the processor's cache. Any index is safe."""
+
+
+def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array, byte, flag = (
+        context.make_array(signature.args[0])(context, builder, values[0]),
+        ir.IntType(8),
+        ir.IntType(32),
+    )
+    offset = builder.mul(values[1], builder.extract_value(array.strides, 0))
+    address = builder.gep(builder.bitcast(array.data, byte.as_pointer()), [offset])
+    kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, flag(0), flag(3), flag(1)])  # for reading, into every level, as data
+    return context.get_dummy_value()
+
+
 def _place(array: Any, *index: Any) -> list[Any]:
     if (array.dtype, array.layout, array.ndim) != (types.float32, "C", len(index)):
         raise TypeError(f"Vectors need a contiguous float32 array and a whole index, not {array}, {index}.")
@@ -191,5 +209,6 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
+_define(prefetch, lambda array, _: types.none(array, types.intp), _prefetch, types.Array, types.intp)
 _define(load, lambda *place: _VECTOR(*_place(*place)), _load, types.VarArg(types.Any))
 _define(store, lambda _, *place: types.none(_VECTOR, *_place(*place)), _store, types.VarArg(types.Any))

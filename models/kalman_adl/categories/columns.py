@@ -1,4 +1,4 @@
-"""The columns whose categories have effects: the text columns, and a few *crosses* of two of them.
+"""The columns whose categories have effects: the text columns, the sets, and a few *crosses* of two text columns.
 
 A cross's category is a pair, such as a customer at a merchant. There are too many pairs of columns to follow
 them all, so a cross that has not lowered the loss gives its place to the next pair.
@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from driftline.models.inputs.rows import CATEGORY_MASK, SHARED_BITS, cell_identity
-from driftline.models.numeric.arrays import Floats, Keys, Records
+from driftline.models.inputs.rows import CATEGORY_MASK, SHARED_BITS, cell_identity, is_member
+from driftline.models.inputs.vocabulary import WHOLE_SET
+from driftline.models.numeric.arrays import Flags, Floats, Keys, Records
 from driftline.models.numeric.jit import inlined, inner_kernel
 
 MAX_TEXT_COLUMNS = 64
@@ -22,7 +23,7 @@ PRIOR, PACE, RECENCY = range(3)  # a column's parameters, which `effects` explai
 Column = Any  # one record of COLUMN
 COLUMN = np.dtype(
     [
-        ("key", "<u8"),  # of a text column's name
+        ("key", "<u8"),  # of a text column's name; for a set, with the low bits of WHOLE_SET
         ("left", "<i8"),  # the places of a cross's two columns, left < right; else NOT_CROSSED
         ("right", "<i8"),
         ("labels", "<i8"),  # learned since the column took its place
@@ -33,25 +34,33 @@ COLUMN = np.dtype(
     ]
 )
 _FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.005, 2e-3, 0.03), (0.01, 1e-3, 0.01)
+_FIRST_SET_PARAMETERS = (1.0, 1e-4, 0.5)
 _ENOUGH_GAIN = 1.0
 _CATEGORY = np.uint64(CATEGORY_MASK)
 KEY, IDENTITY = range(2)  # of a row's category in a column
-_identity = inlined(cell_identity)
+_identity, _is_member = inlined(cell_identity), inlined(is_member)
+
+
+def is_set(columns: Records) -> Flags:
+    return np.asarray(columns["key"] & _CATEGORY != 0)
 
 
 def with_text_columns(columns: Records, input_keys: Keys) -> Records:
-    """Give a place to each text column that the encoder knows. Columns that it has dropped make room."""
-    names = list(dict.fromkeys((input_keys[input_keys & _CATEGORY > 0] & ~_CATEGORY).tolist()))
+    """Give a place to each text column and set that the encoder knows. Columns that it has dropped make room."""
+    keys = input_keys[input_keys & _CATEGORY > 0]
+    names = list(dict.fromkeys(np.where(keys & _CATEGORY == WHOLE_SET, keys, keys & ~_CATEGORY).tolist()))
     placed = set(columns["key"].tolist())
     for name in (name for name in names if name not in placed):
         is_text = columns["left"] == NOT_CROSSED
-        text = np.array([(name, NOT_CROSSED, NOT_CROSSED, 0, 0.0, _FIRST_PARAMETERS, 0.0, 0.0)], COLUMN)
+        parameters = _FIRST_SET_PARAMETERS if name & CATEGORY_MASK else _FIRST_PARAMETERS
+        text = np.array([(name, NOT_CROSSED, NOT_CROSSED, 0, 0.0, parameters, 0.0, 0.0)], COLUMN)
         if len(dropped := np.flatnonzero(is_text & ~np.isin(columns["key"], np.array(names, np.uint64)))):
             columns[dropped[:1]] = text
         elif is_text.sum() < MAX_TEXT_COLUMNS:
-            partners = np.flatnonzero(is_text)[: max(MAX_CROSSES - (~is_text).sum(), 0)]
+            partners = np.flatnonzero(is_text & ~is_set(columns) & ~is_set(text))
             crosses = [
-                (0, left, len(columns), 0, 0.0, _FIRST_CROSS_PARAMETERS, 0.0, 0.0) for left in partners
+                (0, left, len(columns), 0, 0.0, _FIRST_CROSS_PARAMETERS, 0.0, 0.0)
+                for left in partners[: max(MAX_CROSSES - (~is_text).sum(), 0)]
             ]
             columns = np.concatenate([columns, text, np.array(crosses, COLUMN)])
     return columns
@@ -64,7 +73,11 @@ def read_categories(columns: Records, keys: Keys, values: Floats, categories: Ke
         categories[place, KEY] = categories[place, IDENTITY] = 0
     place = 0
     for cell in range(len(keys)):
-        if keys[cell] & _CATEGORY and math.isfinite(values[cell]):
+        if (
+            keys[cell] & _CATEGORY
+            and math.isfinite(values[cell])
+            and not _is_member(keys[cell], values[cell])
+        ):
             for _ in range(len(columns)):  # from the last match on, since most rows keep one order
                 if columns[place].key == keys[cell] & ~_CATEGORY:
                     if keys[cell] > categories[place, KEY]:
@@ -106,6 +119,8 @@ def replace_idle_crosses(columns: Records, pair: int) -> int:
 @inner_kernel
 def _is_untried(columns: Records, left: int, right: int) -> bool:
     if left >= right or columns[left].left != NOT_CROSSED or columns[right].left != NOT_CROSSED:
+        return False
+    if (columns[left].key | columns[right].key) & _CATEGORY:  # a set is not crossed
         return False
     crossed = False
     for place in range(len(columns)):

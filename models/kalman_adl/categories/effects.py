@@ -1,16 +1,8 @@
 """Each category's *effect* on the scores of the classes, which every layer adds to its own.
 
-A category has a scalar Kalman filter for each class, in information form. With information g and precision h,
-
-    v = 1 / (h + 1/prior)        w = g·v        effect = w + recency · r
-
-where r sums the errors of the category's last few labels. On a label with error e = y − p and curvature k,
-each damped by the variance of the row's other categories, g += e + k·w and h += k. Then w is taken to wander
-by the variance pace·prior, which divides g and h by 1 + pace·prior·h.
-
-`prior`, `pace` and `recency` belong to the column. They follow the gradient of the log loss of what was said
-when each row arrived, so they allow for the labels' delay. The gradient is taken for one *focus* class
-against the rest, which keeps what a waiting row saves independent of the number of classes.
+A category's effect is w + recency · r, where w is the weight of its `filters`, and r sums the errors of its last
+few labels. A set's effect is the weight of its `members`, plus `recency` times the evidence of their `class_counts`.
+A column's *summary* of a row is saved with it, for the trees and for the column's `parameters`.
 """
 
 import math
@@ -18,6 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from driftline.models.inputs.words import MAX_MEMBERS
+from driftline.models.kalman_adl.categories.class_counts import count_class, sum_evidence
 from driftline.models.kalman_adl.categories.columns import (
     CROSS_TRIAL,
     IDENTITY,
@@ -26,16 +20,25 @@ from driftline.models.kalman_adl.categories.columns import (
     PACE,
     PRIOR,
     RECENCY,
-    Column,
+    is_set,
+    read_categories,
+)
+from driftline.models.kalman_adl.categories.filters import ONE, TINY, correct_filters, filter_variance
+from driftline.models.kalman_adl.categories.members import (
+    MEMBER,
+    correct_members,
+    mark_members,
+    member_scale,
+    read_members,
+    sum_members,
 )
 from driftline.models.kalman_adl.categories.table import (
     ABSENT,
     INFORMATION,
     PACE_TRACE,
-    PRECISION,
     RECENT_ERROR,
     CategoryTable,
-    find,
+    find_all,
     insert,
 )
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
@@ -46,16 +49,10 @@ from driftline.models.numeric.jit import inner_kernel
 EFFECT, COUNT, BY_RECENCY, BY_PACE, BY_PRIOR = range(5)
 SUMMARY_WIDTH = 5
 
-_LEAST_PARAMETERS, _MOST_PARAMETERS = (1e-4, 1e-6, 1e-3), (30.0, 1.0, 4.0)
-_FIRST_RATE, _LAST_RATE = 0.02, 0.003  # of a parameter's logarithm, for a typical label
-_LEAST_SHARE = 2e-4  # of a label in the mean square of a derivative
-_TREND_SHARE, _RUN_DAMPING = 0.02, 10.0
 _RECENT_DECAY = np.float32(0.75)
 _OBSERVED_SHARE = 0.3  # of the squared error in the curvature, which keeps a surprise from overshooting
 _ID_PRIOR, _PRIOR_GROWTH = 0.1, 1.02
 _LIKELY_PAIR = 0.5  # times that a pair should have come by chance so far
-_ONE = np.float32(1.0)
-_TINY = np.float32(1e-15)  # keeps a fading number from becoming denormal, which is slow
 
 
 class RowEffects(NamedTuple):
@@ -63,51 +60,61 @@ class RowEffects(NamedTuple):
 
     categories: Keys  # [column, KEY or IDENTITY]; 0 if the row has none
     entries: Ints  # per column
-    variances: Floats32  # [column, class]
-    weights: Floats32
+    sets: Ints  # the places of the columns that are sets
+    members: Records  # [set, member]
+    member_counts: Ints  # per set
+    evidence: Floats32  # [set, class]
     total_variances: Floats32  # per class
     offsets: Floats32  # per class, the sum of the effects
     work: Floats32  # [2, class]
 
     @classmethod
-    def empty(cls, columns: int, classes: int) -> Self:
-        variances, weights = np.zeros((2, columns, classes), np.float32)
-        totals, offsets = np.zeros((2, classes), np.float32)
-        work = np.zeros((2, classes), np.float32)
+    def of(cls, columns: Records, classes: int) -> Self:
+        sets = np.flatnonzero(is_set(columns))
         return cls(
-            np.zeros((columns, 2), np.uint64),
-            np.zeros(columns, np.int64),
-            variances,
-            weights,
-            totals,
-            offsets,
-            work,
+            categories=np.zeros((len(columns), 2), np.uint64),
+            entries=np.zeros(len(columns), np.int64),
+            sets=sets,
+            members=np.zeros((len(sets), MAX_MEMBERS), MEMBER),
+            member_counts=np.zeros(len(sets), np.int64),
+            evidence=np.zeros((len(sets), classes), np.float32),
+            total_variances=np.zeros(classes, np.float32),
+            offsets=np.zeros(classes, np.float32),
+            work=np.zeros((2, classes), np.float32),
         )
 
 
 @inner_kernel
-def look_up(columns: Records, table: CategoryTable, row: RowEffects) -> None:
-    """Fill in the rest of `row` from its categories."""
-    filters, classes = table.filters, len(row.offsets)
-    for place in range(len(columns)):
-        key, identity = row.categories[place, KEY], row.categories[place, IDENTITY]
-        row.entries[place] = find(table, key, identity) if key else ABSENT
-    for c in range(classes):
-        row.offsets[c] = row.total_variances[c] = 0.0
-    for place in range(len(columns)):
-        column, entry = columns[place], row.entries[place]
-        prior, recency = np.float32(column.parameters[PRIOR]), np.float32(column.parameters[RECENCY])
-        if entry != ABSENT:
-            for c in range(classes):
-                variance = prior / (_ONE + prior * filters[entry, PRECISION, c])
-                weight = variance * filters[entry, INFORMATION, c]
-                row.variances[place, c], row.weights[place, c] = variance, weight
-                row.total_variances[c] += variance
-                row.offsets[c] += weight + recency * filters[entry, RECENT_ERROR, c]
-        elif row.categories[place, KEY]:
-            for c in range(classes):
-                row.variances[place, c], row.weights[place, c] = prior, 0.0
-                row.total_variances[c] += prior
+def look_up(
+    columns: Records, table: CategoryTable, keys: Keys, values: Floats, class_prior: Floats32, row: RowEffects
+) -> None:
+    """Fill in `row` from its cells."""
+    filters, offsets, total_variances = table.filters, row.offsets, row.total_variances
+    read_categories(columns, keys, values, row.categories)
+    find_all(table, row.categories, row.entries)
+    for c in range(len(offsets)):
+        offset = total = np.float32(0.0)
+        for place in range(len(columns)):
+            entry, parameters = row.entries[place], columns[place].parameters
+            prior, recency = np.float32(parameters[PRIOR]), np.float32(parameters[RECENCY])
+            if entry != ABSENT:
+                variance = filter_variance(table, entry, c, prior)
+                offset += (
+                    variance * filters[entry, INFORMATION, c] + recency * filters[entry, RECENT_ERROR, c]
+                )
+                total += variance
+            elif row.categories[place, KEY]:
+                total += prior
+        offsets[c], total_variances[c] = offset, total
+    for n in range(len(row.sets)):
+        column, weights, variances = columns[row.sets[n]], row.work[0], row.work[1]
+        row.member_counts[n] = read_members(column, table, keys, values, row.members[n])
+        members = row.members[n][: row.member_counts[n]]
+        sum_members(column, table, members, weights, variances)
+        sum_evidence(table, members, class_prior, row.evidence[n])
+        for c in range(len(offsets)):
+            offsets[c] += weights[c] + np.float32(column.parameters[RECENCY]) * row.evidence[n, c]
+            total_variances[c] += variances[c]
 
 
 @inner_kernel
@@ -115,65 +122,49 @@ def summarise(
     columns: Records, table: CategoryTable, row: RowEffects, output: Floats, focus: int, summary: Floats32
 ) -> None:
     """Write each column's summary, after `look_up`. `output` is the steady layer's probabilities."""
-    filters, contrast, rest = table.filters, row.work[0], 1e-30
+    contrast, rest, n = row.work[0], 1e-30, 0
     for c in range(len(output)):
         rest += output[c] * (c != focus)
     for c in range(len(output)):
         contrast[c] = 1.0 if c == focus else -output[c] / rest
     for place in range(len(columns)):
-        entry, at = row.entries[place], place * SUMMARY_WIDTH
+        entry, at, parameters = row.entries[place], place * SUMMARY_WIDTH, columns[place].parameters
         weight = by_recency = by_pace = by_prior = count = np.float32(0.0)
+        prior = np.float32(parameters[PRIOR])
         if entry != ABSENT:
             count = table.entries[entry].count
+            weight, by_recency, by_pace, by_prior = _contrasts(table, entry, prior, contrast)
+        elif n < len(row.sets) and row.sets[n] == place:
+            members = row.members[n][: row.member_counts[n]]
+            scale = member_scale(members)
+            for member in range(len(members)):
+                if members[member].entry != ABSENT:
+                    own = _contrasts(table, members[member].entry, prior, contrast)
+                    weight, count = weight + scale * own[0], count + ONE
+                    by_pace, by_prior = by_pace + scale * own[2], by_prior + scale * own[3]
             for c in range(len(output)):
-                weight += contrast[c] * row.weights[place, c]
-                by_prior += contrast[c] * row.variances[place, c] * row.weights[place, c]
-                by_pace += contrast[c] * row.variances[place, c] * filters[entry, PACE_TRACE, c]
-                by_recency += contrast[c] * filters[entry, RECENT_ERROR, c]
-        parameters = columns[place].parameters
+                by_recency += contrast[c] * row.evidence[n, c]
+            n += 1
         summary[at + EFFECT] = weight + parameters[RECENCY] * by_recency
         summary[at + COUNT], summary[at + BY_RECENCY] = count, by_recency
-        summary[at + BY_PACE] = by_pace / math.sqrt(parameters[PACE] * parameters[PRIOR])
-        summary[at + BY_PRIOR] = by_prior / (parameters[PRIOR] * math.sqrt(parameters[PRIOR]))
+        summary[at + BY_PACE] = by_pace / np.sqrt(np.float32(parameters[PACE]) * prior)
+        summary[at + BY_PRIOR] = by_prior / (prior * np.sqrt(prior))
 
 
 @inner_kernel
-def record_column_gain(
-    column: Column, summary: Floats32, chance: float, came_true: bool, sign: float
-) -> None:
-    """From the column's summary and the focus class's `chance`. A `sign` of −1 takes the label back."""
-    effect = summary[EFFECT]
-    gain = effect * (came_true - chance + 0.5 * chance * (1.0 - chance) * effect)
-    column.gain += sign * (gain - column.gain / CROSS_TRIAL)
-    column.labels += sign > 0.0
-
-
-@inner_kernel
-def learn_parameters(
-    column: Column, summary: Floats32, chance: float, came_true: bool, weight: float
-) -> None:
-    """A step like RMSprop's, from what was saved when the row arrived. A negative `weight` takes it back."""
-    error, sign = came_true - chance, math.copysign(1.0, weight)
-    noise = 0.5 * (error * error + chance * (1.0 - chance))
-    if summary[COUNT] == 0.0:
-        return
-    share = max(1.0 / (column.labels + (sign < 0.0)), _LEAST_SHARE)
-    rate = abs(weight) * (_LAST_RATE + _FIRST_RATE / (1.0 + abs(weight) * column.labels * 1e-3))
-    for parameter in range(3):
-        derivative = summary[BY_PRIOR - parameter]
-        slope = sign * error * derivative
-        mean_square = column.mean_squares[parameter]
-        mean_square += share * (noise * derivative * derivative + 1e-20 - mean_square)
-        slope /= math.sqrt(mean_square)
-        # A run of rows with the same error is one piece of evidence, not many.
-        trend = column.trends[parameter]
-        step = min(max(rate * slope / (1.0 + _RUN_DAMPING * trend * trend), -0.5), 0.5)
-        column.trends[parameter] += _TREND_SHARE * (slope - trend) + _TINY
-        value = column.parameters[parameter] * (2.0 + step) / (2.0 - step)  # about exp(step)
-        column.parameters[parameter] = min(
-            max(value, _LEAST_PARAMETERS[parameter]), _MOST_PARAMETERS[parameter]
-        )
-        column.mean_squares[parameter] = mean_square
+def _contrasts(
+    table: CategoryTable, entry: int, prior: np.float32, contrast: Floats32
+) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """An entry's weight, and the derivatives by the recency, the pace and the prior, for the focus class."""
+    filters = table.filters
+    weight = by_recency = by_pace = by_prior = np.float32(0.0)
+    for c in range(len(contrast)):
+        variance = filter_variance(table, entry, c, prior)
+        own = contrast[c] * variance * filters[entry, INFORMATION, c]
+        weight, by_prior = weight + own, by_prior + variance * own
+        by_pace += contrast[c] * variance * filters[entry, PACE_TRACE, c]
+        by_recency += contrast[c] * filters[entry, RECENT_ERROR, c]
+    return weight, by_recency, by_pace, by_prior
 
 
 @inner_kernel
@@ -183,6 +174,7 @@ def learn_effects(
     row: RowEffects,
     output: Floats,
     label: int,
+    previous: int,
     importance: float,
     learned: int,
     generator: Keys,
@@ -195,40 +187,27 @@ def learn_effects(
         expected = output[c] * (1.0 - output[c])
         curvatures[c] = rivalry * (expected + _OBSERVED_SHARE * (errors[c] ** 2 - expected))
         errors[c], curvatures[c] = importance * errors[c], importance * curvatures[c]
+    for n in range(len(row.sets)):
+        mark_members(table, row.members[n][: row.member_counts[n]], learned)
     _admit(columns, table, row, learned, generator)
     for place in range(len(columns)):
-        entry, parameters = row.entries[place], columns[place].parameters
-        if entry == ABSENT:
-            continue
-        table.entries[entry].count += _ONE
-        pace, noise = np.float32(parameters[PACE]), np.float32(parameters[PACE] * parameters[PRIOR])
-        age = noise * table.entries[entry].count / np.float32(3.0)
-        for c in range(len(output)):
-            weight, variance = row.weights[place, c], row.variances[place, c]
-            damping = _ONE / (_ONE + curvatures[c] * max(row.total_variances[c] - variance, _TINY))
-            error, curvature = damping * errors[c], damping * curvatures[c]
-            precision = filters[entry, PRECISION, c] + curvature
-            kept = _ONE / (_ONE + noise * precision)
-            filters[entry, INFORMATION, c] = kept * (
-                filters[entry, INFORMATION, c] + error + curvature * weight
-            )
-            filters[entry, PRECISION, c] = kept * precision
-            # How the information would differ under a quicker pace, given how much has been forgotten so far.
-            forgotten = age * precision / (_ONE + np.float32(2.0) * age * precision)
-            change = precision * (
-                forgotten * variance * error / (_ONE + curvature * variance) - pace * weight
-            )
-            filters[entry, PACE_TRACE, c] = kept * (filters[entry, PACE_TRACE, c] + change) + _TINY
-            filters[entry, RECENT_ERROR, c] = (
-                _RECENT_DECAY * filters[entry, RECENT_ERROR, c] + errors[c] + _TINY
-            )
+        entry = row.entries[place]
+        if entry != ABSENT:
+            correct_filters(columns[place], table, entry, ONE, errors, curvatures, row.total_variances)
+            for c in range(len(output)):
+                recent = _RECENT_DECAY * filters[entry, RECENT_ERROR, c]
+                filters[entry, RECENT_ERROR, c] = recent + errors[c] + TINY
+    for n in range(len(row.sets)):
+        column, members = columns[row.sets[n]], row.members[n][: row.member_counts[n]]
+        correct_members(column, table, members, errors, curvatures, row.total_variances, learned, generator)
+        count_class(column, table, members, label, previous)
 
 
 @inner_kernel
 def _admit(columns: Records, table: CategoryTable, row: RowEffects, learned: int, generator: Keys) -> None:
     """Give entries to the row's new categories, but not to a pair that is unlikely to come again.
 
-    A column's prior starts small, since one-hot inputs serve a few categories. If new ones keep coming at the
+    A column's prior starts small, since a few categories soon have many labels. If new ones keep coming at the
     start, it is raised to one that suits ids, of which a label says more the more classes there are.
     """
     id_prior = _ID_PRIOR * math.log2(max(len(row.offsets), 2)) ** 1.5

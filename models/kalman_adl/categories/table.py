@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from driftline.models.inputs.rows import SHARED_BITS
 from driftline.models.numeric.arrays import Floats32, Ints, Keys, Records
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inner_kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
+from driftline.models.numeric.simd import prefetch
 
 ABSENT = -1
 # The state of a filter. `effects` says what each part means.
@@ -101,6 +102,19 @@ def find(table: CategoryTable, key: np.uint64, identity: np.uint64) -> int:
 
 
 @inner_kernel
+def find_all(table: CategoryTable, categories: Keys, entries: Ints) -> None:
+    """`find` for each line of a key and an identity; ABSENT for the key 0. The waits for memory overlap."""
+    for place in range(len(entries)):
+        entries[place] = table.buckets[_bucket(table, categories[place, 0])]
+    for place in range(len(entries)):
+        prefetch(table.entries, entries[place])
+        prefetch(table.filters, entries[place])
+    for place in range(len(entries)):
+        key = categories[place, 0]
+        entries[place] = find(table, key, categories[place, 1]) if key else ABSENT
+
+
+@inner_kernel
 def insert(table: CategoryTable, key: np.uint64, learned: int, generator: Keys) -> int:
     """A blank entry for a key that has none. Entries of the label being learned are never replaced."""
     entry = table.counts[USED]
@@ -158,7 +172,7 @@ def _unlink(table: CategoryTable, entry: int) -> None:
     table.entries[before].next = following
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _link_all(table: CategoryTable) -> None:
     for entry in range(table.counts[USED]):
         _link(table, entry)

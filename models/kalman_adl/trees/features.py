@@ -12,22 +12,28 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.inputs.rows import CATEGORY_MASK
-from driftline.models.kalman_adl.categories.columns import KEY, NOT_CROSSED
+from driftline.models.inputs.rows import CATEGORY_MASK, is_member
+from driftline.models.kalman_adl.categories.columns import KEY, NOT_CROSSED, is_set
 from driftline.models.kalman_adl.categories.effects import BY_RECENCY, COUNT, EFFECT, SUMMARY_WIDTH
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
-from driftline.models.numeric.jit import inner_kernel
+from driftline.models.numeric.jit import inlined, inner_kernel
 
 LARGEST_VALUE, MISSING = 1e37, -2e37
 # A source is KINDS · number + kind. The first three kinds are those of a column's summary.
 CODE, INPUT, FOCUS_CHANCE, FOCUS_CLASS, KINDS = range(3, 8)
 _CATEGORY = np.uint64(CATEGORY_MASK)
+_is_member = inlined(is_member)
 
 
 def wanted_sources(columns: Records, input_keys: Keys, long_term: bool) -> Ints:
     """A long-term forest gets none that drift as the model learns, such as counts: it would take them for dates."""
     text = np.flatnonzero(columns["left"] == NOT_CROSSED)  # a cross's place passes from pair to pair
-    by_kind = {INPUT: np.flatnonzero(input_keys & _CATEGORY == 0), CODE: text, EFFECT: text, BY_RECENCY: text}
+    by_kind = {
+        INPUT: np.flatnonzero(input_keys & _CATEGORY == 0),
+        CODE: text[~is_set(columns)[text]],
+        EFFECT: text,
+        BY_RECENCY: text,
+    }
     if not long_term:
         by_kind |= {COUNT: text, FOCUS_CHANCE: np.arange(1), FOCUS_CLASS: np.arange(1)}
     return np.concatenate([KINDS * numbers + kind for kind, numbers in by_kind.items()])
@@ -67,6 +73,8 @@ def read_sources(
     for source in row.sources:
         by_source[source] = MISSING
     for cell in range(len(keys) if len(known) else 0):
+        if _is_member(keys[cell], values[cell]):
+            continue
         low, span = 0, len(known)
         while span > 1:  # a binary search without branches
             half = span >> 1

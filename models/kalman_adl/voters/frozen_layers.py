@@ -16,7 +16,7 @@ from driftline.models.detectors.redundancy import mici_ratio
 from driftline.models.kalman_adl.layers import LayerRow, Layers, copy_layer, forward
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inlined, inner_kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 
 NONE = -1
 COPY_PERIOD = 250
@@ -75,7 +75,7 @@ def squared_error(probabilities: Floats | Floats32, label: int) -> float:
     return total
 
 
-@inlined
+@inner_kernel
 def ask_frozen(frozen: Frozen, row: LayerRow, live: Floats, output: Floats, recalled: Floats32) -> None:
     """Fill `recalled` with the quick vote's average of the live answer and the frozen layers."""
     for c in range(len(live)):
@@ -87,7 +87,7 @@ def ask_frozen(frozen: Frozen, row: LayerRow, live: Floats, output: Floats, reca
                 recalled[c] += frozen.votes[place] * (output[c] - live[c])
 
 
-@inlined
+@inner_kernel
 def renew_quick_vote(
     frozen: Frozen, row: LayerRow, label: int, sign: float, live_error: float, learned: int, output: Floats
 ) -> None:
@@ -105,14 +105,14 @@ def renew_quick_vote(
     weigh_votes(losses, frozen.voting, _QUICK_SHARPNESS, frozen.votes)
 
 
-@inlined
+@inner_kernel
 def keep_copy(live: Layers, layer: int, copies: Copies, learned: int) -> None:
     place = learned // COPY_PERIOD % _COPIES
     copy_layer(live, layer, copies.layers, place)
     copies.made_at[place] = learned
 
 
-@inlined
+@inner_kernel
 def take_copy(made_at: Ints, changed_at: int) -> int:
     """The last copy of the concept that has just ended, or NONE. No copy made so far is offered again."""
     best, latest = NONE, NONE
@@ -123,7 +123,7 @@ def take_copy(made_at: Ints, changed_at: int) -> int:
     return best
 
 
-@inlined
+@inner_kernel
 def choose_place(frozen: Frozen) -> int:
     """A free place, or else that of the layer which led least recently."""
     stalest = 0
@@ -135,20 +135,20 @@ def choose_place(frozen: Frozen) -> int:
     return stalest
 
 
-@inlined
+@inner_kernel
 def freeze(copies: Copies, copy: int, frozen: Frozen, place: int, learned: int) -> None:
     copy_layer(copies.layers, copy, frozen.layers, place)
     frozen.voting[place], frozen.losses[place] = True, frozen.losses[-1] + _FIRST_HANDICAP
     frozen.frozen_at[place] = frozen.led_at[place] = learned
 
 
-@inlined
+@inner_kernel
 def discard(frozen: Frozen, place: int) -> None:
     frozen.votes[-1] += frozen.votes[place]
     frozen.voting[place], frozen.votes[place], frozen.layers.nodes[place] = False, 0.0, 0
 
 
-@kernel_without_refcounts
+@inner_kernel
 def find_redundant(voting: Flags, frozen_at: Ints, outputs: Floats32, learned: int) -> int:
     """A frozen layer that says the same as a newer one, or NONE."""
     for old in range(len(frozen_at)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inlined
+from driftline.models.numeric.jit import inner_kernel
 
 COMMON = 0.9  # the share of a class that makes all the others rare
 _PRIOR_SHARE = 2e-5
@@ -42,12 +42,12 @@ class History(NamedTuple):
         )
 
 
-@inlined
+@inner_kernel
 def ask_prior(history: History, prior: Floats32) -> None:
     _normalise(history.prior, prior)
 
 
-@inlined
+@inner_kernel
 def commonest_share(history: History) -> float:
     total = most = 0.0
     for count in history.prior:
@@ -55,13 +55,13 @@ def commonest_share(history: History) -> float:
     return most / total
 
 
-@inlined
+@inner_kernel
 def ask_history(history: History, recent: Floats32, markov: Floats32) -> None:
     _normalise(history.recent, recent)
     _normalise(history.transitions[history.last[0]], markov)
 
 
-@inlined
+@inner_kernel
 def record_label(history: History, label: int) -> None:
     _count(history.prior, label, _PRIOR_SHARE)
     _count(history.recent, label, _RECENT_SHARE)
@@ -69,14 +69,14 @@ def record_label(history: History, label: int) -> None:
     history.last[0] = label
 
 
-@inlined
+@inner_kernel
 def revise_label(history: History, previous: int, label: int) -> None:
     """Only the prior is revised. The other counts are of the order in which rows got their first labels."""
     history.prior[previous] = max(history.prior[previous] - _PRIOR_SHARE, 0.5 * history.prior[previous])
     history.prior[label] += _PRIOR_SHARE
 
 
-@inlined
+@inner_kernel
 def _normalise(counts: Floats32, shares: Floats32) -> None:
     total = 0.0
     for c in range(len(counts)):
@@ -85,7 +85,7 @@ def _normalise(counts: Floats32, shares: Floats32) -> None:
         shares[c] = counts[c] / total
 
 
-@inlined
+@inner_kernel
 def _count(counts: Floats32, label: int, share: float) -> None:
     for c in range(len(counts)):
         counts[c] = max((1.0 - share) * counts[c], _FLOOR)

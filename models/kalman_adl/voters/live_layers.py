@@ -17,7 +17,7 @@ from driftline.models.kalman_adl.head_filter import TAIL_SHARE, correct
 from driftline.models.kalman_adl.layers import feature_count
 from driftline.models.numeric.arrays import Flags, Floats, Floats32, Records
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import WIDTH, broadcast, lane_sum, load, sqrt, store, where_less
 
 LIVE = 3
@@ -94,7 +94,7 @@ class Training(NamedTuple):
         self.tails[:, features[features >= full] - full] = TAIL_SHARE * variances
 
 
-@inlined
+@inner_kernel
 def importance(own: Filter, error: float) -> float:
     """A row's weight. Rows with small errors are skipped, and now and then one stands in for them all."""
     own.waited = min(own.waited + 1.0, _LONGEST_WAIT)
@@ -107,7 +107,7 @@ def importance(own: Filter, error: float) -> float:
     return _SMALL_ERROR / error
 
 
-@inlined
+@inner_kernel
 def learn_reliance(
     reliances: Floats32, layer: int, offsets: Floats32, output: Floats, label: int, weight: float
 ) -> None:
@@ -120,7 +120,7 @@ def learn_reliance(
     )
 
 
-@inlined
+@inner_kernel
 def train(
     hidden: Floats32,
     head: Floats32,
@@ -149,7 +149,7 @@ def train(
     )
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _move_nodes(
     hidden: Floats32, head: Floats32, mean_squares: Floats32, rate: float, features: Floats32, errors: Floats
 ) -> None:
@@ -169,7 +169,7 @@ def _move_nodes(
             store(load(hidden, i, j) - features[capacity + i] * steps, hidden, i, j)
 
 
-@kernel_without_refcounts
+@inner_kernel
 def restrain_nodes(hidden: Floats32) -> None:
     """Shorten overlong nodes. On noise, steps of a fixed size would let them stray without limit."""
     layers, inputs, capacity = hidden.shape

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from driftline.models.numeric.arrays import Floats32, Ints, Keys
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import kernel_without_refcounts
+from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import (
     WIDTH,
@@ -76,7 +76,7 @@ class Search(NamedTuple):
         return cls(point, stretches, stretched, closeness, rounds, np.zeros(_BUCKETS, np.int64))
 
 
-@kernel_without_refcounts
+@inner_kernel
 def ask_neighbours(
     memory: Memory, search: Search, inputs: Floats32, learned: int, near: Floats32, wide: Floats32
 ) -> None:
@@ -94,12 +94,12 @@ def ask_neighbours(
         wide[label] += wide_share * search.closeness[n]
 
 
-@kernel_without_refcounts
+@inner_kernel
 def remember(
     memory: Memory, search: Search, inputs: Floats32, label: int, learned: int, generator: Keys
 ) -> None:
     """Keep a row in place of one of the oldest."""
-    points, labels, _ = memory
+    points, labels = memory.points, memory.labels
     _locate(inputs, search.point)
     # Each round of the buckets is shuffled, or classes that come in a cycle would each keep to their own.
     oldest = learned % len(labels)
@@ -112,7 +112,7 @@ def remember(
         block[axis, place % _BLOCK] = search.point[axis]
 
 
-@kernel_without_refcounts
+@inner_kernel
 def relabel(
     memory: Memory, search: Search, inputs: Floats32, previous: int, label: int, learned: int
 ) -> None:
@@ -130,7 +130,7 @@ def relabel(
         memory.labels[nearest] = label
 
 
-@kernel_without_refcounts
+@inner_kernel
 def learn_relevances(memory: Memory, search: Search, inputs: Floats32, label: int, learned: int) -> None:
     """Learn which inputs matter from a row that is not in the memory yet."""
     if learned >= _BUCKETS:
@@ -139,13 +139,13 @@ def learn_relevances(memory: Memory, search: Search, inputs: Floats32, label: in
         _climb(memory, search.point, search.places, search.closeness[:found], scale, label)
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _sixth(value: Vector) -> Vector:
     cube = value * value * value
     return cube * cube
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _locate(inputs: Floats32, point: Floats32) -> None:
     for axis in range(len(point)):
         point[axis] = 0.0
@@ -153,7 +153,7 @@ def _locate(inputs: Floats32, point: Floats32) -> None:
         point[i % _MAX_AXES] += inputs[i]
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
     """Fill in the neighbours of the search's point. How many there are, and closeness's numerator."""
     rows = min(learned, len(memory.labels))
@@ -169,7 +169,7 @@ def _find(memory: Memory, search: Search, learned: int) -> tuple[int, float]:
     return found, scale
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
     """The least distance in the low buckets and in the high ones. Fills in their rounds."""
     points, stretches, stretched = memory.points, search.stretches, search.stretched
@@ -195,16 +195,16 @@ def _scan(memory: Memory, search: Search, rows: int) -> tuple[Vector, Vector]:
     return low, high
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _squared(gaps: Vector) -> Vector:
     return gaps * gaps
 
 
-@kernel_without_refcounts
+@inner_kernel
 def _climb(
     memory: Memory, point: Floats32, places: Ints, closeness: Floats32, scale: float, label: int
 ) -> None:
-    points, labels, relevances = memory
+    points, labels, relevances = memory.points, memory.labels, memory.relevances
     total = right = 0.0
     for n in range(len(closeness)):
         total += closeness[n] ** 3

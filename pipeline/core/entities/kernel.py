@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.inputs.rows import CATEGORY_MASK, cell_identity
+from driftline.models.inputs.rows import CATEGORY_MASK, cell_identity, is_member
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys, Records
 from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
 from driftline.pipeline.core.entities.history import USUAL_DISORDER, add_label, add_row, clear, describe
@@ -19,7 +19,7 @@ TOTALS = np.dtype([(name, "<i8") for name in ("labels", "reports", "evicted", "l
 
 _MOST_AHEAD = 7 * 86_400_000  # of the other rows; a time beyond that is taken to be wrong
 _CATEGORY = np.uint64(CATEGORY_MASK)
-_identity = inlined(cell_identity)
+_identity, _is_member = inlined(cell_identity), inlined(is_member)
 
 
 class Histories(NamedTuple):
@@ -62,7 +62,7 @@ def read_cells(
             for number in range(len(number_keys)):
                 if key == number_keys[number]:
                     numbers[row, number] = math.log1p(abs(value))
-            for entity in range(entities if key & _CATEGORY else 0):
+            for entity in range(entities if key & _CATEGORY and not _is_member(key, value) else 0):
                 for part in range(width):
                     if fields[entity, part] == key & ~_CATEGORY:
                         found[entity, part] = max(found[entity, part], _identity(key, np.float64(value)))
