@@ -320,7 +320,7 @@ def test_a_third_class_is_learned_undeclared(kind, drift_at):
 
 def test_endless_new_names_categories_and_classes_stop_at_the_caps(kind):
     learner = kind(max_inputs=24, max_categories=3, max_classes=5)
-    records = [{f"name {row}": 1.0, "id": f"id {row}"} for row in range(3_000)]
+    records = [{f"name {row}": 1.0, "id": f"id{row}"} for row in range(3_000)]
     assert_sound(play(learner, records, np.arange(3_000) % 10))
     assert (learner.classes, learner.version) == (list("01234"), 1_500)
     overflow = learner.structure().overflow
@@ -330,7 +330,7 @@ def test_endless_new_names_categories_and_classes_stop_at_the_caps(kind):
 
 def test_a_column_of_ids_does_no_harm(kind):
     features, labels = plane(6_000)
-    records = [[*row, f"id {i}"] for i, row in enumerate(features.tolist())]
+    records = [[*row, f"id{i}"] for i, row in enumerate(features.tolist())]
     learner = kind()
     assert play(learner, records, labels).accuracy() > play(kind(), features, labels).accuracy() - 1
     assert kind.name in LEARN_EVERY_CATEGORY or learner.structure().overflow["categories"] > 4_000

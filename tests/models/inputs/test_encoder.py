@@ -98,7 +98,7 @@ def test_later_categories_must_recur():
 
 def test_ids_take_four_inputs_and_leave_room_for_real_categories():
     encoder = Encoder(Settings())
-    learn(encoder, [[f"id {row}", f"shop {row % 30}"] for row in range(50_000)])
+    learn(encoder, [[f"id{row}", f"shop{row % 30}"] for row in range(50_000)])
     assert encoder.width == 4 + 30
     assert encoder.overflow["categories"] > 48_000
 
