@@ -53,8 +53,9 @@ def describe_storage(sizing: Sizing, window: int) -> str:
         if sizing.needs_disk
         else "none: it fits in memory"
     )
+    rate = f"{sizing.rate:,.0f}" if sizing.rate >= 10 else f"{sizing.rate:.2g}"
     lines = [
-        f"Storage: at {sizing.rate:,.{0 if sizing.rate >= 10 else 3}f} rows a second, with a window of {format_duration(window)}",
+        f"Storage: at {rate} rows a second, with a window of {format_duration(window)}",
         f"  held   {sizing.rows:,.0f} waiting rows, and the ids of {sizing.ids:,.0f} finished ones",
         f"  disk   {on_disk}",
         f"  Kafka  about {decimal(int(sizing.kafka_bytes))} for each replica, and twice that before compaction",

@@ -24,7 +24,7 @@ Write = tuple[str, bytes | None]
 
 CHUNK_BYTES = 512 << 10  # well under a broker's default limit on a message
 
-_LEAST_CHANGELOG_BYTES = 48 << 20  # before compression
+_LEAST_CHANGELOG_BYTES = 24 << 20  # before compression. Redoing that takes a few seconds.
 _LEAST_CHANGELOG_RECORDS = 2_000
 _LEAST_RECORD_COST = 256  # in bytes of snapshot: redoing a record takes time, however small it is
 _TOMBSTONE_COST = 256  # likewise for producing one
