@@ -11,30 +11,43 @@ from driftline.models.storage.stored import Stored, columns_of
 
 
 def write(columns: Records, table: CategoryTable) -> Tree:
-    entries, filters = table.entries[: table.used], table.filters[: table.used]
+    filters = table.filters[: table.used]
     return {
         "columns": columns_of(columns),
-        "entries": {name: entries[name] for name in ("key", "learned_at", "count")},
+        "entries": write_entries(table),
         "filters": {name: filters[:, part] for part, name in enumerate(FILTER_PARTS)},
         "evicted": table.evicted,
     }
 
 
 def read(stored: Stored, classes: int, learned: int) -> tuple[Records, CategoryTable]:
-    keys = stored["entries"]["key"].array(np.uint64, None)
-    stored["entries"].require((np.diff(np.sort(keys)) != 0).all(), "must not repeat a key")
-    entries = np.zeros(len(keys), ENTRY)
-    entries["key"] = keys
-    entries["learned_at"] = stored["entries"]["learned_at"].array(np.int64, len(keys), least=0, most=learned)
-    entries["count"] = read_floats(stored["entries"]["count"], len(keys), least=1.0, most=2**24)
+    entries = read_entries(stored["entries"], learned)
     parts = [
         read_floats(
-            stored["filters"][name], len(keys), classes, least=0.0 if part == PRECISION else -1e12, most=1e12
+            stored["filters"][name],
+            len(entries),
+            classes,
+            least=0.0 if part == PRECISION else -1e12,
+            most=1e12,
         )
         for part, name in enumerate(FILTER_PARTS)
     ]
-    table = CategoryTable.of(entries, np.stack(parts, axis=1), len(keys), stored["evicted"].integer())
+    table = CategoryTable.of(entries, np.stack(parts, axis=1), len(entries), stored["evicted"].integer())
     return _read_columns(stored["columns"]), table
+
+
+def write_entries(table: CategoryTable) -> Tree:
+    return {name: table.entries[name][: table.used] for name in ("key", "learned_at", "count")}
+
+
+def read_entries(stored: Stored, learned: int) -> Records:
+    keys = stored["key"].array(np.uint64, None)
+    stored.require((np.diff(np.sort(keys)) != 0).all(), "must not repeat a key")
+    entries = np.zeros(len(keys), ENTRY)
+    entries["key"] = keys
+    entries["learned_at"] = stored["learned_at"].array(np.int64, len(keys), least=0, most=learned)
+    entries["count"] = read_floats(stored["count"], len(keys), least=1.0, most=2**24)
+    return entries
 
 
 def _read_columns(stored: Stored) -> Records:
