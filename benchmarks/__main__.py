@@ -19,6 +19,7 @@ from benchmarks import (
     reported,
     scoring,
     shared,
+    targets,
     warm_start,
 )
 from benchmarks.harness import CORES, Workspace
@@ -52,6 +53,7 @@ SUITES = {
     "many-partitions": limits.many_partitions,
     "many-classes": limits.many_classes,
     "history": history.history,
+    "targets": targets.targets,
     "shared-accuracy": shared.accuracy,
     "shared-costs": shared.costs,
 }

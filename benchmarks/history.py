@@ -10,7 +10,7 @@ from driftline.pipeline.kafka.topics.names import Topics, partition_count
 from driftline.schemas.codec import Codec
 
 ROWS = 150_000
-_SPEED = "rows per CPU s"
+SPEED = "rows per CPU s"
 
 
 def history(bench: Workspace) -> None:
@@ -21,16 +21,16 @@ def history(bench: Workspace) -> None:
         "--challenger sgd": ("--challenger", "other=sgd"),
         "--challenger kalman-adl": ("--challenger", "other=kalman-adl"),
     }
-    medians = compare({name: partial(_cost, backlog, *flags) for name, flags in variants.items()})
+    medians = compare({name: partial(cost, backlog, *flags) for name, flags in variants.items()})
     for name in list(variants)[1:]:
-        ratio(medians, _SPEED, name, "serve")
+        ratio(medians, SPEED, name, "serve")
 
 
-def _cost(backlog: Backlog, *flags: str) -> Figures:
+def cost(backlog: Backlog, *flags: str) -> Figures:
     """A second run has nothing to do, so its CPU time is that of starting up, which is subtracted."""
     with backlog.fresh_outputs() as topics:
         serve = partial(backlog.serve, topics, "--stop-at-end", *flags)
-        figures = {_SPEED: ROWS / (_cpu_seconds(serve) - _cpu_seconds(serve))}
+        figures = {SPEED: ROWS / (_cpu_seconds(serve) - _cpu_seconds(serve))}
         for role in ("predictions", "state", "outcomes", "models"):
             if partition_count(backlog.cluster, topic := getattr(topics, role)):
                 figures[f"{role} B/row"] = _bytes(backlog, topic) / ROWS
