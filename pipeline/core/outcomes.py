@@ -10,7 +10,6 @@ import numpy as np
 from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats, Floats32, Ints
 from driftline.pipeline.core.activity import Sent, Updates
-from driftline.schemas.outputs.details import RowDetails, unpack_details
 
 
 def stacked(*matrices: Floats32 | Floats) -> Floats32:
@@ -54,12 +53,3 @@ class OutcomeBatch:
 
     def __len__(self) -> int:
         return len(self.updates)
-
-    @property
-    def details(self) -> list[RowDetails | None]:
-        """Decoded, with the added features. This is slow, and the outcomes topic is written without it."""
-        added = self.added.records() if self.added else [{}] * len(self)
-        return [
-            one._replace(features=one.features | more) if one and one.features is not None else one
-            for one, more in zip(map(unpack_details, self.packed_details), added, strict=True)
-        ]

@@ -154,6 +154,8 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
             try:
                 if len(record) == 2 or (len(record) == 3 and not record[2]):  # keywords are slow
                     produce(topic, record[1], record[0], partition)
+                elif len(record) == 3:
+                    produce(topic, record[1], record[0], partition, headers=list(record[2] or ()))
                 else:
                     produce(topic, record[1], record[0], partition, **_extras(*record[2:]))
             except BufferError:

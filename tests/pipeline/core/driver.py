@@ -11,6 +11,7 @@ from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
 from driftline.pipeline.core.task import Batch, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+from driftline.schemas.outputs.details import unpack_details
 
 WALL_TIME = 1_800_000_000_000
 
@@ -69,6 +70,13 @@ def outcomes(task):
     counts |= {f"label {outcome}": count for outcome, count in status.labels.items()}
     counts |= {"row pending": status.pending_rows, "label pending": status.pending_labels}
     return {name: count for name, count in counts.items() if count}
+
+
+def details_of(outcomes):
+    """Decoded, with the features that entities added."""
+    added = outcomes.added.records() if outcomes.added else [{}] * len(outcomes)
+    details = map(unpack_details, outcomes.packed_details)
+    return [one._replace(features=one.features | more) for one, more in zip(details, added, strict=True)]
 
 
 def outputs(processed):

@@ -17,7 +17,7 @@ from driftline.pipeline.core.entities.numbers import FIRST_ROWS
 from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.core.warm_start import WarmStart
-from tests.pipeline.core.driver import Label, Row, arrive, drain, new_task, restarted
+from tests.pipeline.core.driver import Label, Row, arrive, details_of, drain, new_task, restarted
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 START, WINDOW = 1_700_000_000_000, 10 * DAY
@@ -51,7 +51,7 @@ def payments(seed, count=FIRST_ROWS + 120):
 
 def added_features(task, results):
     """By id, from the outcomes."""
-    every = [one for processed in (*results, *task.end_windows()) for one in processed.outcomes.details]
+    every = [one for processed in (*results, *task.end_windows()) for one in details_of(processed.outcomes)]
     return {one.id: {name: value for name, value in one.features.items() if ": " in name} for one in every}
 
 
@@ -201,7 +201,7 @@ def test_ignoring_a_waiting_report_takes_it_out_of_the_history():
         if is_ignored:
             task.ignore_waiting_labels([(START, START + DAY)])
         results = [arrive(task, Row("b", START + 2 * HOUR, {"card": "c"}))]
-        every = [one for done in (*results, *task.end_windows()) for one in done.outcomes.details]
+        every = [one for done in (*results, *task.end_windows()) for one in details_of(done.outcomes)]
         return {name: value for name, value in every[-1].features.items() if "report" in name}
 
     assert reports_seen(False)["card: reports in all"] == pytest.approx(math.log(2))

@@ -15,7 +15,7 @@ from driftline.pipeline.core.join.order import CAUGHT_UP
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Task
-from tests.pipeline.core.driver import Label, Row, arrive, new_task, outcomes, outputs, restarted
+from tests.pipeline.core.driver import Label, Row, arrive, details_of, new_task, outcomes, outputs, restarted
 from tests.pipeline.core.reported import (
     DAY,
     HOUR,
@@ -53,7 +53,7 @@ def test_every_row_ends_with_its_true_label_and_each_revision_names_the_label_be
     for processed in run_offline(task, [(features, labels)]):
         batch = processed.outcomes
         for details, label, previous in zip(
-            batch.details, batch.updates.labels, batch.updates.previous, strict=True
+            details_of(batch), batch.updates.labels, batch.updates.previous, strict=True
         ):
             assert held.get(details.id) == (batch.classes[previous] if previous >= 0 else None)
             held[details.id] = batch.classes[label]

@@ -8,7 +8,17 @@ from hypothesis import strategies as st
 from driftline.pipeline.core.join.stream_time import RECENT_TIMES, new_clock, recent_times, tick
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.status import ROW_OUTCOMES
-from tests.pipeline.core.driver import WALL_TIME, Label, Row, arrive, columns, drain, new_task, restarted
+from tests.pipeline.core.driver import (
+    WALL_TIME,
+    Label,
+    Row,
+    arrive,
+    columns,
+    details_of,
+    drain,
+    new_task,
+    restarted,
+)
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 PAST, FUTURE = 1_700_000_000_000, 4_102_444_800_000
@@ -34,7 +44,7 @@ def fates(task, results):
         details.id: (ROW_OUTCOMES[outcome], batch.classes[label] if label >= 0 else None)
         for batch in (processed.outcomes for processed in (*results, *task.end_windows()))
         for details, outcome, label in zip(
-            batch.details, batch.updates.outcomes, batch.updates.labels, strict=True
+            details_of(batch), batch.updates.outcomes, batch.updates.labels, strict=True
         )
     }
 

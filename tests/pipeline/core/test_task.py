@@ -12,6 +12,7 @@ from tests.pipeline.core.driver import (
     Row,
     arrive,
     columns,
+    details_of,
     labelled_stream,
     new_task,
     outcomes,
@@ -120,7 +121,7 @@ def test_the_values_of_a_broken_input_are_not_learned():
     assert [finding.kind for finding in task.status().monitors.findings] == ["scale"]
     learned = arrive(task, *stream(6_500, 9_000, 100)).outcomes
     assert set(learned.rows.values[np.isfinite(learned.rows.values)]) == set(range(1, 25))
-    assert learned.details[0].features["amount"] >= 2_000, "the history shows what came"
+    assert details_of(learned)[0].features["amount"] >= 2_000, "the history shows what came"
     arrive(task, *stream(9_000, 9_500, 1))
     assert np.isfinite(arrive(task, *stream(9_500, 9_600, 1)).outcomes.rows.values).all()
 

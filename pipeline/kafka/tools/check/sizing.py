@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.models.base.registry import NUMBER
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.entities.history import MOST_FEATURES
 from driftline.pipeline.core.join.index import SETTLED, WAITING
 from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ID, BYTES_PER_ROW, ROWS_SHARE
 from driftline.pipeline.core.join.store.pager import fits_in_memory
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.pipeline.core.targets import TARGETS
 from driftline.pipeline.kafka.tools.check.joins import Joins
 from driftline.pipeline.kafka.tools.check.sample import Sample
 
@@ -49,9 +49,11 @@ def size_of(rows: Sample, joins: Joins, settings: TaskSettings, target: str, tas
         sum(len(batch.rows.keys) for batch in rows.batches) // sampled
         + len(settings.entities) * MOST_FEATURES
     )
-    outputs = 1 if target == NUMBER else 2
-    saved = LearnerChoice(target=target).fresh().saved_size(np.array([outputs]), np.array([cells]))
-    row_bytes = float(BYTES_PER_ROW + BYTES_PER_CELL * cells + 4 * (2 + np.max(saved)))
+    classes = np.array([2])
+    saved = LearnerChoice(target=target).fresh().saved_size(classes, np.array([cells]))
+    row_bytes = float(
+        BYTES_PER_ROW + BYTES_PER_CELL * cells + 4 * np.max(TARGETS[target].sent_size(classes) + saved)
+    )
 
     wait = float(settings.window)
     if settings.default_label is None and joins.delays:  # the sample may lack the labels of its last rows
