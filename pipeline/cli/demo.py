@@ -73,7 +73,7 @@ def demo(
     run.run()
     click.echo(run.summary())
     if run.timeline.status:
-        write_report(report, arrivals.name, [run.timeline])
+        write_report(report, arrivals.name, [run.timeline], arrivals.has_times)
         click.echo(f"Report    {report}")
 
 

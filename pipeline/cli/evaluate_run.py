@@ -68,7 +68,7 @@ def run(
     for note in dict.fromkeys(notes):
         click.echo(printable(f"Note: {note}"), err=True)
     if outputs.report:
-        write_report(outputs.report, arrivals.name, timelines)
+        write_report(outputs.report, arrivals.name, timelines, arrivals.has_times)
 
 
 def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, outputs: Outputs) -> list[str]:

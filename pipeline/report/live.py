@@ -127,7 +127,7 @@ class _Screen:
         if not len(labels):
             return
         span = max(self._total_rows or 0, status.predictions) / columns
-        marked = {int(at / span) for at in self._timeline.marks("drift")}
+        marked = {int(mark.count / span) for mark in self._timeline.marks("drift")}
         yield Text(" " * 5 + "".join("▼" if column in marked else " " for column in range(columns)), "red")
         filled = np.arange(min(math.ceil(labels[-1] / span), columns))
         values = np.interp((filled + 0.5) * span, labels, quality)
@@ -140,14 +140,13 @@ class _Screen:
 
     def _curve(self, status: TaskStatus) -> tuple[Ints, Floats]:
         """Accuracy, or for a number the share of the baseline's squared error that the model avoids."""
+        curves = self._timeline.curves()
+        if not len(curves.labels):
+            return curves.labels, np.zeros(0)
         if isinstance(status.recent, Score):
-            curves = self._timeline.curves()
-            return curves.labels, curves.model
-        numbers = self._timeline.number_curves()
-        if not len(numbers.labels):
-            return numbers.labels, np.zeros(0)
-        error, baseline = numbers.figures["rmse"], numbers.figures["baseline_rmse"]
-        return numbers.labels, 1 - (np.minimum(error, baseline) / np.where(baseline > 0, baseline, 1)) ** 2
+            return curves.labels, curves.figures["accuracy"]
+        error, baseline = curves.figures["rmse"], curves.figures["baseline_rmse"]
+        return curves.labels, 1 - (np.minimum(error, baseline) / np.where(baseline > 0, baseline, 1)) ** 2
 
     def _events(self) -> Table:
         table = Table.grid(padding=(0, 2))

@@ -19,11 +19,12 @@ MAX_CLASSES = 12
 _UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60}
 
 
-def write_report(path: Path, title: str, timelines: Sequence[Timeline]) -> None:
+def write_report(path: Path, title: str, timelines: Sequence[Timeline], has_times: bool = False) -> None:
     """Several timelines are compared. They must be of the same stream, for they share the baselines."""
     from jinja2 import Environment, FunctionLoader, StrictUndefined
 
     from driftline.pipeline.report import charts
+    from driftline.pipeline.report.axes import Across
 
     environment = Environment(
         loader=FunctionLoader(lambda name: files(__package__).joinpath(name).read_text("utf-8")),
@@ -34,9 +35,10 @@ def write_report(path: Path, title: str, timelines: Sequence[Timeline]) -> None:
     )
     environment.filters.update(percent=percent, decimal=_decimal, grouped="{:,}".format, confusion=_confusion)
     environment.filters.update(time=format_time, age=_age, challenger_names=_challenger_names)
+    environment.filters.update(significant=_significant, rare_percent=_rare_percent, flagged_share=_flagged_share)
     template = environment.get_template("report.html")
     recorded = [timeline for timeline in timelines if timeline.status]
-    page = template.render(title=title, timelines=recorded, charts=charts)
+    page = template.render(title=title, timelines=recorded, charts=charts, across=Across(recorded, has_times), nan=math.nan)
     try:
         path.write_text(page, "utf-8", errors="replace")
     except OSError as error:
@@ -49,6 +51,22 @@ def percent(share: float) -> str:
 
 def _decimal(value: float, form: str = ".3f") -> str:
     return format(value, form) if math.isfinite(value) else "–"
+
+
+def _significant(value: float) -> str:
+    """Three digits or more, with no exponent unless the value is extreme."""
+    if not math.isfinite(value) or not value or not 1e-6 < abs(value) < 1e15:
+        return _decimal(value, ".3g")
+    return f"{value:,.{max(2 - math.floor(math.log10(abs(value))), 0)}f}"
+
+
+def _rare_percent(share: float) -> str:
+    return "–" if math.isnan(share) else f"{_significant(100 * share)}%"
+
+
+def _flagged_share(timeline: Timeline) -> float:
+    totals = timeline.points[-1].totals
+    return totals.sums.get("flagged", 0) / (totals.scored or math.nan)
 
 
 def _age(time: float, now: int | None) -> str:
