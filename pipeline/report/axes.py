@@ -43,7 +43,7 @@ class Across:
         axes = plain_axes(width, height)
         if self.is_time:
             axes.set_xlim(*self._days)
-            dates = AutoDateLocator(minticks=3, maxticks=round(1.3 * width) + 1)  # type: ignore[no-untyped-call]
+            dates = AutoDateLocator(minticks=round(width / 2), maxticks=round(1.5 * width))  # type: ignore[no-untyped-call]
             axes.xaxis.set_major_locator(dates)
             axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
             axes.xaxis.get_offset_text().set(size=8.5, color=TEXT_COLOUR)

@@ -35,10 +35,14 @@ def write_report(path: Path, title: str, timelines: Sequence[Timeline], has_time
     )
     environment.filters.update(percent=percent, decimal=_decimal, grouped="{:,}".format, confusion=_confusion)
     environment.filters.update(time=format_time, age=_age, challenger_names=_challenger_names)
-    environment.filters.update(significant=_significant, rare_percent=_rare_percent, flagged_share=_flagged_share)
+    environment.filters.update(
+        significant=_significant, rare_percent=_rare_percent, flagged_share=_flagged_share
+    )
     template = environment.get_template("report.html")
     recorded = [timeline for timeline in timelines if timeline.status]
-    page = template.render(title=title, timelines=recorded, charts=charts, across=Across(recorded, has_times), nan=math.nan)
+    page = template.render(
+        title=title, timelines=recorded, charts=charts, across=Across(recorded, has_times), nan=math.nan
+    )
     try:
         path.write_text(page, "utf-8", errors="replace")
     except OSError as error:

@@ -71,13 +71,15 @@ class Timeline:
 
     def record(self, status: TaskStatus, events: Sequence[Event]) -> None:
         """Call after every batch."""
+        has_new_rows = self.status is None or status.predictions > self.status.predictions
         self.status, rows = status, status.predictions
         labels = status.rows["joined"] + status.rows["defaulted"]
         time = math.nan if status.stream_time is None else status.stream_time
         point = Point(labels, time, totals_of(status), status.structure, status.challengers)
         # By rows too, because under --default-label the model changes for a window before any row settles.
         self._points.add(labels + rows, point)
-        self._row_points.add(rows, RowPoint(rows, time, _known_now(status), status.monitors.corrected))
+        if has_new_rows:  # labels may go on for weeks after the last row
+            self._row_points.add(rows, RowPoint(rows, time, _known_now(status), status.monitors.corrected))
         for event in events:
             if event.type == "input":
                 kind, count = "input_recovered" if event.change == "recovered" else "input_broken", rows

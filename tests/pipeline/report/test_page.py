@@ -10,7 +10,9 @@ from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.report.page import MAX_CLASSES, Timeline, write_report
 from tests.pipeline.core.driver import Label, Row, arrive
-from tests.pipeline.status_examples import event, status
+from tests.pipeline.status_examples import event, monitors, number_status_changes, status
+
+NOW = 1_767_225_600_000
 
 
 class Page(HTMLParser):
@@ -36,8 +38,8 @@ def timeline(name="adl", **changes):
 
 @pytest.fixture
 def page(tmp_path):
-    def written(*timelines, title="run"):
-        write_report(tmp_path / "report.html", title, timelines)
+    def written(*timelines, title="run", has_times=False):
+        write_report(tmp_path / "report.html", title, timelines, has_times)
         return Page(tmp_path / "report.html")
 
     return written
@@ -75,7 +77,9 @@ def test_a_real_run_shows_its_decisions_its_challenger_and_its_broken_input(page
 
     shown, status = page(recorded), task.status()
     text, ranking, (other,) = " ".join(shown.texts), status.monitors.overall_ranking, status.challengers
-    assert f"sgd {ranking.auc:.3f} {ranking.average_precision:.3f} {ranking.precision:.1%}" in text
+    assert f"sgd {ranking.average_precision:.3f} {ranking.recall:.1%} {ranking.precision:.1%}" in text
+    assert f"baseline: guessing {ranking.positives / ranking.rows:.3f}" in text
+    assert text.index("Average precision") < text.index("Recall") and "Accuracy" not in text
     assert (
         f"<b>other sgd {other.scored:,} {other.loss:.4f} {other.lead:+.4f} ± {other.uncertainty:.4f}" in text
     )
@@ -86,6 +90,34 @@ def test_a_real_run_shows_its_decisions_its_challenger_and_its_broken_input(page
 
 def test_a_positive_label_that_never_came_has_a_page(page):
     assert "0 of 0 scored rows were positive." in page(timeline(positive_label="up")).texts
+
+
+def test_a_number_leads_with_its_error_and_has_no_classes(page):
+    text = " ".join(page(timeline(**number_status_changes())).texts)
+    assert "adl 2.00 1.50 0.500 79.0% 6.00 baseline: the mean label so far 5.00" in text
+    assert "class" not in text.partition("Driftline run")[2] and "Accuracy" not in text
+
+
+def test_one_class_with_nearly_all_labels_puts_log_loss_first(page):
+    skewed = timeline(confusion=((990, 0), (10, 0)))
+    assert "Learner Log loss Accuracy Kappa adl 0.500 99.0% 0.000 baseline: a constant 0.0560" in " ".join(page(skewed).texts)
+
+
+@pytest.mark.parametrize(
+    ("times", "axis"),
+    [
+        ((NOW, NOW + 3_000), "event time"),
+        ((-62_135_596_800_000, 253_402_300_799_000), "event time"),  # the years 1 to 9999
+        ((NOW, NOW), "the number of labels"),
+        ((None, None), "the number of labels"),
+    ],
+)
+def test_charts_run_on_event_time_if_the_times_differ(page, times, axis):
+    recorded = Timeline("adl")
+    for count, time in enumerate(times, 1):
+        measured = monitors(measured_time=time or np.nan)
+        recorded.record(status(np.full((2, 2), 500 * count), stream_time=time, monitors=measured), [])
+    assert axis in " ".join(page(recorded, has_times=True).texts)
 
 
 def test_rare_classes_share_a_row(page):
