@@ -25,12 +25,19 @@ def compile_the_rest():
             compile_kernels(create_learner(name))
 
 
+def compile_the_regressor():
+    compile_kernels(create_learner(SLOWEST, target="number"))
+
+
 def fetch_kafka():
     with suppress(KafkaUnavailableError):  # each test that needs a broker reports it
         kafka_jars()
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(3) as pool:
-        for job in [pool.submit(step) for step in (compile_the_slowest, compile_the_rest, fetch_kafka)]:
+    steps = compile_the_slowest, compile_the_rest, compile_the_regressor
+    with ProcessPoolExecutor(2) as pool:  # the last starts once the kernels that it shares are there
+        jobs = [pool.submit(step) for step in steps]
+        fetch_kafka()
+        for job in jobs:
             job.result()

@@ -20,6 +20,9 @@ BASELINE_COLOUR = "#8792a2"
 TEXT_COLOUR = "#5b6678"
 WIDE, HALF = 10.4, 5.1  # inches
 
+# For ticks that are years, months, days, hours, minutes or seconds apart: their text, and what they all share.
+_DATES = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+_SHARED = ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y"]
 _DAY = 86_400_000
 _CALENDAR = (-700_000, 2_900_000)  # days from 1970 that leave room for ticks within the years 1 to 9999
 
@@ -45,7 +48,8 @@ class Across:
             axes.set_xlim(*self._days)
             dates = AutoDateLocator(minticks=round(width / 2), maxticks=round(1.5 * width))  # type: ignore[no-untyped-call]
             axes.xaxis.set_major_locator(dates)
-            axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
+            texts = ConciseDateFormatter(dates, formats=_DATES, offset_formats=_SHARED)  # type: ignore[no-untyped-call]
+            axes.xaxis.set_major_formatter(texts)
             axes.xaxis.get_offset_text().set(size=8.5, color=TEXT_COLOUR)
         else:
             axes.set_xlim(0, max(1, self._rows if of_rows else self._labels))

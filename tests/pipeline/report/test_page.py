@@ -100,7 +100,9 @@ def test_a_number_leads_with_its_error_and_has_no_classes(page):
 
 def test_one_class_with_nearly_all_labels_puts_log_loss_first(page):
     skewed = timeline(confusion=((990, 0), (10, 0)))
-    assert "Learner Log loss Accuracy Kappa adl 0.500 99.0% 0.000 baseline: a constant 0.0560" in " ".join(page(skewed).texts)
+    assert "Learner Log loss Accuracy Kappa adl 0.500 99.0% 0.000 baseline: a constant 0.0560" in " ".join(
+        page(skewed).texts
+    )
 
 
 @pytest.mark.parametrize(
