@@ -112,7 +112,7 @@ def _mark_events(axes: Axes, across: Across, timelines: Sequence[Timeline]) -> N
 
 def _marks(across: Across, timeline: Timeline, kind: str) -> Floats:
     marks = timeline.marks(kind)
-    return across.place([mark.count for mark in marks], [mark.time for mark in marks])
+    return across.place([mark.position for mark in marks], [mark.time for mark in marks])
 
 
 def _places(across: Across, timeline: Timeline) -> Floats:

@@ -71,7 +71,7 @@ def moving_figures(labels: Sequence[int], totals: Sequence[Totals]) -> Curves:
         constant = [one.class_counts @ losses[: len(one.class_counts)] for one in totals]
         figures["constant_log_loss"] = means(constant)
     middles = (scored[starts] + scored[ends]) / 2
-    times = _times_at(middles, scored[ends], np.array([totals[end - 1].recent_time for end in ends]))
+    times = _times_at(middles, scored[ends], np.array([totals[end - 1].recent_time for end in ends.tolist()]))
     return Curves(window, np.array(labels)[ends - 1], times, figures | _derived(figures))
 
 

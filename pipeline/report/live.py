@@ -127,7 +127,7 @@ class _Screen:
         if not len(labels):
             return
         span = max(self._total_rows or 0, status.predictions) / columns
-        marked = {int(mark.count / span) for mark in self._timeline.marks("drift")}
+        marked = {int(mark.position / span) for mark in self._timeline.marks("drift")}
         yield Text(" " * 5 + "".join("▼" if column in marked else " " for column in range(columns)), "red")
         filled = np.arange(min(math.ceil(labels[-1] / span), columns))
         values = np.interp((filled + 0.5) * span, labels, quality)

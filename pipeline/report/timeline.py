@@ -39,7 +39,7 @@ class RowPoint:
 
 
 class Mark(NamedTuple):
-    count: int  # of rows for an input event, else of labels
+    position: int  # in rows for an input event, else in labels
     time: int
 
 

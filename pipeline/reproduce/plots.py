@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.report.charts import BASELINE_COLOUR, LEARNER_COLOURS
+from driftline.pipeline.report.axes import BASELINE_COLOUR, LEARNER_COLOURS
 from driftline.pipeline.reproduce.adl import CHUNK, PUBLISHED, Run
 from driftline.pipeline.reproduce.kalman import STAGES, TASKS, Matrices
 

@@ -20,7 +20,7 @@ def test_a_long_run_is_thinned_and_keeps_its_shape():
     assert MAX_POINTS / 2 <= len(timeline.points) <= MAX_POINTS
     assert timeline.points[-1].labels == 500_000
     assert len(timeline.marks("warning")) <= MAX_POINTS
-    assert [mark.count for mark in timeline.marks("drift")] == [250_050]
+    assert [mark.position for mark in timeline.marks("drift")] == [250_050]
     curves = timeline.curves()
     accuracy = curves.figures["accuracy"]
     assert set(accuracy[curves.labels <= 250_000]) == {1}
