@@ -15,6 +15,7 @@ _HAN = "\u3005\u3400-\u9fff\U00020000-\U000323af"
 _UNSPACED = f"{_HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\uac00-\ud7a3"
 # Ids, addresses and names such as blue-collar have none of these, and stay whole.
 _SEPARATOR = re.compile(rf"[\s,;|\u060c\u0f0b\u1361\u3001\uff0c\uff1b{_UNSPACED}]")
+_ASCII_SEPARATORS = _SEPARATOR.findall(bytes(range(128)).decode())
 _ASCII_WORD = re.compile(r"\w+", re.ASCII)
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 
@@ -32,7 +33,9 @@ def words_of(text: str) -> list[str]:
 
 def words_of_each(texts: Sequence[str]) -> list[list[str]]:
     """An empty list if a quick look shows that none has words, as in most columns of categories."""
-    return list(map(words_of, texts)) if _SEPARATOR.search("".join(texts)) else []
+    joined = "".join(texts)
+    may_have = not joined.isascii() or any(separator in joined for separator in _ASCII_SEPARATORS)
+    return list(map(words_of, texts)) if may_have else []
 
 
 def items_of(texts: Sequence[str | None]) -> Sequence[str | None]:

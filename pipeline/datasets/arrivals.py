@@ -87,7 +87,10 @@ class Arrivals:
 
     def __iter__(self) -> Iterator[Arrival]:
         """At its end, `notes` says why the figures of a run may not be trusted, and what could better them."""
-        limit, trust = self._settings.limit, Trust(self._settings.default_label)
+        limit, trust = (
+            self._settings.limit,
+            Trust(self._settings.default_label, self._settings.label_file is not None),
+        )
         blocks = self._sorted or self._unread or _limited(self._open().blocks, limit)
         label_file = self._unread_labels or self._open_labels()
         self._unread = self._unread_labels = None
@@ -106,10 +109,8 @@ class Arrivals:
 
     def _scheduled(self, blocks: Iterable[Examples]) -> Iterator[Arrival]:
         """For rows that come with their labels."""
-        schedule, prefix = (
-            Schedule(self._settings.label_delay, self._settings.label_batch),
-            self._settings.id_prefix,
-        )
+        schedule = Schedule(self._settings.label_delay, self._settings.label_batch)
+        prefix = self._settings.id_prefix
         for chunk, rows in self._chunks(blocks):
             ids = chunk.ids or [
                 f"{prefix}{row}" for row in range(schedule.rows_sent, schedule.rows_sent + len(chunk))

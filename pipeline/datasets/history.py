@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,14 @@ from driftline.pipeline.datasets.examples import DecodedExamples, Examples
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.datasets.sorting import ArrowTable, SortedByTime
 from driftline.schemas.messages import LabelBatch
+from driftline.schemas.records.table import Coded, as_list
+from driftline.schemas.records.times import TIMES
 
 log = logging.getLogger(__name__)
 
 _MINUTE = 60_000
 _CLOCK_CHANGE = range(20 * _MINUTE, 60 * _MINUTE + 1)  # how far local times step back when summer time ends
+_CELLS_IN_MEMORY = 2_000_000
 _TEXT = pa.large_string()
 
 
@@ -25,8 +29,11 @@ class SortedRows:
     def __init__(self, blocks: Iterable[Examples], settings: SourceSettings) -> None:
         self._keep_texts, self._prefix = settings.needs_texts, settings.id_prefix
         self._names, self._aliases, self._count = dict[int, str](), dict[int, Sequence[str]](), 0
-        self._tables = tables = SortedByTime(map(self._as_table, blocks))
-        self.rows, self.is_reordered = tables.rows, tables.steps_back > 0
+        self._first, rest = _ordered_start(iter(blocks))
+        if rest is not None:
+            self._first, rest = [], chain(self._first, rest)
+        self._tables = tables = SortedByTime(map(self._as_table, rest or ()))
+        self.rows, self.is_reordered = tables.rows + sum(map(len, self._first)), tables.steps_back > 0
         if (
             tables.longest_step_back in _CLOCK_CHANGE
             and 100 * tables.steps_back < tables.rows
@@ -39,7 +46,7 @@ class SortedRows:
             )
 
     def __iter__(self) -> Iterator[Examples]:
-        return map(self._as_examples, self._tables)
+        return chain(self._first, map(self._as_examples, self._tables))
 
     def _as_table(self, block: Examples) -> ArrowTable:
         rows = block.rows(self._keep_texts)
@@ -65,12 +72,13 @@ class SortedRows:
 
         starts = np.array(columns["keys"].offsets)
         texts = cells("texts") if self._keep_texts else None
+        labels = columns["label"].fill_null("").dictionary_encode()
         ids = columns["id"].to_pylist() if "id" in columns else None
         if ids is None and self.is_reordered:  # so that a prediction can be traced to its row of the file
             ids = [f"{self._prefix}{number}" for number in columns["number"].to_pylist()]
         return DecodedExamples(
             np.empty((len(table), 0)),
-            columns["label"].to_numpy(zero_copy_only=False).tolist(),
+            as_list(Coded(labels.dictionary.to_pylist(), labels.indices.to_numpy())),
             times=np.array(columns["time"]),
             label_times=np.array(columns["label_time"]) if "label_time" in columns else None,
             ids=ids,
@@ -78,6 +86,19 @@ class SortedRows:
                 starts - starts[0], cells("keys"), cells("values"), self._names, texts, self._aliases
             ),
         )
+
+
+def _ordered_start(blocks: Iterator[Examples]) -> tuple[list[Examples], Iterator[Examples] | None]:
+    """The first blocks, and the rest. That is None for a small source that is in order, which needs no file."""
+    first, cells, last = [], 0, TIMES.start
+    for block in blocks:
+        assert block.times is not None
+        first.append(block)
+        cells += len(block.rows().keys) + len(block)
+        if cells > _CELLS_IN_MEMORY or (np.diff(block.times, prepend=last) < 0).any():
+            return first, blocks
+        last = block.times[-1]
+    return first, None
 
 
 def sorted_labels(batches: Iterable[LabelBatch]) -> Iterator[LabelBatch]:

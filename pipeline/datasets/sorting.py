@@ -17,7 +17,9 @@ ArrowTable = Any
 _Run = list[tuple[int, int]]  # where each of its pieces starts in the file, and its size
 
 RUN_BYTES, PIECE_BYTES, MERGED_AT_ONCE = 16 << 20, 1 << 20, 32
-_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_UNCOMPRESSED_BYTES = (
+    256 << 20
+)  # compression takes a tenth of the time of reading, so only large files have it
 
 
 class SortedByTime:
@@ -61,11 +63,12 @@ class SortedByTime:
     def _write(self, table: ArrowTable) -> _Run:
         pieces, rows = [], max(len(table) * PIECE_BYTES // table.nbytes, 1)
         for first in range(0, len(table), rows):
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema, options=_OPTIONS) as writer:
-                writer.write_table(table.slice(first, rows))
+            sink, is_large = pa.BufferOutputStream(), self._file.seek(0, 2) > _UNCOMPRESSED_BYTES
+            options = pa.ipc.IpcWriteOptions(compression="lz4" if is_large else None, use_threads=False)
+            with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+                writer.write_table(table.slice(first, rows).combine_chunks())
             try:
-                pieces.append((self._file.seek(0, 2), self._file.write(sink.getvalue())))
+                pieces.append((self._file.tell(), self._file.write(sink.getvalue())))
                 self._file.flush()
             except OSError as error:
                 raise DriftlineError(
@@ -76,7 +79,7 @@ class SortedByTime:
     def _read(self, run: _Run) -> Iterator[ArrowTable]:
         for start, size in run:
             self._file.seek(start)
-            yield pa.ipc.open_stream(self._file.read(size)).read_all().combine_chunks()
+            yield pa.ipc.open_stream(self._file.read(size)).read_all()
 
     def _merged(self, runs: list[_Run]) -> Iterator[ArrowTable]:
         readers = [self._read(run) for run in runs]

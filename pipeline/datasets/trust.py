@@ -6,9 +6,10 @@ from operator import ne
 
 import numpy as np
 
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows
 from driftline.models.numeric.arrays import Ints
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+from driftline.schemas.records.doubts import cells_by_feature
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 400_000  # the first ones
 _ENOUGH_ROWS = 30  # outside the commonest class
@@ -18,8 +19,8 @@ _MOST_NAMED = 5
 
 
 class Trust:
-    def __init__(self, default_label: str | None) -> None:
-        self._default_label = default_label
+    def __init__(self, default_label: str | None, has_label_file: bool) -> None:
+        self._default_label, self._has_label_file = default_label, has_label_file
         self._sample, self._cells = list[Rows](), 0
         self._ids, self._labels = list[str](), dict[str, str | None]()
         self._counts, self._runs, self._last = Counter[str](), 0, ""
@@ -30,8 +31,8 @@ class Trust:
             self._sample.append(features.rows)
             self._cells += len(features.rows.keys)
             self._ids += features.ids
-            self._labels = dict.fromkeys(features.ids) | self._labels
-        if not self._labels.keys().isdisjoint(labels.ids):
+            self._labels = dict(zip(features.ids, own_labels, strict=True)) | self._labels
+        if self._has_label_file and not self._labels.keys().isdisjoint(labels.ids):
             pairs = zip(labels.ids, labels.labels, strict=True)
             self._labels |= {row_id: label for row_id, label in pairs if row_id in self._labels}
         classes = filter(None, (label or self._default_label for label in own_labels))
@@ -60,22 +61,19 @@ class Trust:
     def _revealing_fields(self) -> list[str]:
         texts = [self._labels[row_id] or self._default_label for row_id in self._ids]
         labelled = np.flatnonzero([text is not None for text in texts])
-        labels = np.unique(list(filter(None, texts)), return_inverse=True)[1]
+        numbers = {text: number for number, text in enumerate(set(texts))}
+        labels = np.array(list(map(numbers.__getitem__, filter(None, texts))), np.int64)
         baseline = len(labels) - np.bincount(labels).max(initial=0)
         if baseline < _ENOUGH_ROWS:
             return []
         rows = self.first_rows().take(labelled)
-        features = rows.keys & ~np.uint64(CATEGORY_MASK)
-        owners, order = np.repeat(np.arange(len(rows)), np.diff(rows.starts)), features.argsort(kind="stable")
-        keys, starts = np.unique(features[order], return_index=True)
-        names, is_whole = [], ~is_member(rows.keys, rows.values) & np.isfinite(rows.values)
-        for key, cells in zip(keys.tolist(), np.split(order, starts[1:]), strict=False):
-            cells = cells[is_whole[cells]]
+        owners, names = np.repeat(np.arange(len(rows)), np.diff(rows.starts)), []
+        for key, name, cells in cells_by_feature(rows):
             categories = rows.keys[cells] != key
             values = np.full(len(rows), -np.inf)  # a missing value is one more
             values[owners[cells]] = np.where(categories, rows.keys[cells] & CATEGORY_MASK, rows.values[cells])
             if _errors(values, labels, is_ordered=not categories.any()) <= _ERRORS_LEFT * baseline:
-                names.append(rows.names.get(key, f"{key:x}")[:60])
+                names.append(name[:60])
         return names
 
 

@@ -24,7 +24,6 @@ _Leaves = Iterator[tuple[Field, Column]]  # each column is an array of numbers, 
 
 _NULL = type(None)
 _NUMBERS = frozenset({float, int, bool, Milliseconds, LocalTime, _NULL})
-_NO_TEXT = BLANKS | {None}
 _SPARSEST = 4  # a table with more places than this for each value is slower than the general path
 
 
@@ -51,13 +50,14 @@ def _rows(leaves: Sequence[tuple[Field, Column]], count: int, watch: Watch, keep
     for at, (feature, column) in enumerate(leaves):
         if type(column) is Coded:
             is_whole = "categorical" in feature.flags
-            distinct = [code_text(text) if is_whole and text else text or "" for text in column.texts]
+            distinct = list(map(code_text, column.texts)) if is_whole else column.texts
             own_keys, own_values = category_cells(feature.key, distinct)
-            own_values[np.fromiter(map(_NO_TEXT.__contains__, distinct), bool, len(distinct))] = np.nan
+            if not BLANKS.isdisjoint(distinct):
+                own_values[[text in BLANKS for text in distinct]] = np.nan
             keys[:, at], values[:, at] = own_keys[column.indexes], own_values[column.indexes]
             if texts is not None:
                 texts[:, at] = np.array(distinct, object)[column.indexes]
-            watch(feature, map(distinct.__getitem__, column.indexes))
+            watch(feature, map(distinct.__getitem__, column.indexes.data))
             members, order = [] if is_whole else words_of_each(distinct), column.indexes
         elif type(column) is list:
             values[:, at], members, order = np.nan, column, np.arange(count)
@@ -164,7 +164,7 @@ def _typed(feature: Field, column: Column, kinds: set[type]) -> Column:
     if is_code or (str in kinds and not is_amount):
         _require(kinds - {_NULL} in ({str}, {int}, {bool}, set()))
         places = {value: place for place, value in enumerate(dict.fromkeys(column))}
-        texts = list(places) if str in kinds else [None if one is None else code_text(one) for one in places]
+        texts = [one if type(one) is str else "" if one is None else code_text(one) for one in places]
         return Coded(texts, np.fromiter(map(places.__getitem__, column), np.int64, len(column)))
     if str in kinds:
         return np.array([np.nan if value is None or value == "" else float(value) for value in column])

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from driftline.models.inputs.doubts import NUMBER
 from driftline.models.inputs.limits import shown
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
-from driftline.models.numeric.arrays import Floats
+from driftline.models.numeric.arrays import Floats, Ints
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +60,18 @@ def _are_codes(name: str, numbers: Floats) -> bool:
     return bool(_CODE_NAME.search(name)) or bool(distinct[0] >= 2e15 and distinct[-1] < 1e16)
 
 
+def cells_by_feature(rows: Rows) -> Iterator[tuple[int, str, Ints]]:
+    """Each of the first features' key, its name, and its cells that are numbers or categories."""
+    is_whole = np.isfinite(rows.values) & ~is_member(rows.keys, rows.values)
+    features = (rows.keys & ~np.uint64(CATEGORY_MASK)) * is_whole
+    for key, name in islice(rows.names.items(), _MOST_FIELDS):
+        yield key, name, np.flatnonzero(features == key)
+
+
 def entity_advice(rows: Rows) -> str | None:
     """Names the features that have many different values, some of which recur, as cards and merchants do."""
-    features, names = rows.keys & ~np.uint64(CATEGORY_MASK), []
-    is_whole = ~is_member(rows.keys, rows.values) & np.isfinite(rows.values)
-    for key, name in islice(rows.names.items(), _MOST_FIELDS):
-        cells = np.flatnonzero((features == key) & is_whole)
+    names = []
+    for key, name, cells in cells_by_feature(rows):
         is_category = (rows.keys[cells] != key).all()
         distinct = len(np.unique(rows.keys[cells] if is_category else rows.values[cells]))
         if _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells) and (

@@ -12,9 +12,9 @@ from driftline.schemas.records.paths import ABSENT, find
 
 
 class Coded(NamedTuple):
-    """A column of text: its different values, and each record's index into them."""
+    """A column of text: its different values, and each record's index into them. "" is null."""
 
-    texts: Sequence[str | None]
+    texts: Sequence[str]
     indexes: Ints
 
 
@@ -24,7 +24,7 @@ Column = Any
 
 def as_list(column: Column) -> list[Any]:
     if type(column) is Coded:
-        return list(np.array(column.texts, object)[column.indexes].tolist())
+        return list(np.array([text or None for text in column.texts], object)[column.indexes].tolist())
     if not isinstance(column, np.ndarray):
         return column if type(column) is list else list(column)
     values = (

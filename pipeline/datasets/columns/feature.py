@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CODES = 20
 _FEW_WORDS = 10
+_SAMPLE = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +57,10 @@ class _CellCounts:
         identifiers = self.words > _FEW_WORDS and share >= 0.1
         return Kind.TEXT if codes or identifiers or (few_numbers and share >= 0.5) else None
 
-    def is_mixed(self) -> bool:
-        """Whether categories may be the wrong reading, as some of them are numbers."""
+    def is_mixed(self, is_at_start: bool) -> bool:
+        """Whether categories may be the wrong reading. The mapping warns of a start that is mostly numbers."""
+        if self.numbers > max(_MOST_CODES, 4 * self.words):
+            return not is_at_start
         are_measurements = self.has_fractions and self.numbers > _MOST_CODES
         return bool(self.numbers and self.words and (self.words <= _FEW_WORDS or are_measurements))
 
@@ -67,7 +70,7 @@ class FeatureColumn:
 
     def __init__(self, column: Column) -> None:
         self.column, self.kind = column, column.kind
-        self._is_checked = column.kind is not None
+        self._is_checked, self._rows = column.kind is not None, 0
         self._are_codes = column.forced or None
         self._has_gaps = False  # or padding; then the plainest conversion would only fail again
         self._missing_numbers = [
@@ -82,8 +85,9 @@ class FeatureColumn:
         distinct = self.column.distinct(cells, NULLS if self._holds_codes(cells) else MISSING)
         if self.kind is None or (self.kind is Kind.TEXT and not self._is_checked):
             self._infer_kind(distinct)
+        self._rows += len(cells)
         if self.kind is Kind.TEXT:
-            return Coded(pc.if_else(distinct.is_missing, None, distinct.texts).to_pylist(), distinct.indexes)
+            return Coded(pc.if_else(distinct.is_missing, "", distinct.texts).to_pylist(), distinct.indexes)
         values = list(map(self._number, distinct.texts.to_pylist()))
         if None in values:
             raise _not_a_number(distinct, values.index(None))
@@ -91,7 +95,9 @@ class FeatureColumn:
 
     def _holds_codes(self, cells: Cells) -> bool:
         """Whether most values are a few capitals, as countries and regions are."""
-        if self._are_codes is None and len(words := with_nulls(as_text(cells), MISSING).drop_null()):
+        if self._are_codes is None and len(
+            words := with_nulls(as_text(cells[:_SAMPLE]), MISSING).drop_null()
+        ):
             self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
         return bool(self._are_codes)
 
@@ -124,10 +130,11 @@ class FeatureColumn:
         self.kind = self.kind or counts.kind()
         if self.kind is None:
             raise _not_a_number(distinct, counts.first_word)
-        if self.kind is Kind.TEXT and counts.is_mixed():
+        word = distinct.texts[counts.first_word].as_py()
+        if self.kind is Kind.TEXT and counts.is_mixed(self._rows < _SAMPLE):
             log.warning(
                 "Column %s is read as categories, but mixes numbers with %s; --missing or --text-column settles it.",
-                *(shown(self.column.name), shown(distinct.texts[counts.first_word].as_py())),
+                *(shown(self.column.name), shown(word) if counts.words else "earlier words"),
             )
             self._is_checked = True
         # Many words and hardly a number leave no doubt, whatever later blocks hold.

@@ -5,9 +5,11 @@ import re
 from math import isfinite
 from typing import Any
 
+import numpy as np
+
 from driftline.models.inputs.rows import BLANKS
 from driftline.models.inputs.texts import code_text
-from driftline.pipeline.datasets.columns.column import Column, plain_numbers
+from driftline.pipeline.datasets.columns.column import BadCellError, Column, plain_numbers
 from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
 from driftline.pipeline.datasets.readers.table import Cells, Kind, shown
 from driftline.schemas.records.table import Coded
@@ -32,6 +34,8 @@ class LabelColumn:
             and not column.missing
             and (plain := plain_numbers(cells, column.decimal)) is not None
         ):
+            if np.isinf(plain).any():
+                raise BadCellError(int(np.isinf(plain).argmax()), "the label is not a finite number.")
             return plain
         distinct = column.distinct(cells, BLANKS if column.kind is Kind.TEXT else MISSING)
         texts = distinct.texts.to_pylist()
@@ -51,7 +55,7 @@ class LabelColumn:
         if self._numeric is None and numbers:
             self._numeric = all(number is not None and isfinite(number) for number in numbers.values())
         labels = {text: self._label(text, number) for text, number in numbers.items()}
-        return Coded(list(map(labels.get, texts)), distinct.indexes)
+        return Coded([labels.get(text, "") for text in texts], distinct.indexes)
 
     def _label(self, text: str, number: float | None) -> str:
         is_respelled = self._are_quantities or (self._numeric and _OTHER_NUMBER_FORM.fullmatch(text))

@@ -36,14 +36,22 @@ class TimeCells:
 
     def __init__(self, column: Column, time_format: str | None, unit: str | None, has_zone: bool) -> None:
         self.column, self.format, self._unit, self._has_zone = column, time_format, unit, has_zone
+        self._has_gaps = bool(column.missing)
 
     def read(self, cells: Cells) -> Any:
         if pa.types.is_timestamp(cells.type):
             self.format = USUAL_TEXT
             is_local = self._has_zone and not cells.type.tz
             return list(map(plain, cells.to_pylist())) if is_local else cells.to_numpy(zero_copy_only=False)
-        cells = with_nulls(as_text(cells), MISSING | self.column.missing | {"NaT"})
+        cells = as_text(cells)
+        if self.format and not self._has_gaps and (times := self._all_at_once(cells)) is not None:
+            return times
+        self._has_gaps = self._has_gaps or bool(self.format)  # then the plain attempt would only fail again
+        cells = with_nulls(cells, MISSING | self.column.missing | {"NaT"})
         self.format = self.format or self._detect_format(cells)
+        return cells.to_pylist() if (times := self._all_at_once(cells)) is None else times
+
+    def _all_at_once(self, cells: Cells) -> Any:
         if self.format in UNITS and (numbers := plain_numbers(cells, self.column.decimal)) is not None:
             times = np.round(numbers * (UNITS[self.format] / 10**6))
             if not ((times < TIMES.start) | (times >= TIMES.stop)).any():
@@ -58,7 +66,7 @@ class TimeCells:
                     .to_numpy(zero_copy_only=False)
                     .astype("datetime64[ms]")
                 )
-        return cells.to_pylist()
+        return None
 
     def _detect_format(self, cells: Cells) -> str | None:
         # Some exports write 0 for "never".

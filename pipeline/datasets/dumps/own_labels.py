@@ -80,7 +80,7 @@ class OwnLabels:
 
     def _labels(self, column: Column) -> list[str | None]:
         if type(column) is Coded:
-            texts = [self._label(text, column.indexes, at) for at, text in enumerate(column.texts)]
+            texts = [self._label(text, column.indexes, at) or "" for at, text in enumerate(column.texts)]
             return as_list(Coded(texts, column.indexes))
         values, rows = as_list(column), np.arange(len(column))
         usual = usual_labels(values, self._codec.labels.text)

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.columns.spelling import find_decimal_mark
-from driftline.pipeline.datasets.readers.layout import Layout, find_delimiter, find_layout, fits
+from driftline.pipeline.datasets.readers.layout import Layout, find_delimiter, find_layout, fits, is_summary
 from driftline.pipeline.datasets.readers.opening import lines_of
 from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
 from driftline.pipeline.datasets.readers.table import (
     Block,
+    Cells,
     NumberedRow,
     Sheet,
     blocks_of,
@@ -27,8 +28,6 @@ from driftline.pipeline.datasets.settings import SourceSettings
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 100
-# The first cell of a last row that sums the table up, as spreadsheets and SQL clients write one.
-_SUMMARY = r"totals?|total:|grand total|sum|\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?"
 
 
 def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSettings) -> Sheet:
@@ -73,7 +72,7 @@ def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
 
 def _data(pieces: Iterator[str], delimiter: str, layout: Layout, limit: int | None) -> Iterator[Block]:
     """pyarrow splits the text for as long as it is regular, and the `csv` module splits the rest."""
-    regular = RegularCsv(delimiter, layout, [_SUMMARY, *["#.*"] * layout.has_directives])
+    regular = RegularCsv(delimiter, layout)
     line = layout.data_line
     pieces = _without_lines(pieces, line - 1)
     for piece in pieces:
@@ -90,9 +89,15 @@ def _data(pieces: Iterator[str], delimiter: str, layout: Layout, limit: int | No
 def _cells_with_marks(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:
     """Row by row, with their lines, the cells of the columns that hold a point or a comma."""
     for block in blocks:
-        columns = [cells for cells in block.columns if pc.match_substring_regex(cells, "[.,]").true_count]
+        columns = [cells for cells in block.columns if _may_have_marks(cells)]
         for line, *row in zip(block.lines, *columns, strict=True):
             yield from ((line, cell.as_py()) for cell in row)
+
+
+def _may_have_marks(cells: Cells) -> bool:
+    """Times have points too, and are many."""
+    has_marks = any(pc.match_substring(cells, mark).true_count for mark in ".,")
+    return has_marks and pc.match_substring(cells, ":").false_count > 0
 
 
 def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[NumberedRow]:
@@ -119,7 +124,6 @@ def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[Numbe
 
 def _without_summary(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
     """Leaves out a last row that starts with "Total" or the like, if no other row does."""
-    is_summary = re.compile(_SUMMARY, re.IGNORECASE).fullmatch
     for line, row in rows:
         if not is_summary(row[0].strip()):
             yield line, row

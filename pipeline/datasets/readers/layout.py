@@ -1,6 +1,7 @@
 """Works out from a delimited file's first lines where its table is, and how it is written."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from contextlib import suppress
@@ -18,6 +19,11 @@ Row = Sequence[str]
 _DELIMITERS = "\t;|,"
 _COMMENT_MARKS = ("#", "%", "//")
 _PAST_THE_END = 1 << 60
+# The first cell of a last row that sums the table up, as spreadsheets and SQL clients write one.
+TOTALS = ("total", "totals", "total:", "grand total", "sum")
+is_summary = re.compile(
+    "|".join((*TOTALS, r"\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?")), re.I
+).fullmatch
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ NumberedRow = tuple[int, Sequence[str]]
 
 # A file may have columns beside its features: the label, times, and those to be dropped.
 MAX_COLUMNS = MAX_FEATURES + 100
-_BLOCK_CELLS = 100_000
+_BLOCK_CELLS, _LATER_BLOCKS = 100_000, 4
 
 
 class Kind(Enum):
@@ -71,24 +71,28 @@ def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Ite
 
 
 def even_blocks(blocks: Iterable[Block], width: int) -> Iterator[Block]:
-    """The same rows in blocks of `block_rows`, so that how a file was read does not decide a column's kind."""
+    """The same rows in blocks of `block_rows`, so that how a file was read does not decide a column's kind.
+
+    Those after the first are larger, as each different text is hashed once a block.
+    """
     size, held = block_rows(width), list[Block]()
     for block in blocks:
         while len(block) >= (wanted := size - sum(map(len, held))):
             yield _joined([*held, block[:wanted]])
-            held, block = [], block[wanted:]
+            held, block, size = [], block[wanted:], _LATER_BLOCKS * block_rows(width)
         held.append(block)
     if any(held):
         yield _joined(held)
 
 
 def _joined(blocks: Sequence[Block]) -> Block:
-    if len(blocks) == 1:
+    if len(blocks := list(filter(len, blocks))) == 1:
         return blocks[0]
     columns = zip(*(block.columns for block in blocks), strict=True)
-    return Block(
-        [pa.concat_arrays(parts) for parts in columns], list(chain(*(block.lines for block in blocks)))
-    )
+    lines: Sequence[int] = range(blocks[0].lines[0], blocks[-1].lines[-1] + 1)
+    if len(lines) > sum(map(len, blocks)):
+        lines = list(chain(*(block.lines for block in blocks)))
+    return Block([pa.concat_arrays(parts) for parts in columns], lines)
 
 
 def check_width(columns: int, most: int = MAX_COLUMNS) -> None:

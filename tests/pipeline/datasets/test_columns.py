@@ -63,6 +63,7 @@ def test_feature_values(load, cells, settings, expected):
     [
         (with_feature(["2", "4", "6", "5more"] * 5), "mixes numbers with '5more'"),
         (with_feature(["unknown"] * 100 + MEASURED), "holds numbers"),
+        (with_feature(["unknown"] * 1_250 + MEASURED), "mixes numbers with earlier words"),
         (with_feature(f"{row}.5 kg" for row in range(1_000)), "hardly repeated"),
         (with_feature(f"1/3/2026 {row // 90}:{row % 90 % 60}" for row in range(1_000)), "--time-field"),
         (with_labels(["0", "1"] * 60 + ["oops"]), "'oops' among numbers"),

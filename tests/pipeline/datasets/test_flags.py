@@ -62,6 +62,8 @@ def test_number_labels_in_files_are_exact_and_need_not_repeat(load, refusal, cap
     assert "line 3, column 'y': the label is 'true'" in refusal(
         lines("a,y", "1,2", "2,true"), target="number"
     )
+    for other in ("2", "NA"):
+        assert "finite number" in refusal(lines("a,y", f"1,{other}", "2,-inf"), target="number")
 
 
 @pytest.mark.parametrize("format", ["avro", "json"])

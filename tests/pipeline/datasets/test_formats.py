@@ -116,7 +116,7 @@ def test_parquet(load, name, pack):
     contents = load(pack(parquet(table)), name, time_column="at", drop_columns=("tags",))
     assert contents.records == [
         {"count": 3, "price": 1.5, "user.vip": 1, "zip": "01"},
-        {"price": 2.25},
+        {"count": None, "price": 2.25, "user.vip": None, "zip": None},
     ]
     assert (contents.labels, contents.times) == (["1", None], [1767225600000] * 2)
 
