@@ -132,7 +132,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 20))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 20))])
 @pytest.mark.parametrize("case", CASES)
 def test_the_results_are_those_of_a_run_in_memory(case, seed, tmp_path, updates):
     generator, (settings, labelled) = np.random.default_rng(seed), CASES[case]

@@ -52,7 +52,7 @@ class Store:
         self.rows = np.full(len(self.index.entries), b"", object)  # by slot, a waiting row's bytes
         self.pages, self.next_page = np.zeros(0, PAGE), 0
         self.cold = np.zeros(1, COLD)
-        self.cold["due"] = self.cold["in_order_until"] = NEVER
+        self.cold["due"], self.cold["in_order_until"] = NEVER, NONE
         self.fill_disk: Callable[[Disk], None] | None = None  # with the pages that the table says it has
         self.fetched_bytes = 0  # since entries were last given back
 
