@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from driftline.models.numeric.arrays import Flags
 from driftline.pipeline.core.batch import Recorded
 from driftline.pipeline.core.model_group import Answers, ModelGroup
 from driftline.pipeline.core.outcomes import ModelOutputs
@@ -27,13 +28,18 @@ def answer(
     return models.run(schedule, earlier.outputs, settings.reasons, settings.positive_label)
 
 
-def to_record(answers: Answers, first_new: int, settings: TaskSettings) -> Answers | None:
-    """A redo has the task's own models, but not the version of a shared model that answered."""
+def to_record(answers: Answers, waits: Flags, settings: TaskSettings) -> Answers | None:
+    """A redo has the task's own models, but not the version of a shared model that answered.
+
+    It needs what the models said only of the new rows that wait. The others get zeros, which compress.
+    """
     if not settings.shared_model:
         return None
-    return answers._replace(
-        outputs={name: outputs.take(slice(first_new, None)) for name, outputs in answers.outputs.items()}
-    )
+    outputs = {
+        name: ModelOutputs(*(np.where(waits[:, None], lines[len(lines) - len(waits) :], 0) for lines in one))
+        for name, one in answers.outputs.items()
+    }
+    return answers._replace(outputs=outputs)
 
 
 def _as_recorded(answers: Answers, earlier: PendingRows) -> Answers:

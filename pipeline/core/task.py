@@ -25,7 +25,7 @@ from driftline.pipeline.core.events import batch_events
 from driftline.pipeline.core.intake import ROWS_BETWEEN_LOOKS, Intake, looks_for_winner, take_batch
 from driftline.pipeline.core.join import order
 from driftline.pipeline.core.join.ignoring import ignore_labels
-from driftline.pipeline.core.join.index import EARLY, WAITING
+from driftline.pipeline.core.join.index import EARLY, NONE, WAITING
 from driftline.pipeline.core.join.joiner import Join
 from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
@@ -146,7 +146,7 @@ class Task:
         if self.settings.shared_model:
             schedule = schedule.without_learning()
         answers = answer(self.models, schedule, rows.earlier, self.settings, recorded)
-        predictions, sent, recorded = self._send(intake, answers, recorded, len(rows.earlier.rows))
+        predictions, sent, recorded = self._send(intake, answers, recorded)
 
         every = rows.completed(sent, answers.outputs, recorded.details)
         updates_sent = every.sent(rows.updated)
@@ -198,7 +198,7 @@ class Task:
         return take_batch(batch, self.join, self.classes, self.models, self.settings, until)
 
     def _send(
-        self, intake: Intake, answers: Answers, recorded: Recorded | None, first_new: int
+        self, intake: Intake, answers: Answers, recorded: Recorded | None
     ) -> tuple[PredictionBatch, Sent, Recorded]:
         """The predictions, in the task's class numbers too, and what the changelog must hold of them."""
         settings, features = self.settings, intake.features
@@ -210,7 +210,7 @@ class Task:
             recorded = Recorded(
                 sent.classes,
                 None if intake.described is None else pack_details(intake.described, predictions),
-                to_record(answers, first_new, settings),
+                to_record(answers, intake.joined.slots != NONE, settings),
             )
         if recorded.sent.max(initial=-1) >= self.target.choices(len(self.classes)):
             raise ArchiveError("is damaged: its changelog has a prediction of an unknown class")
