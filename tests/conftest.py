@@ -27,6 +27,7 @@ gc.set_threshold(200_000)
 LONGEST = (
     "cli/test_your_records.py",  # may have to build a schema registry
     "kafka/test_faults.py",
+    "cli/test_walkthrough.py",
     "base/test_every_learner.py",
     "kafka/test_service.py",
     "history/test_rewind.py",

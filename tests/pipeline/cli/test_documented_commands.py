@@ -55,7 +55,8 @@ def test_every_flag_and_link_in_the_manual_exists(page):
     flags = {flag for command in found for param in command.get_params(context) for flag in param.opts}
     flags |= {flag for command in found for param in command.params for flag in param.secondary_opts}
     of_docker = {"--read-only", "--tmpfs", "--build-arg", "--build", "--volumes"}
-    of_others = of_docker | {"--from-literal", "--descriptor"}  # kubectl's, and protoc's --descriptor_set_out
+    of_curl = {"--retry", "--retry-delay", "--retry-all-errors"}
+    of_others = of_docker | of_curl | {"--from-literal", "--descriptor"}  # kubectl's, and protoc's
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) <= flags | of_others
 
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
