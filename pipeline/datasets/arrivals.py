@@ -12,7 +12,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, Value
 from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE, open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
-from driftline.pipeline.datasets.schedule import Labels, Schedule
+from driftline.pipeline.datasets.schedule import Labels, LabelSchedule
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.datasets.trust import Trust
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -109,7 +109,7 @@ class Arrivals:
 
     def _scheduled(self, blocks: Iterable[Examples]) -> Iterator[Arrival]:
         """For rows that come with their labels."""
-        schedule = Schedule(self._settings.label_delay, self._settings.label_batch)
+        schedule = LabelSchedule(self._settings.label_delay, self._settings.label_batch)
         prefix = self._settings.id_prefix
         for chunk, rows in self._chunks(blocks):
             ids = chunk.ids or [

@@ -63,7 +63,7 @@ class _LabelQueue:
         ).in_order()
 
 
-class Schedule:
+class LabelSchedule:
     def __init__(self, delay: int, batch: int) -> None:
         self.rows_sent = 0
         self._delay, self._batch = delay, batch

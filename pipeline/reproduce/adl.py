@@ -54,7 +54,7 @@ CAVEATS = {
 
 
 @dataclass(frozen=True)
-class Run:
+class StreamResult:
     name: str
     accuracies: Floats  # per chunk after the first, in percent
     nodes: Floats
@@ -76,7 +76,7 @@ def choose_sources(named: Sequence[str], rfid: str | None) -> dict[str, str]:
     }
 
 
-def run_stream(stream: str, source: SourceSettings) -> list[Run]:
+def run_stream(stream: str, source: SourceSettings) -> list[StreamResult]:
     """Driftline's ADL, the same with the paper's three choices, and a fixed network of the latter's size."""
     ours = _run("adl", ADL(source.seed), stream, source)
     theirs = ADL(source.seed, wiring="paper", rate="paper", vote="paper")
@@ -85,7 +85,7 @@ def run_stream(stream: str, source: SourceSettings) -> list[Run]:
     return [ours, faithful, _run("sgd, of that size", fixed, stream, source)]
 
 
-def table(stream: str, runs: Sequence[Run]) -> str:
+def table(stream: str, runs: Sequence[StreamResult]) -> str:
     adl, fixed = PUBLISHED[stream]
     lines = [
         ("published ADL", adl),
@@ -98,7 +98,7 @@ def table(stream: str, runs: Sequence[Run]) -> str:
     return "\n".join([head, *(line(name, *figures) for name, figures in lines), *caveat])
 
 
-def _run(name: str, learner: Classifier, stream: str, source: SourceSettings) -> Run:
+def _run(name: str, learner: Classifier, stream: str, source: SourceSettings) -> StreamResult:
     learner.compile_kernels()
     dataset = open_dataset(source)
     measures, seconds = [], 0.0
@@ -117,7 +117,7 @@ def _run(name: str, learner: Classifier, stream: str, source: SourceSettings) ->
     figures = Figures(
         accuracies.mean(), accuracies.std(), layers.mean(), nodes.mean(), parameters.mean(), seconds
     )
-    return Run(name, accuracies, nodes, figures)
+    return StreamResult(name, accuracies, nodes, figures)
 
 
 def _chunks(blocks: Iterable[Examples]) -> Iterator[tuple[Rows, Sequence[str]]]:

@@ -9,13 +9,13 @@ from matplotlib.ticker import EngFormatter
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.report.axes import BASELINE_COLOUR, LEARNER_COLOURS
-from driftline.pipeline.reproduce.adl import CHUNK, PUBLISHED, Run
+from driftline.pipeline.reproduce.adl import CHUNK, PUBLISHED, StreamResult
 from driftline.pipeline.reproduce.kalman import STAGES, TASKS, Matrices
 
 _POINTS = 60
 
 
-def plot_adl(path: Path, streams: Mapping[str, Sequence[Run]]) -> None:
+def plot_adl(path: Path, streams: Mapping[str, Sequence[StreamResult]]) -> None:
     """A row for each stream: accuracy, and nodes, against the paper's means."""
     figure = Figure((11, 0.6 + 2.1 * len(streams)), layout="constrained")
     panels = figure.subplots(len(streams), 2, squeeze=False, width_ratios=(3, 2))

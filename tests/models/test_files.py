@@ -53,7 +53,14 @@ def test_a_file_of_format_1_answers_as_it_did_and_learns_on():
         np.testing.assert_allclose(
             learner.predict_proba(recorded["rows"]), probabilities, atol=tolerance(learner.name)
         )
-        assert (learner.partial_fit(features, labels).predict(features) == labels).mean() > 0.8
+        before = (learner.predict(features) == labels).mean()
+        after = (learner.partial_fit(features, labels).predict(features) == labels).mean()
+        if (
+            getattr(learner.settings, "filter", None) == "paper"
+        ):  # which by design hardly moves once it filters
+            assert after == pytest.approx(before, abs=0.01) and after > 0.84
+        else:
+            assert after > 0.97
         assert learner.version == 3_250
 
 

@@ -10,7 +10,13 @@ import pyarrow.compute as pc
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.columns.spelling import find_decimal_mark
-from driftline.pipeline.datasets.readers.layout import Layout, find_delimiter, find_layout, fits, is_summary
+from driftline.pipeline.datasets.readers.layout import (
+    TextLayout,
+    find_delimiter,
+    find_layout,
+    fits,
+    is_summary,
+)
 from driftline.pipeline.datasets.readers.opening import lines_of
 from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
 from driftline.pipeline.datasets.readers.table import (
@@ -70,7 +76,7 @@ def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
             yield rest
 
 
-def _data(pieces: Iterator[str], delimiter: str, layout: Layout, limit: int | None) -> Iterator[Block]:
+def _data(pieces: Iterator[str], delimiter: str, layout: TextLayout, limit: int | None) -> Iterator[Block]:
     """pyarrow splits the text for as long as it is regular, and the `csv` module splits the rest."""
     regular = RegularCsv(delimiter, layout)
     line = layout.data_line
@@ -133,7 +139,7 @@ def _without_summary(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
             log.warning("Line %d is taken for a row of totals, and left out.", line)
 
 
-def _data_rows(rows: Iterable[NumberedRow], layout: Layout) -> Iterator[NumberedRow]:
+def _data_rows(rows: Iterable[NumberedRow], layout: TextLayout) -> Iterator[NumberedRow]:
     width, header = layout.width, layout.header
     for line, row in rows:
         if layout.is_comment(row):
@@ -151,7 +157,7 @@ def _is_header(row: Sequence[str], header: Sequence[str]) -> bool:
     return [cell.strip().lstrip("\ufeff") for cell in row] == header
 
 
-def _wrong_width(line: int, row: Sequence[str], layout: Layout) -> BadInputError:
+def _wrong_width(line: int, row: Sequence[str], layout: TextLayout) -> BadInputError:
     remedy = "give --skip-lines if the table starts below it" if line == layout.first_line else "remove it"
     return BadInputError(
         f"line {line} has {len(row)} cells where the other rows have {layout.width}; it starts with "

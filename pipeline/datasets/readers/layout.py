@@ -27,7 +27,7 @@ is_summary = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TextLayout:
     first_line: int  # of the header, or of the data where there is none
     data_line: int
     width: int
@@ -77,7 +77,7 @@ def fits(row: Row, width: int) -> bool:
     return len(row) >= width and not "".join(row[width:]).strip()
 
 
-def find_layout(head: Sequence[NumberedRow], quoted: Container[int], settings: SourceSettings) -> Layout:
+def find_layout(head: Sequence[NumberedRow], quoted: Container[int], settings: SourceSettings) -> TextLayout:
     """`head` is the first rows that are not blank. `quoted` is the lines that start with a quote."""
     rows = [[cell.strip() for cell in row] for _, row in head]
     lines = [*(line for line, _ in head), _PAST_THE_END]
@@ -91,10 +91,10 @@ def find_layout(head: Sequence[NumberedRow], quoted: Container[int], settings: S
     # A mark that starts a row of data, as in #1042 or #N/A, starts no comment in this file.
     data = [row for row in rows[top + bool(header) :][:10] if fits(row, width)]
     marks = tuple(mark for mark in _COMMENT_MARKS if not any(row[0].startswith(mark) for row in data))
-    return Layout(lines[top], lines[top + bool(header)], width, header, comment_marks=marks)
+    return TextLayout(lines[top], lines[top + bool(header)], width, header, comment_marks=marks)
 
 
-def _log_layout(rows: Sequence[Row], lines: Sequence[int]) -> Layout | None:
+def _log_layout(rows: Sequence[Row], lines: Sequence[int]) -> TextLayout | None:
     """For logs that name their columns after #fields: Zeek's, and web servers' in the W3C format."""
     directives = {
         row[0].lower().rstrip(":"): row[1:] for row in takewhile(lambda row: row[0][:1] == "#", rows)
@@ -105,7 +105,7 @@ def _log_layout(rows: Sequence[Row], lines: Sequence[int]) -> Layout | None:
         return None
     check_width(len(header))
     missing = (*directives.get("#unset_field", ["-"]), *directives.get("#empty_field", []))
-    return Layout(lines[data], lines[data], len(header), header, True, missing, ("#",))
+    return TextLayout(lines[data], lines[data], len(header), header, True, missing, ("#",))
 
 
 def _find_header(

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from driftline.pipeline.datasets.readers.layout import TOTALS, Layout, is_summary
+from driftline.pipeline.datasets.readers.layout import TOTALS, TextLayout, is_summary
 from driftline.pipeline.datasets.readers.table import Block, Cells
 
 
 class RegularCsv:
-    def __init__(self, delimiter: str, layout: Layout) -> None:
+    def __init__(self, delimiter: str, layout: TextLayout) -> None:
         self._layout, self._delimiter = layout, delimiter
         self._is_edge = np.isin(np.arange(256), list(f'"\n{delimiter}'.encode()))
 

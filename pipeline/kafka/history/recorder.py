@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 MAX_CATCH_UP_OFFSETS = 1_000_000
 
 
-class History:
+class ModelHistory:
     """One for an instance. Without flags or challengers it makes no request, so it needs no topic or right."""
 
     def __init__(
@@ -185,7 +185,7 @@ class Recorder:
 
     def __init__(
         self,
-        history: History,
+        history: ModelHistory,
         task: Task,
         progress: HistoryProgress,
         stored: Tree,

@@ -34,7 +34,7 @@ class Placed(NamedTuple):
     partition: int
 
 
-class Verdict(NamedTuple):
+class KeyVerdict(NamedTuple):
     problem: str | None
     is_final: bool  # otherwise there are too few messages yet
 
@@ -57,7 +57,7 @@ class KeyCheck:
         self._partitions, self._is_new, self._refuses = partitions, is_new, refuses
         is_needless = partitions == 1 or topics.features == topics.labels
         self._next, self._seconds = math.inf if is_needless else 0.0, _FIRST_SECONDS
-        self._verdict: Future[Verdict] | None = None
+        self._verdict: Future[KeyVerdict] | None = None
 
     @property
     def is_sampling(self) -> bool:
@@ -84,7 +84,7 @@ class KeyCheck:
             raise BadInputError(text)
         log.error("%s", text)
 
-    def _sample(self) -> Verdict:
+    def _sample(self) -> KeyVerdict:
         codec, features, labels = self._codec.copy(), self._topics.features, self._topics.labels
         with suppress(KafkaException, DriftlineError):  # the loop reports these
             samples = {
@@ -92,7 +92,7 @@ class KeyCheck:
                 labels: self._placed(labels, codec.decode_labels),
             }
             return judge(samples, self._partitions, self._is_new)
-        return Verdict(None, False)
+        return KeyVerdict(None, False)
 
     def _placed(self, topic: str, decode: Decode) -> list[Placed]:
         placed = []
@@ -107,7 +107,7 @@ class KeyCheck:
         return placed
 
 
-def judge(samples: dict[str, list[Placed]], partitions: int, is_new: bool) -> Verdict:
+def judge(samples: dict[str, list[Placed]], partitions: int, is_new: bool) -> KeyVerdict:
     """`samples` has the features and then the labels, by topic."""
     (features, rows), (_, labels) = samples.items()
     row_of = {row.id: row for row in reversed(rows)}
@@ -118,15 +118,15 @@ def judge(samples: dict[str, list[Placed]], partitions: int, is_new: bool) -> Ve
         parted = [(row, label) for row, label in parted if row.key != label.key]
     if len(parted) >= max(_CONVINCING, len(pairs) / 8):
         row, label = parted[0]
-        return Verdict(
+        return KeyVerdict(
             f"{len(parted):,} of {len(pairs):,} sampled labels are in another partition than their row in {features}: "
             + (cause or f"the id {row.id!r} has the key {row.key!r}, and its label {label.key!r}"),
             True,
         )
     # Labels may come so late that their rows are no longer in the topic.
     if len(pairs) < _CONVINCING and cause:
-        return Verdict(cause, True)
-    return Verdict(None, len(pairs) >= _ENOUGH_PAIRS)
+        return KeyVerdict(cause, True)
+    return KeyVerdict(None, len(pairs) >= _ENOUGH_PAIRS)
 
 
 def _cause(samples: dict[str, list[Placed]], partitions: int) -> str | None:

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.kafka.client.budget import AdaptiveBudget, Budget
 from driftline.pipeline.kafka.client.transactions import Transactions
-from driftline.pipeline.kafka.service.partition import Partition, Work
+from driftline.pipeline.kafka.service.partition import Partition, TurnResults
 from driftline.schemas.codec import Codec
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Committer:
             self._observer.reported(partition.report(work))
         return bool(done)
 
-    def _gather(self, partitions: Sequence[Partition]) -> dict[Partition, Work]:
+    def _gather(self, partitions: Sequence[Partition]) -> dict[Partition, TurnResults]:
         """Partitions take turns to go first, so that a backlog on one cannot starve another."""
         done, left = {}, self._budget.current
         deadline, last = self._clock() + _LONGEST_WORK_SECONDS, self._last_number
@@ -79,7 +79,7 @@ class Committer:
                     break
         return done
 
-    def _commit(self, done: dict[Partition, Work], credentials: Any) -> None:
+    def _commit(self, done: dict[Partition, TurnResults], credentials: Any) -> None:
         sends = [send for work in done.values() for send in work.sends]
         offsets = [offset for partition in done for offset in partition.offsets_to_commit()]
         size, started = sum(work.bytes for work in done.values()), self._clock()

@@ -14,7 +14,7 @@ from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import committed_offsets, member_count
 from driftline.pipeline.kafka.history.placement import Placement
-from driftline.pipeline.kafka.history.recorder import History, Recorder
+from driftline.pipeline.kafka.history.recorder import ModelHistory, Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox, limiting_classes
 from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.input.watermarks import Watermarks
@@ -64,7 +64,9 @@ class PartitionLoader:
         self._group, self._reader, self._observer = group, reader, observer or Observer()
         self._placing = Placing(folder, settings.given.get("max_pending_bytes"))
         codec.keep_texts = settings.history.keep is not None or bool(settings.join.reasons)
-        self._history = History(cluster, layout.topics, codec, settings.history, group, reader.is_cancelled)
+        self._history = ModelHistory(
+            cluster, layout.topics, codec, settings.history, group, reader.is_cancelled
+        )
         self._watermarks = Watermarks(cluster, group, layout.places(*set(layout.sources)))
         self._feed: ModelFeed | None = None
         self._compiled: set[str] = set()

@@ -42,7 +42,7 @@ from driftline.pipeline.kafka.service.entities import require_one_partition
 from driftline.pipeline.kafka.service.held import held_mapping, held_values, with_held
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
-from driftline.pipeline.kafka.service.partition import Partition, Work
+from driftline.pipeline.kafka.service.partition import Partition, TurnResults
 from driftline.pipeline.kafka.service.settings import ServiceSettings, group_of
 from driftline.pipeline.kafka.service.stop_at_end import StopAtEnd
 from driftline.pipeline.kafka.service.stored_layout import StoredLayout, read_stored_layout, with_layout
@@ -257,7 +257,7 @@ class _Loop:
         self._membership.poll()
         self._transactions.open()
         for partition in self._assigned.update():
-            report = partition.report(Work())
+            report = partition.report(TurnResults())
             self._observer.reported(report)
             log.info(
                 "Partition %d %s: %s, %d labels learned, %d rows waiting",

@@ -17,7 +17,7 @@ from driftline.pipeline.kafka.history.recorder import Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.service.processor import Processor
-from driftline.pipeline.kafka.service.work import Work
+from driftline.pipeline.kafka.service.work import TurnResults
 from driftline.pipeline.kafka.shared.sharing import Sharing
 from driftline.pipeline.kafka.state.manifest import STATUS
 from driftline.pipeline.kafka.state.restore import PartitionState
@@ -26,7 +26,7 @@ from driftline.pipeline.kafka.topics.layout import Layout
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
-__all__ = ["Partition", "Work"]
+__all__ = ["Partition", "TurnResults"]
 
 _STATUS_SECONDS = 5
 _STATUS_EARLY_SECONDS = 1  # with a commit that the partition is in anyway
@@ -113,9 +113,9 @@ class Partition:
         if self._trainer:
             self._trainer.close()
 
-    def work(self, codec: Codec, budget: Budget) -> Work | None:
+    def work(self, codec: Codec, budget: Budget) -> TurnResults | None:
         """Do what can be done. After this the partition is ahead of Kafka: commit the work, or drop both."""
-        work = Work()
+        work = TurnResults()
         self.log.confirm()
         if self._owes_last_snapshot:
             self._wind_up(codec, budget, work)
@@ -155,7 +155,7 @@ class Partition:
             for place, offset in offsets.items()
         ]
 
-    def report(self, work: Work) -> PartitionReport:
+    def report(self, work: TurnResults) -> PartitionReport:
         timestamps = work.timestamps[work.timestamps > 0]
         return PartitionReport(
             status=self.task.status(),
@@ -179,7 +179,7 @@ class Partition:
             if self.sharing.follow():
                 self.save_whole()
 
-    def _take_input(self, codec: Codec, budget: Budget, work: Work) -> None:
+    def _take_input(self, codec: Codec, budget: Budget, work: TurnResults) -> None:
         can_free_memory = self.log.records and not self.log.is_snapshotting
         if self.log.is_outgrown or (can_free_memory and self.task.join.pager.is_short_of_memory):
             self.log.begin_snapshot(self.task)
@@ -217,7 +217,7 @@ class Partition:
         published = self.sharing.published if self.sharing else None
         return (published.progress.handed_over if published else None) or {}
 
-    def _wind_up(self, codec: Codec, budget: Budget, work: Work) -> None:
+    def _wind_up(self, codec: Codec, budget: Budget, work: TurnResults) -> None:
         self._publish(codec, budget, work)
         if work.sends:
             self._record(None, work)
@@ -226,7 +226,7 @@ class Partition:
             if self.log.records:
                 self.log.begin_snapshot(self.task)
 
-    def _publish(self, codec: Codec, budget: Budget, work: Work) -> None:
+    def _publish(self, codec: Codec, budget: Budget, work: TurnResults) -> None:
         """The next records of a checkpoint: the partition's own, or the trainer's."""
         work.add(*self._recorder.checkpoint(self._is_stopping, max(1, budget.bytes // 2)))
         self._processor.send_events(codec, self._recorder.take_events(), work)
@@ -235,5 +235,5 @@ class Partition:
             work.add(*sends)
             self._processor.send_events(codec, events, work)
 
-    def _record(self, batch: Tree | None, work: Work) -> None:
+    def _record(self, batch: Tree | None, work: TurnResults) -> None:
         work.add(Send(self._layout.topics.state, self.number, self.log.append(batch, self._progress)))

@@ -15,7 +15,7 @@ from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.recorder import Recorder
 from driftline.pipeline.kafka.input.diagnostics import InputDiagnostics
 from driftline.pipeline.kafka.input.inbox import Inbox
-from driftline.pipeline.kafka.service.work import Work
+from driftline.pipeline.kafka.service.work import TurnResults
 from driftline.pipeline.kafka.shared.sharing import Sharing
 from driftline.pipeline.kafka.state.progress import Progress
 from driftline.pipeline.kafka.topics.layout import Layout
@@ -37,7 +37,7 @@ class Processor:
         self._task, self._inboxes, self._layout = task, inboxes, layout
         self._recorder, self._sharing, self._diagnostics = recorder, sharing, InputDiagnostics(task)
 
-    def process(self, codec: Codec, budget: Budget, work: Work) -> Tree | None:
+    def process(self, codec: Codec, budget: Budget, work: TurnResults) -> Tree | None:
         """Gives what the changelog must hold of the batch, if there was one."""
         task, (features, labels, *_) = self._task, self._inboxes
         batch, awaits_confirmation = self._next_batch(budget)
@@ -61,12 +61,12 @@ class Processor:
             work.add(self._sharing.counted(outcomes) if self._sharing else outcomes)
         return record
 
-    def send_events(self, codec: Codec, events: Sequence[Event], work: Work) -> None:
+    def send_events(self, codec: Codec, events: Sequence[Event], work: TurnResults) -> None:
         work.events += events
         target = self._layout.output(self._layout.topics.events, self._task.partition)
         work.add(Send(*target, list(map(codec.event_record, events))))
 
-    def send_dead_letters(self, codec: Codec, progress: Progress, work: Work) -> None:
+    def send_dead_letters(self, codec: Codec, progress: Progress, work: TurnResults) -> None:
         """Those of every inbox. Messages that are skipped are only counted."""
         topics, letters = self._layout.topics, []
         for inbox in self._inboxes:
@@ -90,7 +90,8 @@ class Processor:
         if not room:
             return None, False
         if task.settings.default_label is not None or task.settings.label_settle:
-            limit = int(min(limit, 2 * room))  # rows settle others too, about one each
+            # Here each new row also makes about one waiting row due, so the rows must be limited too.
+            limit = int(min(limit, 2 * room))
         batch = task.next_batch(
             features.batch, labels.batch, (features.supply, labels.supply), budget.bytes, limit
         )

@@ -10,7 +10,7 @@ from driftline.schemas.messages import Event
 
 
 @dataclass
-class Work:
+class TurnResults:
     """One turn's results, which count only once they are committed."""
 
     sends: list[Send] = field(default_factory=list)

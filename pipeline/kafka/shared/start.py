@@ -14,7 +14,7 @@ from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter
 from driftline.pipeline.kafka.history.checkpoints import naming_damage, read_checkpoint, read_index
 from driftline.pipeline.kafka.history.outcomes import learned_rows
 from driftline.pipeline.kafka.history.progress import HistoryProgress
-from driftline.pipeline.kafka.history.recorder import MAX_CATCH_UP_OFFSETS, History
+from driftline.pipeline.kafka.history.recorder import MAX_CATCH_UP_OFFSETS, ModelHistory
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.service.held import log_dropped_models
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def start_trainer(
-    history: History,
+    history: ModelHistory,
     group: str,
     settings: ServiceSettings,
     partitions: int,
@@ -98,7 +98,7 @@ def start_trainer(
 
 def _catch_up(
     scanner: Scanner,
-    history: History,
+    history: ModelHistory,
     models: ModelGroup,
     name: str,
     task: Task,

@@ -22,7 +22,7 @@ from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter,
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.outcomes import training_row
 from driftline.pipeline.kafka.history.progress import learned_until
-from driftline.pipeline.kafka.history.recorder import History, current_models, latest
+from driftline.pipeline.kafka.history.recorder import ModelHistory, current_models, latest
 from driftline.pipeline.kafka.input.fetcher import Fetcher
 from driftline.pipeline.kafka.input.polling import LONG
 from driftline.pipeline.kafka.input.reader import PositionLostError
@@ -42,7 +42,7 @@ class Trainer:
 
     def __init__(
         self,
-        history: History,
+        history: ModelHistory,
         fetcher: Fetcher,
         writer: CheckpointWriter,
         host: tuple[Task, Progress],

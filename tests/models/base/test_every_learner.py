@@ -325,7 +325,7 @@ def test_endless_new_names_categories_and_classes_stop_at_the_caps(kind):
     assert (learner.classes, learner.version) == (list("01234"), 1_500)
     overflow = learner.structure().overflow
     assert (overflow["features"], overflow["classes"]) == (1_500 - 21, 1_500)
-    assert kind.name in LEARN_EVERY_CATEGORY or overflow["categories"] == 1_500 - 3
+    assert overflow["categories"] == (0 if kind.name in LEARN_EVERY_CATEGORY else 1_500 - 3)
 
 
 def test_a_column_of_ids_does_no_harm(kind):
@@ -333,7 +333,8 @@ def test_a_column_of_ids_does_no_harm(kind):
     records = [[*row, f"id{i}"] for i, row in enumerate(features.tolist())]
     learner = kind()
     assert play(learner, records, labels).accuracy() > play(kind(), features, labels).accuracy() - 1
-    assert kind.name in LEARN_EVERY_CATEGORY or learner.structure().overflow["categories"] > 4_000
+    unlearned = learner.structure().overflow["categories"]
+    assert unlearned == 0 if kind.name in LEARN_EVERY_CATEGORY else unlearned > 4_000
 
 
 @pytest.mark.parametrize("rows", [60_000, pytest.param(3_000_000, marks=pytest.mark.soak)])

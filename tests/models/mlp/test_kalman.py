@@ -140,6 +140,15 @@ def test_a_concept_that_returns_is_recalled(noise):
     assert len(played.versions("warning")) >= 3
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_heavy_label_noise_hides_at_most_one_of_three_changes_and_invents_none(seed):
+    features, labels = flipping(12_000, every=3_000)
+    played = play(KalmanMLP(), features, labels ^ (np.random.default_rng(seed).random(12_000) < 0.2))
+    drifts = [version // 100 for version in played.versions("drift")]
+    assert len(drifts) >= 2 and set(drifts) <= {30, 60, 90}
+    assert played.versions("concept_recalled")
+
+
 def test_stored_concepts_stop_at_their_cap():
     learner = KalmanMLP(max_concepts=2)
     features, _ = plane(6_000, width=6)

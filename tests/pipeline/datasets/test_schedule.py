@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.examples import Examples
-from driftline.pipeline.datasets.schedule import Schedule
+from driftline.pipeline.datasets.schedule import LabelSchedule
 from driftline.pipeline.datasets.settings import SourceSettings
 
 ROW, LABEL = 0, 1
@@ -21,7 +21,7 @@ def merged(count, chunk, delay=0, batch=1, times=None, label_times=None, unlabel
         times=times and np.array(times),
         label_times=label_times and np.array(label_times),
     )
-    schedule = Schedule(delay, batch)
+    schedule = LabelSchedule(delay, batch)
     chunks = [block[start : start + chunk] for start in range(0, count, chunk)]
     steps = [schedule.advance(rows, [""] * len(rows)) for rows in chunks]
     sequence, rows = [], iter(range(count))

@@ -6,7 +6,7 @@ import pytest
 
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.kafka.service.committer import Committer
-from driftline.pipeline.kafka.service.work import Work
+from driftline.pipeline.kafka.service.work import TurnResults
 
 
 class StubPartition:
@@ -23,7 +23,7 @@ class StubPartition:
 
     def work(self, codec, budget):
         self.receive()
-        return Work(messages=1)
+        return TurnResults(messages=1)
 
     def offsets_to_commit(self):
         return []

@@ -98,7 +98,7 @@ def test_a_commit_costs_its_batch_and_not_the_state(rig):
         rig.send("features", [{"id": "one more", "features": [1]}])
         eventually(lambda: service.total("pending_rows") == 1_001)
         written = eventually(lambda: rig.messages("state")[before:])
-    assert sum(len(message.value()) for message in written) < 5_000
+    assert sum(len(message.value()) for message in written if message.key() != b"status") < 2_000
 
 
 def flip_a_bit(value):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from driftline.pipeline.kafka.client.transactions import Send
-from driftline.pipeline.kafka.service.work import Work
+from driftline.pipeline.kafka.service.work import TurnResults
 from driftline.pipeline.kafka.shared import sharing
 from driftline.pipeline.kafka.shared.feed import Published
 from driftline.pipeline.kafka.shared.progress import TrainerProgress
@@ -49,6 +49,6 @@ def test_an_instance_without_partitions_says_that_it_does_not_train():
 
 
 def test_outcomes_in_headers_count_towards_a_turns_bytes():
-    work = Work()
+    work = TurnResults()
     work.add(Send("outcomes", 0, [("k", b"", [("row", b"12345")]), ("k", b"12", None), ("k", None)]))
     assert work.bytes == 7
