@@ -24,7 +24,7 @@ def one_of(default: str, *others: str, adjustable: bool = False) -> Any:
 class Settings:
     """What every learner takes. A setting added later must default to the behaviour from before it."""
 
-    skips_ids: ClassVar[bool] = False  # for a learner that needs no one-hot inputs to learn ids and sets
+    skips_ids: ClassVar[bool] = False  # true if it learns ids and sets without one-hot inputs
 
     max_inputs: int = between(1, MAX_FEATURES, default=1_024, adjustable=True)
     max_categories: int = between(1, MAX_FEATURES, default=100, adjustable=True)  # per feature

@@ -48,7 +48,7 @@ class TextDoubts:
                     return self._finish(name, (QUOTED_NUMBERS, text))
             if counts[0] == _TEXTS_BEFORE_WARNING:
                 is_time = 2 * len(distinct) > counts[0] and _TIME.match(text)
-                # Prose teaches by its words. A record in a string has words too, but its numbers are lost.
+                # Prose that never repeats is still learned by its words. JSON in a string is not prose.
                 is_prose = sum(map(str.isalpha, words_of(text))) > 1 and not text.startswith("{")
                 is_lost = is_time or (len(distinct) == counts[0] and not is_prose)
                 return self._finish(name, (NEVER_REPEATS, text) if is_lost else None)

@@ -130,7 +130,8 @@ class DemoRun(Observer):
             rows += len(arrival.features)
             values += len(arrival.features.rows.values)
             yield arrival
-            allowed = max_backlog_values * rows / (values + 10 * rows or 1)  # a message costs about ten more
+            # A message's own bytes count as ten values.
+            allowed = max_backlog_values * rows / (values + 10 * rows or 1)
             while self._latest and rows - self._latest.status.predictions > allowed:
                 if self._stopping.wait(0.01):
                     return

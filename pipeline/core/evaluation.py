@@ -66,7 +66,7 @@ class Evaluation:
     def _known(self) -> Known:
         join, window = self.task.join, self.task.settings.window
         rows = latest_time(self._row_times, window)
-        # Labels may be rare. The rows' times show whether a late one belongs to the stream or stands far ahead.
+        # There may be too few labels to tell a wrong time among them, so the rows' times are judged with them.
         end = max(
             latest_time(np.append(self._row_times.clip(max=rows), self._label_times), window),
             join.stream_time,

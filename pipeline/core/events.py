@@ -28,7 +28,7 @@ def batch_events(
     predicts, learner = schedule.predicts, models.live.learner
     predict_steps, times = np.flatnonzero(predicts), np.empty(len(predicts), np.int64)
     times[predicts], times[~predicts] = intake.features.times, intake.joined.updates["at"]
-    # One on the labels comes before the step that it names, and the others after theirs.
+    # The sort is stable: a finding on the labels comes before its step, and other events after theirs.
     by_step: list[tuple[int, Signal | InputEvent | LabelEvent]] = [*intake.joined.events]
     by_step += [(signal.step, signal) for signal in answers.signals]
     by_step += [(int(predict_steps[finding.row]), finding) for finding in findings]

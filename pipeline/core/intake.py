@@ -43,7 +43,7 @@ def take_batch(
     values = np.zeros(len(batch), np.int64)  # a label as the task holds it, or a row's size
     values[batch.is_label] = models.target.encode(batch.labels.labels, classes)
     known = np.maximum(np.maximum.accumulate(models.target.classes_needed(values) * batch.is_label), before)
-    # All of a batch's rows are as wide as its last, so the classes may not grow much within one.
+    # Every row gets room for all the batch's classes, so a batch ends once their number has about doubled.
     count = int(np.searchsorted(known, 2 * before + 8, side="right"))
     batch, values, known = batch[:count], values[:count], known[:count]
 

@@ -122,7 +122,7 @@ class Scorer:
         )
         if not (count := self._settings.reasons):
             return predictions
-        # The model stands still here, so only the rows that are to have reasons need pay for them.
+        # A replica's model does not learn, so it can predict first and explain only the rows that need reasons.
         label = decision.positive_label
         wanted = np.array(
             [value is not None and label in (None, value) for value in predictions.values()], bool

@@ -137,7 +137,7 @@ class Decoder(ABC, Generic[Batch]):
             type(at := shape.get(name)) is int and any(as_list(records.columns[at]))
             for name in ("before", "after")
         )
-        # A heartbeat has no field but ts_ms, so there is none if all records have some other.
+        # Debezium's heartbeats have only ts_ms. If every record has some other field, the batch holds none.
         may_beat = type(at := shape.get("ts_ms")) is int and records.complete <= {at}
         return (
             has_documents

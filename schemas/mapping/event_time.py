@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
 _PLAINLY_MILLISECONDS = range(10**12, 10**13)  # 2001 to 2286
-_DATES_THAT_DECIDE = 3  # after so many more dates of digits than counts, a count is a wrong date
+# Once dates such as 20260301 outnumber other numbers of their length by this many, those others are wrong dates.
+_DATES_THAT_DECIDE = 3
 _SUSPICIOUSLY_EARLY = range(1, 315_532_800_000)  # 1970 to 1980
 
 
@@ -49,7 +50,9 @@ class EventTimes:
         self._pattern = None if format in UNITS else format
         self._is_strict, self._own_messages, self._prefix = is_strict, not mapping.foreign, flag_prefix
         self._zone, self._previous = time_zone(mapping.time_zone), TIMES.start
-        self._lead_of_counts = Counter[int]()  # by length, how many more numbers have been no date than one
+        self._lead_of_counts = Counter[
+            int
+        ]()  # by their digits: numbers that were no date, less those that were
         self._has_warned = False
 
     @classmethod

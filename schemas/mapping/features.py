@@ -35,7 +35,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         )
         if not id_required:
             self._id_required = self._time_required = False
-        if one_topic:  # by then its columns may show the outcome
+        if one_topic:  # an update or a snapshot may already show the outcome
             self._skipped |= dict.fromkeys((UPDATE, SNAPSHOT), ("update", "only an insert is a row"))
         selection = mapping.selection
         self.rows = RowReader(selection)

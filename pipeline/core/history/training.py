@@ -41,7 +41,7 @@ _PROBABILITIES = "probabilities"  # in place of a layout of saved outputs
 
 class TrainingRow(NamedTuple):
     number: int  # how many rows its partition had predicted before it
-    after: int  # and before it was learned
+    after: int  # how many it had predicted when this row was learned
     time: int
     label_time: int  # for a default label, the time at which it fell due
     is_default: bool

@@ -63,9 +63,8 @@ class Counts(NamedTuple):
 
 class Verdict(NamedTuple):
     events: list[LabelEvent]
-    new_level: (
-        float | None
-    )  # if a spell has lasted: how many times the reports expected are normal from now on
+    # After a silence or a flood that has lasted: the factor by which the normal rate of reports changes.
+    new_level: float | None
 
 
 @dataclass

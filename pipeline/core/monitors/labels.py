@@ -13,7 +13,7 @@ from driftline.pipeline.core.status import LABEL_OUTCOMES, ROW_OUTCOMES
 from driftline.schemas.records.times import TIMES
 
 _RECENT_LABELS = 1_000
-_MANY_CONFLICTS = 10  # and at least this share of the recent labels:
+_MANY_CONFLICTS = 10  # a finding needs this many, and the next line's share of the recent labels
 _CONFLICT_SHARE = 0.02
 _MANY_UNJOINED = 100  # in a row. Until a first label has joined, one is enough.
 

@@ -46,7 +46,7 @@ class Placement:
 
         def watched(messages: Sequence[KafkaMessage]) -> tuple[FeatureBatch, list[Rejection]]:
             batch, rejections = decode(messages)
-            # The last rows of a long read, and one of a short read, cost next to nothing.
+            # Once there are enough samples, only a sixteenth of each read is hashed, to keep this cheap.
             count = max(_SAMPLES - self._sampled, 1 + len(batch) // 16)
             good = np.delete(np.arange(len(messages)), [rejection.index for rejection in rejections])
             for row in range(len(batch))[-min(count, _SAMPLES) :]:

@@ -51,7 +51,7 @@ class Inbox(Generic[Decoded]):
         self._recovered: list[int] = list(position[2:])
         self.end: int | None = None  # messages from this offset on are left alone
         self.is_caught_up = False
-        # If it is caught up, it lacks nothing that was written before the messages of this round of reads.
+        # A round of reads. If caught up, it has all that was written before the messages which that round gave.
         self.confirmed: float = math.inf
         self._decode: Decode[Decoded] = decode
         self._offsets = self._timestamps = self._rounds = np.empty(0, np.int64)

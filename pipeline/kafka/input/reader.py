@@ -55,8 +55,8 @@ class _PartitionInput:
     high_watermark: int = -1
     has_answered: bool = False  # until then, the consumer's high watermark may be from an earlier assignment
     is_at_end: bool = False  # as far as the consumer knows
-    confirmed: int = -1  # the latest round whose end it has reached
-    # The ends that it has not reached: the latest, and the oldest, so that a busy partition reaches one too.
+    confirmed: int = -1  # the latest round of reads for which it has reached the end that the brokers named
+    # Such ends that are still ahead. The oldest is kept beside the latest, which a busy partition never reaches.
     ends: list[_End] = field(default_factory=list)
     is_paused: bool = False
     behind_since: float | None = None

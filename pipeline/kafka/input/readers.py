@@ -20,7 +20,7 @@ from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, end_offse
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.reader import Reader
 
-# A turn waits this long for the answer and for what it names, which saves those messages a commit of their own.
+# A turn waits this long to hear where the inputs end and to read up to there, which saves a second commit.
 _PATIENCE_SECONDS = 0.05
 _PAUSE_SECONDS = 0.002
 _RETRY_SECONDS = 0.1

@@ -43,7 +43,8 @@ def _earlier_work(cluster: Cluster, layout: Layout, number: int, offsets: InputO
         return "the group has worked on that partition"
     if any(one.offset >= 0 for one in offsets.committed.values()):
         return None
-    # The offsets may have expired. In this order, since a new stream writes its state no later than its outputs.
+    # The offsets may have expired, so look for outputs with no state. The outputs are looked at first, because a
+    # stream that starts meanwhile writes its state no later than them.
     written = _written_output(cluster, layout)
     if written and not any(
         end_offsets(cluster, layout.places(layout.topics.state), committed=False).values()

@@ -43,7 +43,7 @@ class InputOffsets:
         """Refuse a state whose offsets are not those of these inputs."""
         where, read_before = f"The state in {self._layout.topics.state}", progress.topic_ids.keys()
         layout = self._layout
-        # One task can go on from copies where it stopped in the topics themselves.
+        # A stream of one partition may have read the user's topics directly before it began to copy them.
         needed = layout.sources if layout.sources and layout.partitions == 1 else layout.inputs
         if read_before and not set(needed) <= read_before <= self.topic_ids.keys():
             raise BadInputError(

@@ -9,7 +9,7 @@ from driftline.pipeline.core.history.training import TrainingRow
 
 _LEAD_SHARE = 1 / 32
 _LEAST_LEAD, _MOST_LEAD = 256, 32_768
-_DELAY_SHARE = 0.1  # of the labels' own delay, which publishing may add to it
+_DELAY_SHARE = 0.1  # publishing may make a label later by this share of its own delay
 
 
 class _Pace(NamedTuple):

@@ -141,7 +141,7 @@ class Rewinder:
         base = self._last_surely_clean(partition, kept)
         ends = headers[-1].offsets if self.is_shared else {partition: self._extents[partition][1]}
         is_outage = self._is_outage(base, ends, current)
-        # A checkpoint knows only the latest time of its labels, so a later one may prove clean too.
+        # A checkpoint stores only its latest label's time. The outcomes may show that a later one has no bad label.
         first_bad: dict[int, int] = {}
         for number, offset, row in self._learned(base.offsets, ends):
             if row.is_labelled_in(self._ranges, is_outage):

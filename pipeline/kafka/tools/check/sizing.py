@@ -15,7 +15,7 @@ from driftline.pipeline.kafka.tools.check.joins import Joins
 from driftline.pipeline.kafka.tools.check.sample import Sample
 
 _LEAST_ROWS = 100
-# Of what a row counts for, as `make bench ONLY=disk` measures them with numbers that do not compress.
+# A stored row's bytes, as a share of those that it counts for in memory. From `make bench ONLY=disk`.
 _ON_DISK, _IN_KAFKA = 0.7, 0.55
 _ID_IN_KAFKA = 20  # bytes
 
