@@ -40,6 +40,11 @@ class TaskSettings:
     reasons: int = 0
 
     def __post_init__(self) -> None:
+        if self.entities and self.train_sample < 1:
+            raise BadInputError(
+                "With --train-sample, an entity's history would miss the reports and the repeats of the rows that "
+                "are left out. Give that or --entity."
+            )
         if self.threshold is not None and self.flag_rate is not None:
             raise BadInputError("--threshold and --flag-rate both set the threshold. Give one of them.")
         if self.positive_label is None and (self.threshold, self.flag_rate) != (None, None):

@@ -20,7 +20,6 @@ from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.tables import predict_only
 from driftline.models.storage.container import pack
 from driftline.pipeline.core.entities.requests import RequestHistories
-from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.targets import target_of
 from driftline.pipeline.core.warm_start import WarmStart
@@ -36,7 +35,7 @@ from driftline.schemas.throttled_log import ThrottledLog
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS, _SECONDS_AFTER_A_FAILURE = 0.2, 1.0
-# In seconds. The first is reported. Beyond the second, which outlasts a failover of the stream, there is no answer.
+# In seconds. The first is reported. Beyond the second, which outlasts a restart of the stream, there is no answer.
 _LATE_HISTORIES, OLDEST_HISTORIES = 5.0, 30.0
 _REMEDY = "run `driftline serve` with --history or --publish-model."
 
@@ -96,9 +95,7 @@ def _content_id(learner: Learner) -> str:
 class TopicSource:
     def __init__(self, cluster: Cluster, topics: Topics, group: str) -> None:
         self._topic, self._follower = topics.models, ModelFollower(cluster, topics.models, group)
-        self._new_mirror = partial(
-            Mirror, cluster, topics.state, group, StateFolder(stream=f"{topics.stream}+score")
-        )
+        self._new_mirror = partial(Mirror, cluster, topics.state, group)
         self._mirror: Mirror | None = None
         self._loaded: dict[int, Checkpoint] = {}
         self._given: list[CheckpointHeader] = []

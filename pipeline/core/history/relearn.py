@@ -2,8 +2,8 @@
 
 A learner learns from what it said of a row on arrival, so predictions are replayed as well as labels, in their
 original order. Outcomes are stored in the order of settling, and a row can settle a whole window after it
-arrived. The steps are therefore sorted on disk, and memory holds only the saved outputs of the rows that were
-waiting at one time. A row whose label is revised is predicted once for each label, which changes nothing.
+arrived. The steps are therefore sorted on disk, where the saved outputs wait too.
+A row whose label is revised is predicted once for each label, which changes nothing.
 """
 
 import sqlite3
@@ -37,6 +37,7 @@ _STEPS_AT_ONCE = 1_024
 _TABLES = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE row (number, after, waits, cells, saved, label, previous, id);
+    CREATE TABLE predicted (row INTEGER PRIMARY KEY, saved);
     CREATE TABLE step (position, is_prediction, row, PRIMARY KEY (position, is_prediction, row)) WITHOUT ROWID;
 """
 _STEPS_IN_ORDER = """
@@ -163,10 +164,9 @@ def _relearn(
         for entries, rows in waiting
         for (number, id_hash), cells in zip(entries[["number", "id"]].tolist(), pack_cells(rows), strict=True)
     )
-    saved_by_row: dict[int, bytes] = {}
     with _temporary_database() as database:
         for steps in _sorted_steps(database, settled, unsettled, first_number=first_number):
-            on_waiting_predicted(*_take_steps(learner, steps, saved_by_row))
+            on_waiting_predicted(*_take_steps(learner, steps, database))
 
 
 def _sorted_steps(
@@ -182,15 +182,19 @@ def _sorted_steps(
         yield list(map(_Step._make, steps))
 
 
-def _take_steps(
-    learner: Learner, steps: list[_Step], saved_by_row: dict[int, bytes]
-) -> tuple[Keys, Floats32]:
-    """`saved_by_row` holds the rows that are predicted and not yet learned. Gives the waiting rows' lines."""
+def _take_steps(learner: Learner, steps: list[_Step], database: sqlite3.Connection) -> tuple[Keys, Floats32]:
+    """The table `predicted` holds the rows that are predicted and not yet learned. Gives the waiting rows' lines."""
     predicted = {step.row: step for step in steps if step.label is None}
     earlier = [step for step in steps if step.row not in predicted]
     rows = [*earlier, *predicted.values()]
     places = {step.row: place for place, step in enumerate(rows)}
-    saved = unpack_lines([saved_by_row.pop(step.row, step.saved) for step in earlier])
+    wanted = (
+        "FROM predicted WHERE row IN (SELECT value FROM json_each(?))",
+        [str([step.row for step in earlier])],
+    )
+    lines = dict(database.execute(f"SELECT row, saved {wanted[0]}", wanted[1]))
+    database.execute(f"DELETE {wanted[0]}", wanted[1])
+    saved = unpack_lines([lines.get(step.row, step.saved) for step in earlier])
     order = np.array([places[step.row] for step in steps], np.int64)
     labels, previous, names = encoded_labels(
         target_of(learner), [step.label for step in steps], [step.previous for step in steps]
@@ -201,6 +205,7 @@ def _take_steps(
 
     learned = {step.row for step in steps if step.label is not None}
     later = [step.row for step in predicted.values() if not step.waits and step.row not in learned]
-    saved_by_row.update(zip(later, pack_lines(saved[[places[row] for row in later]]), strict=True))
+    new_lines = pack_lines(saved[[places[row] for row in later]])
+    database.executemany("INSERT INTO predicted VALUES (?, ?)", zip(later, new_lines, strict=True))
     waiting = [places[step.row] for step in predicted.values() if step.waits]
     return ids.view(np.uint64)[waiting], saved[waiting]

@@ -51,9 +51,10 @@ def admit(admission: np.void, rules: Rules, row: np.void, held: int, now: int) -
     admission["elapsed"] = kept * admission["elapsed"] + step
     admission["settled_bytes"] *= kept
     if admission["share"] < 1 or 2 * held > limit:
-        turnover = admission["elapsed"] / window
+        turnover = admission["elapsed"] / window  # how often the waiting rows were replaced in that time
         if rules.default_label == NONE:  # then a label ends a row's wait
             turnover = max(turnover, admission["settled_bytes"] / max(held, 1))
+        # 1 at half of the limit, and 0 at the limit
         room = min(max(2 - 2 * held / limit, 0.0), 1.0)
         admission["share"] = min(limit * turnover * room / admission["offered_bytes"], 1.0)
     if held + row["value"] <= limit and is_in_share(admission, row["id"]):
@@ -72,6 +73,7 @@ def limit_event(admission: np.void, now: int) -> LabelEvent:
         return LabelEvent(RECOVERED, now, "All new rows fit in --max-state-bytes again.")
     detail = (
         f"A whole window of rows does not fit in --max-state-bytes, so {admission['share']:.1%} of the new rows are "
-        "held and learned, chosen by their ids. All are predicted. Raise the limit to learn from more."
+        "held and learned, chosen by their ids. All are predicted, but entities' histories miss the reports and "
+        "the repeats of the others. Raise the limit to learn from more."
     )
     return LabelEvent(STATE_LIMIT, int(admission["limited_at"]), detail)

@@ -5,6 +5,7 @@ that came at those ages, over the rows that have lived through them. Ages that f
 rate from an exponential tail. Ages are in stream time.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,9 +65,10 @@ class RowCount:
         self._passed = np.zeros(RANGES)  # per range, the rows that had lived through it at the last call
 
     @classmethod
-    def of(cls, arrivals: Ints) -> Self:
+    def of(cls, arrivals: Mapping[int, int]) -> Self:
+        """From the number of rows that came at each time."""
         count = cls()
-        count._times, rows = np.unique(arrivals, return_counts=True)
+        count._times, rows = np.array(sorted(arrivals.items()), np.int64).reshape(-1, 2).T
         count._rows = rows.cumsum()
         return count
 

@@ -74,7 +74,8 @@ class Join:
         if default_label == NONE or not settings.provisional_labels:
             self.reports = None
         elif self.reports is None:
-            self.reports = Reports.of_waiting_rows(*self._arrivals_and_ages(), settings.window)
+            waiting = (part.entries for part in self.store.scan(WAITING))
+            self.reports = Reports.of_waiting_rows(waiting, settings.window)
         if settings.max_state_bytes is None:
             self.admission = new_admission()
         fetch_labelled(self.store, [one for one in settings.ignore_labels if one not in self.ignored])
@@ -195,14 +196,6 @@ class Join:
         self.pager.forget_old_ids()
         self.counts["remembered_start"] = MIN_STREAM_TIME
         self._follow(store.rules, now)
-
-    def _arrivals_and_ages(self) -> tuple[Ints, Ints]:
-        """Of the waiting rows, and of the labels that they have."""
-        arrivals, ages = [NO_AGES], [NO_AGES]
-        for entries, _ in self.store.scan(WAITING):
-            arrivals.append(entries["arrival"].copy())
-            ages.append((entries["label_time"] - entries["time"])[entries["label"] != NONE])
-        return np.concatenate(arrivals), np.concatenate(ages)
 
     @property
     def stream_time(self) -> int:

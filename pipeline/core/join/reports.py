@@ -7,6 +7,8 @@ In a silence, the time on which windows run stands still. Each report that then 
 the reports that are missing, so a backlog of reports is learned mixed with the defaults that waited for it.
 """
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -24,6 +26,7 @@ from driftline.pipeline.core.join.delays import (
     count_by_range,
     edges_within,
 )
+from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.report_watch import Counts, LabelEvent, ReportWatch
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME, WRONG_RUN, StreamClock
 from driftline.pipeline.core.status import MAX_COUNT
@@ -50,6 +53,7 @@ _PACE = np.dtype(
 )
 _MOST_MESSAGES_A_CHECK, _LEAST_MESSAGES_A_CHECK = 2_048, 128
 _CHECKS_A_WINDOW = 256
+_ARRIVALS_A_WINDOW = 4_096
 _LONG_GAP = 6  # times the usual number of messages between two reports
 _LEAST_REPORTS_TO_WATCH = 100
 _WAITING_ROWS_A_MESSAGE = 16  # drawing the ages again visits every waiting row, so it is spread this thinly
@@ -113,12 +117,16 @@ class Reports:
         self._delays: tuple[int, Delays | None] | None = None  # for one window
 
     @classmethod
-    def of_waiting_rows(cls, arrivals: Ints, report_ages: Ints, window: int) -> Self:
-        """For a stream that is already running."""
-        reports = cls()
-        reports._count, reports._new = RowCount.of(arrivals), count_by_range(report_ages, window)
-        reports.pace["rows"] = reports.pace["messages"] = len(arrivals)
-        reports.pace["reports"] = len(report_ages)
+    def of_waiting_rows(cls, parts: Iterable[Records], window: int) -> Self:
+        """For a stream that is already running. `parts` are the entries of its waiting rows."""
+        reports, arrivals, step = cls(), Counter[int](), max(window // _ARRIVALS_A_WINDOW, 1)
+        for entries in parts:
+            times, counts = np.unique(entries["arrival"] // step * step, return_counts=True)
+            arrivals.update(dict(zip(times.tolist(), counts.tolist(), strict=True)))
+            reports.add(ages := (entries["label_time"] - entries["time"])[entries["label"] != NONE], window)
+            reports.pace["reports"] += len(ages)
+        reports._count = RowCount.of(arrivals)
+        reports.pace["rows"] = reports.pace["messages"] = arrivals.total()
         return reports
 
     def delays(self, window: int) -> Delays | None:
@@ -170,7 +178,9 @@ class Reports:
             return False
         ages = delays.default_ages()
         if len(before) and waiting_rows > _MOST_DUE_A_DRAW:
-            gap = max(now - int(pace["drawn_time"]), 1) / max(messages, 1)  # between rows
+            # Rows come `gap` apart, so ages that fall by a mean of N gaps make N rows due. A fall beyond the age of
+            # the oldest row makes none due. Of the rest, only a part is allowed now.
+            gap = max(now - int(pace["drawn_time"]), 1) / max(messages, 1)
             falls = np.maximum(np.minimum(before, gap * waiting_rows) - ages, 0)
             ages += (falls * (1 - _MOST_DUE_A_DRAW / max(falls.mean() / gap, _MOST_DUE_A_DRAW))).astype(
                 np.int64

@@ -42,11 +42,10 @@ class _OutdatedError(Exception):
 class Mirror:
     """Of a stream with one partition. It has a thread of its own."""
 
-    def __init__(self, cluster: Cluster, topic: str, group: str, folder: StateFolder) -> None:
+    def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
         self.histories: StreamHistories | None = None  # None until the first restore
         self.problem: str | None = None  # why it last failed, until it has caught up again
         self._cluster, self._topic, self._group = cluster, topic, group
-        self._placing = Placing(folder)
         self._current_at = -math.inf
         self._looks: deque[tuple[float, dict[TopicPartitionKey, int]]] = deque(maxlen=_MOST_LOOKS)
         self._closed = threading.Event()
@@ -75,17 +74,18 @@ class Mirror:
                 self._closed.wait(1)
 
     def _follow(self) -> None:
-        if self.histories:  # requests use the old task meanwhile, and the restore deletes those ids' pages
-            with self.histories.lock:
-                self.histories.task.join.pager.forget_old_ids()
-        with closing(StateReader(self._cluster, self._topic, self._group, self._closed.is_set)) as reader:
-            index = reader.index(0)
-            if (state := reader.restore(0, index, self._placing)) is None:
-                self._current_at = -math.inf
-                raise DriftlineError(f"{self._topic} holds no state.")
+        reader = StateReader(self._cluster, self._topic, self._group, self._closed.is_set)
+        # Requests use the old task meanwhile, so the new one needs a folder of its own.
+        index, folder = reader.index(0), StateFolder(stream=f"{self._topic}+score", is_private=True)
+        if (state := reader.restore(0, index, Placing(folder))) is None:
+            self._current_at = -math.inf
+            raise DriftlineError(f"{self._topic} holds no state.")
         histories = self.histories or StreamHistories(state.task)
         with histories.lock:
+            old = histories.task
             histories.replace_task(state.task)
+        if old is not state.task:
+            old.join.store.folder.close()
         self.histories, tail, next_look = histories, _Tail(state, index, histories), 0.0
         log.info("Following the entities' histories in %s", self._topic)
         settings = {"group.id": self._group, "auto.offset.reset": "error", "fetch.wait.max.ms": 500}
@@ -122,7 +122,7 @@ class _Tail:
 
     @property
     def reached(self) -> dict[TopicPartitionKey, int]:
-        """How far the task has come in each input. After bad messages it has passed a transaction's marker too."""
+        """The next offset of each input. After a dead letter it is one more, since a commit marker may follow that."""
         return {
             place_of(name): offset if offset >= letters_to else letters_to + 1
             for name, (offset, letters_to, *_) in self._progress.positions.items()
@@ -171,11 +171,7 @@ class _Tail:
         manifest = read_manifest(data)
         rewinds, known = (one.history.get("rewinds", []) for one in (manifest.progress, self._progress))
         is_alike = len(rewinds) == len(known) and manifest.progress.entities == self._entities
-        # Only the stream's own pages go to disk, so memory is freed by restoring from them.
-        is_full = (
-            manifest.changelog.start > self._span.start and self._histories.task.join.pager.is_short_of_memory
-        )
-        return manifest.changelog.series == self._span.series and is_alike and not is_full
+        return manifest.changelog.series == self._span.series and is_alike
 
     def _fits(self, status: Tree) -> bool:
         task = self._histories.task

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from driftline.pipeline.core.status import Observer
@@ -12,7 +13,7 @@ from driftline.pipeline.kafka.input.readers import Readers
 from driftline.pipeline.kafka.service.loader import PartitionLoader
 from driftline.pipeline.kafka.service.membership import Membership
 from driftline.pipeline.kafka.service.partition import Partition
-from driftline.pipeline.kafka.state.restore import StateError
+from driftline.pipeline.kafka.state.restore import StateError, UnwantedError
 
 _SECOND_LOOK_SECONDS = 2
 
@@ -117,10 +118,16 @@ class AssignedPartitions:
             for partition, is_current in zip(held, self._loader.are_current(held), strict=True):
                 load.results.append((partition.number, partition if is_current else None))
         elif not load.is_cancelled:
-            for partition in self._loader.open_all(numbers):
-                load.results.append((partition.number, partition))
-                if load.is_cancelled or load.epoch != self._membership.epoch:
-                    return
+
+            def is_wanted(number: int) -> bool:
+                assigned = self._membership.partitions
+                return not load.is_cancelled and (assigned is None or number in assigned)
+
+            with suppress(UnwantedError):
+                for partition in self._loader.open_all(numbers, is_wanted):
+                    load.results.append((partition.number, partition))
+                    if load.is_cancelled or load.epoch != self._membership.epoch:
+                        return
 
     def _accept(self, load: _Load, number: int, partition: Partition | None) -> Partition | None:
         """Gives the partition if it was not held before."""

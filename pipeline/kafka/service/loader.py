@@ -1,6 +1,6 @@
 """Makes assigned partitions ready for work: from the tasks still in memory, from their state, or afresh."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -88,8 +88,8 @@ class PartitionLoader:
             for partition in partitions
         ]
 
-    def open_all(self, numbers: Sequence[int]) -> Iterator[Partition]:
-        """The partitions in this order. They share each request to the brokers."""
+    def open_all(self, numbers: Sequence[int], is_wanted: Callable[[int], bool]) -> Iterator[Partition]:
+        """The partitions in this order. They share each request to the brokers. Raises UnwantedError."""
         self._cluster.discard_admin()  # a load often follows a change of leaders
         layout = self._layout
         places = {(topic, number) for topic in layout.inputs for number in numbers}
@@ -101,9 +101,9 @@ class PartitionLoader:
         first_settings = cache(self._first_settings)
         for number in numbers:
             index = indexes.pop(number)
-            state = self._reader.restore(number, index, self._placing) or self._fresh(
-                number, index, offsets, first_settings() if number else None
-            )
+            state = self._reader.restore(
+                number, index, replace(self._placing, is_wanted=is_wanted)
+            ) or self._fresh(number, index, offsets, first_settings() if number else None)
             yield self._open(state, offsets)
 
     def _first_settings(self) -> TaskSettings | None:

@@ -215,10 +215,8 @@ class _Loop:
         loader = PartitionLoader(
             cluster, layout, service.codec, settings, group, states, folder, self._observer
         )
-        self._loader, background_clients = loader, ExitStack()
-        background_clients.callback(states.close)
-        background_clients.callback(loader.close)
-        stack.callback(background.close, background_clients.close)
+        self._loader = loader
+        stack.callback(background.close, loader.close)
         stack.callback(closed.set)
         self._assigned = AssignedPartitions(
             self._membership, loader, background, self._readers, self._observer

@@ -31,7 +31,6 @@ __all__ = ["Partition", "TurnResults"]
 _STATUS_SECONDS = 5
 _STATUS_EARLY_SECONDS = 1  # with a commit that the partition is in anyway
 _MESSAGES_BESIDE_PAGES = 4_096
-_PAGES_TO_DISK_A_TURN = 4
 _IDLE_LOOK_SECONDS = 0.5  # for a checkpoint that has come due, or a request to promote
 
 
@@ -120,7 +119,7 @@ class Partition:
         if self._owes_last_snapshot:
             self._wind_up(codec, budget, work)
         elif not (self._is_stopping or self.is_outdated):
-            self.task.join.pager.write(self.task.join.window_time, _PAGES_TO_DISK_A_TURN)
+            self.task.join.pager.write(self.task.join.window_time)
             self._follow_shared_model()
             if not self._is_unsaved:
                 self._take_input(codec, budget, work)

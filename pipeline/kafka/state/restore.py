@@ -59,9 +59,14 @@ class Placing:
     memory: int | None = None  # in place of the stored --max-pending-bytes
     # Without this, a task whose rows do not fit in memory gets none. It stays as of its snapshot, only to be read.
     needs_rows: bool = True
+    is_wanted: Callable[[int], bool] = lambda partition: True  # asked between pages
 
 
 WITHOUT_ROWS = Placing(needs_rows=False)
+
+
+class UnwantedError(Exception):
+    """A restore was given up. Its folder keeps what it had got."""
 
 
 class StateError(DriftlineError):
@@ -73,6 +78,7 @@ class PartitionState:
     task: Task
     log: StateLog
     progress: Progress
+    is_behind: bool = False  # whether the task lacks the changelog
 
 
 class StateReader:
@@ -83,9 +89,6 @@ class StateReader:
     ) -> None:
         self.is_cancelled = is_cancelled
         self.topic = StateTopic(cluster, topic, group, is_cancelled)
-
-    def close(self) -> None:
-        self.topic.close()
 
     def index(self, partition: int, is_whole: bool = False) -> Index:
         return self.topic.index([partition], is_whole)[partition]
@@ -104,7 +107,7 @@ class StateReader:
                 raise StateError(f"{where} {error}. Run that release, or a later one.") from error
             except ArchiveError as error:
                 # Between the two passes, a new snapshot may have let the log cleaner remove the old one.
-                # And how far back the first must look rests on clocks.
+                # Or a wrong clock kept the first pass from looking far enough back.
                 before, index = index, self.index(partition)
                 if index.manifest == before.manifest and before.is_whole:
                     raise StateError(
@@ -200,13 +203,15 @@ def rebuild(
                 yield batch.value
 
     def trees(numbers: list[int]) -> Iterator[Tree]:
-        found = read_pages([pages.held[number] for number in numbers if number in pages.held])
-        return (unpack(decompressed(blob)) for blob in found)
+        for blob in read_pages([pages.held[number] for number in numbers if number in pages.held]):
+            if not placing.is_wanted(partition):
+                raise UnwantedError
+            yield unpack(decompressed(blob))
 
     parts = map(unpack, _blobs(snapshot, read))
     pages = PageList.from_state(Stored(next(parts), "pages")) if manifest.lists_pages else PageList({}, {})
     task = from_parts(parts, partition, placing.folder, placing.memory)
-    if placing.needs_rows or task.join.pager.needs_no_disk:
+    if has_rows := placing.needs_rows or task.join.pager.needs_no_disk:
         add_pages(task, trees)
         redo_all(task, batches())
     else:
@@ -217,9 +222,8 @@ def rebuild(
         obsolete |= {
             key.encode() for page in pages.dropped.values() for key in page.chunk_keys()
         } - index.deleted
-    return PartitionState(
-        task, StateLog(snapshot, changelog, map(bytes.decode, obsolete), pages.held, manifest), progress
-    )
+    state_log = StateLog(snapshot, changelog, map(bytes.decode, obsolete), pages.held, manifest)
+    return PartitionState(task, state_log, progress, is_behind=bool(state_log.records) and not has_rows)
 
 
 def _chunk_counts(keys: Iterable[bytes]) -> dict[tuple[str, int], int]:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -19,8 +18,6 @@ from driftline.pipeline.kafka.client.offsets import (
     start_offsets,
 )
 from driftline.pipeline.kafka.state.manifest import COMMAND_KEYS, MANIFEST, read_manifest
-
-_Result = TypeVar("_Result")
 
 _PATIENCE_SECONDS = 30
 _MAX_KEPT_BYTES = 32 << 20
@@ -51,17 +48,13 @@ class StateTopic:
 
     def __init__(self, cluster: Cluster, name: str, group: str, is_cancelled: Callable[[], bool]) -> None:
         self.name, self._cluster, self._is_cancelled = name, cluster, is_cancelled
-        settings = {
+        self._settings = {
             "group.id": group,
             "enable.partition.eof": True,
             "auto.offset.reset": "earliest",
             "queued.max.messages.kbytes": 8_192,
             "fetch.wait.max.ms": 10,
         }
-        self._consumer = GuardedClient(lambda: cluster.consumer(settings))
-
-    def close(self) -> None:
-        self._consumer.close()
 
     def index(self, partitions: Sequence[int], is_whole: bool = False) -> dict[int, Index]:
         """Of these partitions together. Unless `is_whole`, it reads back only as far as their manifests need."""
@@ -107,14 +100,17 @@ class StateTopic:
         if not ends:
             return
         places = [TopicPartition(self.name, partition, starts[partition]) for partition in ends]
-        self._call(lambda consumer: consumer.assign(places))
+        # A client of its own, since scans may overlap, and by the next the leaders that it knows may be gone.
+        client = GuardedClient(lambda: self._cluster.consumer(self._settings))
+        what = f"read {self.name}"
         heard, cause, next_offsets = time.monotonic(), "the broker gave nothing", dict.fromkeys(ends, 0)
         try:
+            client.call(what, REQUEST_SECONDS, lambda consumer: consumer.assign(places))
             while ends:
                 if self._is_cancelled() or time.monotonic() - heard > _PATIENCE_SECONDS:
                     problem = f"the end of {self.name}, partition {min(ends)}, was not reached: {cause}"
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, problem))
-                for message in self._call(next_messages):
+                for message in client.call(what, REQUEST_SECONDS, next_messages):
                     partition, error = message.partition() or 0, message.error()
                     if error is not None and error.code() != KafkaError._PARTITION_EOF:
                         raise KafkaException(error)
@@ -129,10 +125,7 @@ class StateTopic:
                         cause = f"a transaction is open at offset {message.offset()}. {_HANGING}"
                     heard = time.monotonic()
         finally:
-            self._consumer.discard()  # by the next scan, the leaders that it knows may be gone
-
-    def _call(self, function: Callable[[Consumer], _Result]) -> _Result:
-        return self._consumer.call(f"read {self.name}", REQUEST_SECONDS, function)
+            client.discard()
 
 
 def _needed_since(index: Index) -> int | None:

@@ -1,5 +1,6 @@
 """Exporting a stream's models, and replacing them."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,12 +8,15 @@ from driftline.models.base.protocol import Learner
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.container import Tree
+from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.settings import Entity
 from driftline.pipeline.core.warm_start import WarmStart
 from driftline.pipeline.kafka.history.checkpoints import read_mapping
 from driftline.pipeline.kafka.history.progress import learned_until
 from driftline.pipeline.kafka.history.recorder import latest
 from driftline.pipeline.kafka.tools.stored_stream import StoredStream
+
+log = logging.getLogger(__name__)
 
 
 def is_shared(stream: StoredStream) -> bool:
@@ -33,6 +37,11 @@ def live_learners(
     learners = []
     for state in (stream.state(partition, needs_rows=False) for partition in partitions):
         learners.append(state.task.learner)
+        if state.is_behind:
+            log.warning(
+                "Partition %d has rows on disk, so this is the model of its last snapshot, at %s. A stop takes one.",
+                *(state.task.partition, format_time(state.task.join.stream_time)),
+            )
     warm_start = WarmStart.of(state.task).state() if len(learners) == 1 else None
     return learners, read_mapping(state.progress.mapping), warm_start
 

@@ -50,7 +50,7 @@ class StoredStream:
 
     def __init__(self, cluster: Cluster, topics: Topics, group: str, stack: ExitStack) -> None:
         """`stack` closes the clients."""
-        self.cluster, self.topics, self.group, self._stack = cluster, topics, group, stack
+        self.cluster, self.topics, self.group = cluster, topics, group
         self.partitions = partition_count(cluster, topics.state) or 0
         self.scanner = stack.enter_context(closing(Scanner(cluster, group)))
         self.transactions = Transactions(cluster, f"{group}.maintenance")
@@ -61,7 +61,7 @@ class StoredStream:
 
     @cached_property
     def reader(self) -> StateReader:
-        return self._stack.enter_context(closing(StateReader(self.cluster, self.topics.state, self.group)))
+        return StateReader(self.cluster, self.topics.state, self.group)
 
     def require_state_topic(self) -> None:
         if not self.partitions:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from driftline.models.errors import BadInputError
 from driftline.models.files import save_models
 from driftline.models.inputs.rows import Rows, feature_key
 from driftline.models.storage.container import pack, unpack
@@ -243,3 +244,8 @@ def test_an_entity_is_told_from_others_by_all_64_bits():
     fields, no_numbers = np.array([[feature_key("card")]], np.uint64), np.zeros(0, np.uint64)
     ids, _ = read_cells(rows.starts, rows.keys, rows.values, fields, no_numbers)
     assert np.unpackbits(ids.view(np.uint8), axis=1).mean(axis=0) == pytest.approx([0.5] * 64, abs=0.08)
+
+
+def test_a_sample_of_the_rows_is_refused_since_it_would_leave_the_histories_partial():
+    with pytest.raises(BadInputError, match="would miss the reports"):
+        new_task(entities=(("card",),), train_sample=0.1)

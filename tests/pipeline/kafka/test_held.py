@@ -1,7 +1,5 @@
 """A restart that leaves out a flag that says what the labels mean keeps the stored value."""
 
-from contextlib import closing
-
 import pytest
 from click.testing import CliRunner
 
@@ -27,8 +25,8 @@ def serve(rig, *flags, **options):
         main, ["serve", *rig.flags, *common, *flags], catch_exceptions=False, **options
     )
     assert result.exit_code == 0, result.output
-    with closing(StateReader(rig.cluster, rig.topics.state, rig.group)) as reader:
-        return reader.restore(0).task
+    reader = StateReader(rig.cluster, rig.topics.state, rig.group)
+    return reader.restore(0).task
 
 
 def test_a_flag_that_is_left_out_holds_one_that_is_given_changes_and_an_empty_one_takes_away(rig):

@@ -5,7 +5,6 @@ import random
 import re
 import signal
 from collections import Counter, defaultdict
-from contextlib import closing
 from itertools import groupby
 
 import pytest
@@ -56,8 +55,8 @@ def run(rig, command, *flags, status=0):
 
 
 def stored_status(rig):
-    with closing(StateReader(rig.cluster, rig.topics.state, rig.group)) as reader:
-        return reader.restore(0).task.status()
+    reader = StateReader(rig.cluster, rig.topics.state, rig.group)
+    return reader.restore(0).task.status()
 
 
 @pytest.mark.soak

@@ -1,6 +1,5 @@
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -161,12 +160,12 @@ def test_a_changelog_that_lost_its_end_is_noticed(served):
 
 def test_a_reader_starts_again_when_the_cleaner_removes_the_snapshot_between_its_passes(served, monkeypatch):
     monkeypatch.setattr("driftline.pipeline.kafka.state.topic._MAX_KEPT_BYTES", 0)
-    with closing(StateReader(served.cluster, served.topics.state, served.group)) as reader:
-        outdated = reader.index(0)
-        assert_goes_on(served)
-        # What the cleaner leaves of the snapshot that was replaced: nothing at its offsets.
-        outdated.offsets = {key: offset + 1_000_000 for key, offset in outdated.offsets.items()}
-        assert reader.restore(0, outdated).task.learner.version == 10
+    reader = StateReader(served.cluster, served.topics.state, served.group)
+    outdated = reader.index(0)
+    assert_goes_on(served)
+    # What the cleaner leaves of the snapshot that was replaced: nothing at its offsets.
+    outdated.offsets = {key: offset + 1_000_000 for key, offset in outdated.offsets.items()}
+    assert reader.restore(0, outdated).task.learner.version == 10
 
 
 @pytest.mark.parametrize(
@@ -230,7 +229,8 @@ def test_a_running_stream_is_read_again_and_again_while_the_cleaner_is_at_work(r
     quick = {"segment_ms": "100", "delete_retention_ms": "100", "min_cleanable_dirty_ratio": "0.01"}
     rig.create("state", cleanup_policy="compact", **quick)
     rig.send("features", [row(1)])
-    with rig.serving() as service, closing(StateReader(rig.cluster, rig.topics.state, rig.group)) as reader:
+    reader = StateReader(rig.cluster, rig.topics.state, rig.group)
+    with rig.serving() as service:
         numbers = iter(range(2, 10**6))
 
         def is_cleaned(index):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import closing
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from driftline.pipeline.core.stored import changelog_record
 from driftline.pipeline.core.task import Batch, Task
 from driftline.pipeline.kafka.state.changelog import StateLog
 from driftline.pipeline.kafka.state.progress import Progress
-from driftline.pipeline.kafka.state.restore import WITHOUT_ROWS, Placing, rebuild
+from driftline.pipeline.kafka.state.restore import WITHOUT_ROWS, Placing, UnwantedError, rebuild
 from driftline.pipeline.kafka.state.topic import Index
 from tests.pipeline.core.driver import WALL_TIME, Label, Row, columns, drain, new_task, outcomes, outputs
 
@@ -258,6 +259,31 @@ def test_a_damaged_folder_is_built_again(tmp_path, part):
     assert outcomes(served.task) == {"row joined": 3_000, "label joined": 3_000}
 
 
+def test_a_folder_that_is_deleted_in_use_is_made_again(tmp_path):
+    served, rows = Served(tmp_path / "state", max_pending_bytes=LITTLE), plain(3_000)
+    shutil.rmtree(served.path)
+    served.take(rows[:1_500])
+    shutil.rmtree(served.path)
+    served.task.join.store.disk.damage("as the next flush finds")
+    state = served.restored(Placing(served.folder))
+    served.task, served.log = state.task, state.log
+    served.take([*rows[1_500:], *(Label(row.id, START + 3_000) for row in rows)])
+    assert outcomes(served.task) == {"row joined": 3_000, "label joined": 3_000}
+    with pytest.raises(BadInputError, match="Another process"):
+        StateFolder(served.path, "s")
+
+
+def test_a_restore_that_is_given_up_leaves_its_pages_for_the_next(tmp_path):
+    served, answers = Served(tmp_path / "first", max_pending_bytes=LITTLE), iter([True, True, False])
+    served.take(plain(3_000))
+    served.path = tmp_path / "second"
+    with closing(StateFolder(served.path, "s")) as folder, pytest.raises(UnwantedError):
+        served.restored(Placing(folder, is_wanted=lambda partition: next(answers)))
+    every = served.pages_read
+    served.restart()
+    assert served.pages_read == every - 2
+
+
 def test_a_full_disk_names_the_cause_and_loses_nothing(tmp_path, monkeypatch):
     served, rows = Served(tmp_path, max_pending_bytes=LITTLE), plain(3_000)
     served.take(rows[:1_000])
@@ -276,7 +302,7 @@ def test_a_full_disk_names_the_cause_and_loses_nothing(tmp_path, monkeypatch):
 def test_a_command_that_needs_no_rows_reads_no_pages(tmp_path):
     served = Served(tmp_path, max_pending_bytes=LITTLE)
     served.take(plain(3_000))
-    assert served.restored(WITHOUT_ROWS).task.predictions >= 2_500
+    assert (behind := served.restored(WITHOUT_ROWS)).is_behind and behind.task.predictions == 2_500
     served.save()
     state = served.restored(Placing())
     state.task.replace_learner(create_learner("sgd"))
@@ -286,6 +312,16 @@ def test_a_command_that_needs_no_rows_reads_no_pages(tmp_path):
     served.restart()
     served.take([Label(f"r{row}", START + 3_000) for row in range(3_000)])
     assert outcomes(served.task) == {"row joined": 3_000, "label joined": 3_000}
+
+
+def test_a_new_threshold_reads_only_the_latest_pages(tmp_path):
+    served = Served(tmp_path, max_pending_bytes=LITTLE, positive_label="yes", flag_rate=0.1)
+    served.take(plain(16_000), size=2_000)
+    served.save()
+    task = served.restored(Placing()).task
+    task.replace_learner(create_learner("sgd"))
+    task.status()
+    assert (served.pages_read, len(task.join.store.pages)) == (4, 8)
 
 
 def test_a_folder_is_for_one_process_and_its_owner(tmp_path, monkeypatch):

@@ -28,7 +28,6 @@ def test_a_state_of_format_1_opens_whole_and_goes_on(rig):
     with zipfile.ZipFile(FIXTURES / "state-1.zip") as records:
         rig.write_state({key: records.read(key) for key in records.namelist()})
     reader = StateReader(rig.cluster, rig.topics.state, rig.group)
-    rig.cleanup.callback(reader.close)
     stored = reader.restore(0)
 
     assert stored.log.has_snapshot and stored.log.records > 0

@@ -1,7 +1,6 @@
 """Streams that a release served, and was killed on, carry on. released.py says what the fixtures hold."""
 
 import math
-from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -80,8 +79,8 @@ def test_a_released_stream_predicts_each_id_once_joins_every_label_and_is_no_wor
     assert sorted(one["id"] for one in predictions) == sorted(ids)
     labels = rig.read("labels")
     reported = {label["id"]: label["label"] for label in labels}
-    with closing(StateReader(rig.cluster, rig.topics.state, rig.group)) as reader:
-        statuses = [reader.restore(number).task.status() for number in range(facts["partitions"]["state"])]
+    reader = StateReader(rig.cluster, rig.topics.state, rig.group)
+    statuses = [reader.restore(number).task.status() for number in range(facts["partitions"]["state"])]
 
     def total(kind, outcome):
         return sum(getattr(status, kind)[outcome] for status in statuses)

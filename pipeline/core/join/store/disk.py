@@ -1,8 +1,9 @@
 """One partition's pages in RocksDB: their blocks, and an index from each id to its home."""
 
+import resource
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice, pairwise
@@ -17,13 +18,14 @@ from driftline.models.numeric.arrays import Ints, Keys
 from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.store.folder import DamagedFolderError, DiskError
 from driftline.pipeline.core.join.store.sealed import SEALED, Sealed
-from driftline.pipeline.core.join.store.table import BLOCK_ROWS, PAGE_ROWS
+from driftline.pipeline.core.join.store.table import BLOCK_ROWS, NEVER, PAGE_ROWS
 
 # A block is BLOCK_ROWS of these, and then their rows' bytes. A vacant one has no home.
 _IN_BLOCK = np.dtype([("entry", SEALED), ("length", "<i4")])
 _HEADER_BYTES = BLOCK_ROWS * _IN_BLOCK.itemsize
 _BLOCKS_A_PAGE = PAGE_ROWS // BLOCK_ROWS
-_NEXT_PAGE = b"next"  # above every page that it has ever held. The other keys beside it are pages' numbers.
+# The default column family has each page's tag by its number, and under this key a number above all that it ever had.
+_NEXT_PAGE = b"next"
 _SIGNS_OF_DAMAGE = ("Corruption", "No such file", "Invalid argument")
 # A dropped page leaves its ids in the index. Each new page sweeps on while more than this share are of no use.
 _USELESS_SHARE = 0.4
@@ -33,8 +35,9 @@ _SWEPT_AT_ONCE = 1_024
 class Disk:
     """Raises DiskError."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.is_damaged = path, False
+    def __init__(self, place: Callable[[], Path], is_private: bool) -> None:
+        """`place` gives its path, in a folder that exists. If it `is_private`, no later task trusts its pages."""
+        self._place, self._is_private, self.is_damaged = place, is_private, False
         self.tags: dict[int, int] = {}  # by page
         self._swept_to = np.random.default_rng().bytes(8)
         try:
@@ -43,6 +46,7 @@ class Disk:
             self.clear()
 
     def _open(self) -> None:
+        self.path = self._place()
         with self._explaining():
             self.path.mkdir(0o700, exist_ok=True)
             self.path.chmod(0o700)
@@ -60,10 +64,12 @@ class Disk:
 
     def clear(self) -> None:
         self.close()
-        with self._explaining():
-            shutil.rmtree(self.path, ignore_errors=True)
+        shutil.rmtree(self.path, ignore_errors=True)
         self.is_damaged = False
-        self._open()
+        try:
+            self._open()
+        except DamagedFolderError as error:  # building it again would not help
+            raise DiskError(f"Cannot empty {self.path}: {error.__cause__}") from error
 
     def follow(self, tags: Mapping[int, int], next_page: int) -> None:
         """Start afresh, unless all that it holds is from the past of the task with these pages."""
@@ -94,7 +100,7 @@ class Disk:
             )
         ]
         by_id = np.argsort(page.entries["id"])
-        self._next_page = max(self._next_page, number + 1)
+        self._next_page = NEVER if self._is_private else max(self._next_page, number + 1)
         with self._writing() as batch:
             batch.put(_NEXT_PAGE, self._next_page.to_bytes(8))
             batch.put(number.to_bytes(8), tag.to_bytes(8))
@@ -179,14 +185,23 @@ class Disk:
             if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
                 raise self.damage(str(error)) from error
             raise DiskError(
-                f"Cannot keep the waiting rows in {self.path}: {error}. Nothing is lost. Make room there, or give "
-                "--state-dir another folder. --max-state-bytes limits what is held."
+                f"Cannot keep the waiting rows in {self.path}: {error}. Nothing is lost. Make room there, or use "
+                "another folder: --state-dir, or for `score` XDG_CACHE_HOME, or for other commands TMPDIR."
             ) from error
 
 
 def _as_bytes(numbers: NDArray[np.integer]) -> list[Any]:
     keys: list[Any] = numbers.astype(">u8").view("V8").tolist()
     return keys
+
+
+@cache
+def _open_files() -> int:
+    """The process's limit, once raised: a month of rows takes thousands of files, and the usual limit is 1,024."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard % (1 << 63), 1 << 20), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 @cache
@@ -199,6 +214,7 @@ def _options(table: rocksdict.BlockBasedOptions | None = None) -> rocksdict.Opti
     options.create_if_missing(True)
     options.create_missing_column_families(True)
     options.set_atomic_flush(True)
+    options.set_max_open_files(_open_files() // 8)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(1 << 20)
     table.set_block_cache(_block_cache())
@@ -214,7 +230,6 @@ def _block_options() -> rocksdict.Options:
     options = _options(table)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(48 << 20)
-    options.set_target_file_size_base(256 << 20)  # few files, since each stays open
     return options
 
 
@@ -228,4 +243,5 @@ def _id_options() -> rocksdict.Options:
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
     options.set_max_bytes_for_level_base(32 << 20)
+    options.set_target_file_size_multiplier(2)  # few files, so that all can stay open with their filters
     return options

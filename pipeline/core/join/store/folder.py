@@ -31,25 +31,47 @@ class DamagedFolderError(DiskError):
 class StateFolder:
     """Unless it was given a path, it makes nothing until a partition outgrows its memory."""
 
-    def __init__(self, path: Path | None = None, stream: str | None = None) -> None:
-        """Without a `stream` it is temporary. Raises BadInputError if `path` cannot be used."""
-        self.is_temporary, self._stream = stream is None, stream
+    def __init__(self, path: Path | None = None, stream: str | None = None, is_private: bool = False) -> None:
+        """Without a `stream` it is temporary. Raises BadInputError if `path` cannot be used.
+
+        The task of a private folder seals pages of its own. Any other gets only those of committed snapshots.
+        """
+        self.is_temporary, self.is_private, self._stream = (
+            stream is None,
+            is_private or stream is None,
+            stream,
+        )
+        self._given = path
         self._path: Path | None = None
         self._disks: dict[int, Disk] = {}
         self._claims: list[FileLock | Path] = []
         self.close = weakref.finalize(self, _close, self._disks, self._claims)
-        try:
-            if path is not None and not (self._make_temporary(path) if stream is None else self._lock(path)):
-                raise BadInputError(f"Another process is using {path}. Give each its own --state-dir.")
-        except OSError as error:
-            raise BadInputError(f"Cannot use {path} as --state-dir: {error.strerror}.") from error
+        if path is not None:
+            self._claim()
 
     def disk(self, partition: int) -> "Disk":
         from driftline.pipeline.core.join.store.disk import Disk  # most streams never need RocksDB
 
         if partition not in self._disks:
-            self._disks[partition] = Disk((self._path or self._default()) / f"partition-{partition}")
+            claim = weakref.proxy(self)  # or the folder would outlive its task
+            self._disks[partition] = Disk(lambda: claim._claim() / f"partition-{partition}", self.is_private)
         return self._disks[partition]
+
+    def _claim(self) -> Path:
+        """Its path. It is made and locked at first, and again if someone has deleted it."""
+        if self._path is not None and (self._path / ("" if self._path in self._claims else "lock")).exists():
+            return self._path
+        try:
+            if self._given is None:
+                return self._default()
+            path = self._make_temporary(self._given) if self.is_temporary else self._lock(self._given)
+        except OSError as error:
+            raise BadInputError(
+                f"Cannot use {error.filename} for the waiting rows: {error.strerror}."
+            ) from error
+        if path is None:
+            raise BadInputError(f"Another process is using {self._given}. Give each its own --state-dir.")
+        return path
 
     def _default(self) -> Path:
         if self._stream is not None:
@@ -59,7 +81,7 @@ class StateFolder:
             except OSError as error:
                 log.warning(
                     "Cannot use %s (%s), so rows wait in a temporary folder, which each start must fill again. "
-                    "Give --state-dir.",
+                    "Set XDG_CACHE_HOME, or give `serve` a --state-dir.",
                     *(streams, error.strerror),
                 )
         return self._make_temporary(None)

@@ -6,11 +6,10 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from driftline.models.numeric.arrays import Ints, Records
+from driftline.models.numeric.arrays import Flags, Ints, Records
 from driftline.models.storage.container import ArchiveError
 from driftline.pipeline.core.join.index import EARLY, NONE, QUEUES, SETTLED, WAITING
 from driftline.pipeline.core.join.rules import DRAWS
@@ -29,9 +28,6 @@ from driftline.pipeline.core.join.store.table import (
     tags_of,
 )
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
-
-if TYPE_CHECKING:
-    from driftline.pipeline.core.join.store.disk import Disk
 
 _PAGE_BYTES = 8 << 20
 # Beside what a row counts for: its entry, and its share of a copy while the pages go to disk.
@@ -58,6 +54,7 @@ class Pager:
         """`counts` are the join's."""
         self._store, self._counts = store, counts
         self.memory = 1 << 30  # bytes
+        self._left = 0  # the rows in memory after pages last went to disk
         self._unwritten: deque[tuple[int, int, Sealed]] = deque()  # each with its number and tag
 
     @property
@@ -74,9 +71,12 @@ class Pager:
         store = self._store
         if store.fetched_bytes > min(_MOST_FETCHED_BYTES, self.memory / 4):
             store.give_back(now)
-        if (cannot_wait or store.folder.is_temporary) and self.is_short_of_memory:
-            self.follow(self.seal(now, range(NEVER)))
-            self.write(now, len(self._unwritten))
+        if cannot_wait or store.folder.is_private:
+            # Small seals make short pauses, once the disk is in use anyway.
+            is_due = store.index.lengths[WAITING] > 8 * PAGE_ROWS + self._left and self._has_spilled(WAITING)
+            if self.is_short_of_memory or (is_due and not self._unwritten):
+                self.follow(self.seal(now, range(NEVER)))
+            self.write(now)
 
     def seal(self, now: int, stored: Container[int]) -> Seal:
         """`stored` has the numbers of the pages that the state topic already holds."""
@@ -91,7 +91,7 @@ class Pager:
         store.pages, table = store.pages[is_kept], table[is_kept]
         store.renew()
 
-        spilled = [one for one in QUEUES if self._is_over(one) or one in table["queue"][table["is_on_disk"]]]
+        spilled = [one for one in QUEUES if self._is_over(one) or self._has_spilled(one)]
         lacking = table[["number", "queue"]][~table["is_on_disk"]].tolist()
         for_disk = [number for number, queue in lacking if queue in spilled]
         copied = [number for number, queue in lacking if queue in spilled or number not in stored]
@@ -116,7 +116,8 @@ class Pager:
         if store.has_disk:
             store.disk.remove(store.disk.tags.keys() - tags.keys())
 
-    def write(self, now: int, pages: int) -> None:
+    def write(self, now: int, pages: int = 4) -> None:
+        """A few at a time, so that predictions go on."""
         store = self._store
         for _ in range(count := min(pages, len(self._unwritten))):
             number, tag, page = self._unwritten.popleft()
@@ -124,10 +125,11 @@ class Pager:
             store.pages["is_on_disk"] |= store.pages["number"] == number
         if count:
             store.give_back(now)
+            self._left = int(store.index.lengths[WAITING])
 
     @property
     def needs_no_disk(self) -> bool:
-        """Of a store that has only its table."""
+        """Whether a restore, which has read the page table and no page yet, can keep them all in memory."""
         return all(map(self._cold_fit, QUEUES))
 
     def _cold_fit(self, queue: int) -> bool:
@@ -148,13 +150,15 @@ class Pager:
         if table["is_on_disk"].any():
             store.fill_disk = partial(self._fill, read)
             if not store.folder.is_temporary:
+                store.fill()
                 store.disk.remove(store.disk.tags.keys() - set(table["number"].tolist()))
 
-    def _fill(self, read: ReadPages, disk: "Disk") -> None:
+    def _fill(self, read: ReadPages, pages: Flags) -> None:
         table = self._store.pages
-        is_lacking = (
-            table["is_on_disk"] & (table["cold_count"] > 0) & ~np.isin(table["number"], list(disk.tags))
-        )
+        if not (pages := pages & table["is_on_disk"]).any():
+            return
+        disk = self._store.disk
+        is_lacking = pages & (table["cold_count"] > 0) & ~np.isin(table["number"], list(disk.tags))
         for page, row in self._checked(read, table["number"][is_lacking]):
             disk.add(int(row["number"]), int(row["tag"]), page)
 
@@ -185,6 +189,9 @@ class Pager:
         pages["cold"][is_old] = pages["cold_count"][is_old] = 0
         store.renew()
 
+    def _has_spilled(self, queue: int) -> bool:
+        return bool(queue in self._store.pages["queue"][self._store.pages["is_on_disk"]])
+
     def _is_over(self, queue: int) -> bool:
         size = int(self._counts[0]["pending_bytes"] - self._store.cold[0]["bytes"]) if queue == WAITING else 0
         return not fits_in_memory(queue, self._store.index.lengths[queue], size, self.memory)
@@ -201,7 +208,7 @@ class Pager:
         """Their few entries are sealed again, or one row without a label would keep a whole page for the window."""
         store, table = self._store, self._as_if_cold()
         is_sparse = (table["cold_count"] > 0) & (3 * table["cold_count"] < table["length"])
-        is_sparse &= ~table["is_on_disk"] | store.has_disk
+        is_sparse &= ~table["is_on_disk"] | (store.fill_disk is None)
         is_sparse &= is_sparse.cumsum() <= _SPARSE_PAGES_A_SEAL
         if is_sparse.any():
             store.fetch_where(is_sparse)
@@ -213,7 +220,8 @@ class Pager:
         entries = store.index.entries
         slots = slots[entries["home"][slots] == NONE]
         (orders, keys, draws), pages = sort_keys(entries, slots, store.rules), []
-        # A row that is dated far ahead would keep the page of its neighbours alive.
+        # Each page has one queue and one order. Rows that are dated far ahead get pages of their own, since a
+        # page is kept until its last row has settled.
         kinds = 8 * entries["queue"][slots] + 2 * orders + (keys > now + store.rules.window // 8)
         for which in _cut(kinds, np.lexsort((entries["number"][slots], keys, kinds)), entries["size"][slots]):
             if orders[which[0]] == BY_DRAW:

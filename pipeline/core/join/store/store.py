@@ -53,21 +53,25 @@ class Store:
         self.pages, self.next_page = np.zeros(0, PAGE), 0
         self.cold = np.zeros(1, COLD)
         self.cold["due"], self.cold["in_order_until"] = NEVER, NONE
-        self.fill_disk: Callable[[Disk], None] | None = None  # with the pages that the table says it has
+        # Until the disk has all the pages that the table says it has: gives it those of some rows of the table.
+        self.fill_disk: Callable[[Flags], None] | None = None
         self.fetched_bytes = 0  # since entries were last given back
 
     @cached_property
     def disk(self) -> "Disk":
         disk = self.folder.disk(self._partition)
         disk.follow(tags_of(self.pages), self.next_page)
-        if self.fill_disk:
-            self.fill_disk(disk)
-            self.fill_disk = None
         return disk
 
     @property
     def has_disk(self) -> bool:
         return "disk" in vars(self)
+
+    def fill(self, pages: Flags | None = None) -> None:
+        """Have these pages on disk, or all."""
+        if self.fill_disk:
+            self.fill_disk(np.ones(len(self.pages), bool) if pages is None else pages)
+            self.fill_disk = None if pages is None else self.fill_disk
 
     def count(self, queue: int) -> int:
         return int(self.index.lengths[queue] + self.cold[0]["counts"][queue])
@@ -105,6 +109,7 @@ class Store:
 
     def scan(self, queue: int) -> Iterator[Sealed]:
         """A queue's entries, in parts and in no order. They stay where they are."""
+        self.fill(self.pages["queue"] == queue)
         slots = self.slots(queue)
         for start in range(0, len(slots), PAGE_ROWS):
             yield self.copy(slots[start : start + PAGE_ROWS])
@@ -114,6 +119,7 @@ class Store:
     def fetch(self, ids: Keys) -> None:
         if not self.cold[0]["counts"].any() or not len(ids := ids[find_all(self.index, ids) == NONE]):
             return
+        self.fill()
         homes = self.disk.homes(np.unique(ids))
         rows = rows_of(self.pages, homes)
         if len(homes := homes[(rows != NONE) & has_bit(self.pages, "cold", rows, homes)]):
@@ -121,12 +127,14 @@ class Store:
 
     def fetch_where(self, pages: Flags, wanted: Callable[[Records], Flags] | None = None) -> None:
         """Read these pages, for all their cold entries or for those that are wanted."""
+        self.fill(pages)
         for row in np.flatnonzero(pages & (self.pages["cold_count"] > 0)):
             page = self._read(blocks_of(self.pages[row], self.pages[row]["cold"]))
             self.add(page if wanted is None else page.take(wanted(page.entries)))
 
     def fetch_due(self, until: int, least_blocks: int) -> None:
         """The cold entries that are due next, and some of those that follow before the time `until`."""
+        self.fill()
         pages, dues = self.pages, earliest_dues(self.pages, self.rules)
         rows = np.flatnonzero(dues < until)
         blocks, size = [np.zeros(0, np.int64)], 0
@@ -140,7 +148,7 @@ class Store:
         self.renew()
 
     def _next_blocks(self, page: np.void, until: int, least: int) -> Ints:
-        """If they are all that can be due for one reason, the page's bound for that reason is lifted."""
+        """The blocks to read of a page that may have an entry due. If they are its last, its bounds are cleared."""
         is_by_draw = page["order"] == BY_DRAW
         if is_by_draw and page["first_key"] + self.rules.window < until:
             page["first_key"], page["first_draw"] = NEVER, DRAWS

@@ -24,6 +24,7 @@ FLAGS = [*LABELS, *CARD, "--history", "30d"]
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setattr(topic, "_FIRST_LOOK_BACK", 4)
+    monkeypatch.setattr(topic, "_MAX_KEPT_BYTES", 0)
 
 
 def outcomes(stream):
@@ -102,6 +103,8 @@ def test_a_replica_knows_the_rows_on_disk_and_keeps_within_its_memory(streams, t
         for first in range(300, 1_200, 300):
             stream.send("features", payments(range(first, first + 300)))
             eventually(lambda first=first: source.rows() == first + 300)
+        with stream.opened() as opened:  # which reads pages in the middle of the changelog
+            assert opened.state(0).task.predictions == 1_200
         eventually(lambda: source._mirror.histories.task.join.store.index.lengths[0] <= 300)
         eventually(lambda: client.is_ready() and client.metric("model_version") == 50)
         assert client.predict(waiting := payments([400])) == sent(stream, waiting)
