@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
@@ -14,7 +14,7 @@ from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.doubts import QUOTED_NUMBERS, TextDoubts
 from driftline.models.inputs.limits import BadRecordError
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value, is_member, names_by_key
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import code_text, is_blank, label_text, spelled_as
 from driftline.models.inputs.values import as_text, plain
@@ -66,9 +66,13 @@ def cell_value(cell: Any) -> Value:
         return cell
     try:
         value = cell if isinstance(cell, float | int | Fraction) else plain(cell)
+        if type(value) is list and all(item is None or isinstance(item, str) for item in value):
+            return value
         return as_text(value) if isinstance(value, bytes | str) else None if value is None else float(value)
     except (BadRecordError, TypeError, OverflowError):
-        raise BadInputError(f"X holds {cell!r}. Turn it into a number, text, a time or None.") from None
+        raise BadInputError(
+            f"X holds {cell!r}. Turn it into a number, text, a list of text, a time or None."
+        ) from None
 
 
 class Tables:
@@ -191,7 +195,7 @@ class Tables:
         """The only categories that a mapping of Driftline's own messages names."""
         return set(self._mapping.categorical) if self._mapping and self._mapping.own_messages else set()
 
-    def _flat_rows(self, records: Sequence[Mapping[str, Any]], coded: Container[str] = ()) -> Rows:
+    def _flat_rows(self, records: Sequence[Mapping[str, Any]], coded: Collection[str] = ()) -> Rows:
         """The numbers of the `coded` columns are categories."""
         cells = [
             {name: _code(cell) if name in coded else cell_value(cell) for name, cell in record.items()}
@@ -211,7 +215,13 @@ class Tables:
                     "own. If they are amounts, turn them into floats.",
                     stacklevel=2,
                 )
-        return Rows.from_records(cells)
+        rows = Rows.from_records(cells)
+        if coded:  # and stay whole
+            is_coded = np.isin(
+                rows.keys & ~np.uint64(CATEGORY_MASK), np.array(list(names_by_key(coded)), np.uint64)
+            )
+            rows.values[is_coded & is_member(rows.keys, rows.values)] = -np.nan
+        return rows
 
 
 def _labels(y: Any, rows: int) -> list[Any]:

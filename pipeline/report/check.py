@@ -100,6 +100,11 @@ def _features(features: Sequence[FeatureSummary], rows: int) -> Iterator[str]:
         if feature.categories:
             values.append(f"{len(feature.categories):,} different: {_commonest(feature.categories, 3)}")
         kind = "both" if len(values) > 1 else "category" if feature.categories else "number"
+        if members := feature.members:
+            kind, noun = ("text", "words") if feature.categories else ("set", "items")
+            values.append(
+                f"{len(members):,} {noun}, such as {', '.join(_shown(one) for one, _ in members.most_common(3))}"
+            )
         yield f"  {name:<{width}}  {kind:<8}  {feature.count / rows:>7.0%}  {'; '.join(values)}"
     if len(features) > len(names):
         yield f"  and {len(features) - len(names):,} more"

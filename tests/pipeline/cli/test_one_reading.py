@@ -83,6 +83,19 @@ def test_a_model_that_knows_an_envelopes_fields_under_payload_goes_on_with_them(
     assert live_accuracy(tmp_path, tmp_path / "m", records, "--include", "payload.x") == 1
 
 
+def test_a_model_that_knows_a_list_by_position_goes_on_with_it(tmp_path):
+    firsts = ["yes" if y else "no" for *_, y in ROWS]
+    model = SGDMLP().partial_fit(
+        [{"tags.0": first, "tags.1": "no"} for first in firsts], [y for *_, y in ROWS]
+    )
+    save_models(tmp_path / "m", [model])
+    records = [
+        {"id": row, "tags": [first, "no"], "label": y}
+        for (row, _, y), first in zip(ROWS, firsts, strict=True)
+    ]
+    assert live_accuracy(tmp_path, tmp_path / "m", records, "--id-field", "id") == 1
+
+
 @pytest.mark.parametrize(
     ("record", "warning"),
     [

@@ -1,9 +1,10 @@
-"""A record gives the same features in every format, from a topic, a file or a Python caller."""
+"""A record gives the same features in every format, from a topic, a file, HTTP or a Python caller."""
 
 import csv
 import json
 from base64 import b64encode
 from decimal import Decimal
+from unittest.mock import patch
 
 import fastavro
 import pyarrow as pa
@@ -13,12 +14,15 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from driftline.models import SGDMLP
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.pipeline.scoring.scorer import Scorer
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.protobuf import descriptors
 from driftline.schemas.records.reader import RowReader
+from tests.pipeline.scoring.test_server import serving
 from tests.schemas.support import avro, cells, cells_of, decode, record_schema, schema_file
 
 MAPPING = {"exclude": ("card.holder",), "categorical": ("mcc",)}
@@ -30,6 +34,8 @@ AVRO = record_schema(
     gift=["null", "boolean"],
     card=["null", record_schema("Card", country=["null", "string"], holder="string")],
     scores={"type": "array", "items": "double"},
+    note=["null", "string"],
+    tags={"type": "array", "items": "string"},
     label="string",
 )
 PROTO = """
@@ -44,6 +50,8 @@ message Order {
   Card card = 5;
   repeated double scores = 6;
   string label = 7;
+  optional string note = 8;
+  repeated string tags = 9;
 }
 """
 ARROW = pa.schema(
@@ -54,6 +62,8 @@ ARROW = pa.schema(
         "gift": pa.bool_(),
         "card": pa.struct({"country": pa.string(), "holder": pa.string()}),
         "scores": pa.list_(pa.float64()),
+        "note": pa.string(),
+        "tags": pa.list_(pa.string()),
         "label": pa.string(),
     }
 )
@@ -72,6 +82,8 @@ _orders = st.fixed_dictionaries(
         "gift": st.none() | st.booleans(),
         "card": st.none() | st.fixed_dictionaries({"country": _countries, "holder": st.just("Ada")}),
         "scores": st.lists(st.floats(allow_nan=False, allow_infinity=False), max_size=2),
+        "note": st.none() | st.sampled_from(["Late, and TORN", "torn", "退款了", ""]),
+        "tags": st.lists(st.sampled_from(["new", "Two words", ""]), max_size=3),
     }
 )
 _FULL = {
@@ -80,6 +92,8 @@ _FULL = {
     "gift": True,
     "card": {"country": "FR", "holder": "Bo"},
     "scores": [1.0],
+    "note": "Left at the door",
+    "tags": ["gift"],
 }
 
 
@@ -88,7 +102,7 @@ def features_of(order):
     return {
         "price": None if price is None else float(price),
         "mcc": None if mcc is None else str(mcc),
-        "gift": order["gift"],
+        **{name: order[name] for name in ("gift", "note", "tags")},
         "card.country": None if country in ("", "?") else country,
         **{f"scores.{at}": score for at, score in enumerate(order["scores"])},
     }
@@ -141,7 +155,8 @@ def write_files(folder, orders):
         fastavro.writer(file, AVRO, orders)
     pyarrow.parquet.write_table(pa.Table.from_pylist(orders, ARROW), folder / "orders.parquet")
     with (folder / "orders.csv").open("w", newline="", encoding="utf-8") as file:
-        names = ["id", "price", "mcc", "gift", "card.country", "card.holder", "scores.0", "scores.1", "label"]
+        names = ["id", "price", "mcc", "gift", "card.country", "card.holder", "scores.0", "scores.1"]
+        names += ["note", "label"]
         writer = csv.DictWriter(file, names, extrasaction="ignore")
         writer.writeheader()
         for order in orders:
@@ -150,16 +165,31 @@ def write_files(folder, orders):
     return sorted(folder.iterdir())
 
 
+@pytest.fixture(scope="module")
+def post(tmp_path_factory):
+    """Posts orders to a replica, and gives the rows that reach its model."""
+
+    def post(orders):
+        with patch.object(Scorer, "_predict", autospec=True, side_effect=Scorer._predict) as predict:
+            client.predict([with_price(order, float) for order in orders])
+        return [row for call in predict.call_args_list for row in cells(call.args[3].rows)]
+
+    learner, selection = SGDMLP().partial_fit([{"price": 1}], ["ok"]), FieldMapping(**MAPPING).selection
+    with serving(tmp_path_factory.mktemp("score") / "model", [learner], selection) as client:
+        yield post
+
+
 @settings(max_examples=30)
 @given(st.lists(_orders, max_size=4), st.sampled_from([1, 32]))
-def test_every_format_gives_the_same_features(topics, tmp_path_factory, drawn, copies):
+def test_every_format_gives_the_same_features(topics, post, tmp_path_factory, drawn, copies):
     orders = [{"id": f"r{at}", **order, "label": "ok"} for at, order in enumerate([_FULL, *drawn] * copies)]
     mapping = FieldMapping(**MAPPING)
-    read = {"Python": cells(RowReader(mapping.selection).rows(orders))}
+    read = {"Python": cells(RowReader(mapping.selection).rows(orders)), "HTTP": post(orders)}
     for name, (codec, write) in topics.items():
         read[name] = cells(decode(codec, "features", list(map(write, orders)))[0].rows)
     for path in write_files(tmp_path_factory.mktemp("files"), orders):
         arrivals = open_arrivals(SourceSettings(str(path), mapping=mapping))
         read[path.name] = [row for arrival in arrivals for row in cells(arrival.features.rows)]
+    assert read.pop("orders.csv") == cells_of(*(features_of(order | {"tags": []}) for order in orders))
     expected = cells_of(*map(features_of, orders))
     assert [name for name, rows in read.items() if rows != expected] == []

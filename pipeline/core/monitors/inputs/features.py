@@ -114,13 +114,37 @@ def count_rows(
             place = _find(index, features, keys[cell])
             if place != NONE and features[place]["last_row"] < number + row:
                 feature, category = features[place], np.int32(keys[cell] & np.uint64(CATEGORY_MASK))
-                _count_value(feature, category, values[cell], bits[cell], number + row)
+                whole = category
+                if category and values[cell] < 0:  # a set: its items count as one value, and take turns
+                    whole, category = _as_one(keys, values, cell, starts[row + 1], number + row)
+                _count_value(feature, whole, values[cell], bits[cell], number + row)
                 count_probes(feature, category, values[cell])
                 if category and feature["table"] != NONE:
                     is_usual = feature["finding"] == NONE and feature["verdict"] == NONE
-                    feature["known"] += count_category(tables, feature["table"], category, is_usual)
+                    may_add = is_usual or takes_turns(feature)
+                    feature["known"] += count_category(tables, feature["table"], category, may_add)
         empty += is_empty
     return len(starts) - 1, empty
+
+
+@kernel_without_refcounts
+def takes_turns(feature: np.void) -> bool:
+    """Whether its values have each stayed for whole windows, as weekdays do. A new one is likely to return."""
+    runs = feature["high"][RUN]
+    return bool(feature["learned"][RUN] >= 2 and max(runs[0], runs[1]) >= WINDOW)
+
+
+@kernel_without_refcounts
+def _as_one(keys: Keys, values: Floats, first: int, end: int, turn: int) -> tuple[np.int32, np.int32]:
+    """A category for the whole set that starts at `first`, and that of the item whose turn it is."""
+    total, stop = 0, first
+    while stop < end and keys[stop] ^ keys[first] <= np.uint64(CATEGORY_MASK):
+        total += np.int64(keys[stop] & np.uint64(CATEGORY_MASK)) if values[stop] < 0 else 0
+        stop += 1
+    item = first + turn % (stop - first)
+    return np.int32(1 + total % CATEGORY_MASK), np.int32(
+        keys[item if values[item] < 0 else first] & np.uint64(CATEGORY_MASK)
+    )
 
 
 @kernel_without_refcounts

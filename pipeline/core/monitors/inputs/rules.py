@@ -27,6 +27,7 @@ from driftline.pipeline.core.monitors.inputs.features import (
     RUN,
     STATISTICS,
     WINDOW,
+    takes_turns,
 )
 from driftline.pipeline.core.monitors.inputs.shift import update_shares
 
@@ -67,7 +68,7 @@ def judge(features: Records, tables: CategoryTables, rows: int, time: int) -> In
         elif verdict == feature["verdict"] and verdict != feature["finding"]:
             results[place] = RECOVERED if verdict == NONE else FOUND
             feature["finding"], feature["found_age"], feature["found_time"] = verdict, feature["age"], time
-            if feature["table"] != NONE:
+            if feature["table"] != NONE and not takes_turns(feature):
                 forget_new_categories(tables[feature["table"]])
         _start_window(feature, now, verdict)
         if results[place] == UNCHANGED:

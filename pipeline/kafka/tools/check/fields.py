@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from driftline.models.inputs.limits import BadRecordError
-from driftline.models.inputs.rows import CATEGORY_MASK
+from driftline.models.inputs.rows import CATEGORY_MASK, is_member
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.kafka.tools.check.sample import Sample
@@ -23,10 +23,8 @@ class FeatureSummary:
     name: str
     numbers: Floats  # in the order of the rows
     categories: Counter[str]
-
-    @property
-    def count(self) -> int:
-        return len(self.numbers) + self.categories.total()
+    members: Counter[str]  # the words of its texts, or the items of its sets
+    count: int  # of the rows that have it
 
 
 def left_out_fields(sample: Sample, codec: Codec) -> list[str]:
@@ -54,6 +52,10 @@ def summarise_features(sample: Sample) -> Iterator[FeatureSummary]:
     keys, starts = np.unique(features[order], return_index=True)
     groups = zip(keys.tolist(), np.split(cells[order], starts)[1:], strict=True)
     for key, own in sorted(groups, key=lambda group: int(group[1][0])):
-        is_number = rows.keys[own] == key
-        texts = () if rows.texts is None else rows.texts[own[~is_number]].tolist()
-        yield FeatureSummary(rows.names[key], rows.values[own[is_number]], Counter(texts))
+        is_number, is_item = rows.keys[own] == key, is_member(rows.keys[own], rows.values[own])
+        texts, members = (
+            Counter(() if rows.texts is None else rows.texts[own[some]].tolist())
+            for some in (~is_number & ~is_item, is_item)
+        )
+        count = len(np.unique(rows.starts.searchsorted(own, "right")))
+        yield FeatureSummary(rows.names[key], rows.values[own[is_number]], texts, members, count)

@@ -163,3 +163,21 @@ def test_batches_and_restarts_change_nothing():
     assert found == expected
     assert monitor.open_findings() == whole.open_findings()
     assert pack(monitor.state()) == pack(whole.state())
+
+
+def test_a_value_that_returns_every_week_is_new_only_once():
+    days = np.arange(28 * 900) // 900 % 7
+    events = events_of(Rows.from_records({"weekday": f"day{day}"} for day in days))
+    assert [event for event in events if event.row > 8 * 900] == []
+
+
+def test_text_and_a_set_are_each_one_feature():
+    def record(row):
+        tags = ["all", *(f"tag{tag}" for tag in random.integers(30, size=3))]
+        tags = ["all", "tag1"] if 9_000 <= row < 11_000 else tags
+        return {"tags": tags, "note": None if row >= 13_000 else f"word{row % 50} and word{row % 7}"}
+
+    random, monitor = np.random.default_rng(0), InputMonitor()
+    events = events_of(Rows.from_records(map(record, range(15_000))), monitor)
+    assert changes(events) == [("tags", "stuck"), ("tags", "recovered"), ("note", "missing")]
+    assert sorted(monitor.names) == ["note", "tags"]
