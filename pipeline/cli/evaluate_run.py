@@ -111,7 +111,7 @@ def _pairs(arrivals: Arrivals, learner: Learner, finely: bool) -> Iterator[tuple
     rows = 0
     for arrival in arrivals:
         features, labels = arrival.features, arrival.labels
-        if features and not rows and learner.knows_none_of(features.rows):
+        if features and not rows and learner.knows_none_of(features.rows.named_as(learner.feature_keys())):
             click.echo(
                 "Note: the model knows none of these features. Was it trained on other names?", err=True
             )

@@ -1,13 +1,13 @@
 """What to read, and when its labels arrive. The command line imports this, so it stays light."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from driftline.models.errors import BadInputError
 
 if TYPE_CHECKING:
-    from driftline.pipeline.datasets.dumps.messages import Topics
     from driftline.schemas.mapping import FieldMapping
 
 FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl", "avro")
@@ -44,7 +44,8 @@ class SourceSettings:
     target: str = "class"
     mapping: "FieldMapping | None" = None  # the flags with which the stream reads its records
     label_file: str | None = None
-    topics: "Topics | None" = None  # with them, `source` and `label_file` name topics and not files
+    # Gives the Messages of "features" or of "labels". With it, `source` and `label_file` name topics, not files.
+    topics: Callable[[str], Any] | None = None
     is_avro: bool = False  # such a file is taken for a dump, whatever the flags
 
     label_column: str | None = None

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -64,9 +64,6 @@ class Messages:
             for path in schemas:
                 path.write_text(self.avro_schema or "", encoding="utf-8")
             return Codec("json", replace(mapping, features_schema=schemas, labels_schema=schemas), **options)
-
-
-Topics = Callable[[str], Messages]  # opens the topic of "features" or of "labels"
 
 
 def _is_wrapped(line: str) -> bool:

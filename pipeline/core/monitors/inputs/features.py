@@ -139,7 +139,7 @@ def _as_one(keys: Keys, values: Floats, first: int, end: int, turn: int) -> tupl
     """A category for the whole set that starts at `first`, and that of the item whose turn it is."""
     total, stop = 0, first
     while stop < end and keys[stop] ^ keys[first] <= np.uint64(CATEGORY_MASK):
-        total += np.int64(keys[stop] & np.uint64(CATEGORY_MASK)) if values[stop] < 0 else 0
+        total += int(np.int64(keys[stop] & np.uint64(CATEGORY_MASK))) if values[stop] < 0 else 0
         stop += 1
     item = first + turn % (stop - first)
     return np.int32(1 + total % CATEGORY_MASK), np.int32(

@@ -86,7 +86,7 @@ def test_a_fault_gives_one_event_when_it_starts_and_one_when_it_ends_each_time(f
 def test_a_million_steady_rows_give_no_event_and_no_shift():
     monitor = InputMonitor()
     assert events_of(Orders(1_000_000).rows(), monitor) == []
-    assert max(monitor.shifts().values()) < 0.05
+    assert max(monitor.shifts().values()) < 0.03
 
 
 def test_a_trend_is_a_shift_and_no_event():
@@ -95,7 +95,7 @@ def test_a_trend_is_a_shift_and_no_event():
     orders.set_text("country", slice(40_000, None, 2), [3])
     assert events_of(orders.rows(), monitor) == []
     shifts = monitor.shifts()
-    assert min(shifts.pop("amount"), shifts.pop("country")) > 0.15 > 0.05 > max(shifts.values())
+    assert min(shifts.pop("amount"), shifts.pop("country")) > 0.15 > 0.03 > max(shifts.values())
 
 
 def test_a_date_among_the_features_is_not_reported_every_day():
