@@ -1,0 +1,162 @@
+"""A row's quantiles are its expected value, plus its spread times a *factor* for each quantile.
+
+The spread is the absolute error to be expected: the row's own *shape*, times a level that follows the latest errors.
+A factor is a sum of three parts, each of which descends the pinball loss:
+
+- one for all rows, and one by the position of the row's expected value, since skew differs with size. These are
+  judged by the errors that were sent, but with the present level and factors, so late labels cannot make them swing;
+- a slow correction, by whether the label fell below the very quantile that was sent.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from driftline.models.base.steps import QUANTILES
+from driftline.models.numeric.arrays import Floats32, Records
+from driftline.models.numeric.jit import inner_kernel
+from driftline.models.regressor.fields import soften
+from driftline.models.regressor.labels import HIGH, LEAST_SPREAD, LOW, Labels, clip, in_units, limit
+from driftline.models.regressor.saved import EXCESS, EXPECTED, POSITION, SENT, SHAPE
+
+_LEVELS, _KNOTS = np.array(QUANTILES), 9
+_FIRST_FACTORS = (-1.6, 0.0, 1.6)  # those of normal errors
+_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.01, 4.0, 0.001, 50.0
+_LEVEL_SHARE, _USUAL_SHARE = 1 / 150, 1 / 2_000
+_LEAST_HASTE, _OUTDATED = 0.5, 1.5
+LEAST_SHAPE, MOST_SHAPE = 0.018, 20.0
+
+Spreads = Any  # one record of SPREADS
+SPREADS = np.dtype(
+    [
+        *((name, "<f8") for name in ("mean_error", "mean_shape")),  # their ratio is the level
+        ("usual_level", "<f8"),  # over a longer time
+        ("age", "<f8"),  # since the last drift
+        ("variance", "<f8"),  # of the expected values
+        ("factors", "<f8", len(QUANTILES)),
+        ("by_position", "<f8", (len(QUANTILES), _KNOTS)),
+        ("by_excess", "<f8", len(QUANTILES)),
+        ("corrections", "<f8", len(QUANTILES)),
+    ]
+)
+SPREAD_LIMITS: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(
+        ("factors", "by_position", "by_excess", "corrections"), (-_LARGEST_FACTOR, _LARGEST_FACTOR)
+    ),
+    **dict.fromkeys(("mean_error", "usual_level"), (1e-3 * LEAST_SPREAD, 1e12)),
+    **dict.fromkeys(("age", "variance"), (0, 1e30)),
+    "mean_shape": (LEAST_SHAPE / 2, 2 * MOST_SHAPE),
+}
+
+
+def first_spreads(labels: Records) -> Records:
+    spreads = np.zeros(1, SPREADS)
+    error = 0.8 * np.sqrt(labels["variance"] * labels["variety"]) + LEAST_SPREAD
+    spreads["mean_error"], spreads["usual_level"], spreads["mean_shape"] = error, error, 1.0
+    spreads["factors"] = _FIRST_FACTORS
+    return spreads
+
+
+@inner_kernel
+def level(spreads: Spreads) -> float:
+    return float(spreads.mean_error / spreads.mean_shape)
+
+
+@inner_kernel
+def haste_for(delay: float) -> float:
+    """A share of the rates. Following the latest errors is of use only as far as they are recent."""
+    return max(1.0 / (1.0 + delay * _LEVEL_SHARE / 3.0), _LEAST_HASTE)
+
+
+@inner_kernel
+def fill_quantiles(spreads: Spreads, labels: Labels, line: Floats32, size: float) -> None:
+    """From the line's expected value and shape. They may cross, and lie beyond the labels' limits.
+
+    `size` is the expected value over the labels' mean, or 1 if they are not amounts.
+    """
+    line[EXCESS] = clip(size * spreads.mean_shape / line[SHAPE] - 1.0, -1.0, 1.0)
+    score = (line[EXPECTED] - labels.mean) / (np.sqrt(spreads.variance) + 0.1 * spreads.mean_error)
+    line[POSITION] = 0.5 * (_KNOTS - 1) + 1.7 * soften(score)
+    for k in range(len(_LEVELS)):
+        factor = _factor(spreads, k, line) + spreads.corrections[k]
+        line[SENT + k] = line[EXPECTED] + line[SHAPE] * level(spreads) * factor
+
+
+@inner_kernel
+def judge_factors(spreads: Spreads, labels: Labels, line: Floats32, label: float, weight: float) -> None:
+    """From what was said when the row arrived. A negative `weight` takes the label back."""
+    spread, (knot, share) = line[SHAPE] * level(spreads), _knot(line[POSITION])
+    rate = weight * (_RATE + 2.0 / (labels.age + 20.0))
+    for k in range(len(_LEVELS)):
+        quantile = line[EXPECTED] + spread * _factor(spreads, k, line)
+        step = rate * _pinball_slope(labels, k, quantile, spread, label)
+        spreads.factors[k] = _bounded(spreads.factors[k] + step)
+        spreads.by_excess[k] = _bounded(spreads.by_excess[k] + _EXCESS_RATE * step * line[EXCESS])
+        spreads.by_position[k, knot] = _bounded(spreads.by_position[k, knot] + step * (1.0 - share))
+        spreads.by_position[k, knot + 1] = _bounded(spreads.by_position[k, knot + 1] + step * share)
+
+
+@inner_kernel
+def judge_sent(spreads: Spreads, labels: Labels, line: Floats32, label: float, weight: float) -> None:
+    """From the quantiles that were sent. A negative `weight` takes the label back.
+
+    An interval much wider than the row would get now is passed over, or the correction would narrow it twice.
+    """
+    spread, last = line[SHAPE] * level(spreads), len(_LEVELS) - 1
+    width = _factor(spreads, last, line) - _factor(spreads, 0, line)
+    width += spreads.corrections[last] - spreads.corrections[0]
+    if line[SENT + last] - line[SENT] > _OUTDATED * spread * width > 0.0:
+        return
+    for k in range(len(_LEVELS)):
+        slope = _pinball_slope(labels, k, float(line[SENT + k]), spread, label)
+        spreads.corrections[k] = _bounded(spreads.corrections[k] + weight * _SENT_RATE * slope)
+
+
+@inner_kernel
+def follow_errors(spreads: Spreads, labels: Labels, line: Floats32, error: float, haste: float) -> None:
+    """`error` is the absolute error of what the line said."""
+    early = 3.0 / (spreads.age + 10.0)
+    share, slow_share = (
+        labels.variety * max(haste * _LEVEL_SHARE, early),
+        labels.variety * max(_USUAL_SHARE, early),
+    )
+    spreads.mean_error = max(spreads.mean_error + share * (error - spreads.mean_error), LEAST_SPREAD)
+    spreads.mean_shape += share * (line[SHAPE] - spreads.mean_shape)
+    spreads.usual_level += slow_share * (level(spreads) - spreads.usual_level)
+    spreads.variance += slow_share * ((line[EXPECTED] - labels.mean) ** 2 - spreads.variance)
+    spreads.age += labels.variety
+
+
+@inner_kernel
+def _knot(position: float) -> tuple[int, float]:
+    position = clip(float(position), 0.0, _KNOTS - 1.001)
+    return int(position), position - int(position)
+
+
+@inner_kernel
+def _factor(spreads: Spreads, k: int, line: Floats32) -> float:
+    knot, share = _knot(line[POSITION])
+    low, high = spreads.by_position[k, knot], spreads.by_position[k, knot + 1]
+    return float(spreads.factors[k] + low + share * (high - low) + spreads.by_excess[k] * line[EXCESS])
+
+
+@inner_kernel
+def _bounded(factor: float) -> float:
+    return clip(factor, -_LARGEST_FACTOR, _LARGEST_FACTOR)
+
+
+@inner_kernel
+def _pinball_slope(labels: Labels, k: int, quantile: float, spread: float, label: float) -> float:
+    """Which way a quantile should move.
+
+    One beyond a limit of the labels is sent as that limit, so a label at the limit is neither above nor below it. But
+    where most labels are that limit, such as 0, it is the true quantile, and they keep it there by a margin.
+    """
+    value = in_units(labels, label)
+    is_below = value < quantile
+    is_lowest, is_highest = label <= limit(labels, LOW), label >= limit(labels, HIGH)
+    if (is_lowest and not is_below) or (is_highest and is_below):
+        if labels.variety > 0.5 or abs(quantile - value) > spread:
+            return 0.0
+        is_below = is_lowest
+    return float(_LEVELS[k] - is_below)
