@@ -53,6 +53,7 @@ SUITES = {
     "many-partitions": limits.many_partitions,
     "many-classes": limits.many_classes,
     "history": history.history,
+    "numbers": targets.numbers,
     "targets": targets.targets,
     "shared-accuracy": shared.accuracy,
     "shared-costs": shared.costs,

@@ -1,15 +1,66 @@
-"""How fast `serve` predicts a number, against classes on the same rows."""
+"""Predicting a number: the errors beside the peers', and the speed of `serve` against classes on the same rows."""
 
 import csv
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pyarrow.csv
 
-from benchmarks.harness import Workspace, compare, ratio
+from benchmarks.harness import DRIFTLINE, Process, Workspace, compare, parquet_files, ratio
 from benchmarks.history import ROWS, SPEED, cost
+from benchmarks.peers.numbers import (
+    LIGHTGBM_SETTINGS,
+    WABBIT_SETTINGS,
+    Stream,
+    lightgbm,
+    read_stream,
+    vowpal_wabbit,
+)
 from benchmarks.streams import Backlog
+from driftline.models.base.steps import QUANTILES
+from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
+
+_DELAYS = "--time-column", "time", "--label-time-column", "label_time", "--join-window", "30d"
+_SEEDS = range(3)
+
+
+def numbers(bench: Workspace) -> None:
+    """Each Parquet file in `$DRIFTLINE_DATA_DIR/numeric`. A peer gets its setting with the least RMSE."""
+    for path in parquet_files("numeric"):
+        print(path.stem)
+        stream = read_stream(path)
+        _show("kalman-adl", stream, [_evaluate(path, bench.folder, seed) for seed in _SEEDS])
+        runs = [vowpal_wabbit(stream, settings) for settings in WABBIT_SETTINGS]
+        _show("vowpal-wabbit", stream, [min(runs, key=stream.rmse)[:, None]])
+        means, best = min(
+            ((lightgbm(stream, settings), settings) for settings in LIGHTGBM_SETTINGS),
+            key=lambda run: stream.rmse(run[0]),
+        )
+        quantiles = [
+            lightgbm(stream, best | {"objective": "quantile", "alpha": level}) for level in QUANTILES
+        ]
+        _show("lightgbm", stream, [np.column_stack([means, *quantiles])])
+
+
+def _evaluate(path: Path, folder: Path, seed: int) -> Floats:
+    said = folder / "predictions.csv"
+    flags = "--target", "number", "--seed", seed, "--predictions", said
+    Process([*DRIFTLINE, "evaluate", path, *_DELAYS, *flags]).wait()
+    table = pyarrow.csv.read_csv(said)
+    return np.column_stack([table[name].to_numpy() for name in ("prediction", "q10", "q50", "q90")])
+
+
+def _show(name: str, stream: Stream, runs: list[Floats]) -> None:
+    """The mean over the runs. Each has a column of expected values, and then any quantiles."""
+    figures = {"RMSE": [stream.rmse(run[:, 0]) for run in runs]}
+    if runs[0].shape[1] > 1:
+        figures["coverage, %"] = [100 * stream.coverage(run[:, 1:]) for run in runs]
+        figures["pinball loss"] = [stream.pinball_loss(run[:, 1:]) for run in runs]
+    cells = (f"{figure} {np.mean(values):.4g}" for figure, values in figures.items())
+    print(f"{name:<28}{'; '.join(cells)}", flush=True)
 
 
 def targets(bench: Workspace) -> None:
