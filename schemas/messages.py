@@ -57,7 +57,7 @@ class KafkaMessage(Protocol):
     def timestamp(self) -> tuple[int, int]: ...  # its kind, and the time
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes three times as long to make
 class PlainMessage:
     """A `KafkaMessage` that did not come from a consumer."""
 

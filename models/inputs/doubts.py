@@ -23,19 +23,14 @@ class TextDoubts:
     """Looks at the first values of each field of text, and doubts it at most once."""
 
     def __init__(self) -> None:
-        self._seen: dict[
-            str, tuple[set[int], list[int]]
-        ] = {}  # the texts' hashes; counts of cells and of numbers
+        self._seen = dict[str, tuple[set[int], list[int]]]()  # texts' hashes; counts of cells and numbers
         self._finished: set[str] = set()
         self._mixed, self._doubted = set[str](), 0
 
-    def is_watching(self, name: str) -> bool:
-        has_room = name in self._seen or len(self._seen) + len(self._finished) < _MOST_FIELDS
-        return name not in self._finished and has_room and self._doubted < _MOST_WARNINGS
-
     def doubt(self, name: str, texts: Iterable[str | None]) -> tuple[str, str] | None:
         """QUOTED_NUMBERS or NEVER_REPEATS, and an example."""
-        if not self.is_watching(name):
+        has_room = name in self._seen or len(self._seen) + len(self._finished) < _MOST_FIELDS
+        if name in self._finished or not has_room or self._doubted >= _MOST_WARNINGS:
             return None
         distinct, counts = self._seen.setdefault(name, (set(), [0, 0]))
         for text in filter(None, texts):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain
 
 from driftline.pipeline.cli.options.kafka import KafkaOptions
-from driftline.pipeline.datasets.dumps.messages import Messages, batches
+from driftline.pipeline.datasets.readers.messages import Messages, batches
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.kafka.tools.tail import tail
 

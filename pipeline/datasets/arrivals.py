@@ -1,6 +1,6 @@
 """A source, as the two inputs of a stream: feature rows, and labels that come later."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -47,16 +47,18 @@ class Arrivals:
             self._settings = settings = replace(settings, label_file=settings.source)
             dataset = self._open()
         label_file, first = self._open_labels(), next(dataset.blocks)
-        entity_fields = settings.mapping.entity_fields if settings.mapping else ()
-        _require_features(entity_fields, first)
+        for field in settings.mapping.entity_fields if settings.mapping else ():
+            if field not in (names := list(first.rows().names.values())):
+                some = ", ".join(repr(name[:40]) for name in names[:20])
+                raise BadInputError(f"--entity {field!r} is no feature of the first rows. They have {some}.")
         self._unread: Iterable[Examples] | None = _limited(chain([first], dataset.blocks), settings.limit)
         self._unread_labels, self._sorted = label_file, None
         self.name, self.notes = settings.source, list[str]()
         self.total_rows = dataset.total_rows and min(dataset.total_rows, settings.limit or dataset.total_rows)
         # Which of these the source has of its own. The others are made up.
         self.has_ids, self.has_times = first.ids is not None, first.times is not None
-        self._merges = bool(
-            label_file and label_file.has_times and self.has_times and not settings.delays_labels
+        self._merges = (
+            self.has_times and not settings.delays_labels and bool(label_file and label_file.has_times)
         )
         self.has_label_times = self._merges or first.label_times is not None
         parts = [dataset.summary]
@@ -79,18 +81,14 @@ class Arrivals:
     def _open_labels(self) -> "LabelFile | None":
         if self._settings.label_file is None:
             return None
-        from driftline.pipeline.datasets.dumps.labels import (
-            LabelFile,  # which imports pyarrow and the decoders
-        )
+        from driftline.pipeline.datasets.dumps.labels import LabelFile  # which imports pyarrow
 
         return LabelFile(self._settings)
 
     def __iter__(self) -> Iterator[Arrival]:
         """At its end, `notes` says why the figures of a run may not be trusted, and what could better them."""
-        limit, trust = (
-            self._settings.limit,
-            Trust(self._settings.default_label, self._settings.label_file is not None),
-        )
+        settings, limit = self._settings, self._settings.limit
+        trust = Trust(settings.default_label, settings.label_file is not None)
         blocks = self._sorted or self._unread or _limited(self._open().blocks, limit)
         label_file = self._unread_labels or self._open_labels()
         self._unread = self._unread_labels = None
@@ -101,10 +99,9 @@ class Arrivals:
         for arrival in arrivals:
             trust.observe(arrival.features, arrival.labels, arrival.examples.labels)
             yield arrival
-        is_doubted = self._settings.source not in CATALOGUE and self._settings.target == "class"
+        is_doubted = settings.source not in CATALOGUE and settings.target == "class"
         self.notes = trust.notes(self.has_times) if is_doubted else []
-        mapping = self._settings.mapping
-        if self.has_times and mapping and not mapping.entity_fields:
+        if self.has_times and settings.mapping and not settings.mapping.entity_fields:
             self.notes += filter(None, [entity_advice(trust.first_rows())])
 
     def _scheduled(self, blocks: Iterable[Examples]) -> Iterator[Arrival]:
@@ -112,9 +109,8 @@ class Arrivals:
         schedule = LabelSchedule(self._settings.label_delay, self._settings.label_batch)
         prefix = self._settings.id_prefix
         for chunk, rows in self._chunks(blocks):
-            ids = chunk.ids or [
-                f"{prefix}{row}" for row in range(schedule.rows_sent, schedule.rows_sent + len(chunk))
-            ]
+            numbers = range(schedule.rows_sent, schedule.rows_sent + len(chunk))
+            ids = chunk.ids or [f"{prefix}{row}" for row in numbers]
             times, labels = schedule.advance(chunk, ids)
             yield Arrival(FeatureBatch(ids, times, rows), _label_batch(labels), chunk)
         if rest := _label_batch(schedule.finish()):
@@ -126,9 +122,8 @@ class Arrivals:
         label_file.sort(None if is_whole else {row_id for block in blocks for row_id in block.ids or ()})
         for chunk, rows in self._chunks(blocks):
             assert chunk.ids is not None and chunk.times is not None
-            yield Arrival(
-                FeatureBatch(chunk.ids, chunk.times, rows), label_file.until(int(chunk.times[-1])), chunk
-            )
+            labels = label_file.until(int(chunk.times[-1]))
+            yield Arrival(FeatureBatch(chunk.ids, chunk.times, rows), labels, chunk)
         for labels in label_file.rest():
             yield Arrival(FeatureBatch.empty(), labels, _NO_EXAMPLES)
 
@@ -138,14 +133,6 @@ class Arrivals:
             for start in range(0, len(block), self._chunk_rows):
                 span = slice(start, start + self._chunk_rows)
                 yield block[span], rows[span]
-
-
-def _require_features(entity_fields: Sequence[str], first: Examples) -> None:
-    names = list(first.rows().names.values()) if entity_fields else []
-    for field in entity_fields:
-        if field not in names:
-            some = ", ".join(repr(name[:40]) for name in names[:20])
-            raise BadInputError(f"--entity {field!r} is no feature of the first rows. They have {some}.")
 
 
 def _label_batch(labels: Labels) -> LabelBatch:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from driftline.models.inputs.rows import Rows
-from driftline.pipeline.datasets.examples import DecodedExamples, Examples
+from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.datasets.sorting import ArrowTable, SortedByTime
 from driftline.schemas.messages import LabelBatch
@@ -76,15 +76,12 @@ class SortedRows:
         ids = columns["id"].to_pylist() if "id" in columns else None
         if ids is None and self.is_reordered:  # so that a prediction can be traced to its row of the file
             ids = [f"{self._prefix}{number}" for number in columns["number"].to_pylist()]
-        return DecodedExamples(
-            np.empty((len(table), 0)),
+        return Examples(
+            Rows(starts - starts[0], cells("keys"), cells("values"), self._names, texts, self._aliases),
             as_list(Coded(labels.dictionary.to_pylist(), labels.indices.to_numpy())),
             times=np.array(columns["time"]),
             label_times=np.array(columns["label_time"]) if "label_time" in columns else None,
             ids=ids,
-            decoded=Rows(
-                starts - starts[0], cells("keys"), cells("values"), self._names, texts, self._aliases
-            ),
         )
 
 

@@ -55,12 +55,8 @@ class _LabelQueue:
             if cut < len(run.due):
                 waiting.append(run[cut:] if cut else run)
         self._runs = waiting
-        return Labels(
-            np.concatenate([run.due for run in ready]),
-            np.concatenate([run.rows for run in ready]),
-            np.concatenate([run.ids for run in ready]),
-            np.concatenate([run.texts for run in ready]),
-        ).in_order()
+        columns = ([getattr(run, name) for run in ready] for name in Labels.__slots__)
+        return Labels(*map(np.concatenate, columns)).in_order()
 
 
 class LabelSchedule:

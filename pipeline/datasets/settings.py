@@ -1,8 +1,9 @@
 """What to read, and when its labels arrive. The command line imports this, so it stays light."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from itertools import dropwhile
+from os.path import realpath
 from typing import TYPE_CHECKING, Any
 
 from driftline.models.errors import BadInputError
@@ -12,21 +13,6 @@ if TYPE_CHECKING:
 
 FILE_FORMATS = ("csv", "arff", "libsvm", "parquet", "jsonl", "avro")
 NEEDS_ROW_TIMES = "--label-time-column needs --time-column, to place the labels among the rows."
-_FOR_ANY_SOURCE = (
-    "source",
-    "seed",
-    "limit",
-    "label_delay",
-    "label_batch",
-    "id_prefix",
-    "keep_texts",
-    "default_label",
-    "mapping",
-    "time_zone",
-    "topics",
-    "is_avro",
-    "target",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +29,12 @@ class SourceSettings:
     default_label: str | None = None
     target: str = "class"
     mapping: "FieldMapping | None" = None  # the flags with which the stream reads its records
-    label_file: str | None = None
+    time_zone: str | None = None
     # Gives the Messages of "features" or of "labels". With it, `source` and `label_file` name topics, not files.
     topics: Callable[[str], Any] | None = None
     is_avro: bool = False  # such a file is taken for a dump, whatever the flags
 
+    label_file: str | None = None  # this and those below say how to read a file
     label_column: str | None = None
     drop_columns: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
@@ -55,8 +42,6 @@ class SourceSettings:
     time_column: str | None = None
     label_time_column: str | None = None
     time_format: str | None = None
-    time_zone: str | None = None
-
     file_format: str | None = None
     encoding: str = "utf-8"
     delimiter: str | None = None
@@ -66,15 +51,11 @@ class SourceSettings:
     missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.label_time_column is None:
-            return
-        if self.time_column is None and not self.is_dump:
+        if self.label_time_column and self.time_column is None and not self.is_dump:
             raise BadInputError(NEEDS_ROW_TIMES)
-        if self.delays_labels:
-            raise BadInputError(
-                "--label-time-column already says when each label arrives. "
-                "Leave out --label-delay and --label-batch."
-            )
+        if self.label_time_column and self.delays_labels:
+            remedy = "Leave out --label-delay and --label-batch"
+            raise BadInputError(f"--label-time-column already says when each label arrives. {remedy}.")
 
     @property
     def delays_labels(self) -> bool:
@@ -87,21 +68,15 @@ class SourceSettings:
 
     @property
     def is_both_inputs(self) -> bool:
-        return self.label_file is not None and os.path.realpath(self.label_file) == os.path.realpath(
-            self.source
-        )
+        return self.label_file is not None and realpath(self.label_file) == realpath(self.source)
 
     @property
     def is_dump(self) -> bool:
         """Whether the source stands for a stream's features topic."""
-        return (
-            self.is_avro or self.label_file is not None or (self.mapping is not None and self.mapping.foreign)
-        )
+        return bool(self.is_avro or self.label_file or (self.mapping and self.mapping.foreign))
 
     def file_flags(self) -> list[str]:
         """The flags that were set, of those that say how to read a file."""
-        return [
-            "--" + field.name.replace("_", "-").replace("columns", "column")
-            for field in fields(self)
-            if field.name not in _FOR_ANY_SOURCE and getattr(self, field.name) != field.default
-        ]
+        of_files = dropwhile(lambda field: field.name != "label_file", fields(self))
+        given = (field.name for field in of_files if getattr(self, field.name) != field.default)
+        return ["--" + name.replace("_", "-").replace("columns", "column") for name in given]

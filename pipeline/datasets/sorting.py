@@ -17,9 +17,7 @@ ArrowTable = Any
 _Run = list[tuple[int, int]]  # where each of its pieces starts in the file, and its size
 
 RUN_BYTES, PIECE_BYTES, MERGED_AT_ONCE = 16 << 20, 1 << 20, 32
-_UNCOMPRESSED_BYTES = (
-    256 << 20
-)  # compression takes a tenth of the time of reading, so only large files have it
+_UNCOMPRESSED_BYTES = 256 << 20  # compression takes a tenth of the time of reading, so small files have none
 
 
 class SortedByTime:

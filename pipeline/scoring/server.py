@@ -161,9 +161,7 @@ class Replica:
         """A replica that has a model stays ready, however old that is: an old answer is better than none."""
         if (models := self._keeper.models) is None:
             return web.Response(status=503, text=f"{self._why_not_ready()}\n")
-        problem = (
-            f" It is not up to date: {self._keeper.problem}" if self._keeper.problem else ""
-        )
+        problem = f" It is not up to date: {self._keeper.problem}" if self._keeper.problem else ""
         return web.Response(text=f"Ready. The model is {self._metrics.age(models):.0f} s old.{problem}\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from driftline.models.inputs.limits import BadRecordError, too_deep
-from driftline.schemas.records.debezium import may_need_schema, without_schema
+from driftline.schemas.records.connect import may_need_schema, without_schema
 from driftline.schemas.records.reader import WORTH_COLUMNS
 
 
@@ -25,13 +25,13 @@ class JsonSchema:
 
 def read_objects(messages: list[bytes]) -> Sequence[dict[str, Any]] | None:
     """A whole batch in one step, if each message is an object in strict JSON."""
-    if may_need_schema(b"".join(messages)):
-        return None
     if len(messages) >= WORTH_COLUMNS:
         from driftline.schemas.formats.json_table import json_table  # which imports numba
 
         if table := json_table(messages):
             return table
+    if may_need_schema(b"".join(messages)):
+        return None
     try:
         records = list(map(orjson.loads, messages))
     except orjson.JSONDecodeError:
@@ -55,7 +55,8 @@ def base64_text(data: bytes) -> str:
 def _read_leniently(message: bytes) -> Any:
     """Python's producers write NaN and Infinity, which strict JSON lacks."""
     try:
-        record = json.loads(message.decode("utf-8-sig"), parse_int=_number)
+        text = message.decode("utf-8-sig")
+        record = json.loads(text, parse_int=lambda digits: (int if len(digits) <= 20 else float)(digits))
         json.dumps(record, ensure_ascii=False).encode()  # refuses half a surrogate pair
     except RecursionError:
         raise too_deep() from None
@@ -64,7 +65,3 @@ def _read_leniently(message: bytes) -> Any:
     except ValueError as error:
         raise BadRecordError("malformed", f"not JSON: {error}") from None
     return record
-
-
-def _number(digits: str) -> float:
-    return int(digits) if len(digits) <= 20 else float(digits)

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Ints
-from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.numeric.jit import inlined, kernel, outer_kernel
 from driftline.schemas.records.columns import is_dense
+from driftline.schemas.records.connect import INFINITY_START, may_need_schema
 from driftline.schemas.records.table import Table
 
 Bytes = NDArray[np.uint8]
@@ -26,6 +27,8 @@ _MAX_BYTES = 1 << 30
 _GAP = b"\0\0"  # after each message. Every loop stops at a zero, even one that steps over an escaped byte.
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b'"\\:,{}[]'
 _NULL = tuple(b"null")
+_IS_SPACE = np.array([byte in b" \n\r\t" for byte in range(256)])
+_IS_IN_WORD = np.array([bytes([byte]).isalnum() or byte in b"-.+" for byte in range(256)])
 # The columns of a path. One that is a position in an array has that position as both its start and its stop.
 _PARENT, _NAME_START, _NAME_STOP, _CLOSER, _NEXT, _LAST_MESSAGE, _ITEMS, _SCALARS, _NESTED = range(9)
 
@@ -41,18 +44,21 @@ def json_table(messages: list[bytes]) -> Table | None:
     with_values = np.flatnonzero(paths[:, _SCALARS])
     if not len(paths) or not is_dense(len(with_values), len(messages), int(paths[:, _SCALARS].sum())):
         return None
+    # A decimal of Debezium's shows in the names, and an infinite time in the values, which are half of the text.
+    arrays, names = _as_arrays(data, spans, with_values).tobytes(), paths[:, _NAME_START:_CLOSER].tolist()
+    has_scale = any(text[start:stop] == b'"scale"' for start, stop in names)
+    if (has_scale or INFINITY_START in arrays) and may_need_schema(text):
+        return None
     try:
-        columns = orjson.loads(_as_arrays(data, spans, with_values).data)
-        return _table(messages, text, paths.tolist(), dict(zip(with_values.tolist(), columns, strict=True)))
+        values = dict(zip(with_values.tolist(), orjson.loads(arrays), strict=True))
+        return _table(messages, text, paths.tolist(), values)
     except orjson.JSONDecodeError:
         return None
 
 
-def _table(
-    messages: list[bytes], text: bytes, paths: list[list[int]], values: dict[int, Any]
-) -> Table | None:
+def _table(messages: list[bytes], text: bytes, paths: list[Any], values: dict[int, Any]) -> Table | None:
     nodes: list[Any] = [{}]
-    columns, complete, nested_everywhere = list[list[Any]](), set[int](), set[str]()
+    columns, complete, everywhere = list[list[Any]](), set[int](), set[str]()
     for number, path in enumerate(paths[1:], 1):
         if not path[_CLOSER]:
             nodes.append(len(columns))
@@ -71,15 +77,15 @@ def _table(
         else:
             parent[name] = nodes[-1]
             if path[_PARENT] == 0 and path[_NESTED] == len(messages):
-                nested_everywhere.add(name)
+                everywhere.add(name)
     return Table(
-        nodes[0], columns, complete, nested_everywhere, len(messages), lambda at: orjson.loads(messages[at])
+        nodes[0], columns, complete, everywhere, len(messages), lambda at: orjson.loads(messages[at])
     )
 
 
 @inlined
 def _after_space(data: Bytes, at: int) -> int:
-    while data[at] == 32 or data[at] == 10 or data[at] == 13 or data[at] == 9:
+    while _IS_SPACE[data[np.uint64(at)]]:  # an unsigned index needs no test for counting from the end
         at += 1
     return at
 
@@ -90,13 +96,11 @@ def _after_scalar(data: Bytes, at: int) -> int:
     stop = at
     if data[at] == _QUOTE:
         stop += 1
-        while data[stop] != _QUOTE and data[stop] != 0:
-            stop += 2 if data[stop] == _BACKSLASH else 1
+        while data[np.uint64(stop)] != _QUOTE and data[np.uint64(stop)] != 0:
+            stop += 2 if data[np.uint64(stop)] == _BACKSLASH else 1
         return stop + 1 if data[stop] == _QUOTE else at
-    while (
-        48 <= data[stop] <= 57 or 97 <= data[stop] | 32 <= 122 or 45 <= data[stop] <= 46 or data[stop] == 43
-    ):
-        stop += 1  # digits, letters, and "-", "." and "+"
+    while _IS_IN_WORD[data[np.uint64(stop)]]:
+        stop += 1
     return stop
 
 
@@ -107,11 +111,11 @@ def _is_path(data: Bytes, paths: Ints, path: int, parent: int, start: int, stop:
         return False
     differences = 0
     for offset in range(stop - start):
-        differences |= data[known + offset] ^ data[start + offset]
+        differences |= data[np.uint64(known + offset)] ^ data[np.uint64(start + offset)]
     return bool(differences == 0 and (stop > start or known == start))
 
 
-@kernel
+@outer_kernel
 def _find_values(data: Bytes, bounds: Ints, paths: Ints, spans: Spans) -> int:
     """Fills in `paths` and `spans`. Returns the number of paths, or 0 if the batch is not usual."""
     count, paths[0, _CLOSER], paths[0, _PARENT] = 1, _CLOSE_OBJECT, -1
@@ -139,11 +143,8 @@ def _find_values(data: Bytes, bounds: Ints, paths: Ints, spans: Spans) -> int:
                         path += 1
                     if path == len(paths):
                         return 0
-                    paths[path, _PARENT], paths[path, _NAME_START], paths[path, _NAME_STOP] = (
-                        parent,
-                        start,
-                        stop,
-                    )
+                    paths[path, _NAME_START], paths[path, _NAME_STOP] = start, stop
+                    paths[path, _PARENT] = parent
                     paths[previous, _NEXT], count = path, max(count, path + 1)
                 if paths[path, _LAST_MESSAGE] == message + 1:
                     return 0  # a name given twice
@@ -185,7 +186,7 @@ def _as_arrays(data: Bytes, spans: Spans, wanted: Ints) -> Bytes:
         for message in range(spans.shape[1]):
             start, stop = spans[path, message, 0], spans[path, message, 1]
             for at in range(start, stop):
-                text[size] = data[at]
+                text[np.uint64(size)] = data[np.uint64(at)]
                 size += 1
             if start == stop:
                 for byte in _NULL:

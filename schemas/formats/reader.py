@@ -67,10 +67,8 @@ class MessageReader:
         self._given = given[0] if given else None
         names = role, schema_name(role, "number"), *earlier.SCHEMAS.get(role, ())
         own = self._own = list(map(own_schema, names)) if self._reads_avro else []
-        self._by_prefix: dict[str, dict[bytes, _Schema]] = {
-            part: {schema.header: schema for schema in (*own, *avro) if schema.header}
-            for part in ("key", "value")
-        }
+        known: dict[bytes, _Schema] = {schema.header: schema for schema in (*own, *avro) if schema.header}
+        self._by_prefix = {"key": known, "value": dict(known)}
         self._unknown: dict[tuple[str, bytes], str] = {}
         self._forget_at = 0.0
         # How messages in Driftline's own schemas start. Those of an input differ only in a union's last branch.
@@ -102,9 +100,8 @@ class MessageReader:
         if self._reads_json:
             read_objects([b"{}"] * WORTH_COLUMNS)
         if self._reads_avro and (self._registry or self._given):
-            AvroSchema('{"type": "record", "name": "A", "fields": [{"name": "a", "type": "int"}]}').table(
-                [b"0"], 0
-            )
+            schema = '{"type": "record", "name": "A", "fields": [{"name": "a", "type": "int"}]}'
+            AvroSchema(schema).table([b"0"], 0)
 
     def record(self, value: bytes | None, headers: Headers | None = None) -> dict[str, Any]:
         """Raises BadRecordError, or RegistryUnavailableError."""
@@ -201,9 +198,7 @@ class MessageReader:
             return BadRecordError(reason, f"no schema has the fingerprint {data[2:size].hex()}{remedy}")
         if _JSON_OBJECT.match(data):
             detail = (
-                "not JSON: it holds control bytes"
-                if self._reads_json
-                else "JSON, not Avro: use --format json"
+                "not JSON: it has control bytes" if self._reads_json else "JSON, not Avro: use --format json"
             )
             return BadRecordError("malformed", detail)
         detail = "neither JSON nor a whole header of Avro or of a schema registry: check --format"
@@ -213,17 +208,15 @@ class MessageReader:
 def _load(path: Path, message_name: str | None, marked: str | None) -> AvroSchema | ProtobufSchema:
     try:
         content = path.read_bytes()
-        if path.suffix != ".proto" and (
-            path.suffix in (".avsc", ".json") or _json_object(content) or content.lstrip()[:1] == b"["
-        ):
+        is_json = path.suffix in (".avsc", ".json") or _json_object(content) or content.lstrip()[:1] == b"["
+        if is_json and path.suffix != ".proto":
             return AvroSchema(content.decode("utf-8-sig"))
         from driftline.schemas.protobuf.schema import ProtobufSchema
 
         return ProtobufSchema.from_file(path, message_name, marked)
     except (OSError, ValueError) as error:
-        raise BadInputError(
-            f"Cannot use {path}: {error}. Give the producer's .avsc file, .proto file or descriptor set."
-        ) from None
+        remedy = "Give the producer's .avsc file, .proto file or descriptor set"
+        raise BadInputError(f"Cannot use {path}: {error}. {remedy}.") from None
 
 
 def _json_object(data: bytes, start: int = 0) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from driftline.models.inputs.values import as_text
 from driftline.schemas.mapping.locator import Locator, ReadKey, Records
 from driftline.schemas.messages import Context, Headers, KafkaMessage
 from driftline.schemas.records.paths import ABSENT, find
+from driftline.schemas.records.table import as_list
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
@@ -20,43 +21,32 @@ log = logging.getLogger(__name__)
 TRACE_HEADERS = ("traceparent", "tracestate")
 _MAX_TRACE_BYTES = 2_048  # W3C Trace Context asks for 512
 _MAX_CONTEXT_BYTES = 100_000  # shared by the fields, so that a prediction fits a topic of default size
-_ROWS_BEFORE_WARNING = 1_000
 
 
 def trace_headers(headers: Headers | None) -> Headers | None:
     last = {name: value for name, value in headers or () if name in TRACE_HEADERS}
-    return [
-        (name, value) for name, value in last.items() if 0 < len(value or b"") <= _MAX_TRACE_BYTES
-    ] or None
+    return [(name, one) for name, one in last.items() if 0 < len(one or b"") <= _MAX_TRACE_BYTES] or None
 
 
 class PassThrough:
     def __init__(self, fields: Sequence[str], read_key: ReadKey) -> None:
         self._locators = [Locator(field, "--pass-through", read_key) for field in dict.fromkeys(fields)]
         self._most_bytes = _MAX_CONTEXT_BYTES // len(self._locators)
-        self._never_found, self._rows_seen = set(fields), 0
+        for locator in self._locators:
+            locator.warns_if_never_found = True
         self._throttled = ThrottledLog(log)
 
     def contexts(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Context | None]:
         """Every field is in every context. One that a record lacks is None."""
-        self._rows_seen += len(records)
         columns = [self._column(locator, records, messages) for locator in self._locators]
         names = [locator.field for locator in self._locators]
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def _column(self, locator: Locator, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
-        field = locator.field
-        values = [
-            find(records[at], f"{OWN_FIELD}.{field}") if value is ABSENT else value
-            for at, value in enumerate(locator.column(records, messages))
-        ]
-        if field in self._never_found:
-            if any(value is not ABSENT for value in values):
-                self._never_found.remove(field)
-            elif self._rows_seen >= _ROWS_BEFORE_WARNING:
-                self._never_found.remove(field)
-                log.warning("--pass-through %s matched no field in %d messages", field, self._rows_seen)
-        return [self._within_limit(field, _as_json(value, 1)) for value in values]
+        field, values = locator.field, as_list(locator.typed_column(records, messages))
+        inside = f"{OWN_FIELD}.{field}"
+        values = [find(records[at], inside) if one is ABSENT else one for at, one in enumerate(values)]
+        return [self._within_limit(field, _as_json(value, 1)) for value in locator.watched(values)]
 
     def _within_limit(self, field: str, value: Any) -> Any:
         if type(value) in (str, dict, list) and len(orjson.dumps(value)) > self._most_bytes:

@@ -1,8 +1,9 @@
 """What decoding either input takes. A message that cannot be used becomes a rejection, never an error."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,47 +12,86 @@ from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.texts import id_text, usual_ids
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.formats.reader import MessageReader
-from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.event_time import EventTimes, if_within
 from driftline.schemas.mapping.locator import NO_MESSAGE, Locator
-from driftline.schemas.mapping.settings import EVENT_TIME, FieldMapping
+from driftline.schemas.mapping.settings import EVENT_TIME, ID, FieldMapping
 from driftline.schemas.messages import FeatureBatch, KafkaMessage, LabelBatch, Rejection
-from driftline.schemas.records import debezium
+from driftline.schemas.records import connect
 from driftline.schemas.records.connect import PAYLOAD, Envelopes
 from driftline.schemas.records.paths import ABSENT
 from driftline.schemas.records.table import Column, Table, as_list
 from driftline.schemas.records.times import NO_TIME, TIMES
 
 Messages = Sequence[KafkaMessage]
+Values = list[bytes | None]
 Batch = TypeVar("Batch", FeatureBatch, LabelBatch)
 
 _ABOUT_DELETES = ("before", "op", "__op", "__deleted")
 _MARKS = frozenset({"payload", "op", "__op", "__deleted", "ts_ms"})  # of Connect's and Debezium's records
 _NO_ROWS = {
-    debezium.DELETE: ("delete", "the row was deleted"),
-    debezium.TRUNCATE: ("delete", "the table was emptied"),
-    debezium.MESSAGE: ("other_type", "a message in the database's log"),
+    connect.DELETE: ("delete", "the row was deleted"),
+    connect.TRUNCATE: ("delete", "the table was emptied"),
+    connect.MESSAGE: ("other_type", "a message in the database's log"),
 }
 
 
+class RecordBatch:
+    """`messages`, `records` and each of `columns` have one item for each message that is not yet rejected."""
+
+    def __init__(self, messages: Sequence[KafkaMessage], records: Sequence[Any]) -> None:
+        self.messages, self.records = messages, records
+        self.columns: dict[str, Any] = {}
+        self.rejections: list[Rejection] = []
+        self._places: Sequence[int] = range(len(messages))
+
+    def convert(self, name: str, values: Sequence[Any], convert: Callable[[Any, int], Any]) -> None:
+        """Adds a column of `convert(value, position)`, and rejects each message for which that raises."""
+        column, errors = [], {}
+        for position, value in enumerate(values):
+            try:
+                if isinstance(value, BadRecordError):
+                    raise value
+                column.append(convert(value, position))
+            except BadRecordError as error:
+                errors[position] = error.with_traceback(None)
+                column.append(None)
+        self.columns[name] = column
+        self.reject(errors)
+
+    def require(self, value: Any, position: int, locator: Locator) -> Any:
+        if value is ABSENT:
+            raise locator.absence(self.records[position], self.messages[position])
+        return value
+
+    def reject(self, errors: Mapping[int, BadRecordError]) -> None:
+        """`errors` are by position among the messages that are left."""
+        if not errors:
+            return
+        self.rejections += [Rejection(self._places[at], one.reason, one.detail) for at, one in errors.items()]
+        self.rejections.sort(key=lambda rejection: rejection.index)
+        is_kept = [at not in errors for at in range(len(self.records))]
+        parts: tuple[Any, ...] = self.messages, self.records, self._places
+        self.messages, self.records, self._places = (list(compress(part, is_kept)) for part in parts)
+        self.columns = {name: list(compress(column, is_kept)) for name, column in self.columns.items()}
+
+
 class Decoder(ABC, Generic[Batch]):
-    def __init__(
-        self,
-        reader: MessageReader,
-        mapping: FieldMapping,
-        flag_prefix: str,
-        id_field: str,
-        time_field: str | None,
-        times: EventTimes,
-    ) -> None:
+    """`flag` is how this input's flags start. `fields` are those of the id and the time."""
+
+    def __init__(self, reader: MessageReader, mapping: FieldMapping, flag: str, *fields: str | None) -> None:
         self._reader, self._foreign, self._envelopes = reader, mapping.foreign, Envelopes()
-        self._id = Locator(id_field, f"{flag_prefix}id-field", self._read_key)
+        id_field, time_field = fields
+        self._id = Locator(ID if id_field is None else id_field, f"{flag}id-field", self._read_key)
         self._time = Locator(
-            EVENT_TIME if time_field is None else time_field, f"{flag_prefix}time-field", self._read_key
+            EVENT_TIME if time_field is None else time_field, f"{flag}time-field", self._read_key
         )
-        self._times, self._time_required, self._id_required = times, bool(time_field), True
+        self._times, self._time_required, self._id_required = (
+            EventTimes(mapping, flag),
+            bool(time_field),
+            True,
+        )
         self._skipped = dict(_NO_ROWS)  # by a change event's operation, the reason and the detail
-        self._read_deletes_if_named(id_field)
+        self._read_deletes_if_named(self._id.field)
         self._can_scan = not self._foreign and reader.format == "avro"
 
     def decode(self, messages: Messages) -> tuple[Batch, list[Rejection]]:
@@ -77,9 +117,7 @@ class Decoder(ABC, Generic[Batch]):
         """Reads every format and mapping, and so defines what each message means."""
 
     @abstractmethod
-    def _scan(
-        self, header: bytes, values: list[bytes | None], timestamps: Ints
-    ) -> tuple[Batch | None, Flags]:
+    def _scan(self, header: bytes, values: Values, timestamps: Ints) -> tuple[Batch | None, Flags]:
         """The fast path for Driftline's own Avro. It imports numba, which `replay` and `tail` do without."""
 
     def column(self, batch: RecordBatch, name: str) -> Column:
@@ -111,7 +149,7 @@ class Decoder(ABC, Generic[Batch]):
                 raise BadRecordError("tombstone", "the payload is null")
             record = {PAYLOAD: {"value": record[PAYLOAD]}}
         event = record.get(PAYLOAD, record)
-        if type(operation := debezium.operation(event)) is str and operation in self._skipped:
+        if type(operation := connect.operation(event)) is str and operation in self._skipped:
             raise BadRecordError(*self._skipped[operation])
         if event.keys() == {"ts_ms"} and (b"serverName" in (message.key() or b"") or not self._id.is_outside):
             raise BadRecordError("other_type", "a heartbeat")
@@ -133,17 +171,12 @@ class Decoder(ABC, Generic[Batch]):
             or shape.keys() & {"__op", "__deleted"}
         ):
             return True
-        has_documents = any(
-            type(at := shape.get(name)) is int and any(as_list(records.columns[at]))
-            for name in ("before", "after")
-        )
+        rows = (shape.get("before"), shape.get("after"))
+        has_documents = any(type(at) is int and any(as_list(records.columns[at])) for at in rows)
         # Debezium's heartbeats have only ts_ms. If every record has some other field, the batch holds none.
         may_beat = type(at := shape.get("ts_ms")) is int and records.complete <= {at}
-        return (
-            has_documents
-            or may_beat
-            or ("op" in shape and any(map(as_list(operations).__contains__, self._skipped)))
-        )
+        has_no_row = "op" in shape and any(map(as_list(operations).__contains__, self._skipped))
+        return has_documents or may_beat or has_no_row
 
     def _read_key(self, message: KafkaMessage) -> Any:
         key = self._reader.key(message.key() or b"", message.headers())

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +14,10 @@ from driftline.models.inputs.texts import is_blank
 from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, as_text, since_epoch
 from driftline.models.numeric.arrays import Ints
 from driftline.schemas.mapping.settings import FieldMapping
+from driftline.schemas.records import times
 from driftline.schemas.records.paths import ABSENT
 from driftline.schemas.records.table import Column, as_list
-from driftline.schemas.records.times import (
-    NO_TIME,
-    TIMES,
-    UNITS,
-    USUAL_TEXT,
-    compact_format,
-    from_parts,
-    in_zone,
-    parse_time,
-    time_zone,
-    unit_by_size,
-)
+from driftline.schemas.records.times import NO_TIME, TIMES, UNITS, USUAL_TEXT, parse_time
 
 log = logging.getLogger(__name__)
 
@@ -39,28 +29,20 @@ _SUSPICIOUSLY_EARLY = range(1, 315_532_800_000)  # 1970 to 1980
 
 
 class EventTimes:
-    """`format` is a unit or a pattern. `is_strict` refuses what its pattern does not fit.
+    """`flag` is how the input's flags start. Labels need not fit a pattern that was given for the rows.
 
     Without a unit, a number's size gives it. Driftline's own messages are in milliseconds, unless another unit
     puts the time within a day of the Kafka timestamp.
     """
 
-    def __init__(self, format: str | None, is_strict: bool, mapping: FieldMapping, flag_prefix: str) -> None:
-        self._unit = format if format in UNITS else None
-        self._pattern = None if format in UNITS else format
-        self._is_strict, self._own_messages, self._prefix = is_strict, not mapping.foreign, flag_prefix
-        self._zone, self._previous = time_zone(mapping.time_zone), TIMES.start
-        self._lead_of_counts = Counter[
-            int
-        ]()  # by their digits: numbers that were no date, less those that were
-        self._has_warned = False
-
-    @classmethod
-    def of_labels(cls, mapping: FieldMapping) -> Self:
-        own_format = mapping.label_time_format or mapping.label_time_unit
-        return cls(
-            own_format or mapping.time_format or mapping.time_unit, bool(own_format), mapping, "--label-"
-        )
+    def __init__(self, mapping: FieldMapping, flag: str) -> None:
+        shared = mapping.time_format or mapping.time_unit
+        own = shared if flag == "--" else mapping.label_time_format or mapping.label_time_unit
+        format = own or shared
+        self._unit, self._pattern = format if format in UNITS else None, None if format in UNITS else format
+        self._is_strict, self._own_messages, self._flag = bool(own), not mapping.foreign, flag
+        self._zone, self._previous, self._has_warned = times.time_zone(mapping.time_zone), TIMES.start, False
+        self._lead_of_counts = Counter[int]()  # by their digits: numbers that were no date, less the dates
 
     def usual(self, column: Column) -> Ints | None:
         """What `read` gives for each, if all are of one kind and valid, as in the commonest batches."""
@@ -76,8 +58,8 @@ class EventTimes:
                 if not self._pattern and {text[7:8] for text in values} == {"-"}:
                     return if_within(list(map(since_epoch, map(datetime.fromisoformat, values))), TIMES)
                 if not self._own_messages:
-                    times = {text: self.read(text, NO_TIME) for text in dict.fromkeys(values)}
-                    return if_within(list(map(times.__getitem__, values)), TIMES[1:])
+                    known = {text: self.read(text, NO_TIME) for text in dict.fromkeys(values)}
+                    return if_within(list(map(known.__getitem__, values)), TIMES[1:])
         return None
 
     def read(self, value: Any, timestamp: int) -> int:
@@ -86,37 +68,32 @@ class EventTimes:
             value = Milliseconds(timestamp)
         elif not isinstance(value, Milliseconds):
             value = self._parse(as_text(value) if type(value) is bytes else value, timestamp)
-        time = self._previous = in_zone(
-            value, self._zone, self._previous if timestamp == NO_TIME else timestamp
-        )
+        near = self._previous if timestamp == NO_TIME else timestamp
+        time = self._previous = times.in_zone(value, self._zone, near)
         if time not in TIMES:
             raise BadRecordError("invalid", "the event time is outside the years 1 to 9999")
         return time
 
     def _parse(self, value: Any, timestamp: int) -> int:
-        if type(value) is str:
-            value = value.strip()
-        if type(value) is list:
+        value = value.strip() if type(value) is str else value
+        is_scalar = type(value) in (str, int, float)
+        if self._pattern and is_scalar:
             with suppress(ValueError):
-                return from_parts(value)
-        if type(value) in (str, int, float):
-            if self._pattern:
-                with suppress(ValueError):
-                    return parse_time(as_text(value), self._pattern)
-            if not (self._pattern and self._is_strict):
-                try:
-                    if type(value) is str and not _NUMBER.fullmatch(value):
-                        return parse_time(value, USUAL_TEXT)
-                    return parse_time(value, self._unit) if self._unit else self._guess(value, timestamp)
-                except ValueError:
-                    pass
+                return parse_time(as_text(value), self._pattern)
+        with suppress(ValueError):
+            if type(value) is list:
+                return times.from_parts(value)
+            if is_scalar and not (self._pattern and self._is_strict):
+                if type(value) is str and not _NUMBER.fullmatch(value):
+                    return parse_time(value, USUAL_TEXT)
+                return parse_time(value, self._unit) if self._unit else self._guess(value, timestamp)
         wanted = f"in the format {self._pattern!r}" if self._pattern else "ISO 8601 text or an epoch time"
-        remedy = f"check {self._prefix}time-format and {self._prefix}time-unit"
+        remedy = f"check {self._flag}time-format and {self._flag}time-unit"
         detail = f"the event time is {shown(value)}, not {wanted} of the years 1 to 9999: {remedy}"
         raise BadRecordError("invalid", detail)
 
     def _guess(self, number: str | float, timestamp: int) -> int:
-        unit = unit_by_size(float(number))
+        unit = times.unit_by_size(float(number))
         if self._own_messages:
             with suppress(ValueError):
                 if abs((time := parse_time(number, unit)) - timestamp) <= DAY:
@@ -124,7 +101,7 @@ class EventTimes:
             return parse_time(number, "ms")
         # A counter passes 20260301 too, but most of its values are no dates.
         text = as_text(number)
-        pattern, lead = compact_format(text), self._lead_of_counts[len(text)]
+        pattern, lead = times.compact_format(text), self._lead_of_counts[len(text)]
         self._lead_of_counts[len(text)] += -1 if pattern else 1
         if pattern and lead <= 0:
             return parse_time(text, pattern)
@@ -133,18 +110,12 @@ class EventTimes:
         time = parse_time(number, unit)
         if time in _SUSPICIOUSLY_EARLY and not self._has_warned:
             self._has_warned = True
-            log.warning(
-                "The event time %s is read as an epoch time in %s, which gives %s. If that is wrong, set "
-                "%stime-unit or %stime-format.",
-                shown(number),
-                unit,
-                datetime.fromtimestamp(time / 1000, UTC).isoformat(timespec="seconds"),
-                self._prefix,
-                self._prefix,
-            )
+            moment = datetime.fromtimestamp(time / 1000, UTC).isoformat(timespec="seconds")
+            found = f"The event time {shown(number)} is read as an epoch time in {unit}, which gives {moment}"
+            log.warning("%s. If that is wrong, set %stime-unit or %stime-format.", found, *[self._flag] * 2)
         return time
 
 
-def if_within(times: list[int] | Ints, allowed: range) -> Ints | None:
-    array = np.asarray(times, np.int64)
+def if_within(values: list[int] | Ints, allowed: range) -> Ints | None:
+    array = np.asarray(values, np.int64)
     return array if ((allowed.start <= array) & (array < allowed.stop)).all() else None

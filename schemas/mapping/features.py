@@ -1,19 +1,18 @@
 """Decodes feature messages into ids, times and rows, with what follows each row into its prediction."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.formats.reader import MessageReader
-from driftline.schemas.mapping.batch import RecordBatch
 from driftline.schemas.mapping.context import PassThrough, trace_headers
-from driftline.schemas.mapping.decoder import Decoder, Messages
-from driftline.schemas.mapping.event_time import EventTimes
+from driftline.schemas.mapping.decoder import Decoder, Messages, RecordBatch, Values
 from driftline.schemas.mapping.locator import Locator, is_outside_value
-from driftline.schemas.mapping.settings import ID, FieldMapping
+from driftline.schemas.mapping.settings import FieldMapping
 from driftline.schemas.messages import FeatureBatch, Rejection
-from driftline.schemas.records.debezium import SNAPSHOT, UPDATE
+from driftline.schemas.records.connect import SNAPSHOT, UPDATE
 from driftline.schemas.records.doubts import NumberDoubts
 from driftline.schemas.records.paths import ABSENT
 from driftline.schemas.records.reader import RowReader
@@ -24,15 +23,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
     def __init__(
         self, reader: MessageReader, mapping: FieldMapping, id_required: bool, one_topic: bool
     ) -> None:
-        times = EventTimes(mapping.time_format or mapping.time_unit, True, mapping, "--")
-        super().__init__(
-            reader,
-            mapping,
-            "--",
-            ID if mapping.id_field is None else mapping.id_field,
-            mapping.time_field,
-            times,
-        )
+        super().__init__(reader, mapping, "--", mapping.id_field, mapping.time_field)
         if not id_required:
             self._id_required = self._time_required = False
         if one_topic:  # an update or a snapshot may already show the outcome
@@ -41,15 +32,9 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         self.rows = RowReader(selection)
         self._doubts = NumberDoubts(self.rows.is_numeric)
         named = dict.fromkeys((*selection.include, *selection.categorical, *selection.numeric))
-        self._outside = [
-            Locator(name, "--include", self._read_key) for name in filter(is_outside_value, named)
-        ]
-        self._pass_through = (
-            PassThrough(mapping.pass_through, self._read_key) if mapping.pass_through else None
-        )
-        self._can_scan = (
-            self._can_scan and not self._pass_through and not any(map(str.isdecimal, selection.categorical))
-        )
+        self._outside = [Locator(one, "--include", self._read_key) for one in named if is_outside_value(one)]
+        self._pass_through = mapping.pass_through and PassThrough(mapping.pass_through, self._read_key)
+        self._can_scan &= not (self._pass_through or any(map(str.isdecimal, selection.categorical)))
 
     def decode(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)
@@ -65,9 +50,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         batch = self.records(messages)
         return self._features(batch), batch.rejections
 
-    def with_records(
-        self, messages: Messages | Table
-    ) -> tuple[tuple[FeatureBatch, RecordBatch], list[Rejection]]:
+    def with_records(self, messages: Any) -> tuple[tuple[FeatureBatch, RecordBatch], list[Rejection]]:
         """The rows, and beside them their records, which in a history hold the labels too."""
         features = self._features(batch := self.records(messages))
         self._doubts.warn(features.rows)
@@ -87,9 +70,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         times = np.array(batch.columns["times"], np.int64)
         return FeatureBatch(batch.columns["ids"], times, rows, context)
 
-    def _scan(
-        self, header: bytes, values: list[bytes | None], timestamps: Ints
-    ) -> tuple[FeatureBatch | None, Flags]:
+    def _scan(self, header: bytes, values: Values, timestamps: Ints) -> tuple[FeatureBatch | None, Flags]:
         from driftline.schemas.avro.scan import Scan
 
         scan = Scan(header, values, timestamps, labels=False)

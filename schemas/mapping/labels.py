@@ -1,6 +1,5 @@
 """Decodes label messages into ids, times and labels."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -12,51 +11,36 @@ from driftline.models.inputs.texts import is_blank, label_text, number_text, usu
 from driftline.models.inputs.values import Unset
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.formats.reader import MessageReader
-from driftline.schemas.mapping.batch import RecordBatch
-from driftline.schemas.mapping.decoder import Decoder, Messages
-from driftline.schemas.mapping.event_time import EventTimes
+from driftline.schemas.mapping.decoder import Decoder, Messages, RecordBatch, Values
 from driftline.schemas.mapping.locator import Locator
-from driftline.schemas.mapping.settings import ID, FieldMapping
+from driftline.schemas.mapping.settings import FieldMapping
 from driftline.schemas.messages import LabelBatch, Rejection
-from driftline.schemas.records.connect import PAYLOAD, Envelopes
-from driftline.schemas.records.debezium import INSERT, operation
+from driftline.schemas.records.connect import INSERT, PAYLOAD, Envelopes, operation
 from driftline.schemas.records.doubts import LabelDoubts
 from driftline.schemas.records.paths import ABSENT
 from driftline.schemas.records.table import Table
-
-log = logging.getLogger(__name__)
-
-_MESSAGES_BEFORE_WARNING = 1_000
 
 
 class LabelDecoder(Decoder[LabelBatch]):
     """With `one_topic`, the messages are the features' too, and those with no label yet are skipped."""
 
     def __init__(self, reader: MessageReader, mapping: FieldMapping, one_topic: bool) -> None:
-        super().__init__(
-            reader,
-            mapping,
-            "--label-",
-            mapping.label_id_field or mapping.id_field or ID,
-            mapping.label_time_field or (mapping.time_field if one_topic else None),
-            EventTimes.of_labels(mapping),
-        )
+        time_field = mapping.label_time_field or (mapping.time_field if one_topic else None)
+        id_field = mapping.label_id_field or mapping.id_field or None
+        super().__init__(reader, mapping, "--label-", id_field, time_field)
         self._label = Locator(mapping.label_field or LABEL, "--label-field", self._read_key)
         self.text, self._one_topic = number_text if mapping.target == "number" else label_text, one_topic
         try:
-            self.constant, self.missing = (
-                text and self.text(text) for text in (mapping.label_value, mapping.missing_label)
-            )
+            self.constant = mapping.label_value and self.text(mapping.label_value)
+            self.missing = mapping.missing_label and self.text(mapping.missing_label)
         except BadRecordError as error:
-            raise BadInputError(
-                f"--label-value and --missing-label must fit --target: {error.detail}."
-            ) from None
+            raise BadInputError(f"--label-value and --missing-label must fit --target: {error}.") from None
         self._read_deletes_if_named(self._label.field)
         self._envelopes = Envelopes(reader.marked)
         if one_topic:  # a column's default would pass for a label
             self._skipped[INSERT] = "unlabelled", "an insert is a row, and no label"
         self._doubts = LabelDoubts(self._label.field)
-        self._absent_so_far: int | None = 0  # messages, until one has the label's field
+        self._label.warns_if_never_found = bool(one_topic or self.missing)  # else each is a dead letter
 
     def decode(self, messages: Messages) -> tuple[LabelBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)
@@ -70,7 +54,6 @@ class LabelDecoder(Decoder[LabelBatch]):
             batch.columns["labels"] = [self.constant] * len(batch.records)
         else:
             values = self._label.column(batch.records, batch.messages)
-            self._warn_if_never_there(values)
             if self._one_topic:
                 batch.columns["unset"] = [value is ABSENT or type(value) is Unset for value in values]
                 values = self._with_defaults(batch, values)
@@ -80,8 +63,8 @@ class LabelDecoder(Decoder[LabelBatch]):
                 batch.convert("labels", values, lambda value, at: self._read_label(batch, value, at))
         self._add_ids_and_times(batch)
         times = np.array(batch.columns["times"], np.int64)
-        # A default that stands for an unset field is a label only in an id's later records. The join knows
-        # the first record's by this: it is dated one millisecond before its row.
+        # A default that stands for an unset field is no label in an id's first record. Such a label is dated one
+        # millisecond before its row, by which the join knows to ignore it.
         times -= np.array(batch.columns.get("unset", 0), np.int64)
         return LabelBatch(batch.columns["ids"], times, batch.columns["labels"]), batch.rejections
 
@@ -101,31 +84,15 @@ class LabelDecoder(Decoder[LabelBatch]):
             # In a table, null means "not known yet". Only a field that is left out can mean a default.
             if self.missing and (value is ABSENT or not self._one_topic):
                 return self.missing
-            if self._one_topic or (
-                value is not ABSENT and operation(batch.records[at].get(PAYLOAD, batch.records[at]))
-            ):
+            record = batch.records[at]
+            if self._one_topic or (value is not ABSENT and operation(record.get(PAYLOAD, record))):
                 raise BadRecordError("unlabelled", "the record has no label yet")
             if value is ABSENT:
-                error = self._label.absence(batch.records[at], batch.messages[at])
+                error = self._label.absence(record, batch.messages[at])
                 raise BadRecordError(error.reason, f"{error.detail}, or give --missing-label")
         return self.text(value)
 
-    def _warn_if_never_there(self, values: list[Any]) -> None:
-        """Where an absent label is no fault, a misspelt --label-field would go unnoticed."""
-        if self._absent_so_far is None or not (self._one_topic or self.missing):
-            return
-        self._absent_so_far += len(values)
-        if any(value is not ABSENT for value in values):
-            self._absent_so_far = None
-        elif self._absent_so_far >= _MESSAGES_BEFORE_WARNING:
-            log.warning(
-                "--label-field %s matched no field in %d messages", self._label.field, self._absent_so_far
-            )
-            self._absent_so_far = None
-
-    def _scan(
-        self, header: bytes, values: list[bytes | None], timestamps: Ints
-    ) -> tuple[LabelBatch | None, Flags]:
+    def _scan(self, header: bytes, values: Values, timestamps: Ints) -> tuple[LabelBatch | None, Flags]:
         from driftline.schemas.avro.scan import Scan
 
         scan = Scan(header, values, timestamps, labels=True)

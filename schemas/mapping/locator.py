@@ -1,5 +1,6 @@
 """Finds a named field in a batch of messages: in their values, their keys or their headers."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
@@ -11,8 +12,11 @@ from driftline.models.inputs.limits import BadRecordError
 from driftline.schemas.messages import KafkaMessage, PlainMessage, last_header
 from driftline.schemas.records.connect import PAYLOAD
 from driftline.schemas.records.paths import ABSENT, Renamed, find, steps_to
+from driftline.schemas.records.reader import ROWS_BEFORE_WARNING
 from driftline.schemas.records.table import Column, Table, as_list
 from driftline.schemas.records.times import NO_TIME
+
+log = logging.getLogger(__name__)
 
 NO_MESSAGE = PlainMessage(b"", time=NO_TIME)  # beside each row of a table, whose columns may have any name
 Records = Sequence[dict[Any, Any]]
@@ -33,11 +37,20 @@ class Locator:
         if field.removesuffix(_INTEGER) == _HEADER:
             raise BadInputError(f"{flag} cannot be {field!r}. Name the header, as in @header.ce_id.")
         self.field, self.flag, self._read_key = field, flag, read_key
-        self.is_outside = is_outside_value(field)
+        self.is_outside, self.warns_if_never_found, self._absent = is_outside_value(field), False, 0
 
     def column(self, records: Records, messages: Sequence[KafkaMessage]) -> list[Any]:
         """For each message the value, ABSENT, or the BadRecordError of a key that cannot be read."""
-        return as_list(self.typed_column(records, messages))
+        return self.watched(as_list(self.typed_column(records, messages)))
+
+    def watched(self, values: list[Any]) -> list[Any]:
+        """Where an absent field is no fault, a misspelt flag would go unnoticed."""
+        self.warns_if_never_found = self.warns_if_never_found and values.count(ABSENT) == len(values)
+        self._absent += len(values)
+        if self.warns_if_never_found and self._absent >= ROWS_BEFORE_WARNING:
+            self.warns_if_never_found = False
+            log.warning("%s %s matched no field in %d messages", self.flag, self.field, self._absent)
+        return values
 
     def typed_column(self, records: Records, messages: Sequence[KafkaMessage]) -> Column:
         if not self.field or not messages:
@@ -46,7 +59,7 @@ class Locator:
             return list(map(self._outside_value, messages))
         if isinstance(records, Table):
             column = records.column(self.field)
-            return self.column(list(records), messages) if column is None else column
+            return self.typed_column(list(records), messages) if column is None else column
         if "." not in self.field and not any(map(contains, records, repeat(PAYLOAD))):
             found = list(map(dict.get, records, repeat(self.field), repeat(ABSENT)))
             if ABSENT not in found or Renamed not in map(type, chain.from_iterable(records)):
@@ -72,9 +85,8 @@ class Locator:
         else:
             return BadRecordError("invalid", f"the Kafka key is empty, and {self.flag} names it")
         listed = ", ".join(ascii(str(name)[:40]) for name in names[:12])
-        return BadRecordError(
-            "invalid", f"there is no {what} {self.field!r} among [{listed}]: check {self.flag}"
-        )
+        detail = f"there is no {what} {self.field!r} among [{listed}]: check {self.flag}"
+        return BadRecordError("invalid", detail)
 
     def _outside_value(self, message: KafkaMessage) -> Any:
         place = self.field.removesuffix(_INTEGER)

@@ -44,9 +44,7 @@ class FieldMapping:
     labels_message: str | None = None
     target: str = "class"  # or "number": what a label is
     entity_fields: tuple[str, ...] = ()  # which are categories, in Driftline's own messages too
-    stored_selection: FeatureSelection | None = (
-        None  # a model file's, in place of the flags that choose features
-    )
+    stored_selection: FeatureSelection | None = None  # a model file's, in place of the flags for features
 
     def __post_init__(self) -> None:
         for flag, text in (("--label-value", self.label_value), ("--missing-label", self.missing_label)):
@@ -60,11 +58,11 @@ class FieldMapping:
     def from_selection(cls, selection: FeatureSelection) -> Self:
         """For reading features as the stream of a model file did. The id and the time are where they were."""
         id_field, time_field, *_ = (*selection.reserved, ID, EVENT_TIME)
-        return cls(
-            id_field=None if id_field == ID else id_field,
-            time_field=None if time_field == EVENT_TIME else time_field,
-            stored_selection=selection,
+        id_flag, time_flag = (
+            None if id_field == ID else id_field,
+            None if time_field == EVENT_TIME else time_field,
         )
+        return cls(id_field=id_flag, time_field=time_flag, stored_selection=selection)
 
     def with_entities(self, entities: Iterable[Iterable[str]]) -> Self:
         return replace(self, entity_fields=tuple(dict.fromkeys(name for one in entities for name in one)))
@@ -72,31 +70,21 @@ class FieldMapping:
     @property
     def foreign(self) -> bool:
         """Whether the records are the user's own. If not, they are Driftline's messages."""
-        return (
-            replace(
-                self, pass_through=(), missing_label=None, time_zone=None, entity_fields=(), target="class"
-            )
-            != FieldMapping()
-        )
+        rest = replace(self, pass_through=(), missing_label=None, time_zone=None, entity_fields=())
+        return rest != FieldMapping(target=self.target)
 
     @property
     def selection(self) -> FeatureSelection:
         reserved = self.id_field or ID, self.time_field or EVENT_TIME, self.label_time_field
-        of_records = replace(
-            self, time_unit=None, label_time_unit=None, time_format=None, label_time_format=None
-        )
+        rest = replace(self, time_unit=None, label_time_unit=None, time_format=None, label_time_format=None)
         selection = self.stored_selection or FeatureSelection(
-            self.include,
-            self.exclude,
-            self.categorical,
-            self.numeric,
+            *(self.include, self.exclude, self.categorical, self.numeric),
             label=self.label_field or LABEL,
             reserved=tuple(filter(None, reserved)),
-            own_messages=False if of_records.foreign else None if self.foreign else True,
+            own_messages=False if rest.foreign else None if self.foreign else True,
         )
-        return replace(
-            selection, categorical=tuple(dict.fromkeys((*selection.categorical, *self.entity_fields)))
-        )
+        categorical = tuple(dict.fromkeys((*selection.categorical, *self.entity_fields)))
+        return replace(selection, categorical=categorical)
 
 
 def _check_time_format(flag: str, format: str | None) -> None:
@@ -106,6 +94,4 @@ def _check_time_format(flag: str, format: str | None) -> None:
         if "%" in format:
             parse_time(datetime(2026, 3, 1, tzinfo=UTC).strftime(format), format)
             return
-    raise BadInputError(
-        f"{flag} must be s, ms, us, ns or a pattern such as '%d/%m/%Y %H:%M', not {format!r}."
-    )
+    raise BadInputError(f"{flag} must be s, ms, us, ns or a pattern such as '%d/%m/%Y', not {format!r}.")

@@ -3,8 +3,7 @@
 import subprocess
 import sys
 from base64 import b64decode
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -59,32 +58,24 @@ def from_texts(texts: Mapping[str, str]) -> Files:
     """A registry's schemas by the names they are imported as. Each is .proto text, or a descriptor in base64."""
     files: Files = {}
     for name, text in texts.items():
-        with suppress(DecodeError, ValueError):
+        try:
             files[name] = FileDescriptorProto.FromString(b64decode(text, validate=True))
-            files[name].name = name
-            continue
-        with TemporaryDirectory() as folder:  # under a name of ours, since the registry's could be any path
-            Path(folder, "registered.proto").write_text(text, encoding="utf-8")
-            compiled = _compile("registered.proto", [Path(folder)], built_in_files() | files)
-        files[name] = compiled["registered.proto"]
+        except (DecodeError, ValueError):
+            with TemporaryDirectory() as folder:  # under a name of ours: the registry's could be any path
+                Path(folder, "_.proto").write_text(text, encoding="utf-8")
+                files[name] = _compile("_.proto", [Path(folder)], built_in_files() | files)["_.proto"]
         files[name].name = name
     return files
 
 
-def _compile(name: str, folders: Iterable[Path], known: Files) -> Files:
-    folders = list(folders)
+def _compile(name: str, folders: Sequence[Path], known: Files) -> Files:
     with TemporaryDirectory() as scratch:
         given, result = Path(scratch, "known.pb"), Path(scratch, "result.pb")
         given.write_bytes(FileDescriptorSet(file=known.values()).SerializeToString())
         flags = [f"--descriptor_set_in={given}", f"--descriptor_set_out={result}", "--include_imports"]
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", *flags, *(f"-I{one}" for one in folders)]
-        done = subprocess.run(
-            [*command, str(folders[0] / name)],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_COMPILE_SECONDS,
-        )
+        command.append(str(folders[0] / name))
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_COMPILE_SECONDS)
         if done.returncode:
             raise ValueError(f"not a Protobuf schema ({' '.join(done.stderr.split())[:400].rstrip('.')})")
         return {file.name: file for file in FileDescriptorSet.FromString(result.read_bytes()).file}

@@ -17,12 +17,8 @@ from driftline.models.inputs.values import Milliseconds, Unset, decimal, plain
 Convert = Callable[[Any], Any]
 
 
-def _seconds_and_nanos(message: Any) -> Milliseconds:
+def _milliseconds(message: Any) -> Milliseconds:
     return Milliseconds(message.seconds * 1_000 + message.nanos // 1_000_000)
-
-
-def _time_of_day(time: Any) -> Milliseconds:
-    return Milliseconds((time.hours * 60 + time.minutes) * 60_000 + _seconds_and_nanos(time))
 
 
 def _date(day: Any) -> Any:
@@ -41,24 +37,8 @@ def _decimal_text(number: Any) -> float | None:
 
 def _json_value(value: Any) -> Any:
     kind = value.WhichOneof("kind")
-    if kind in (None, "null_value"):
-        return None
-    inner = getattr(value, kind)
-    return (
-        _json_object(inner)
-        if kind == "struct_value"
-        else _json_list(inner)
-        if kind == "list_value"
-        else inner
-    )
-
-
-def _json_object(struct: Any) -> dict[str, Any]:
-    return {name: _json_value(value) for name, value in struct.fields.items()}
-
-
-def _json_list(items: Any) -> list[Any]:
-    return list(map(_json_value, items.values))
+    inner: Any = None if kind in (None, "null_value") else getattr(value, kind)
+    return _WELL_KNOWN[inner.DESCRIPTOR.full_name](inner) if kind in ("struct_value", "list_value") else inner
 
 
 def _variant(variant: Any) -> Any:
@@ -71,13 +51,15 @@ def _variant(variant: Any) -> Any:
 _WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
 _WELL_KNOWN: dict[str, Convert] = {
     **{f"google.protobuf.{kind}Value": lambda wrapper: wrapper.value for kind in _WRAPPED},
-    "google.protobuf.Timestamp": _seconds_and_nanos,
-    "google.protobuf.Duration": _seconds_and_nanos,
-    "google.protobuf.Struct": _json_object,
-    "google.protobuf.ListValue": _json_list,
+    "google.protobuf.Timestamp": _milliseconds,
+    "google.protobuf.Duration": _milliseconds,
+    "google.protobuf.Struct": lambda struct: {name: _json_value(one) for name, one in struct.fields.items()},
+    "google.protobuf.ListValue": lambda items: list(map(_json_value, items.values)),
     "google.protobuf.Value": _json_value,
     "google.type.Date": _date,
-    "google.type.TimeOfDay": _time_of_day,
+    "google.type.TimeOfDay": lambda at: Milliseconds(
+        (at.hours * 60 + at.minutes) * 60_000 + _milliseconds(at)
+    ),
     "google.type.Decimal": _decimal_text,
     "google.type.Money": lambda money: {
         "currency_code": money.currency_code,

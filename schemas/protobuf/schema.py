@@ -56,9 +56,7 @@ class ProtobufSchema:
         if writer:
             return self._parse(self._wanted(writer._type_at(path).full_name), payload)
         if self._named and path != self._named_at:
-            raise _unknown_type(
-                f"it is the type at {list(path)} of its file, and {self._named.full_name} is not"
-            )
+            raise _unknown_type(f"it is type {list(path)} of its file, and {self._named.full_name} is not")
         return self._parse(self._named or self._type_at(path), payload, is_unsure=True)
 
     def read_bare(self, message: bytes) -> Any:
@@ -87,9 +85,7 @@ class ProtobufSchema:
         try:
             parsed = GetMessageClass(kind).FromString(payload)
         except DecodeError:
-            raise BadRecordError(
-                "malformed", f"cut short, or not the Protobuf message {kind.full_name}"
-            ) from None
+            raise BadRecordError("malformed", f"cut short, or not a Protobuf {kind.full_name}") from None
         # The parser sets a field aside if it has a known number and another encoding, or is a new value of an enum.
         unknowns: Any = UnknownFieldSet(parsed) if is_unsure else ()
         for unknown in unknowns:
@@ -102,9 +98,7 @@ class ProtobufSchema:
             names, choices = [self._file.package], self._file.message_type
             for index in indexes:
                 if not 0 <= index < len(choices):
-                    raise BadRecordError(
-                        "unknown_schema", f"the Protobuf schema has no message at {list(indexes)}"
-                    )
+                    raise BadRecordError("unknown_schema", f"the Protobuf schema has no type {[*indexes]}")
                 names.append(choices[index].name)
                 choices = choices[index].nested_type
             self._by_indexes[indexes] = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
@@ -126,11 +120,9 @@ class ProtobufSchema:
     def _find(self, name: str, files: descriptors.Files) -> Descriptor:
         """By its full name, or by its name in a package. The schema's own package comes first."""
         for full_name in (name, *(f"{file.package}.{name}" for file in reversed(files.values()))):
-            try:
+            with suppress(KeyError):
                 found: Descriptor = self._pool.FindMessageTypeByName(full_name)
                 return found
-            except KeyError:
-                continue
         known = ", ".join(message.name for message in self._file.message_type)
         raise ValueError(f"it has no message {name!r}, only {known}")
 

@@ -4,8 +4,9 @@ It takes only what is usual and plainly valid. Any other batch is left to `RowRe
 defines what a record means and alone rejects.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice, repeat, zip_longest
+from itertools import chain, count, islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,9 @@ def read_columns(
     return _rows(leaves, len(records), watch, keep_texts) if len(leaves) <= MAX_FEATURES else None
 
 
-def _rows(leaves: Sequence[tuple[Field, Column]], count: int, watch: Watch, keep_texts: bool) -> Rows:
-    shape = count, len(leaves)
-    keys, values = np.empty(shape, np.uint64), np.empty(shape)
-    texts = np.empty(shape, object) if keep_texts else None
+def _rows(leaves: Sequence[tuple[Field, Column]], size: int, watch: Watch, keep_texts: bool) -> Rows:
+    keys = np.tile(np.array([feature.key for feature, _ in leaves], np.uint64), (size, 1))
+    values, texts = np.empty(keys.shape, order="F"), np.empty(keys.shape, object) if keep_texts else None
     features, lists, indexes = list[int](), list[Any](), list[Any]()
     for at, (feature, column) in enumerate(leaves):
         if type(column) is Coded:
@@ -60,28 +60,27 @@ def _rows(leaves: Sequence[tuple[Field, Column]], count: int, watch: Watch, keep
             watch(feature, map(distinct.__getitem__, column.indexes.data))
             members, order = [] if is_whole else words_of_each(distinct), column.indexes
         elif type(column) is list:
-            values[:, at], members, order = np.nan, column, np.arange(count)
+            values[:, at], members, order = np.nan, column, np.arange(size)
         else:
-            keys[:, at], values[:, at], members = feature.key, column, []
+            values[:, at], members = column, []
         if any(members):
             indexes.append(order + np.int64(len(lists)))
             features += [feature.key] * len(members)
             lists += members
-    present = np.isfinite(values)
-    cells = slice(None) if present.all() else present.ravel()
-    names, aliases = names_and_aliases(
-        (one for one, _ in leaves), [one for one, sets in leaves if type(sets) is list]
+    present = np.isfinite(values := np.ascontiguousarray(values))
+    cells, sets = (
+        slice(None) if present.all() else present.ravel(),
+        [one for one, of in leaves if type(of) is list],
     )
-    kept = None if texts is None else texts.ravel()[cells]
-    rows = Rows(
-        starts_of(present.sum(axis=1)), keys.ravel()[cells], values.ravel()[cells], names, kept, aliases
-    )
-    return rows.with_members(features, lists, np.tile(np.arange(count), len(indexes)), np.ravel(indexes))
+    names, aliases = names_and_aliases((feature for feature, _ in leaves), sets)
+    starts, kept = starts_of(present.sum(axis=1)), None if texts is None else texts.ravel()[cells]
+    rows = Rows(starts, keys.ravel()[cells], values.ravel()[cells], names, kept, aliases)
+    return rows.with_members(features, lists, np.tile(np.arange(size), len(indexes)), np.ravel(indexes))
 
 
-def is_dense(width: int, count: int, values: int) -> bool:
-    """Whether `count` records, with so many values in `width` fields, are worth holding as columns."""
-    return width <= MAX_FEATURES and width * count <= _SPARSEST * (values + count)
+def is_dense(width: int, size: int, values: int) -> bool:
+    """Whether `size` records, with so many values in `width` fields, are worth holding as columns."""
+    return width <= MAX_FEATURES and width * size <= _SPARSEST * (values + size)
 
 
 def _all_leaves(records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree) -> _Leaves:
@@ -100,9 +99,8 @@ def _table_leaves(columns: list[Column], shape: Any, field: Field, depth: int, t
         yield from _leaves(columns[shape], field, depth, tree)
     elif type(shape) is list and field.may_be_set and _may_hold_set(columns, shape, field):
         _require(set(map(type, shape)) == {int})
-        yield from _leaves(
-            list(map(list, zip(*map(columns.__getitem__, shape), strict=True))), field, depth, tree
-        )
+        lists = zip(*map(columns.__getitem__, shape), strict=True)
+        yield from _leaves(list(map(list, lists)), field, depth, tree)
     else:
         _require(depth <= MAX_DEPTH)
         for step, inner in shape.items() if type(shape) is dict else enumerate(shape):
@@ -163,9 +161,10 @@ def _typed(feature: Field, column: Column, kinds: set[type]) -> Column:
     _require(kinds <= _NUMBERS | {str} and not (is_code and is_amount))
     if is_code or (str in kinds and not is_amount):
         _require(kinds - {_NULL} in ({str}, {int}, {bool}, set()))
-        places = {value: place for place, value in enumerate(dict.fromkeys(column))}
+        places = defaultdict[Any, int](count().__next__)
+        indexes = np.fromiter(map(places.__getitem__, column), np.int64, len(column))
         texts = [one if type(one) is str else "" if one is None else code_text(one) for one in places]
-        return Coded(texts, np.fromiter(map(places.__getitem__, column), np.int64, len(column)))
+        return Coded(texts, indexes)
     if str in kinds:
         return np.array([np.nan if value is None or value == "" else float(value) for value in column])
     return np.array(column, np.float64) if _NULL in kinds else np.fromiter(column, np.float64, len(column))

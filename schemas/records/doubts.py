@@ -39,12 +39,10 @@ class NumberDoubts:
         first = self._first = Rows.concatenate([self._first, rows[:wanted]])
         if len(first) < ROWS_OF_NUMBERS:
             return
-        names = [
-            name
-            for key, name in first.names.items()
-            if _are_codes(name, first.values[first.keys == key]) and not self._is_numeric(name)
-        ]
-        if names:
+        codes = (
+            name for key, name in first.names.items() if _are_codes(name, first.values[first.keys == key])
+        )
+        if names := [name for name in codes if not self._is_numeric(name)]:
             log.warning(
                 "The numbers in %s look like ids or codes, and are read as amounts. Give those that recur to --entity "
                 "or --categorical, and a row's own to --exclude. If they are amounts, give them to --numeric.",
@@ -74,16 +72,12 @@ def entity_advice(rows: Rows) -> str | None:
     for key, name, cells in cells_by_feature(rows):
         is_category = (rows.keys[cells] != key).all()
         distinct = len(np.unique(rows.keys[cells] if is_category else rows.values[cells]))
-        if _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells) and (
-            is_category or _are_codes(name, rows.values[cells])
-        ):
+        recur = _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells)
+        if recur and (is_category or _are_codes(name, rows.values[cells])):
             names.append(name)
     flags = " ".join(f"--entity {shlex.quote(name)}" for name in names[:_MOST_ENTITIES])
-    return (
-        f"some fields look like entities, such as cards or users. To give each a history, add {flags}"
-        if names
-        else None
-    )
+    advice = f"some fields look like entities, such as cards or users. To give each a history, add {flags}"
+    return advice if names else None
 
 
 def are_quantities(classes: Collection[str]) -> bool:

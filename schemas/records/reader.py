@@ -12,21 +12,20 @@ import numpy as np
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.doubts import TextDoubts
 from driftline.models.inputs.limits import BadRecordError, shown
-from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, category_cells, text_array
+from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, category_cells
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import as_text
 from driftline.models.inputs.words import words_of, words_of_each
 from driftline.models.numeric.arrays import Floats, Keys
-from driftline.schemas.records import debezium
 from driftline.schemas.records.columns import read_columns
-from driftline.schemas.records.connect import Envelopes
+from driftline.schemas.records.connect import Envelopes, without_schema
 from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
 from driftline.schemas.records.table import Table
 
 log = logging.getLogger(__name__)
 
-_ROWS_BEFORE_WARNING = 1_000
+ROWS_BEFORE_WARNING = 1_000  # of a flag that has matched no field
 WORTH_COLUMNS = 32  # records in a batch
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
 
@@ -48,9 +47,7 @@ class RowReader:
     def rows(self, records: Iterable[Mapping[str, Any]]) -> Rows:
         """A row from each of a Python caller's records, which need no id or time. Raises BadInputError."""
         try:
-            rows, errors = self.read(
-                [self._envelopes.open(debezium.without_schema(dict(record))) for record in records]
-            )
+            rows, errors = self.read([self._envelopes.open(without_schema(dict(one))) for one in records])
             if errors:
                 raise next(iter(errors.values()))
         except BadRecordError as error:
@@ -65,7 +62,11 @@ class RowReader:
             rows = read_columns(records, own_messages, self._tree, self._watch, self.keep_texts)
         if rows is None:
             rows = self._one_by_one(records, errors)
-        self._warn_of_unmatched_patterns(len(rows))
+        self._rows_seen += len(rows)
+        if self._rows_seen >= ROWS_BEFORE_WARNING:
+            for flag, pattern in self._tree.unmatched:
+                log.warning("--%s %s matched no field in %d messages", flag, pattern, self._rows_seen)
+            self._tree.unmatched.clear()
         return rows, errors
 
     def own_cells(
@@ -135,16 +136,12 @@ class RowReader:
             self._watch(feature, own_texts)
             if feature.key in with_numbers:
                 self._doubts.warn_of_mixed(feature.name, own_texts[0])
-        return Rows(
-            np.array(starts, np.int64),
-            np.array(keys, np.uint64),
-            np.array(values, np.float64),
-            names,
-            text_array(len(texts), dict(enumerate(texts))) if self.keep_texts else None,
-            aliases,
-        ).with_members(
-            [one[0].key for one in members], [one[1] for one in members], owners, range(len(owners))
+        kept = np.array(texts, object) if self.keep_texts else None
+        rows = Rows(
+            np.array(starts), np.array(keys, np.uint64), np.array(values, float), names, kept, aliases
         )
+        with_members, lists = [one[0].key for one in members], [one[1] for one in members]
+        return rows.with_members(with_members, lists, owners, range(len(owners)))
 
     def _cells(self, record: dict[Any, Any], is_own: bool) -> tuple[list[_Cell], list[_Members]]:
         node = record.get(OWN_FIELD) if is_own else record
@@ -170,13 +167,6 @@ class RowReader:
                 detail = f"more than {MAX_FEATURES} features: use --include or --exclude"
                 raise BadRecordError("over_limit", detail)
         return cells, members
-
-    def _warn_of_unmatched_patterns(self, rows: int) -> None:
-        self._rows_seen += rows
-        if self._rows_seen >= _ROWS_BEFORE_WARNING:
-            for flag, pattern in self._tree.unmatched:
-                log.warning("--%s %s matched no field in %d messages", flag, pattern, self._rows_seen)
-            self._tree.unmatched.clear()
 
 
 def _number(feature: Field, text: str) -> float | None:

@@ -27,9 +27,7 @@ def as_list(column: Column) -> list[Any]:
         return list(np.array([text or None for text in column.texts], object)[column.indexes].tolist())
     if not isinstance(column, np.ndarray):
         return column if type(column) is list else list(column)
-    values = (
-        column.tolist() if column.dtype.kind == "f" else map(Milliseconds, column.view(np.int64).tolist())
-    )
+    values = column.tolist() if column.dtype == float else map(Milliseconds, column.view(np.int64).tolist())
     return [value if is_known else None for value, is_known in zip(values, np.isfinite(column), strict=True)]
 
 

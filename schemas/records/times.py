@@ -6,6 +6,7 @@ A format is a unit of UNITS, USUAL_TEXT, or a pattern for `strptime`.
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from driftline.models.errors import BadInputError
@@ -23,10 +24,6 @@ _COMPACT_DATE = re.compile(
 )
 _COMPACT_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
 
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
 _CLOCK = re.compile(
     r"(?:^|[ tT:]| at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     r"(?: ?(?P<half>[ap])m\b)?"
@@ -34,15 +31,8 @@ _CLOCK = re.compile(
     r"|(?P<utc>utc|gmt|ut|z)\b(?:\[\S+\])?|(?P<zone>[a-z]+(?:/[\w+-]+)+)))?",
     re.IGNORECASE,
 )
-_WEEKDAY = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
-_DATES = tuple(
-    re.compile(pattern)
-    for pattern in (
-        r"(?P<year>\d{4})[-/. ](?P<month>\d\d?|[a-z]{3,})[-/. ](?P<day>\d\d?)",
-        r"(?P<day>\d\d?)[-/ ](?P<month>[a-z]{3,})[-/ ,.]+(?P<year>\d{4})",
-        r"(?P<month>[a-z]{3,})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
-    )
-)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]* ")
+_DATES = ("%Y %m %d", "%Y %b %d", "%Y %B %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def time_zone(name: str | None) -> ZoneInfo | None:
@@ -64,25 +54,24 @@ def in_zone(time: int, zone: tzinfo | None, near: int) -> int:
 
 def from_parts(parts: list[int]) -> int:
     """From the year, month, day, hour, minute, second and nanosecond, as Jackson lists them. Raises ValueError."""
-    if not 3 <= len(parts) <= 7 or set(map(type, parts)) != {int}:
+    if not 3 <= len(parts) <= 7 or not all(type(part) is int and 0 <= part < 10**9 for part in parts):
         raise ValueError(parts)
     year, month, day, hour, minute, second, nanosecond, *_ = *parts, 0, 0, 0, 0
-    try:
-        return since_epoch(datetime(year, month, day, hour, minute, second, nanosecond // 1_000))
-    except OverflowError as error:
-        raise ValueError(parts) from error
+    return since_epoch(datetime(year, month, day, hour, minute, second, nanosecond // 1_000))
 
 
 def parse_time(value: str | float, format: str) -> int:
     """Raises ValueError unless the value is a time in this format, within TIMES."""
     try:
-        if format in UNITS:
-            time = _in_unit(value, UNITS[format])
+        if format in UNITS and (isinstance(value, int) or str(value).isdecimal()):
+            time = int(value) * UNITS[format] // 10**6
+        elif format in UNITS:
+            time = round(float(value) * (UNITS[format] / 10**6))
         elif format == USUAL_TEXT:
             time = since_epoch(_usual_text(str(value)))
         else:
             time = since_epoch(datetime.strptime(str(value), format))
-    except (OverflowError, re.error) as error:
+    except (KeyError, OSError, OverflowError, re.error) as error:
         raise ValueError(value) from error
     if not TIMES.start <= time < TIMES.stop:
         raise ValueError(value)
@@ -100,57 +89,28 @@ def compact_format(text: str) -> str | None:
     return _COMPACT_FORMATS[len(text)] if _COMPACT_DATE.fullmatch(text) else None
 
 
-def _in_unit(value: str | float, nanoseconds: int) -> int:
-    if isinstance(value, int) or (isinstance(value, str) and value.isdecimal()):
-        return int(value) * nanoseconds // 10**6
-    return round(float(value) * (nanoseconds / 10**6))
-
-
 def _usual_text(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        with suppress(ValueError):
-            if text.endswith(" UTC"):
-                return datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC")).replace(tzinfo=UTC)
-            return datetime.fromisoformat(text.replace("/", "-"))
-    return _written_out(" ".join(text[:200].split()))
-
-
-def _written_out(text: str) -> datetime:
-    """A date with its year first or its month in English, and a time of day before or after the year.
+    """ISO 8601, or a date with its year first or its month in English, and a time of day before or after the year.
 
     03/04/2026 and zones such as CST have several meanings, so they are refused.
     """
-    clock = _CLOCK.search(text)
-    date = f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text
-    date = _WEEKDAY.sub("", " ".join(date.lower().split()).rstrip(","), count=1)
-    found = next(filter(None, (pattern.fullmatch(date) for pattern in _DATES)), None)
-    if found is None:
-        raise ValueError(text)
-    day = datetime(int(found["year"]), _month(found["month"]), int(found["day"]))
-    if clock is None:
-        return day
-    hour = int(clock["hour"])
-    if clock["half"]:
-        if not 1 <= hour <= 12:
-            raise ValueError(text)
-        hour = hour % 12 + 12 * (clock["half"] in "pP")
-    microseconds = int((clock["fraction"] or "")[:6].ljust(6, "0"))
-    minute, second = int(clock["minute"]), int(clock["second"] or 0)
-    return day.replace(hour=hour, minute=minute, second=second, microsecond=microseconds, tzinfo=_zone(clock))
+    with suppress(ValueError):
+        return datetime.fromisoformat(text.replace("/", "-").replace(" UTC", "Z"))
+    text = " ".join(text[:200].split())
+    if (clock := _CLOCK.search(text)) is None:
+        return _date(text)
+    hour, zone = int(clock["hour"]), ZoneInfo(clock["zone"]) if clock["zone"] else clock["utc"] and UTC
+    if clock["half"]:  # an hour that a 12-hour clock lacks is refused below
+        hour = hour % 12 + 12 * (clock["half"] in "pP") if 1 <= hour <= 12 else 99
+    time = f"{hour:02}:{clock['minute']}:{clock['second'] or '00'}.{clock['fraction'] or 0}{clock['offset'] or ''}"
+    moment = datetime.fromisoformat(f"{_date(text.replace(clock[0], ' ')).date()}T{time}")
+    return moment.replace(tzinfo=zone) if zone else moment
 
 
-def _month(text: str) -> int:
-    if text.isdecimal():
-        return int(text)
-    return next((number for number, name in enumerate(_MONTHS, 1) if name.startswith(text)), 0)
-
-
-def _zone(clock: re.Match[str]) -> tzinfo | None:
-    if clock["offset"]:
-        return datetime.fromisoformat(f"2000-01-01T00:00{clock['offset']}").tzinfo
-    try:
-        return ZoneInfo(clock["zone"]) if clock["zone"] else UTC if clock["utc"] else None
-    except (KeyError, OSError) as error:
-        raise ValueError(clock["zone"]) from error
+@lru_cache(maxsize=1_024)
+def _date(text: str) -> datetime:
+    words = _WEEKDAY.sub("", " ".join(re.findall(r"[^-/., ]+", text.lower()))).replace("sept ", "sep ")
+    for pattern in _DATES:
+        with suppress(ValueError):
+            return datetime.strptime(words, pattern)
+    raise ValueError(text)

@@ -12,8 +12,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.selection import LABEL, FeatureSelection
 from driftline.pipeline.datasets.columns.flags import distinct_names
 from driftline.pipeline.datasets.columns.typed import TypedColumns
-from driftline.pipeline.datasets.dumps.decoding import decoded, filled_times
-from driftline.pipeline.datasets.dumps.messages import Messages
+from driftline.pipeline.datasets.dumps.rows import filled_times
 from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.history import sorted_labels
 from driftline.pipeline.datasets.readers.files import errors_with_path, open_source
@@ -43,18 +42,20 @@ class LabelFile:
             own = SourceSettings(str(path), encoding=settings.encoding)
             messages = settings.topics("labels") if settings.topics else open_source(path, own)
             if isinstance(messages, Sheet):
-                messages, mapping = (
-                    _typed(messages, mapping),
-                    replace(mapping, stored_selection=mapping.selection),
+                roles = replace(
+                    mapping,
+                    id_field=mapping.label_id_field or mapping.id_field or ID,
+                    label_field=mapping.label_field or LABEL,
+                    label_time_field=mapping.label_time_field or EVENT_TIME,
+                    stored_selection=FeatureSelection(exclude=("*",)),
                 )
-            codec = messages.codec(mapping, one_topic=settings.is_both_inputs)
-            batches = decoded(str(path), messages, codec.decode_labels, is_strict=False)
-            self._rest: Iterator[LabelBatch] = (batch for batch, _ in batches)
+                messages = TypedColumns(messages, distinct_names(messages.names), roles, ()).messages()
+                mapping = replace(mapping, stored_selection=mapping.selection)
+            decode = messages.codec(mapping, one_topic=settings.is_both_inputs).decode_labels
+            self._rest: Iterator[LabelBatch] = (one for one, _ in messages.decoded(str(path), decode, False))
             self._held = next(self._rest, LabelBatch.empty())
             if not self._held:
-                raise BadInputError(
-                    "there are no labels. Check --label-field, and that this is where they are."
-                )
+                raise BadInputError("there are no labels. Check --label-field, and that they are here.")
         self.has_times = bool((self._held.times > NO_TIME).any())
         self.summary = f"labels from {path} ({messages.form}, with{'' if self.has_times else ' no'} times)"
 
@@ -82,35 +83,18 @@ class LabelFile:
     def attach(self, blocks: Iterable[Examples], is_whole: bool) -> Iterator[Examples]:
         """Give each row its id's first label. This is for dumps without times, and holds the labels in memory."""
         labels: dict[str, str] = {}
-        for row_id, label in chain.from_iterable(
-            zip(one.ids, one.labels, strict=True) for one in self.rest()
-        ):
-            labels.setdefault(row_id, label)
+        for batch in self.rest():
+            for row_id, label in zip(batch.ids, batch.labels, strict=True):
+                labels.setdefault(row_id, label)
         for block in blocks:
             yield replace(block, labels=[labels.pop(row_id, None) for row_id in block.ids or ()])
         if labels and is_whole:
-            log.warning(
-                "%s: %d label(s) have no row, such as that of the id %a.",
-                self._path,
-                len(labels),
-                next(iter(labels)),
-            )
-
-
-def _typed(sheet: Sheet, mapping: FieldMapping) -> Messages:
-    roles: dict[str, str | None] = {
-        "id": mapping.label_id_field or mapping.id_field or ID,
-        "label": mapping.label_field or LABEL,
-    }
-    roles |= {"time": mapping.time_field, "label time": mapping.label_time_field or EVENT_TIME}
-    no_features = replace(mapping, stored_selection=FeatureSelection(exclude=("*",)), entity_fields=())
-    columns = TypedColumns(sheet, distinct_names(sheet.names), roles, no_features, ())
-    return Messages(sheet.form, columns.batches(), sheet.line_word)
+            path, first = self._path, next(iter(labels))
+            log.warning("%s: %d label(s) have no row, such as that of the id %a.", path, len(labels), first)
 
 
 def _with_times(batches: Iterable[LabelBatch]) -> Iterator[LabelBatch]:
     last = NO_TIME
     for batch in filter(None, batches):
-        times = filled_times(batch.times, last)
-        last = int(times[-1])
-        yield replace(batch, times=times)
+        yield (batch := replace(batch, times=filled_times(batch.times, last)))
+        last = int(batch.times[-1])

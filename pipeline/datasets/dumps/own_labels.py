@@ -14,10 +14,10 @@ from driftline.models.inputs.texts import is_blank, is_same_class, usual_labels
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
 from driftline.pipeline.datasets.columns.spelling import BOOLEANS, NEVER
-from driftline.pipeline.datasets.readers.table import shown
+from driftline.pipeline.datasets.readers.table import BadCellError, shown
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.codec import Codec
-from driftline.schemas.mapping.batch import RecordBatch
+from driftline.schemas.mapping.decoder import RecordBatch
 from driftline.schemas.mapping.event_time import EventTimes
 from driftline.schemas.records.doubts import FEW_CLASSES, LabelDoubts
 from driftline.schemas.records.paths import ABSENT
@@ -27,10 +27,8 @@ from driftline.schemas.records.times import NO_TIME
 log = logging.getLogger(__name__)
 
 _HALF_AN_HOUR = 1_800_000
-
-
-class BadRowError(Exception):
-    """Its arguments are the row's position in the batch, the field, and the problem."""
+_NO_LABEL_TIME = "the label's time is missing, or is before its row's time. Correct it, or empty the label. "
+_NO_LABEL_TIME += "If this class is never reported, give it as the --default-label"
 
 
 class OwnLabels:
@@ -40,40 +38,30 @@ class OwnLabels:
         mapping = codec.mapping
         self.field, self._time_field = mapping.label_field or "", mapping.label_time_field or ""
         self._codec, self._settings, self._is_strict, self._are_names = codec, settings, is_strict, are_names
-        self._times, self._doubts = EventTimes.of_labels(mapping), LabelDoubts(self.field)
+        self._times, self._doubts = EventTimes(mapping, "--label-"), LabelDoubts(self.field)
         self._are_classes, self._classes = mapping.target == "class", dict[str, None]()
         self._count = self._without_time = 0
 
     def read(self, batch: RecordBatch, times: Ints) -> tuple[list[str | None], Ints | None]:
-        """Raises BadRowError."""
-        dates = self._codec.features.column(batch, self._time_field) if self._time_field else None
-        if not self.field:  # each record that has a label's time has the --label-value
-            label_times = self._label_times(dates, range(len(times)), times)
-            labels = [
-                None if time in (NO_TIME, 0) else self._codec.labels.constant for time in label_times.tolist()
-            ]
-        else:
+        """Raises BadCellError."""
+        dates, rows = self._codec.features.column(batch, self._time_field), range(len(times))
+        if self.field:
             labels = self._labels(self._codec.features.column(batch, self.field))
+        else:  # each record that has a label's time has the --label-value
+            label_times, value = self._label_times(dates, rows, times), self._codec.labels.constant
+            labels = [None if time in (NO_TIME, 0) else value for time in label_times.tolist()]
         self._count += len(labels) - labels.count(None)
         if self._are_classes:
             self._check_classes(labels)
-        if dates is None or self._settings.delays_labels:
+        if not self._time_field or self._settings.delays_labels:
             return labels, None
         if self.field:
-            label_times = self._label_times(dates, compress(range(len(labels)), labels), times)
-        early = np.flatnonzero(label_times < times).tolist()
-        is_default = {
-            text: is_same_class(text, self._settings.default_label) for text in {labels[row] for row in early}
-        }
-        for row in early:
-            if labels[row] is None or is_default[labels[row]]:
+            label_times = self._label_times(dates, compress(rows, labels), times)
+        for row in np.flatnonzero(label_times < times).tolist():
+            if labels[row] is None or is_same_class(labels[row], self._settings.default_label):
                 labels[row] = None  # no message reports it: the row gets it when its window ends
             elif self._is_strict:
-                raise BadRowError(
-                    *(row, self._time_field),
-                    "the label's time is missing, or is before its row's time. Correct it, or empty the label. "
-                    "If this class is never reported, give it as the --default-label",
-                )
+                raise BadCellError(row, self._time_field, _NO_LABEL_TIME)
             else:
                 self._without_time += bool(label_times[row] == NO_TIME)
         return labels, np.maximum(label_times, times)
@@ -93,7 +81,7 @@ class OwnLabels:
             return self._codec.labels.text(value)
         except BadRecordError as error:
             if self._is_strict:
-                raise BadRowError(int((indexes == index).argmax()), self.field, error.detail) from None
+                raise BadCellError(int((indexes == index).argmax()), self.field, error.detail) from None
             return None
 
     def _label_times(self, column: Column, rows: Any, times: Ints) -> Ints:
@@ -107,7 +95,7 @@ class OwnLabels:
                     found[row] = self._times.read(values[row], int(times[row]) + _HALF_AN_HOUR)
             except BadRecordError as error:
                 if self._is_strict:
-                    raise BadRowError(row, self._time_field, error.detail) from None
+                    raise BadCellError(row, self._time_field, error.detail) from None
         return found
 
     def _check_classes(self, labels: Sequence[str | None]) -> None:
@@ -116,16 +104,14 @@ class OwnLabels:
         self._classes |= dict.fromkeys(new)
         spread = f"{len(self._classes):,} different values in {self._count:,} rows"
         if not self._are_names and self._are_quantities():
-            problem = (
-                f"the label is continuous ({spread}). Give --target number, or for classes --text-column"
-            )
+            problem = f"is continuous ({spread}). Give --target number, or for classes --text-column"
         elif not self._are_names and self._count >= 300 and len(self._classes) > 0.9 * self._count:
-            problem = f"the label looks like an id ({spread}). Give the right --label-column"
+            problem = f"looks like an id ({spread}). Give the right --label-column"
         elif len(self._classes) > MAX_CLASSES:
-            problem = f"the label has {spread}, and the limit is {MAX_CLASSES:,}. Group them, or give --target number"
+            problem = f"has {spread}, and the limit is {MAX_CLASSES:,}. Group them, or give --target number"
         else:
             return None if self._are_names else self._doubts.warn(new)
-        raise BadRowError(labels.index(new[-1]), self.field, problem)
+        raise BadCellError(labels.index(new[-1]), self.field, f"the label {problem}")
 
     def _are_quantities(self) -> bool:
         numbers = [float(label) for label in self._classes if NUMBER.fullmatch(label)]
@@ -141,11 +127,8 @@ class OwnLabels:
         if warning := self._warning():
             log.warning("The label, column %s, %s.", shown(self.field or self._time_field), warning)
         if self._without_time:
-            log.warning(
-                "%d label(s) have no time in %s, and were given their row's.",
-                self._without_time,
-                shown(self._time_field),
-            )
+            count, field = self._without_time, shown(self._time_field)
+            log.warning("%d label(s) have no time in %s, and were given their row's.", count, field)
 
     def _warning(self) -> str | None:
         if not self._count:

@@ -1,4 +1,8 @@
-"""Reads CSV, TSV and other delimited text."""
+"""Reads CSV, TSV and other delimited text: with pyarrow while it is regular, and the rest with the `csv` module.
+
+Text is regular if each line is one row of data. Then the two give the same cells, and line numbers need no
+bookkeeping. Blank lines, comments, totals, repeated headers and cells of several lines are irregular.
+"""
 
 import csv
 import logging
@@ -6,34 +10,25 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.columns.spelling import find_decimal_mark
-from driftline.pipeline.datasets.readers.layout import (
-    TextLayout,
-    find_delimiter,
-    find_layout,
-    fits,
-    is_summary,
-)
+from driftline.pipeline.datasets.readers import table
+from driftline.pipeline.datasets.readers.layout import TextLayout, find_delimiter, find_layout, fits
 from driftline.pipeline.datasets.readers.opening import lines_of
-from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
-from driftline.pipeline.datasets.readers.table import (
-    Block,
-    Cells,
-    NumberedRow,
-    Sheet,
-    blocks_of,
-    even_blocks,
-    positions,
-    shown,
-)
+from driftline.pipeline.datasets.readers.table import Block, Cells, NumberedRow, Sheet, shown
 from driftline.pipeline.datasets.settings import SourceSettings
 
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 100
+# The first cell of a last row that sums the table up, as spreadsheets and SQL clients write one.
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
+_SUMMARY = re.compile("|".join((*_TOTALS, r"\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?")), re.I)
 
 
 def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSettings) -> Sheet:
@@ -48,24 +43,16 @@ def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSetti
     quoted = {number for number, line in enumerate(first_lines, skipped + 1) if line.startswith('"')}
     layout = find_layout(head, quoted, settings)
 
-    blocks = even_blocks(_data(open_text(), delimiter, layout, settings.limit), layout.width)
+    blocks = table.even_blocks(_data(open_text(), delimiter, layout, settings.limit), layout.width)
     sample = list(islice(blocks, 1))
     decimal = settings.decimal or find_decimal_mark(_cells_with_marks(sample), delimiter)
-    notes = [
-        {",": "CSV", "\t": "TSV"}.get(delimiter, f"CSV split at {shown(delimiter)}"),
-        "with a header" if layout.header else "with no header",
-        *([f"from line {layout.first_line}"] if layout.first_line > 1 else []),
-        *(["and decimal commas"] if decimal == "," else []),
-    ]
-    return Sheet(
-        " ".join(notes),
-        layout.header or positions(layout.width),
-        chain(sample, blocks),
-        named=layout.header is not None,
-        padded=True,
-        decimal=decimal,
-        missing=layout.missing,
+    form = {",": "CSV", "\t": "TSV"}.get(delimiter, f"CSV split at {shown(delimiter)}")
+    form += " with a header" if layout.header else " with no header"
+    form += f" from line {layout.first_line}" * (layout.first_line > 1) + " and decimal commas" * (
+        decimal == ","
     )
+    names = layout.header or table.positions(layout.width)
+    return Sheet(form, names, chain(sample, blocks), padded=True, decimal=decimal, missing=layout.missing)
 
 
 def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
@@ -77,14 +64,12 @@ def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
 
 
 def _data(pieces: Iterator[str], delimiter: str, layout: TextLayout, limit: int | None) -> Iterator[Block]:
-    """pyarrow splits the text for as long as it is regular, and the `csv` module splits the rest."""
-    regular = RegularCsv(delimiter, layout)
     line = layout.data_line
     pieces = _without_lines(pieces, line - 1)
     for piece in pieces:
-        if (block := regular.split(piece, line)) is None:
+        if (block := _regular(piece, delimiter, layout, line)) is None:
             rows = _without_summary(_split(lines_of(chain([piece], pieces)), delimiter, line - 1))
-            yield from blocks_of(_data_rows(rows, layout), layout.width, limit)
+            yield from table.blocks_of(_data_rows(rows, layout), layout.width, limit)
             return
         yield block[:limit]
         line += len(block)
@@ -92,18 +77,54 @@ def _data(pieces: Iterator[str], delimiter: str, layout: TextLayout, limit: int 
             return
 
 
+def _regular(text: str, delimiter: str, layout: TextLayout, first_line: int) -> Block | None:
+    """None if the text is irregular."""
+    data = np.frombuffer(f"\n{text}\n".encode(), np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))  # each must start a cell, end one, or be doubled inside one
+    beside = data[np.concatenate((quotes[::2] - 1, quotes[1::2] + 1))].tobytes()
+    is_misquoted = len(quotes) % 2 or beside.translate(None, f'"\n{delimiter}'.encode())
+    if is_misquoted or delimiter == " " or not delimiter.isascii() or "\ufeff" in text:
+        return None
+    most_columns = text.count(delimiter, 0, text.find("\n") + 1 or None) + 1
+    reading = ReadOptions(use_threads=False, block_size=len(data), autogenerate_column_names=True)
+    as_text = ConvertOptions(
+        column_types={f"f{at}": pa.string() for at in range(most_columns)}, check_utf8=False
+    )
+    try:
+        cells = read_csv(pa.py_buffer(data[1:-1]), reading, ParseOptions(delimiter=delimiter), as_text)
+    except pa.ArrowInvalid:  # rows of different widths
+        return None
+    columns, width = cells.combine_chunks().to_batches()[0].columns, layout.width
+    if len(columns) < width or len(cells) != np.count_nonzero(data[:-2] == ord("\n")):
+        return None
+    first = pc.utf8_trim_whitespace(columns[0])
+    is_irregular = (
+        _SUMMARY.fullmatch(first[-1].as_py())
+        or pc.is_in(pc.ascii_lower(first), pa.array(_TOTALS)).true_count
+        or (layout.has_directives and pc.starts_with(first, "#").true_count)
+        or any(_has_row(columns, row) for row in ([""] * len(columns), layout.header) if row)
+        or any(pc.not_equal(extra, "").true_count for extra in columns[width:])
+    )
+    return None if is_irregular else Block(columns[:width], range(first_line, first_line + len(cells)))
+
+
+def _has_row(columns: list[Cells], texts: Sequence[str]) -> bool:
+    """The last column is mostly the label, and so is short and rules out most rows."""
+    matches = pa.scalar(True)
+    for cells, text in reversed(list(zip(columns, texts, strict=False))):
+        if not (matches := pc.and_(matches, pc.equal(pc.utf8_trim_whitespace(cells), text))).true_count:
+            return False
+    return True
+
+
 def _cells_with_marks(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:
-    """Row by row, with their lines, the cells of the columns that hold a point or a comma."""
+    """Row by row, with their lines, the cells of the columns that hold a point or a comma, and not in a time."""
     for block in blocks:
-        columns = [cells for cells in block.columns if _may_have_marks(cells)]
+        columns = [
+            one for one in block.columns if pc.match_substring_regex(one, "^[^:]*[.,][^:]*$").true_count
+        ]
         for line, *row in zip(block.lines, *columns, strict=True):
             yield from ((line, cell.as_py()) for cell in row)
-
-
-def _may_have_marks(cells: Cells) -> bool:
-    """Times have points too, and are many."""
-    has_marks = any(pc.match_substring(cells, mark).true_count for mark in ".,")
-    return has_marks and pc.match_substring(cells, ":").false_count > 0
 
 
 def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[NumberedRow]:
@@ -131,7 +152,7 @@ def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[Numbe
 def _without_summary(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
     """Leaves out a last row that starts with "Total" or the like, if no other row does."""
     for line, row in rows:
-        if not is_summary(row[0].strip()):
+        if not _SUMMARY.fullmatch(row[0].strip()):
             yield line, row
         elif following := next(rows, None):
             yield from chain([(line, row), following], rows)
@@ -142,24 +163,17 @@ def _without_summary(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
 def _data_rows(rows: Iterable[NumberedRow], layout: TextLayout) -> Iterator[NumberedRow]:
     width, header = layout.width, layout.header
     for line, row in rows:
-        if layout.is_comment(row):
+        if row[0].startswith(layout.comment_marks) and (layout.has_directives or not fits(row, width)):
             continue
-        if len(row) != width:
-            if not fits(row, width):
-                raise _wrong_width(line, row, layout)
-            row = row[:width]
-        # Files that were joined end to end repeat their header.
-        if not (header and row[-1].strip() == header[-1] and _is_header(row, header)):
+        if len(row) != width and not fits(row, width):
+            fix = (
+                "give --skip-lines if the table starts below it" if line == layout.first_line else "remove it"
+            )
+            raise BadInputError(
+                f"line {line} has {len(row)} cells where the other rows have {width}; it starts with "
+                f"{shown(row[0])}. Correct the line (a cell that holds the delimiter needs quotes), or {fix}."
+            )
+        row = row[:width]
+        may_be_header = header and row[-1].strip() == header[-1]  # files joined end to end repeat theirs
+        if not (may_be_header and [cell.strip().lstrip("\ufeff") for cell in row] == header):
             yield line, row
-
-
-def _is_header(row: Sequence[str], header: Sequence[str]) -> bool:
-    return [cell.strip().lstrip("\ufeff") for cell in row] == header
-
-
-def _wrong_width(line: int, row: Sequence[str], layout: TextLayout) -> BadInputError:
-    remedy = "give --skip-lines if the table starts below it" if line == layout.first_line else "remove it"
-    return BadInputError(
-        f"line {line} has {len(row)} cells where the other rows have {layout.width}; it starts with "
-        f"{shown(row[0])}. Correct the line (a cell that holds the delimiter needs quotes), or {remedy}."
-    )

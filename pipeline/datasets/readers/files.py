@@ -10,30 +10,19 @@ from pathlib import Path
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.limits import BadRecordError
-from driftline.pipeline.datasets.dumps.messages import Messages, avro_messages, json_messages
 from driftline.pipeline.datasets.dumps.rows import read_messages, read_sheet
 from driftline.pipeline.datasets.examples import Dataset, Examples
 from driftline.pipeline.datasets.readers.arff import read_arff
 from driftline.pipeline.datasets.readers.delimited import read_delimited
-from driftline.pipeline.datasets.readers.jsonl import read_arrays
 from driftline.pipeline.datasets.readers.libsvm import read_libsvm
+from driftline.pipeline.datasets.readers.messages import Messages, read_avro, read_json_lines
 from driftline.pipeline.datasets.readers.opening import is_plain_parquet, read_lines, read_text
 from driftline.pipeline.datasets.readers.parquet import read_parquet
 from driftline.pipeline.datasets.readers.table import Sheet
-from driftline.pipeline.datasets.settings import SourceSettings
+from driftline.pipeline.datasets.settings import FILE_FORMATS, SourceSettings
 
-_SUFFIXES = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".arff": "arff",
-    ".libsvm": "libsvm",
-    ".svm": "libsvm",
-    ".parquet": "parquet",
-    ".avro": "avro",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-}
+_SUFFIXES = {f".{name}": name for name in FILE_FORMATS}
+_SUFFIXES |= {".tsv": "csv", ".svm": "libsvm", ".ndjson": "jsonl", ".json": "jsonl"}
 _FIRST_LINE_PATTERNS = {
     "arff": re.compile(r"\s*@relation\b", re.IGNORECASE),
     "jsonl": re.compile(r'\s*\{\s*"'),
@@ -79,11 +68,8 @@ def open_source(path: Path, settings: SourceSettings) -> Sheet | Messages:
     if file_format == "libsvm":
         return read_libsvm(open_lines)
     if file_format == "jsonl":
-        first = next((line for line in open_lines() if not line.isspace()), "")
-        if first.lstrip().startswith("["):
-            return read_arrays(open_lines(), settings.limit)
-        return json_messages(first, open_lines(), settings)
-    return avro_messages(path) if file_format == "avro" else read_parquet(path)
+        return read_json_lines(open_lines, settings)
+    return read_avro(path) if file_format == "avro" else read_parquet(path)
 
 
 def _find_format(path: Path, settings: SourceSettings) -> str:
@@ -97,13 +83,9 @@ def _find_format(path: Path, settings: SourceSettings) -> str:
     for suffix in reversed(path.suffixes):
         if suffix.lower() in _SUFFIXES:
             return _SUFFIXES[suffix.lower()]
-    content = (
-        line
-        for line in read_lines(path, settings.encoding)
-        if line.strip() and not line.startswith(("%", "#"))
+    lines = read_lines(path, settings.encoding)
+    content = islice((line for line in lines if line.strip() and not line.startswith(("%", "#"))), 5)
+    found = (
+        name for line in content for name, pattern in _FIRST_LINE_PATTERNS.items() if pattern.match(line)
     )
-    for line in islice(content, 5):
-        for file_format, pattern in _FIRST_LINE_PATTERNS.items():
-            if pattern.match(line):
-                return file_format
-    return "csv"
+    return next(found, "csv")

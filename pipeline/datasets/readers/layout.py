@@ -1,7 +1,6 @@
 """Works out from a delimited file's first lines where its table is, and how it is written."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from contextlib import suppress
@@ -19,11 +18,6 @@ Row = Sequence[str]
 _DELIMITERS = "\t;|,"
 _COMMENT_MARKS = ("#", "%", "//")
 _PAST_THE_END = 1 << 60
-# The first cell of a last row that sums the table up, as spreadsheets and SQL clients write one.
-TOTALS = ("total", "totals", "total:", "grand total", "sum")
-is_summary = re.compile(
-    "|".join((*TOTALS, r"\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?")), re.I
-).fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +30,6 @@ class TextLayout:
     missing: tuple[str, ...] = ()
     comment_marks: tuple[str, ...] = ()
 
-    def is_comment(self, row: Row) -> bool:
-        return row[0].startswith(self.comment_marks) and (self.has_directives or not fits(row, self.width))
-
 
 def find_delimiter(lines: Sequence[str]) -> str:
     """Of the delimiters that split most lines into equally many cells, the one that gives the most numbers."""
@@ -48,13 +39,9 @@ def find_delimiter(lines: Sequence[str]) -> str:
     most = max(map(len, splits.values()))
     if not most:
         return " "
-    return max(
-        (delimiter for delimiter, rows in splits.items() if 2 * len(rows) >= most),
-        key=lambda delimiter: (
-            sum(is_number(cell) for row in splits[delimiter][-20:] for cell in row[:50]),
-            len(splits[delimiter]),
-        ),
-    )
+    cells = {mark: [cell for row in rows[-20:] for cell in row[:50]] for mark, rows in splits.items()}
+    likely = [mark for mark, rows in splits.items() if 2 * len(rows) >= most]
+    return max(likely, key=lambda mark: (sum(map(is_number, cells[mark])), len(splits[mark])))
 
 
 def _even_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
@@ -96,9 +83,8 @@ def find_layout(head: Sequence[NumberedRow], quoted: Container[int], settings: S
 
 def _log_layout(rows: Sequence[Row], lines: Sequence[int]) -> TextLayout | None:
     """For logs that name their columns after #fields: Zeek's, and web servers' in the W3C format."""
-    directives = {
-        row[0].lower().rstrip(":"): row[1:] for row in takewhile(lambda row: row[0][:1] == "#", rows)
-    }
+    notes = takewhile(lambda row: row[0][:1] == "#", rows)
+    directives = {row[0].lower().rstrip(":"): row[1:] for row in notes}
     header = directives.get("#fields", [])
     data = next((index for index, row in enumerate(rows) if row[0][:1] != "#"), len(rows))
     if len(header) < 2 or not all(fits(row, len(header)) for row in rows[data : data + 1]):
@@ -114,7 +100,7 @@ def _find_header(
     """The index of the row at which the table starts, and its names if that row is a header."""
     top = next((index for index, row in enumerate(rows) if not _may_be_title(row, width)), 0)
     as_from_r = (
-        top > 0 and settings.header is not False and _has_row_names(rows[top - 1 :], width, quoted[top - 1])
+        top and settings.header is not False and _has_row_names(rows[top - 1 :], width, quoted[top - 1])
     )
     if as_from_r and quoted[top - 1]:
         return top - 1, ["", *rows[top - 1]]
@@ -133,12 +119,7 @@ def _find_header(
 def _has_row_names(rows: Sequence[Row], width: int, quoted: bool) -> bool:
     """Whether the first row is a header as R's `write.table` writes it, with no cell above the row names."""
     header, row_names = rows[0], [row[0] for row in rows[1:] if fits(row, width)]
-    if (
-        len(header) != width - 1
-        or not all(header)
-        or _is_note(header)
-        or len(set(row_names)) < len(row_names)
-    ):
+    if len(header) != width - 1 or not all(header) or _is_note(header) or len({*row_names}) < len(row_names):
         return False
     counted = row_names == positions(len(row_names) + 1)[1:]
     return quoted or (not any(map(is_number, header)) and (counted or not any(map(is_number, row_names))))

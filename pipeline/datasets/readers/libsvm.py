@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import MAX_FEATURES
-from driftline.pipeline.datasets.readers.table import Block, Kind, Sheet, block_rows, check_width, shown
+from driftline.pipeline.datasets.readers.table import NUMBER, Block, Sheet, block_rows, check_width, shown
 
 _Row = tuple[int, str, dict[int, float]]
 
@@ -21,9 +21,7 @@ def read_libsvm(open_lines: Callable[[], Iterator[str]]) -> Sheet:
         check_width(last + 1 - first, MAX_FEATURES)
     names = [*map(str, range(first, last + 1)), "label"]
     blocks = _blocks(_rows(open_lines()), first, last + 1)
-    return Sheet(
-        "LibSVM", names, blocks, kinds=dict.fromkeys(range(len(names) - 1), Kind.NUMBER), total_rows=count
-    )
+    return Sheet("LibSVM", names, blocks, dict.fromkeys(range(len(names) - 1), NUMBER), total_rows=count)
 
 
 def _rows(lines: Iterator[str]) -> Iterator[_Row]:

@@ -37,16 +37,10 @@ def parts(path: Path) -> Iterator[IO[bytes]]:
 
 def _unzipped(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     with zipfile.ZipFile(stream) as archive:
-        names = [
-            name
-            for name in archive.namelist()
-            if not name.endswith("/") and not Path(name).name.startswith(".")
-        ]
+        names = [name for name in archive.namelist() if name[-1:] != "/" and Path(name).name[:1] != "."]
         inner = [name for name in names if name.endswith(".zip")]
         if not inner and len(names) != 1:
-            raise BadInputError(
-                f"the zip holds {listed(names) or 'nothing'}. Unzip it and give one data file."
-            )
+            raise BadInputError(f"the zip holds {listed(names) or 'nothing'}. Give one data file from it.")
         # By length first, so that part 10 comes after part 9.
         for name in sorted(inner or names, key=lambda name: (len(name), name)):
             try:
@@ -66,9 +60,7 @@ def read_text(path: Path, encoding: str) -> Iterator[str]:
                 codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
                 yield from _pieces(io.TextIOWrapper(part, codec))
             except LookupError as error:
-                raise BadInputError(
-                    f"--encoding {encoding} is unknown. Try cp1252, latin-1 or utf-16."
-                ) from error
+                raise BadInputError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from error
             except UnicodeError as error:
                 raise BadInputError(
                     f"this is not {encoding} text ({getattr(error, 'reason', error)}). Give its --encoding, such "

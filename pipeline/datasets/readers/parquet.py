@@ -15,85 +15,47 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.values import as_text, plain
 from driftline.pipeline.datasets.readers.opening import is_plain_parquet, parts, read_errors
 from driftline.pipeline.datasets.readers.table import (
+    NUMBER,
+    TEXT,
     Block,
     Cells,
-    Kind,
     Sheet,
     block_rows,
     check_width,
 )
+from driftline.schemas.records.connect import converted_inside
 
 _FLOATS = (pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
 _NUMBERS = (*_FLOATS, pa.types.is_integer, pa.types.is_boolean, pa.types.is_temporal)
 
 
 def read_parquet(path: Path) -> Sheet:
+    """In a folder, as Spark and Hive write one, the name `day=3` of a part's folder gives it the column `day`."""
     with _arrow_errors():
-        file = _Parts(path)
-        schema = _flat(file.schema.empty_table()).schema
-    check_width(len(schema))
-    # pandas stores its index last, where the label is looked for.
-    index = (file.schema.pandas_metadata or {}).get("index_columns", [])
-    order = sorted(
-        (i for i, name in enumerate(schema.names) if not name.startswith("__index_level_")),
-        key=lambda i: schema.names[i] not in index,
-    )
-    fields = [schema.field(i) for i in order]
-    return Sheet(
-        "Parquet",
-        [field.name for field in fields],
-        _blocks(file, order),
-        kinds={
-            position: Kind.NUMBER if any(test(field.type) for test in _NUMBERS) else Kind.TEXT
-            for position, field in enumerate(fields)
-        },
-        total_rows=file.rows,
-        line_word="row",
-    )
+        files = _in_folder(path) if path.is_dir() else [(_seekable(path), {})]
+        schemas, sizes = zip(*map(_schema_and_rows, files), strict=True)
+        own = pa.unify_schemas(schemas, promote_options="permissive") if schemas[1:] else schemas[0]
+        folders = pa.Table.from_pylist([keys for _, keys in files]).schema
+        schema = pa.schema(
+            map(_in_microseconds, [*(one for one in folders if one.name not in own.names), *own])
+        )
+        flat = _flat(schema.empty_table()).schema
+    check_width(len(flat))
+    index = (own.pandas_metadata or {}).get("index_columns", [])  # stored last, where the label is looked for
+    order = [at for at, name in enumerate(flat.names) if not name.startswith("__index_level_")]
+    order.sort(key=lambda at: flat[at].name not in index)
+    kinds = (NUMBER if any(test(flat[at].type) for test in _NUMBERS) else TEXT for at in order)
+    names, blocks = [flat[at].name for at in order], _blocks(files, schema, order)
+    return Sheet("Parquet", names, blocks, dict(enumerate(kinds)), total_rows=sum(sizes), line_word="row")
+
+
+def _schema_and_rows(part: tuple[Any, Any]) -> tuple[Any, int]:
+    return (file := ParquetFile(part[0])).schema_arrow, file.metadata.num_rows
 
 
 def nested_values(cells: Cells) -> list[Any]:
     """Lists and maps, with the values that an Avro topic would give."""
-    return list(map(_plain, cells.to_pylist(maps_as_pydicts="lossy")))
-
-
-def _plain(value: Any) -> Any:
-    if type(value) is dict:
-        return {str(name): _plain(inner) for name, inner in value.items()}
-    return list(map(_plain, value)) if type(value) is list else plain(value)
-
-
-class _Parts:
-    """In a folder, as Spark and Hive write one, the name `day=3` of a part's folder gives it the column `day`."""
-
-    def __init__(self, path: Path) -> None:
-        self._parts = _in_folder(path) if path.is_dir() else [(_seekable(path), {})]
-        schemas, self.rows = [], 0
-        for source, _ in self._parts:
-            file = ParquetFile(source)
-            schemas.append(file.schema_arrow)
-            self.rows += file.metadata.num_rows
-        own = pa.unify_schemas(schemas, promote_options="permissive") if schemas[1:] else schemas[0]
-        folders = pa.Table.from_pylist([keys for _, keys in self._parts]).schema
-        fields = [*(field for field in folders if field.name not in own.names), *own]
-        self.schema = pa.schema([_in_microseconds(field) for field in fields], own.metadata)
-
-    def tables(self, rows: int) -> Iterator[Any]:
-        for source, keys in self._parts:
-            # Without a buffer size, a whole row group is read at once, and that can be the whole file.
-            for batch in ParquetFile(source, buffer_size=1 << 16, pre_buffer=False).iter_batches(
-                rows, use_threads=False
-            ):
-                columns = batch.columns
-                if batch.schema.names != self.schema.names:
-                    columns = [
-                        batch[name] if name in batch.schema.names else pa.repeat(keys.get(name), len(batch))
-                        for name in self.schema.names
-                    ]
-                typed = (
-                    one.cast(kind, safe=False) for one, kind in zip(columns, self.schema.types, strict=True)
-                )
-                yield pa.Table.from_arrays(list(typed), schema=self.schema)
+    return list(converted_inside(cells.to_pylist(maps_as_pydicts="lossy"), plain))
 
 
 def _in_folder(folder: Path) -> list[tuple[Any, dict[str, Any]]]:
@@ -149,12 +111,24 @@ def _flat(table: Any) -> Any:
     return table
 
 
-def _blocks(file: _Parts, order: list[int]) -> Iterator[Block]:
+def _blocks(files: list[tuple[Any, dict[str, Any]]], schema: Any, order: list[int]) -> Iterator[Block]:
     first = 1
     with _arrow_errors():
-        for table in map(_flat, file.tables(block_rows(len(order)))):
-            yield Block([_cells(table.column(i)) for i in order], range(first, first + len(table)))
-            first += len(table)
+        for source, keys in files:
+            # Without a buffer size, a whole row group is read at once, and that can be the whole file.
+            file = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+            for batch in file.iter_batches(block_rows(len(order), is_first=False), use_threads=False):
+                columns = batch.columns
+                if batch.schema.names != schema.names:
+                    own = dict(zip(batch.schema.names, columns, strict=True))
+                    columns = [
+                        own.get(name) or pa.repeat(keys.get(name), len(batch)) for name in schema.names
+                    ]
+                typed = [one.cast(kind, safe=False) for one, kind in zip(columns, schema.types, strict=True)]
+                table = _flat(pa.Table.from_arrays(typed, schema=schema))
+                yield Block(
+                    [_cells(table.column(at)) for at in order], range(first, first := first + len(table))
+                )
 
 
 def _cells(column: Any) -> Cells:
@@ -174,6 +148,4 @@ def _cells(column: Any) -> Cells:
         return pa.array(map(plain, column.to_pylist()), pa.int64())
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_boolean(kind):
         return column.cast(pa.string())
-    return pa.array(
-        [None if cell is None else as_text(plain(cell)) for cell in column.to_pylist()], pa.string()
-    )
+    return pa.array([None if one is None else as_text(plain(one)) for one in column.to_pylist()], pa.string())

@@ -1,8 +1,8 @@
 """What every file reader yields: blocks of cells that are not yet interpreted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from itertools import chain, islice
 from typing import Any
 
@@ -18,11 +18,11 @@ NumberedRow = tuple[int, Sequence[str]]
 # A file may have columns beside its features: the label, times, and those to be dropped.
 MAX_COLUMNS = MAX_FEATURES + 100
 _BLOCK_CELLS, _LATER_BLOCKS = 100_000, 4
+NUMBER, TEXT = "number", "text"  # the kinds of column
 
 
-class Kind(Enum):
-    NUMBER = auto()
-    TEXT = auto()
+class BadCellError(Exception):
+    """Its arguments are the row's position in its block, the column's name, and the problem."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +42,7 @@ class Sheet:
     form: str  # how the file was understood, in a few words
     names: Sequence[str]  # "0", "1", ... where the file has none
     blocks: Iterator[Block]
-    named: bool = True
-    kinds: Mapping[int, Kind] = field(default_factory=dict)  # of the columns whose kind the file declares
+    kinds: Mapping[int, str] = field(default_factory=dict)  # of the columns whose kind the file declares
     padded: bool = False  # whether spaces around a cell are layout
     decimal: str | None = None  # None when the file has shown no decimal mark
     missing: tuple[str, ...] = ()  # what the file says that it writes for "no value"
@@ -51,17 +50,25 @@ class Sheet:
     line_word: str = "line"
 
 
-def block_rows(width: int) -> int:
-    """Blocks are sized by cells, so that narrow and wide files take the same memory."""
-    return max(_BLOCK_CELLS // width, 50)
+@contextmanager
+def cell_errors(line_word: str, lines: Sequence[int]) -> Iterator[None]:
+    try:
+        yield
+    except BadCellError as error:
+        row, name, problem = error.args
+        raise BadInputError(f"{line_word} {lines[row]}, column {shown(name)}: {problem}.") from None
+
+
+def block_rows(width: int, is_first: bool = True) -> int:
+    """Blocks are sized by cells, to bound memory. Later ones are larger, as a text is hashed once a block."""
+    return max(_BLOCK_CELLS // width, 50) * (1 if is_first else _LATER_BLOCKS)
 
 
 def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Iterator[Block]:
     rows = islice(rows, limit)
     while True:
         # One flat list: thousands of live rows would keep the garbage collector busy.
-        cells: list[str] = []
-        lines = []
+        cells, lines = list[str](), []
         for line, row in islice(rows, block_rows(width)):
             cells += row
             lines.append(line)
@@ -71,23 +78,19 @@ def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Ite
 
 
 def even_blocks(blocks: Iterable[Block], width: int) -> Iterator[Block]:
-    """The same rows in blocks of `block_rows`, so that how a file was read does not decide a column's kind.
-
-    Those after the first are larger, as each different text is hashed once a block.
-    """
+    """The same rows in blocks of `block_rows`, so that how a file was read does not decide a column's kind."""
     size, held = block_rows(width), list[Block]()
     for block in blocks:
         while len(block) >= (wanted := size - sum(map(len, held))):
             yield _joined([*held, block[:wanted]])
-            held, block, size = [], block[wanted:], _LATER_BLOCKS * block_rows(width)
+            held, block, size = [], block[wanted:], block_rows(width, is_first=False)
         held.append(block)
     if any(held):
         yield _joined(held)
 
 
 def _joined(blocks: Sequence[Block]) -> Block:
-    if len(blocks := list(filter(len, blocks))) == 1:
-        return blocks[0]
+    blocks = list(filter(len, blocks))
     columns = zip(*(block.columns for block in blocks), strict=True)
     lines: Sequence[int] = range(blocks[0].lines[0], blocks[-1].lines[-1] + 1)
     if len(lines) > sum(map(len, blocks)):
@@ -97,10 +100,8 @@ def _joined(blocks: Sequence[Block]) -> Block:
 
 def check_width(columns: int, most: int = MAX_COLUMNS) -> None:
     if columns > most:
-        raise BadInputError(
-            f"there are at least {columns:,} columns, and the limit is {MAX_FEATURES:,} features. "
-            "Save the file with fewer."
-        )
+        limit = f"the limit is {MAX_FEATURES:,} features"
+        raise BadInputError(f"there are at least {columns:,} columns, and {limit}. Save the file with fewer.")
 
 
 def positions(width: int) -> list[str]:

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.readers.regular_csv import RegularCsv
+from driftline.pipeline.datasets.readers import delimited
 from tests.pipeline.datasets.reading import lines, zipped
 
 HEADER = "amount,city,count,class"
@@ -227,7 +227,7 @@ def test_pyarrow_and_the_csv_module_read_alike(load, rows):
         except BadInputError as error:
             return str(error)
 
-    with patch.object(RegularCsv, "split", return_value=None):
+    with patch.object(delimited, "_regular", return_value=None):
         expected = outcome()
     assert outcome() == expected
 
