@@ -6,15 +6,21 @@ from operator import ne
 
 import numpy as np
 
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows
-from driftline.models.numeric.arrays import Ints
+from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
+from driftline.models.numeric.arrays import Ints, Keys
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 from driftline.schemas.records.doubts import cells_by_feature
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 400_000  # the first ones
 _ENOUGH_ROWS = 30  # outside the commonest class
-_ERRORS_LEFT = 0.01  # of those that the commonest class makes, by a rule on one field that shows the label
+# A rule on one field shows the label if it leaves only this share of the errors of guessing the commonest class.
+_LEFT_BY_NUMBERS, _LEFT_BY_TEXT = 0.01, 0.05
 _ROWS_A_VALUE = 10  # with fewer, a rule could just remember each row
+_NEARLY_SORTED, _MOST_RUNS = (
+    0.02,
+    2_000,
+)  # the share of a shuffled file's changes of label that such a file has
+_COMMON_MEMBERS = 500
 _MOST_NAMED = 5
 
 
@@ -36,13 +42,17 @@ class Trust:
             pairs = zip(labels.ids, labels.labels, strict=True)
             self._labels |= {row_id: label for row_id, label in pairs if row_id in self._labels}
         classes = filter(None, (label or self._default_label for label in own_labels))
-        if self._runs <= len(self._counts) and (known := list(classes)):
+        if self._runs <= _MOST_RUNS and (known := list(classes)):
             self._counts.update(known)
             self._runs, self._last = self._runs + sum(map(ne, known, [self._last, *known])), known[-1]
 
     def notes(self, has_times: bool) -> list[str]:
         notes, counts = [], self._counts
-        if self._runs == len(counts) and counts.total() - max(counts.values(), default=0) >= _ENOUGH_ROWS:
+        total = counts.total()
+        shuffled = sum(count * (1 - count / total) for count in counts.values())
+        # Labels can come in bursts in real time, so there only a perfect order is doubted.
+        allowed = min(len(counts) + (not has_times) * _NEARLY_SORTED * shuffled, _MOST_RUNS)
+        if self._runs <= allowed and total - max(counts.values(), default=0) >= _ENOUGH_ROWS:
             remedy = "Check the times" if has_times else "Give the --time-column, or shuffle the rows"
             notes.append(
                 "the rows are sorted by their label, so the last label predicts the next. The figures mean nothing, "
@@ -72,20 +82,37 @@ class Trust:
             categories = rows.keys[cells] != key
             values = np.full(len(rows), -np.inf)  # a missing value is one more
             values[owners[cells]] = np.where(categories, rows.keys[cells] & CATEGORY_MASK, rows.values[cells])
-            if _errors(values, labels, is_ordered=not categories.any()) <= _ERRORS_LEFT * baseline:
-                names.append(name[:60])
-        return names
+            is_text = bool(categories.any())
+            if (
+                _errors(values, labels, is_text)
+                <= (_LEFT_BY_TEXT if is_text else _LEFT_BY_NUMBERS) * baseline
+            ):
+                names.append(name)
+        cells = np.flatnonzero(is_member(rows.keys, rows.values))
+        members, errors = _errors_by_member(rows.keys[cells], labels[owners[cells]], labels)
+        names += [
+            rows.names[key & ~CATEGORY_MASK] for key in members[errors <= _LEFT_BY_TEXT * baseline].tolist()
+        ]
+        return [name[:60] for name in dict.fromkeys(names)]
 
 
-def _errors(values: np.ndarray, labels: Ints, is_ordered: bool) -> int:
+def _errors(values: np.ndarray, labels: Ints, is_text: bool) -> int:
     """Of the best rule that gives each value a class. Numbers pay one more for each range that the rule needs."""
-    distinct, groups = np.unique(values, return_inverse=True)
-    is_coarse = len(distinct) * _ROWS_A_VALUE <= len(values)
-    if not (is_coarse or is_ordered):
-        return len(values)
-    classes = int(labels.max()) + 1
+    distinct, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    is_coarse, classes = len(distinct) * _ROWS_A_VALUE <= len(values), int(labels.max()) + 1
+    if is_text and not is_coarse:  # all the rare ones count as one value, such as "has a case number"
+        groups = np.where(sizes[groups] < _ROWS_A_VALUE, len(distinct), groups)
     pairs, counts = np.unique(groups * classes + labels, return_counts=True)
     order = np.lexsort((counts, pairs // classes))
     best = order[np.append(np.diff(pairs[order] // classes) > 0, True)]  # each value's commonest class
-    ranges = 0 if is_coarse else max(int(np.count_nonzero(np.diff(pairs[best] % classes))) - classes, 0)
-    return len(values) - int(counts[best].sum()) + ranges
+    ranges = 0 if is_coarse or is_text else np.count_nonzero(np.diff(pairs[best] % classes)) - classes
+    return len(values) - int(counts[best].sum() - max(ranges, 0))
+
+
+def _errors_by_member(keys: Keys, their_labels: Ints, labels: Ints) -> tuple[Keys, Ints]:
+    """The commonest words and items, and the errors of giving one class to the rows with each, and one to the rest."""
+    members, sizes = np.unique(keys, return_counts=True)
+    members, totals = np.sort(members[np.argsort(-sizes)[:_COMMON_MEMBERS]]), np.bincount(labels)
+    counts, is_common = np.zeros((len(members), len(totals)), np.int64), np.isin(keys, members)
+    np.add.at(counts, (members.searchsorted(keys[is_common]), their_labels[is_common]), 1)
+    return members, len(labels) - counts.max(axis=1) - (totals - counts).max(axis=1)

@@ -15,7 +15,7 @@ from driftline.models.inputs.rows import BLANKS
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import plain
 from driftline.models.numeric.arrays import Flags, Floats, Ints
-from driftline.pipeline.datasets.columns.spelling import MISSING, parse_number
+from driftline.pipeline.datasets.columns.spelling import MISSING, NULLS, may_mean_never, parse_number
 from driftline.pipeline.datasets.readers.table import NUMBER, TEXT, BadCellError, Cells, Sheet, shown
 from driftline.schemas.records.table import Coded
 from driftline.schemas.records.times import TIMES, UNITS, USUAL_TEXT, compact_format, unit_by_size
@@ -67,16 +67,16 @@ class Column:
 class IdColumn(Column):
     def read(self, cells: Cells) -> Any:
         """Refuses floats that have lost digits, as topics do: two ids could have become one."""
-        texts = pc.utf8_trim_whitespace(as_strings(cells))
-        is_rounded = pc.match_substring_regex(texts, r"^\d\.\d+[eE]\+\d\d$")
+        texts = as_strings(cells if self._is_typed else with_nulls(cells, NULLS | self._missing))
+        is_rounded = pc.match_substring_regex(texts, r"^\d[.,]\d+[eE]\+\d\d$")
         if pa.types.is_floating(cells.type):
             is_rounded = pc.greater_equal(pc.abs(cells), 2.0**53)
         if is_rounded.true_count:
             problem = "the id is a float that has lost digits. Save the ids as text"
             raise BadCellError(pc.index(is_rounded, True).as_py(), self.name, problem)
         # pandas makes floats of a column of whole numbers that has a gap.
-        are_floats = not pc.match_substring_regex(texts, r"^(-?\d+\.0+)?$").false_count
-        return (pc.replace_substring_regex(texts, r"\.0+$", "") if are_floats else texts).to_pylist()
+        are_floats = not pc.match_substring_regex(texts, r"^(-?\d+[.,]0+)?$").false_count
+        return (pc.replace_substring_regex(texts, r"[.,]0+$", "") if are_floats else texts).to_pylist()
 
 
 class LabelColumn(Column):
@@ -134,8 +134,8 @@ class TimeColumn(Column):
         return cells.to_pylist()
 
     def _detect_format(self, cells: Cells) -> str | None:
-        # Some exports write 0 for "never".
-        texts = [text for text in cells.drop_null().unique()[:SAMPLE].to_pylist() if text != "0"]
+        texts = cells.drop_null().unique()[:SAMPLE].to_pylist()
+        texts = [text for text in texts if not may_mean_never(text)]
         if not texts or (number := self._parsed(texts[0])) is None:
             return USUAL_TEXT if texts else None
         patterns = list(filter(None, map(compact_format, texts)))

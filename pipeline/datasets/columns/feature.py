@@ -1,7 +1,10 @@
 """Reads one feature's cells as numbers or as categories, the same in every block."""
 
 import logging
+import re
+from ast import literal_eval
 from math import isfinite
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +20,18 @@ from driftline.schemas.records.table import Coded
 log = logging.getLogger(__name__)
 
 _MOST_CODES, _FEW_WORDS = 20, 10
+# A list of text, as Python, numpy and JSON print one.
+_ITEM = "|".join(rf"""{quote}(?:[^{quote}\\\n]|\\['"\\nrt]|\\u[0-9a-f]{{4}})*{quote}""" for quote in "'\"")
+_LIST = rf"^\[(?:\s*(?:{_ITEM}),?)*\s*\]$"
 
 
 class FeatureColumn(Column):
     """Its kind is fixed by the first block in which it has a value."""
 
-    _rows, _is_checked = 0, False
+    _rows, _is_checked, _holds_lists = 0, False, False
     _are_codes: bool | None = None  # whether most values are a few capitals, as countries and regions are
 
-    def read(self, cells: Cells) -> Floats | Coded:
+    def read(self, cells: Cells) -> Floats | Coded | list[Any]:
         numbers = None if self.kind == TEXT or self._has_gaps else self._plain_numbers(cells)
         if numbers is None and self.kind != TEXT and pa.types.is_string(cells.type):
             self._has_gaps, numbers = True, self._plain_numbers(with_nulls(cells, MISSING | self._missing))
@@ -39,6 +45,15 @@ class FeatureColumn(Column):
         nulls = spelling.NULLS if self.forced or self._are_codes else MISSING
         texts, indexes, is_missing = self._distinct(cells, nulls)
         is_settled = self.forced or self._is_typed or self._is_checked or self.kind == NUMBER
+        if self._holds_lists or (self.kind is None and not is_missing.all()):
+            is_list = np.asarray(pc.match_substring_regex(texts, _LIST))
+            if self._holds_lists or (is_list | is_missing).all():
+                self.kind, self._holds_lists = TEXT, True
+                cells = zip(pc.if_else(is_missing, None, texts).to_pylist(), is_list, strict=True)
+                lists = [
+                    list(map(_item, re.findall(_ITEM, text))) if is_one else text for text, is_one in cells
+                ]
+                return list(map(lists.__getitem__, indexes.tolist()))
         if not (is_settled or is_missing.all()):
             self._infer_kind(texts, indexes, ~is_missing)
         self._rows += len(cells)
@@ -102,3 +117,9 @@ class FeatureColumn(Column):
         problem = f"{shown(cell)} is not a number, as the column's other values are"
         remedy = f"Correct it, {fix}, or give the column to --text-column or --drop-column"
         return BadCellError((indexes == index).argmax(), self.name, f"{problem}. {remedy}")
+
+
+def _item(quoted: str) -> str:
+    """JSON writes an emoji as two escapes, which UTF-16 joins."""
+    text = literal_eval(quoted) if "\\" in quoted else quoted[1:-1]
+    return str(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

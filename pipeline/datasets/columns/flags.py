@@ -64,7 +64,9 @@ def file_mapping(
         )
         if settings.label_column is not None:
             label = find("--label-column", settings.label_column)
-        elif named := [name for name in (stream.label_field, LABEL) if name in others]:
+        elif named := [
+            name for name in (stream.label_field, LABEL, LABEL.title(), LABEL.upper()) if name in others
+        ]:
             label = named[0] or ""
         elif stream.label_value and label_time:
             label = others[-1] if is_label and others and is_label(others[-1], label_time) else ""

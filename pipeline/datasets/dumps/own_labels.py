@@ -26,7 +26,7 @@ from driftline.schemas.records.times import NO_TIME
 
 log = logging.getLogger(__name__)
 
-_HALF_AN_HOUR = 1_800_000
+_HALF_AN_HOUR, _YEAR_9999 = 1_800_000, 253_370_764_800_000
 _NO_LABEL_TIME = "the label's time is missing, or is before its row's time. Correct it, or empty the label. "
 _NO_LABEL_TIME += "If this class is never reported, give it as the --default-label"
 
@@ -85,10 +85,10 @@ class OwnLabels:
             return None
 
     def _label_times(self, column: Column, rows: Any, times: Ints) -> Ints:
-        if (usual := self._times.usual(column)) is not None:
-            return usual
-        values, found = as_list(column), np.full(len(times), NO_TIME)
-        for row in rows:
+        """NO_TIME for none, and for what exports write in its place: 0, -1, the year 1900 or the year 9999."""
+        usual = self._times.usual(column)
+        values, found = (as_list(column), np.full(len(times), NO_TIME)) if usual is None else ([], usual)
+        for row in rows if usual is None else ():
             try:
                 if values[row] is not ABSENT and not is_blank(values[row]) and str(values[row]) not in NEVER:
                     # Of an hour that comes twice, a label has the first that is not before its row.
@@ -96,7 +96,7 @@ class OwnLabels:
             except BadRecordError as error:
                 if self._is_strict:
                     raise BadCellError(row, self._time_field, error.detail) from None
-        return found
+        return np.where((found >= _YEAR_9999) | ((found <= 0) & (found < times)), NO_TIME, found)
 
     def _check_classes(self, labels: Sequence[str | None]) -> None:
         if not (new := [label for label in dict.fromkeys(labels) if label and label not in self._classes]):
@@ -110,7 +110,8 @@ class OwnLabels:
         elif len(self._classes) > MAX_CLASSES:
             problem = f"has {spread}, and the limit is {MAX_CLASSES:,}. Group them, or give --target number"
         else:
-            return None if self._are_names else self._doubts.warn(new)
+            return None if self.field in self._codec.mapping.selection.categorical else self._doubts.warn(new)
+        problem += ". If the label is only its time, give --label-value" * bool(self._time_field)
         raise BadCellError(labels.index(new[-1]), self.field, f"the label {problem}")
 
     def _are_quantities(self) -> bool:

@@ -16,7 +16,7 @@ from driftline.models.inputs.texts import is_same_class
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.datasets.columns.column import as_strings
 from driftline.pipeline.datasets.columns.flags import distinct_names, file_mapping
-from driftline.pipeline.datasets.columns.spelling import MISSING, NEVER
+from driftline.pipeline.datasets.columns.spelling import MISSING, NEVER, may_mean_never
 from driftline.pipeline.datasets.columns.typed import TypedColumns
 from driftline.pipeline.datasets.dumps.own_labels import OwnLabels
 from driftline.pipeline.datasets.examples import Dataset, Examples
@@ -51,7 +51,7 @@ def read_sheet(sheet: Sheet, settings: SourceSettings) -> Dataset:
             *(as_strings(first.columns[names.index(one)]).to_pylist() for one in columns), strict=True
         )
         times = {time.strip() for cell, time in pairs if is_same_class(cell, value)}
-        return bool(times) and times.isdisjoint(MISSING | NEVER | {"0"})
+        return bool(times) and times.isdisjoint(MISSING | NEVER) and not any(map(may_mean_never, times))
 
     mapping = file_mapping(names, settings, is_label)
     columns = TypedColumns(sheet, names, mapping, settings.missing)

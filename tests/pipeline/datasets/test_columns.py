@@ -278,3 +278,15 @@ def test_times_that_may_be_a_spreadsheets_day_numbers_are_pointed_out(load, capl
 def test_a_short_last_block_does_not_make_customers_look_like_row_ids(load, caplog):
     load(with_feature(f"customer {row % 30}" for row in range(75)))
     assert not caplog.messages
+
+
+def test_a_list_of_text_that_was_printed_into_a_cell_is_a_set(load):
+    cells = ["['Sci-Fi']", '"[\'a b\', ""it\'s""]"', "['a' 'b']", '"[""\\ud83d\\ude00""]"', "[]", ""]
+    sets = [["Sci-Fi"], ["a b", "it's"], ["a", "b"], ["😀"], None, None]
+    assert load(with_feature(cells * 20)).column("a") == sets * 20
+    assert load(with_feature(cells), text_columns=("a",)).column("a")[0] == cells[0]
+    assert load(with_feature(["['a']", "[sic]"])).column("a") == ["['a']", "[sic]"]
+
+
+def test_a_column_named_label_in_capitals_is_the_label_too(load):
+    assert load(lines("Label,a,city", "yes,1,Paris", "no,2,Rome")).labels == ["yes", "no"]

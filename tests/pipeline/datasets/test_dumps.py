@@ -159,6 +159,17 @@ def test_two_dumps_keep_their_ids_and_times(tmp_path, rows_as, labels_as):
     assert read(source, label_file=label_file, limit=1)[1] == labels[:1]
 
 
+@pytest.mark.parametrize("text", ["txn_id,kind\n1.0,a\nNULL,b\n2.0,b\n", "txn_id;kind\n1,0;a\n;b\n2,0;b\n"])
+def test_ids_that_a_gap_has_made_floats_still_join(tmp_path, text):
+    (tmp_path / "labels.csv").write_text(text)
+    source, mapping = (
+        as_jsonl(tmp_path / "a.jsonl", map(payment, (1, 2))),
+        replace(MAPPING, label_time_field=None),
+    )
+    _, labels = read(source, mapping, label_file=str(tmp_path / "labels.csv"))
+    assert [label[:2] for label in labels] == [("1", "a"), ("2", "b")]
+
+
 def test_labels_without_times_follow_their_rows(tmp_path, caplog):
     label_file = as_jsonl(tmp_path / "labels.jsonl", [{"txn_id": n, "kind": "fraud"} for n in (9, 3, 1)])
     source = as_jsonl(tmp_path / "a.jsonl", map(payment, (1, 2, 3)))
@@ -205,6 +216,7 @@ def test_bare_values_need_no_id_or_time(tmp_path):
         ([payment(1, kind="a"), payment(2, price="dear")], "line 2, is invalid: 'price' is --numeric"),
         ([payment(1), payment(2)], "'kind', is always missing"),
         ([payment(1, kind="a")], "1 label(s) have no time in 'reported'"),
+        ([payment(n, kind=f"{n}.5") for n in range(30)], "give --target number"),
         ([payment(1, amount={"double": 1.5})], "Avro's JSON encoding"),
     ],
 )

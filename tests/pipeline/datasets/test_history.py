@@ -73,11 +73,12 @@ def test_local_times_across_the_end_of_summer_time(tmp_path, caplog, form):
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl"])
-@pytest.mark.parametrize("never", [None, -1, 0])
+@pytest.mark.parametrize("never", [None, -1, 0, -1.0, "1900-01-01", "9999-12-31T00:00:00Z"])
 @pytest.mark.parametrize("has_labels", [True, False])
 def test_a_row_whose_label_never_came_has_none(tmp_path, form, never, has_labels):
+    done = "2026-03-01T09:00:00.5Z" if type(never) is str else START + 500
     records = [
-        {"t": START + row, "done": START + 500 if row % 2 else never, "x": row // 2 % 2} | {"label": row % 2}
+        {"t": START + row, "done": done if row % 2 else never, "x": row // 2 % 2} | {"label": row % 2}
         for row in range(6)
     ]
     for record in [] if has_labels else records:
@@ -150,6 +151,9 @@ def test_a_note_says_that_a_file_is_sorted_by_label_or_that_a_field_gives_it_awa
     assert notes_on(path, rows) == []
     (note,) = notes_on(path, sorted(rows, key=lambda row: row[2]))
     assert "sorted by their label" in note
-    for leak in (lambda y: "stolen" * y, lambda y: y * (1 + draw()), lambda y: y + draw()):
+    assert notes_on(path, sorted(rows[::2], key=lambda row: row[2]) * 2) == [note]
+    numbers = lambda y: y * (1 + draw()), lambda y: y + draw()
+    texts = lambda y: "stolen" * y, lambda y: f"case-{draw()}" * y, lambda y: f"{'un' * y}paid bill {draw()}"
+    for leak in (*numbers, *texts):
         (note,) = notes_on(path, [(x, leak(y), y) for x, _, y in rows])
         assert note.startswith("'reason' alone gives the label")
