@@ -54,6 +54,7 @@ SUITES = {
     "many-classes": limits.many_classes,
     "history": history.history,
     "numbers": targets.numbers,
+    "walkthrough": history.walkthrough,
     "targets": targets.targets,
     "shared-accuracy": shared.accuracy,
     "shared-costs": shared.costs,

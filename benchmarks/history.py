@@ -1,8 +1,11 @@
-"""What `--history` and a challenger cost `serve`, and how fast a rewind is."""
+"""What `--history`, a challenger and the walkthrough's settings cost `serve`, and how fast a rewind is."""
 
+import re
 import resource
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
@@ -24,6 +27,34 @@ def history(bench: Workspace) -> None:
     medians = compare({name: partial(cost, backlog, *flags) for name, flags in variants.items()})
     for name in list(variants)[1:]:
         ratio(medians, SPEED, name, "serve")
+
+
+def walkthrough(bench: Workspace) -> None:
+    """With the page's own config file, on 100 days of payments, so that most rows reach the end of their window."""
+    here, config = Path(__file__).parent, bench.folder / "fraud.toml"
+    config.write_text(re.split("```(?:toml)?", (here.parent / "docs" / "walkthrough.md").read_text())[1])
+    backlogs = {rows: Backlog(bench) for rows in (3_000, 300_000)}
+    for rows, backlog in backlogs.items():
+        backlog.replay("payments", "--limit", rows, "--format", "json").wait()
+
+    def serve(backlog: Backlog, topics: Topics, rows: int) -> Process:
+        return backlog.serve(topics, "--stop-at-end", "--config", config)
+
+    def loop(backlog: Backlog, topics: Topics, rows: int) -> Process:
+        names = topics.features, topics.labels, topics.predictions
+        return Process([sys.executable, here / "peers" / "mapped_loop.py", backlog.address, *names, rows])
+
+    def measure(start: Callable[[Backlog, Topics, int], Process]) -> Figures:
+        """The short backlog stands for start-up."""
+        seconds = []
+        for rows, backlog in backlogs.items():
+            with backlog.fresh_outputs() as topics:
+                seconds.append(_cpu_seconds(partial(start, backlog, topics, rows)))
+        return {SPEED: (max(backlogs) - min(backlogs)) / (seconds[1] - seconds[0])}
+
+    measure(serve)  # compiles the kernels
+    medians = compare({"serve": partial(measure, serve), "bare loop": partial(measure, loop)})
+    ratio(medians, SPEED, "serve", "bare loop")
 
 
 def cost(backlog: Backlog, *flags: str) -> Figures:

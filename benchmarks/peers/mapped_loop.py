@@ -38,7 +38,8 @@ def main(address: str, features: str, labels: str, predictions: str, rows: str, 
     while left:
         messages = consumer.consume(min(left, 5_000), 1)
         for message in messages:
-            row_id = read_row(message.value())["leg"]["id"]
+            record = read_row(message.value())
+            row_id = record.get("leg", record)["id"]
             if schema_files:
                 producer.produce(predictions, avro_io.prediction(row_id, PROBABILITIES), row_id)
             else:
