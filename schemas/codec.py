@@ -12,6 +12,7 @@ from driftline.models.inputs.limits import MAX_TEXT
 from driftline.models.inputs.rows import Record
 from driftline.models.inputs.selection import LABEL
 from driftline.schemas.avro import templates
+from driftline.schemas.byte_strings import ByteStrings
 from driftline.schemas.earlier import fields_in_headers
 from driftline.schemas.formats.reader import MessageReader
 from driftline.schemas.formats.writer import MessageWriter
@@ -123,7 +124,7 @@ class Codec:
         for role in ("predictions", "events", "dead_letters", *["outcomes"] * self._writes_outcomes):
             self._writer(role).avro_header()
 
-    def encode_outcomes(self, columns: OutcomeColumns, listed_field: str, partition: int) -> list[bytes]:
+    def encode_outcomes(self, columns: OutcomeColumns, listed_field: str, partition: int) -> ByteStrings:
         if header := self._writer("outcomes").avro_header():
             return avro_outcomes(header, columns, partition)
         return json_outcomes(listed_field, columns, partition)

@@ -9,6 +9,7 @@ import numpy as np
 from driftline.models.numeric.arrays import Flags, Ints
 from driftline.pipeline.core.model_group import Answers
 from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch
+from driftline.schemas.byte_strings import ByteStrings
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch, PredictionBatch
 
 MAX_BATCH_MESSAGES = 32_768
@@ -54,7 +55,7 @@ class Recorded:
     """What a batch's rows were given when they were first taken. A redo goes by this."""
 
     sent: Ints  # the predictions, as the task's class numbers
-    details: Sequence[bytes] | None = None  # if outcomes are kept
+    details: ByteStrings | None = None  # if outcomes are kept
     answers: Answers | None = None  # with a shared model, which a redo does not have
 
     def __getitem__(self, span: slice) -> "Recorded":
@@ -69,7 +70,8 @@ class Recorded:
     def concatenate(parts: Sequence["Recorded"]) -> "Recorded":
         """The parts must have the same fields, and their answers the same classes and models."""
         sent, answers = np.concatenate([part.sent for part in parts]), None
-        details = None if parts[0].details is None else [one for part in parts for one in part.details or ()]
+        kept = [part.details for part in parts if part.details is not None]
+        details = ByteStrings.concatenate(kept) if kept else None
         if every := [part.answers for part in parts if part.answers is not None]:
             answers = Answers(
                 every[0].classes,

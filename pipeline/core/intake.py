@@ -14,6 +14,7 @@ from driftline.pipeline.core.join.joiner import BYTES_PER_CELL, BYTES_PER_ROW, J
 from driftline.pipeline.core.join.work import CallLimits
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.schemas.byte_strings import ByteStrings
 from driftline.schemas.messages import FeatureBatch
 from driftline.schemas.outputs.details import describe_rows
 
@@ -31,7 +32,7 @@ class Intake(NamedTuple):
     first_number: int  # of the first row to predict
     joined: Joined
     updates: Updates
-    described: list[bytes] | None  # see `describe_rows`; only with outcomes, and not in a redo
+    described: ByteStrings | None  # see `describe_rows`; only with outcomes, and not in a redo
 
 
 def take_batch(
@@ -66,19 +67,18 @@ def take_batch(
     if len(used) < len(features):
         features, is_label = features.take(used), is_label[joined.is_used]
     if described is not None:
-        described = [described[row] for row in used.tolist()]
+        described = described[used]
     return Intake(batch, features, is_label, predicted, joined, _updates(joined.updates, settings), described)
 
 
-def _measured(batch: Batch, models: ModelGroup, classes: int, format: str) -> tuple[Batch, list[bytes]]:
+def _measured(batch: Batch, models: ModelGroup, classes: int, format: str) -> tuple[Batch, ByteStrings]:
     """As much of the batch as may fit its limit, with the sizes of its rows' details."""
     cells = np.diff(batch.features.rows.starts)
     least = (_row_bytes(models, np.full(len(cells), classes), cells) + BYTES_PER_CELL * cells).cumsum()
     if (count := int(np.searchsorted(least, batch.max_bytes)) + 1) < len(cells):
         batch = batch[: int(np.flatnonzero(~batch.is_label)[count])]
     described = describe_rows(batch.features, format)
-    sizes = np.fromiter(map(len, described), np.int64, len(described)) + _BYTES_PER_DETAILS
-    return replace(batch, detail_bytes=sizes), described
+    return replace(batch, detail_bytes=described.lengths + _BYTES_PER_DETAILS), described
 
 
 def _updates(records: Records, settings: TaskSettings) -> Updates:

@@ -7,19 +7,19 @@ import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import upgrade_saved
-from driftline.models.inputs.rows import Rows, starts_of
+from driftline.models.inputs.rows import Rows
 from driftline.models.numeric.arrays import Floats32, Ints, Keys
 from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Stored
 from driftline.pipeline.core.activity import Sent
 from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.joiner import Joined
-from driftline.pipeline.core.join.store.sealed import split
 from driftline.pipeline.core.join.store.store import Store
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.outcomes import ModelOutputs, stacked
-from driftline.pipeline.core.row_bytes import Section, pack_rows, unpack_rows
+from driftline.pipeline.core.row_bytes import pack_rows, unpack_rows
 from driftline.pipeline.core.scores import SENT, Guesses
+from driftline.schemas.byte_strings import ByteStrings
 
 # The tags of a row's sections. The models' outputs get theirs as they come.
 _KEYS, _VALUES, _GUESSES, _SENT, _DETAILS = _FIXED_TAGS = range(5)
@@ -40,7 +40,7 @@ class PendingRows(NamedTuple):
     guesses: Guesses
     probabilities: Floats32  # as sent, in the order of the task's classes
     outputs: Mapping[str, ModelOutputs]  # by model name
-    details: Sequence[bytes] | None  # packed `RowDetails`, if they are kept
+    details: ByteStrings | None  # packed `RowDetails`, if they are kept
 
     def sent(self, which: Ints) -> Sent:
         return Sent(self.guesses[which, SENT].astype(np.int64), self.probabilities[which])
@@ -59,13 +59,14 @@ class BatchRows(NamedTuple):
         return np.arange(len(self.earlier.rows), len(self.cells))
 
     def completed(
-        self, sent: Sent, outputs: Mapping[str, ModelOutputs], details: Sequence[bytes] | None
+        self, sent: Sent, outputs: Mapping[str, ModelOutputs], details: ByteStrings | None
     ) -> PendingRows:
         """All of them, given what was sent for the new ones. The baselines have yet to guess for those."""
         earlier = self.earlier
         guesses = np.concatenate([earlier.guesses, np.empty((len(sent.classes), 3), np.int16)])
         guesses[len(earlier.rows) :, SENT] = sent.classes
-        details = None if earlier.details is None else [*earlier.details, *(details or ())]
+        if details is not None and earlier.details is not None:
+            details = ByteStrings.concatenate([earlier.details, details])
         probabilities = stacked(earlier.probabilities, sent.probabilities)
         return PendingRows(self.cells, guesses, probabilities, outputs, details)
 
@@ -99,28 +100,23 @@ class PendingStore:
             return
         rows = pending.rows
         sections = {
-            _KEYS: Section.of_items(rows.keys, rows.starts, which),
-            _VALUES: Section.of_items(rows.values, rows.starts, which),
-            _GUESSES: Section.of_lines(pending.guesses, which),
-            _SENT: Section.of_lines(pending.probabilities, which),
+            _KEYS: ByteStrings.of_items(rows.keys, rows.starts),
+            _VALUES: ByteStrings.of_items(rows.values, rows.starts),
+            _GUESSES: ByteStrings.of_lines(pending.guesses),
+            _SENT: ByteStrings.of_lines(pending.probabilities),
         }
         for name, outputs in pending.outputs.items():
             learner = models.models[name].learner
             for layout, lines in zip((learner.saved_layout, _PROBABILITIES), outputs, strict=True):
                 if lines.size:
                     tag = self._tag(_Output(name, learner.name, layout))
-                    sections[tag] = Section.of_lines(lines.astype(np.float32, copy=False), which)
+                    sections[tag] = ByteStrings.of_lines(lines.astype(np.float32, copy=False))
         if pending.details is not None:
-            details = [pending.details[row] for row in which.tolist()]
-            joined, starts = np.frombuffer(b"".join(details), np.uint8), starts_of(list(map(len, details)))
-            sections[_DETAILS] = Section.of_items(joined, starts, np.arange(len(which)))
-        self._store.put_rows(slots, pack_rows(sections))
+            sections[_DETAILS] = pending.details
+        self._store.put_rows(slots, pack_rows({tag: section[which] for tag, section in sections.items()}))
 
     def unpack(self, rows: Sequence[bytes], models: ModelGroup, with_details: bool) -> PendingRows:
-        sections, details = unpack_rows(rows, [*_FIXED_TAGS, *self._tags.values()]), None
-        if with_details:
-            joined, starts = sections[_DETAILS].items(np.uint8)
-            details = split(joined.tobytes(), starts)
+        sections = unpack_rows(rows, [*_FIXED_TAGS, *self._tags.values()])
         return PendingRows(
             _cells(sections),
             sections[_GUESSES].lines(np.int16, 3),
@@ -129,7 +125,7 @@ class PendingStore:
                 name: self._outputs(sections, name, learner, models)
                 for name, learner in models.learners.items()
             },
-            details,
+            sections[_DETAILS] if with_details else None,
         )
 
     def cells(self, rows: Sequence[bytes]) -> Rows:
@@ -140,9 +136,7 @@ class PendingStore:
         others = [tag for output, tag in self._tags.items() if output.model != name]
         sections = unpack_rows(self._store.rows[slots].tolist(), [*_FIXED_TAGS, *others])
         tag = self._tag(_Output(name, learner.name, learner.saved_layout))
-        self._store.put_rows(
-            slots, pack_rows(sections | {tag: Section.of_lines(saved, np.arange(len(slots)))})
-        )
+        self._store.put_rows(slots, pack_rows(sections | {tag: ByteStrings.of_lines(saved)}))
         self._store.index.entries["home"][slots] = NONE
 
     def forget_model(self, name: str) -> None:
@@ -170,7 +164,7 @@ class PendingStore:
         return self._tags[output]
 
     def _outputs(
-        self, sections: Mapping[int, Section], name: str, learner: Learner, models: ModelGroup
+        self, sections: Mapping[int, ByteStrings], name: str, learner: Learner, models: ModelGroup
     ) -> ModelOutputs:
         saved = probabilities = np.zeros((len(sections[_KEYS].starts), 0), np.float32)
         for output, tag in self._tags.items():
@@ -187,8 +181,9 @@ class PendingStore:
         return ModelOutputs(saved, probabilities)
 
 
-def _cells(sections: Mapping[int, Section]) -> Rows:
-    if (sections[_KEYS].lengths != sections[_VALUES].lengths).any():
-        raise ArchiveError("is damaged: a waiting row has more keys than values, or fewer")
+def _cells(sections: Mapping[int, ByteStrings]) -> Rows:
+    lengths = sections[_KEYS].lengths
+    if (lengths != sections[_VALUES].lengths).any() or (lengths % 8).any():
+        raise ArchiveError("is damaged: a waiting row does not have a whole value for each whole key")
     keys, starts = sections[_KEYS].items(np.uint64)
     return Rows(starts, keys, sections[_VALUES].items(np.float64)[0])

@@ -245,7 +245,7 @@ class Task:
             rows=every.rows.take(updated),
             outputs={name: outputs.take(updated) for name, outputs in every.outputs.items()},
             saved_layouts={name: learner.saved_layout for name, learner in self.models.learners.items()},
-            packed_details=list(map(every.details.__getitem__, updated.tolist())),
+            packed_details=every.details[updated],
             target=self.target.name,
         )
         entities = self.settings.entities

@@ -1,9 +1,8 @@
 """Writes Driftline's frequent Avro messages from ready-made pieces, many times faster than fastavro."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import accumulate, repeat
-from operator import is_not
 from struct import Struct
 from typing import Any
 
@@ -13,6 +12,7 @@ import orjson
 from driftline.models.base.registry import CLASS
 from driftline.models.inputs.rows import MAX_FEATURES, Record, Value
 from driftline.models.numeric.arrays import Ints
+from driftline.schemas.byte_strings import Bytes, ByteStrings
 from driftline.schemas.messages import Context, Listed, PredictionBatch, Reasons
 
 _double = Struct("<d").pack
@@ -38,7 +38,7 @@ def label(header: bytes, row_id: str, value: str | float, time: int) -> bytes:
 
 
 def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = False) -> list[bytes]:
-    ids = list(map(str.encode, batch.ids))
+    ids, values = list(map(str.encode, batch.ids)), batch.values()
     source, last = (
         _long(batch.partition) + encoded_name(batch.model_id),
         bytes([is_truncated]) * (batch.target == CLASS),
@@ -51,7 +51,7 @@ def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = Fals
         repeat(header),
         map(size, map(len, ids)),
         ids,
-        optional_labels(batch.values()),
+        map({value: optional_label(value) for value in set(values)}.__getitem__, values),
         _listed(batch.listed()),
         repeat(b"\0"),
         longs(batch.versions),
@@ -109,11 +109,9 @@ def context_scalar(value: Any) -> Any:
     return orjson.dumps(value).decode() if isinstance(value, dict | list) else value
 
 
-def optional_labels(labels: Sequence[Any]) -> Iterable[bytes]:
+def optional_label(label: str | float | None) -> bytes:
     """As the union of null and a string, or of null and a double."""
-    if isinstance(next(filter(partial(is_not, None), labels), None), str):
-        return map({label: _optional_name(label) for label in set(labels)}.__getitem__, labels)
-    return [b"\0" if number is None else _tagged_double(2, number) for number in labels]
+    return _optional_name(label) if isinstance(label, str | None) else _tagged_double(2, label)
 
 
 def _listed(listed: Listed) -> list[bytes]:
@@ -154,10 +152,20 @@ def _long(number: int) -> bytes:
 def longs(numbers: Ints) -> list[bytes]:
     if len(numbers) < _WORTH_VECTORISING:
         return list(map(_long, numbers.tolist()))
-    rest = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)[:, None] >> _SHIFTS
-    groups = rest.astype(np.uint8) | (rest > 0x7F).view(np.uint8) << 7
     # numpy drops a string's trailing zero bytes, which leaves just the encoding, except that of 0.
-    return [text or b"\0" for text in groups.view(f"S{len(_SHIFTS)}").ravel().tolist()]
+    return [text or b"\0" for text in _groups(numbers).view(f"S{len(_SHIFTS)}").ravel().tolist()]
+
+
+def long_column(numbers: Ints) -> ByteStrings:
+    groups = _groups(numbers)
+    return ByteStrings.of_lines(groups).cut(1 + (groups < 0x80).argmax(axis=1))
+
+
+def _groups(numbers: Ints) -> Bytes:
+    """Each number's encoding, padded with zeros."""
+    rest = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)[:, None] >> _SHIFTS
+    groups: Bytes = rest.astype(np.uint8) | (rest > 0x7F) * np.uint8(0x80)
+    return groups
 
 
 def _string(text: str) -> bytes:

@@ -6,24 +6,36 @@
 Earlier releases stored a JSON list of the same five values. Numbers are little-endian.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from struct import Struct
-from struct import error as StructError
+from operator import is_not
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
+from driftline.models.numeric.arrays import Flags
+from driftline.schemas.byte_strings import ByteStrings, joined
 from driftline.schemas.messages import FeatureBatch, PredictionBatch
 from driftline.schemas.outputs.maps import MAP_FORMATS, MapFormat
 
-_HEAD, _VERSION = Struct("<Biii"), Struct("<Q")
+_HEAD, _VERSION = np.dtype([("format", "u1"), ("sizes", "<i4", 3)]), np.dtype("<i8")
 _TAGS = {"avro": 1, "json": 2}
-_FORMATS = {tag: MAP_FORMATS[name] for name, tag in _TAGS.items()}
 
-# A row's id, the entries of its features and of its context, and the model's id and version.
-Encoded = tuple[bytes | None, bytes | None, bytes | None, bytes | None, int | None]
-_NOTHING: Encoded = (None,) * 5
+
+class Nullable(NamedTuple):
+    values: Any  # ByteStrings or an array
+    is_present: Flags
+
+
+class Encoded(NamedTuple):
+    """Some rows' details, with their maps as entries and their ids in UTF-8."""
+
+    id: Nullable
+    features: Nullable
+    context: Nullable
+    model_id: Nullable
+    model_version: Nullable
 
 
 class RowDetails(NamedTuple):
@@ -34,49 +46,56 @@ class RowDetails(NamedTuple):
     model_version: int
 
 
-def describe_rows(batch: FeatureBatch, format: str) -> list[bytes]:
+def describe_rows(batch: FeatureBatch, format: str) -> ByteStrings:
     """The start of each row's details: all that is known before it is predicted."""
-    maps, ids = MAP_FORMATS[format], list(map(str.encode, batch.ids))
-    features: Sequence[bytes | None]
+    maps = MAP_FORMATS[format]
     try:
-        features = maps.of_rows(batch.rows)
+        features = Nullable(maps.of_rows(batch.rows), np.ones(len(batch), bool))
     except (KeyError, ValueError):  # `--repartition` copied them before their names or texts were kept
-        features = [None] * len(batch)
-    contexts = [
-        None if one is None else maps.write(one, "context") for one in batch.context or [None] * len(batch)
-    ]
-    sizes = ([-1 if one is None else len(one) for one in column] for column in (features, contexts))
-    heads = map(_HEAD.pack, repeat(_TAGS[format]), map(len, ids), *sizes)
-    return [
-        head + row_id + (entries or b"") + (context or b"")
-        for head, row_id, entries, context in zip(heads, ids, features, contexts, strict=True)
-    ]
+        features = _written(maps, [None] * len(batch), "features")
+    return _described(format, batch.ids, features, batch.context or [None] * len(batch))
 
 
-def pack_details(described: Sequence[bytes], predictions: PredictionBatch) -> list[bytes]:
-    versions = predictions.versions.astype("<u8").view("V8").tolist()
-    return list(map(predictions.model_id.encode().join, zip(described, versions, strict=True)))
+def pack_details(described: ByteStrings, predictions: PredictionBatch) -> ByteStrings:
+    versions = ByteStrings.of_lines(predictions.versions.astype(_VERSION))
+    return joined(described, predictions.model_id.encode(), versions)
 
 
-def encoded_details(packed: Sequence[bytes], format: str) -> list[Encoded]:
-    """With their maps in this format. A row that has no details has None for each."""
-    maps, tag = MAP_FORMATS[format], bytes([_TAGS[format]])
-    return [_split(one) if one[:1] == tag else _converted(unpack_details(one), maps) for one in packed]
+def encoded_details(packed: Sequence[bytes], format: str) -> Encoded:
+    """With their maps in this format. A row whose details are missing or damaged has null for each."""
+    packed = ByteStrings.of(packed)
+    is_other = (packed.cut(1).lines(np.uint8, 1)[:, 0] != _TAGS[format]) & (packed.lengths > 0)
+    if is_other.any():
+        converted = _converted(unpack_details(packed[is_other]), format)
+        packed = joined(packed.where(~is_other), converted.spread(is_other))
+    return _split(packed)
 
 
-def unpack_details(packed: bytes) -> RowDetails | None:
-    """None if there are none. Restoring does not parse a million of these, so damage shows only here."""
-    values: list[Any]
+def unpack_details(packed: Sequence[bytes]) -> list[RowDetails | None]:
+    """None for a row that has none. Restoring does not parse a million of these, so damage shows only here."""
+    columns = (
+        [value if is_present else None for value, is_present in zip(*column, strict=True)]
+        for column in _split(ByteStrings.of(packed))
+    )
+    return list(map(_unpacked, packed, *columns))
+
+
+def _unpacked(packed: bytes, *fields: Any) -> RowDetails | None:
+    row_id, features, context, model_id, version = fields
+    values: list[Any] | None
     try:
-        if maps := _FORMATS.get(packed[0]):
-            row_id, features, context, model_id, version = _split(packed)
-            values = [
-                None if row_id is None else row_id.decode(),
-                None if features is None else maps.read(features, "features"),
-                None if context is None else maps.read(context, "context"),
-                None if model_id is None else model_id.decode(),
-                version,
-            ]
+        if maps := next((MAP_FORMATS[name] for name, tag in _TAGS.items() if tag == packed[0]), None):
+            values = (
+                None
+                if row_id is None
+                else [
+                    row_id.decode(),
+                    None if features is None else maps.read(features, "features"),
+                    None if context is None else maps.read(context, "context"),
+                    model_id.decode(),
+                    int(version),
+                ]
+            )
         else:
             values = orjson.loads(packed)
     except (EOFError, IndexError, ValueError):
@@ -87,32 +106,46 @@ def unpack_details(packed: bytes) -> RowDetails | None:
     return None
 
 
-def _split(packed: bytes) -> Encoded:
-    try:
-        _, id_size, features_size, context_size = _HEAD.unpack_from(packed)
-    except StructError:
-        return _NOTHING
-    features = _HEAD.size + id_size
-    context = features + features_size if features_size > 0 else features
-    model = context + context_size if context_size > 0 else context
-    if model + _VERSION.size > len(packed):
-        return _NOTHING
-    return (
-        packed[_HEAD.size : features],
-        packed[features:context] if features_size >= 0 else None,
-        packed[context:model] if context_size >= 0 else None,
-        packed[model:-8],
-        int.from_bytes(packed[-8:], "little"),
+def _written(maps: MapFormat, values: Sequence[Mapping[str, Any] | None], field: str) -> Nullable:
+    is_present = np.fromiter(map(is_not, values, repeat(None)), bool, len(values))
+    return Nullable(
+        maps.write([one for one in values if one is not None], field).spread(is_present), is_present
     )
 
 
-def _converted(details: RowDetails | None, maps: MapFormat) -> Encoded:
-    if details is None:
-        return _NOTHING
-    return (
-        details.id.encode(),
-        None if details.features is None else maps.write(details.features, "features"),
-        None if details.context is None else maps.write(details.context, "context"),
-        details.model_id.encode(),
-        details.model_version,
+def _described(
+    format: str, ids: Iterable[str], features: Nullable, contexts: Sequence[Mapping[str, Any] | None]
+) -> ByteStrings:
+    texts, context = ByteStrings.of(map(str.encode, ids)), _written(MAP_FORMATS[format], contexts, "context")
+    heads = np.empty(len(texts), _HEAD)
+    sizes = (np.where(is_present, entries.lengths, -1) for entries, is_present in (features, context))
+    heads["format"], heads["sizes"] = _TAGS[format], np.column_stack([texts.lengths, *sizes])
+    return joined(ByteStrings.of_lines(heads), texts, features.values, context.values)
+
+
+def _split(packed: ByteStrings) -> Encoded:
+    sizes = packed.cut(_HEAD.itemsize).lines(_HEAD, 1)["sizes"][:, 0].T.astype(np.int64)
+    lengths = np.maximum(sizes, 0)
+    ends, last = _HEAD.itemsize + lengths.cumsum(axis=0), packed.lengths - _VERSION.itemsize
+    is_whole = ends[-1] <= last
+    last = np.maximum(last, ends[-1])
+    return Encoded._make(
+        [
+            *(
+                Nullable(packed.cut(length, skipping=end - length), is_whole & (size >= 0))
+                for size, length, end in zip(sizes, lengths, ends, strict=True)
+            ),
+            Nullable(packed.cut(last - ends[-1], skipping=ends[-1]), is_whole),
+            Nullable(packed.cut(_VERSION.itemsize, skipping=last).lines(_VERSION, 1)[:, 0], is_whole),
+        ]
     )
+
+
+def _converted(details: Sequence[RowDetails | None], format: str) -> ByteStrings:
+    known = [one for one in details if one]
+    features = _written(MAP_FORMATS[format], [one.features for one in known], "features")
+    return joined(
+        _described(format, (one.id for one in known), features, [one.context for one in known]),
+        ByteStrings.of(one.model_id.encode() for one in known),
+        ByteStrings.of_lines(np.array([one.model_version for one in known], _VERSION)),
+    ).spread(np.array([one is not None for one in details]))

@@ -4,23 +4,19 @@ A map is written as its *entries*, without what opens and ends it, so two maps a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from io import BytesIO
-from itertools import pairwise, starmap
-from operator import add
 from typing import Any, ClassVar
 
 import fastavro
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from driftline.models.inputs.rows import CATEGORY_MASK, MAX_FEATURES, Rows, starts_of
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.schemas.avro import templates
-
-Pieces = NDArray[np.object_]  # of bytes
+from driftline.schemas.byte_strings import ByteStrings, joined
 
 
 class MapFormat(ABC):
@@ -30,7 +26,7 @@ class MapFormat(ABC):
     def _key(self, name: str) -> bytes: ...
 
     @abstractmethod
-    def _numbers(self, numbers: Floats, in_union: bool) -> Pieces:
+    def _numbers(self, numbers: Floats, in_union: bool) -> ByteStrings:
         """With `in_union` as values of an outcome's features, of which one that is not finite is null."""
 
     @abstractmethod
@@ -40,56 +36,53 @@ class MapFormat(ABC):
     def _context(self, value: Any) -> bytes: ...
 
     @abstractmethod
-    def _counted(self, entries: Iterable[bytes], counts: Sequence[int]) -> list[bytes]:
+    def _counted(self, entries: ByteStrings, counts: Ints) -> ByteStrings:
         """Each row's entries, with whatever must say how many they are."""
 
     @abstractmethod
     def read(self, entries: bytes, field: str) -> dict[str, Any]:
         """An outcome's `features` or `context`."""
 
-    def write(self, values: Mapping[str, Any], field: str) -> bytes:
+    def write(self, maps: Sequence[Mapping[str, Any]], field: str) -> ByteStrings:
         """The reverse."""
         value = self._feature if field == "features" else self._context
-        entries = b"".join([self._key(name) + value(one) for name, one in values.items()])
-        return self._counted([entries], [len(values)])[0]
+        entries = (b"".join([self._key(name) + value(one) for name, one in row.items()]) for row in maps)
+        return self._counted(ByteStrings.of(entries), np.fromiter(map(len, maps), np.int64))
 
-    def of_matrix(self, names: Sequence[str], numbers: Floats, is_listed: Flags) -> list[bytes]:
+    def of_matrix(self, names: Sequence[str], numbers: Floats, is_listed: Flags) -> ByteStrings:
         """Per row, the numbers that are listed, under the names of their columns."""
-        keys = _pieces(map(self._key, names[: numbers.shape[1]]))[is_listed.nonzero()[1]]
+        keys = ByteStrings.of(map(self._key, names[: numbers.shape[1]]))[is_listed.nonzero()[1]]
         values = self._numbers(numbers[is_listed].astype(np.float64), in_union=False)
-        return self._joined(keys, values, starts_of(is_listed.sum(axis=1)))
+        return self._grouped(joined(keys, values), starts_of(is_listed.sum(axis=1)))
 
-    def of_rows(self, rows: Rows) -> list[bytes]:
+    def of_rows(self, rows: Rows) -> ByteStrings:
         """Per row, its features. KeyError or ValueError if the rows lack their names or texts."""
         features = rows.keys & ~np.uint64(CATEGORY_MASK)
         is_text = features != rows.keys
-        is_member, with_sets = is_text & np.signbit(rows.values), np.zeros(0, np.int64)
+        is_member, has_set = is_text & np.signbit(rows.values), np.zeros(len(rows), bool)
         if is_member.any():
             # A text's words follow it. So a member that begins its feature, or its row, is an item of a set.
             begins = np.append(True, features[1:] != features[:-1])
             begins[rows.starts[:-1][rows.starts[:-1] < len(begins)]] = True
-            with_sets = np.unique(rows.starts.searchsorted(np.flatnonzero(is_member & begins), "right") - 1)
+            has_set[rows.starts.searchsorted(np.flatnonzero(is_member & begins), "right") - 1] = True
         cells = np.flatnonzero(~is_member)
         distinct, places = np.unique(features[cells], return_inverse=True)
-        keys = _pieces(self._key(rows.names[key]) for key in distinct.tolist())[places]
-        values, is_text = np.empty(len(cells), object), is_text[cells]
-        values[~is_text] = self._numbers(rows.values[cells[~is_text]], in_union=True)
+        keys = ByteStrings.of(self._key(rows.names[key]) for key in distinct.tolist())[places]
+        is_text = is_text[cells]
+        columns = [keys, self._numbers(rows.values[cells[~is_text]], in_union=True).spread(~is_text)]
         if is_text.any():
             if rows.texts is None:
                 raise ValueError("These rows have categories, and were read without keep_texts.")
             texts = rows.texts[cells[is_text]].tolist()
-            values[is_text] = _pieces(
-                map({text: self._feature(text) for text in set(texts)}.__getitem__, texts)
-            )
-        entries = self._joined(keys, values, starts_of(~is_member)[rows.starts])
-        for row, record in zip(with_sets.tolist(), rows.take(with_sets).records(), strict=True):
-            entries[row] = self.write(record, "features")
-        return entries
+            columns.append(once_each(self._feature, texts).spread(is_text))
+        entries = self._grouped(joined(*columns), starts_of(~is_member)[rows.starts])
+        if not has_set.any():
+            return entries
+        with_sets = self.write(list(rows.take(np.flatnonzero(has_set)).records()), "features")
+        return joined(entries.where(~has_set), with_sets.spread(has_set))
 
-    def _joined(self, keys: Pieces, values: Pieces, starts: Ints) -> list[bytes]:
-        pieces = np.column_stack([keys, values]).ravel().tolist()
-        spans = starmap(slice, pairwise((2 * starts).tolist()))
-        return self._counted(map(b"".join, map(pieces.__getitem__, spans)), np.diff(starts).tolist())
+    def _grouped(self, entries: ByteStrings, bounds: Ints) -> ByteStrings:
+        return self._counted(entries.grouped(bounds), np.diff(bounds))
 
 
 class _Avro(MapFormat):
@@ -100,14 +93,12 @@ class _Avro(MapFormat):
     def _key(self, name: str) -> bytes:
         return templates.encoded_name(name)
 
-    def _numbers(self, numbers: Floats, in_union: bool) -> Pieces:
+    def _numbers(self, numbers: Floats, in_union: bool) -> ByteStrings:
         if not in_union:
-            return numbers.astype("<f8").view("V8").astype(object)
-        tagged = np.empty(len(numbers), "u1, <f8")
-        tagged["f0"], tagged["f1"] = 2, numbers
-        pieces = tagged.view("V9").astype(object)
-        pieces[~np.isfinite(numbers)] = _pieces([b"\0"])
-        return pieces
+            return ByteStrings.of_lines(numbers.astype("<f8"))
+        tagged, is_finite = np.empty(len(numbers), "u1, <f8"), np.isfinite(numbers)
+        tagged["f0"], tagged["f1"] = 2 * is_finite, numbers
+        return ByteStrings.of_lines(tagged).cut(1 + 8 * is_finite)
 
     def _feature(self, value: Any) -> bytes:
         return templates.feature_value(value)
@@ -115,9 +106,8 @@ class _Avro(MapFormat):
     def _context(self, value: Any) -> bytes:
         return templates.context_value(value)
 
-    def _counted(self, entries: Iterable[bytes], counts: Sequence[int]) -> list[bytes]:
-        sizes = {count: templates.size(count) if count else b"" for count in set(counts)}
-        return list(map(add, map(sizes.__getitem__, counts), entries))
+    def _counted(self, entries: ByteStrings, counts: Ints) -> ByteStrings:
+        return joined(templates.long_column(counts).where(counts > 0), entries)
 
     def read(self, entries: bytes, field: str) -> dict[str, Any]:
         values = (
@@ -137,18 +127,16 @@ class _Json(MapFormat):
     def _key(self, name: str) -> bytes:
         return _json_key(name)
 
-    def _numbers(self, numbers: Floats, in_union: bool) -> Pieces:
-        return _pieces(json_numbers(numbers))
+    def _numbers(self, numbers: Floats, in_union: bool) -> ByteStrings:
+        return json_numbers(numbers)
 
     def _feature(self, value: Any) -> bytes:
-        return memoryview(
-            orjson.dumps(value)
-        ).tobytes()  # each of orjson's results keeps a buffer of kilobytes
+        return json_value(value)
 
     _context = _feature
 
-    def _counted(self, entries: Iterable[bytes], counts: Sequence[int]) -> list[bytes]:
-        return list(entries)
+    def _counted(self, entries: ByteStrings, counts: Ints) -> ByteStrings:
+        return entries
 
     def read(self, entries: bytes, field: str) -> dict[str, Any]:
         return dict(orjson.loads(b"{%b}" % entries[1:]))
@@ -157,14 +145,26 @@ class _Json(MapFormat):
 MAP_FORMATS: dict[str, MapFormat] = {one.name: one for one in (_Avro(), _Json())}
 
 
-def json_numbers(values: Floats | Sequence[float | int | None]) -> list[bytes]:
-    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",") if len(values) else []
+def json_value(value: Any) -> bytes:
+    """A copy, because each of orjson's results keeps a buffer of kilobytes."""
+    return memoryview(orjson.dumps(value)).tobytes()
+
+
+def json_numbers(numbers: Floats | Ints | Flags) -> ByteStrings:
+    text = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
+    data = np.frombuffer(bytearray(text), np.uint8)
+    marks = np.concatenate(([0], np.flatnonzero(data == ord(",")), [len(data) - 1]))
+    return ByteStrings(data, marks[:-1] + 1, np.diff(marks) - 1)[: len(numbers)]
+
+
+def once_each(write: Callable[[Any], bytes], values: Sequence[Hashable]) -> ByteStrings:
+    """Each value as it is written, for a column with many repeats."""
+    places = {value: place for place, value in enumerate(set(values))}
+    return ByteStrings.of(map(write, places))[
+        np.fromiter(map(places.__getitem__, values), np.int64, len(values))
+    ]
 
 
 @lru_cache(maxsize=2 * MAX_FEATURES)
 def _json_key(name: str) -> bytes:
     return b",%b:" % orjson.dumps(name)
-
-
-def _pieces(pieces: Iterable[bytes]) -> Pieces:
-    return np.fromiter(pieces, object)

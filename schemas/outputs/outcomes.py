@@ -1,93 +1,102 @@
 """Writes batches of outcomes."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import repeat
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 
-from driftline.models.numeric.arrays import Ints
+from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.avro import templates
-from driftline.schemas.outputs.maps import json_numbers
+from driftline.schemas.byte_strings import ByteStrings, joined
+from driftline.schemas.outputs.details import Nullable
+from driftline.schemas.outputs.maps import json_numbers, json_value, once_each
+
+_Columns = list[ByteStrings | bytes]
 
 
 class OutcomeColumns(NamedTuple):
     """The fields of an outcome. Maps are entries in the outcomes' format, and ids are UTF-8."""
 
-    id: Sequence[bytes | None]
+    id: Nullable
     event_time: Ints
-    features: Sequence[bytes | None]
-    context: Sequence[bytes | None]
+    features: Nullable
+    context: Nullable
     prediction: Sequence[Any]
-    listed: Sequence[bytes]  # the probabilities or the quantiles
-    model_id: Sequence[bytes | None]
-    model_version: Sequence[int | None]
+    listed: ByteStrings  # the probabilities or the quantiles
+    model_id: Nullable
+    model_version: Nullable
     outcome: Sequence[str]
     label: Sequence[Any]
-    label_time: Sequence[int | None]
-    learned: Sequence[bool]
+    label_time: Nullable
+    learned: Flags
     provisional_label: Sequence[Any]
 
 
-def avro_outcomes(header: bytes, columns: OutcomeColumns, partition: int) -> list[bytes]:
-    def optional_map(column: Sequence[bytes | None]) -> list[bytes]:
-        return [b"\0" if entries is None else b"\2%b\0" % entries for entries in column]
+def avro_outcomes(header: bytes, columns: OutcomeColumns, partition: int) -> ByteStrings:
+    def optional(is_present: Flags, *parts: ByteStrings) -> _Columns:
+        return [ByteStrings.of_lines(is_present * np.uint8(2)), *(one.where(is_present) for one in parts)]
 
-    def optional_text(text: bytes | None) -> bytes:
-        return b"\0" if text is None else b"\2" + templates.size(len(text)) + text
+    def text(column: Nullable) -> _Columns:
+        return optional(column.is_present, templates.long_column(column.values.lengths), column.values)
 
-    def optional_longs(column: Sequence[int | None]) -> list[bytes]:
-        longs = templates.longs(np.array([number or 0 for number in column], np.int64))
-        return [b"\0" if number is None else b"\2" + long for number, long in zip(column, longs, strict=True)]
+    def entries(column: Nullable) -> _Columns:
+        return optional(column.is_present, column.values, ByteStrings.repeated(b"\0", len(column.values)))
 
-    pieces = (
-        repeat(header),
-        map(optional_text, columns.id),
-        templates.longs(columns.event_time),
-        optional_map(columns.features),
-        optional_map(columns.context),
-        templates.optional_labels(columns.prediction),
+    def long(column: Nullable) -> _Columns:
+        return optional(column.is_present, templates.long_column(column.values))
+
+    return joined(
+        header,
+        *text(columns.id),
+        templates.long_column(columns.event_time),
+        *entries(columns.features),
+        *entries(columns.context),
+        once_each(templates.optional_label, columns.prediction),
         columns.listed,
-        repeat(b"\0"),
-        _once_each(optional_text, columns.model_id),
-        optional_longs(columns.model_version),
-        _once_each(templates.encoded_name, columns.outcome),
-        templates.optional_labels(columns.label),
-        optional_longs(columns.label_time),
-        map((b"\0", b"\1").__getitem__, columns.learned),
-        repeat(templates.size(partition)),
-        templates.optional_labels(columns.provisional_label),
+        b"\0",
+        *text(columns.model_id),
+        *long(columns.model_version),
+        once_each(templates.encoded_name, columns.outcome),
+        once_each(templates.optional_label, columns.label),
+        *long(columns.label_time),
+        ByteStrings.of_lines(columns.learned),
+        templates.size(partition),
+        once_each(templates.optional_label, columns.provisional_label),
     )
-    return list(map(b"".join, zip(*pieces, strict=False)))
 
 
-def json_outcomes(listed_field: str, columns: OutcomeColumns, partition: int) -> list[bytes]:
-    def optional_map(column: Sequence[bytes | None]) -> list[bytes]:
-        return [b"null" if entries is None else b"{%b}" % entries[1:] for entries in column]
+def json_outcomes(listed_field: str, columns: OutcomeColumns, partition: int) -> ByteStrings:
+    def optional(is_present: Flags, *parts: ByteStrings) -> _Columns:
+        null = ByteStrings.repeated(b"null", len(is_present)).where(~is_present)
+        return [null, *(one.where(is_present) for one in parts)]
 
-    def optional_text(text: bytes | None) -> bytes:
-        return orjson.dumps(None if text is None else text.decode(errors="replace"))
+    def text(column: Nullable) -> _Columns:
+        texts = once_each(lambda one: json_value(one.decode(errors="replace")), list(column.values))
+        return optional(column.is_present, texts)
 
-    fields: dict[str, Iterable[bytes]] = {
-        "id": map(optional_text, columns.id),
-        "event_time": json_numbers(columns.event_time.tolist()),
-        "features": optional_map(columns.features),
-        "context": optional_map(columns.context),
-        "prediction": map(orjson.dumps, columns.prediction),
-        listed_field: optional_map(columns.listed),
-        "model_id": _once_each(optional_text, columns.model_id),
-        "model_version": json_numbers(columns.model_version),
-        "outcome": _once_each(orjson.dumps, columns.outcome),
-        "label": map(orjson.dumps, columns.label),
-        "label_time": json_numbers(columns.label_time),
-        "learned": json_numbers(columns.learned),
-        "partition": repeat(b"%d" % partition),
-        "provisional_label": map(orjson.dumps, columns.provisional_label),
+    def entries(column: Nullable) -> _Columns:
+        start, end = (ByteStrings.repeated(brace, len(column.values)) for brace in (b"{", b"}"))
+        return optional(column.is_present, start, column.values.cut(column.values.lengths, skipping=1), end)
+
+    fields: dict[str, _Columns] = {
+        "id": text(columns.id),
+        "event_time": [json_numbers(columns.event_time)],
+        "features": entries(columns.features),
+        "context": entries(columns.context),
+        "prediction": [once_each(json_value, columns.prediction)],
+        listed_field: [b"{", columns.listed.cut(columns.listed.lengths, skipping=1), b"}"],
+        "model_id": text(columns.model_id),
+        "model_version": optional(
+            columns.model_version.is_present, json_numbers(columns.model_version.values)
+        ),
+        "outcome": [once_each(json_value, columns.outcome)],
+        "label": [once_each(json_value, columns.label)],
+        "label_time": optional(columns.label_time.is_present, json_numbers(columns.label_time.values)),
+        "learned": [json_numbers(columns.learned)],
+        "partition": [b"%d" % partition],
+        "provisional_label": [once_each(json_value, columns.provisional_label)],
     }
-    template = b"{%b}" % b",".join(b'"%b":%%b' % name.encode() for name in fields)
-    return list(map(template.__mod__, zip(*fields.values(), strict=False)))
-
-
-def _once_each(write: Callable[[Any], bytes], column: Sequence[Hashable]) -> Iterable[bytes]:
-    return map({value: write(value) for value in set(column)}.__getitem__, column)
+    parts: _Columns = []
+    for name, value in fields.items():
+        parts += [(b"," if parts else b"{") + json_value(name) + b":", *value]
+    return joined(*parts, b"}")

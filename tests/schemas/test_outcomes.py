@@ -14,7 +14,13 @@ from driftline.models.inputs.rows import BLANKS, Rows
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import FeatureBatch
-from driftline.schemas.outputs.details import describe_rows, encoded_details, pack_details, unpack_details
+from driftline.schemas.outputs.details import (
+    Nullable,
+    describe_rows,
+    encoded_details,
+    pack_details,
+    unpack_details,
+)
 from driftline.schemas.outputs.maps import MAP_FORMATS
 from driftline.schemas.outputs.outcomes import OutcomeColumns
 from tests.support import ROOT
@@ -65,11 +71,12 @@ def test_an_outcome_has_what_came_whichever_format_its_row_waited_in(data, targe
     name, field, label = TARGETS[target]
     records = data.draw(outcomes(label))
     columns = {name: [one[name] for one in records] for name in records[0]}
-    details = zip(*encoded_details(details_of(records, kept_as), format), strict=True)
-    columns |= dict(zip(("id", "features", "context", "model_id", "model_version"), details, strict=True))
+    columns |= encoded_details(details_of(records, kept_as), format)._asdict()
+    times = columns["label_time"]
+    columns["label_time"] = Nullable(np.array([one or 0 for one in times]), np.not_equal(times, None))
     numbers = np.array([[listed.get(name, np.nan) for name in "abc"] for listed in columns["listed"]])
     columns["listed"] = MAP_FORMATS[format].of_matrix("abc", numbers, ~np.isnan(numbers))
-    columns["event_time"] = np.array(columns["event_time"])
+    columns |= {name: np.array(columns[name]) for name in ("event_time", "learned")}
     values = Codec(format, FieldMapping(target=target)).encode_outcomes(OutcomeColumns(**columns), field, 300)
 
     schema = json.loads((ROOT / "schemas" / f"{name}.avsc").read_text().replace("logicalType", "doc"))
@@ -90,5 +97,6 @@ def test_a_number_that_is_not_finite_is_null_and_details_that_are_cut_short_are_
     (packed,) = details_of(
         [{"id": "a", "features": {"x": np.inf}, "context": None, "model_version": 7}], format
     )
-    assert unpack_details(packed) == ("a", {"x": None}, None, "m-1", 7)
-    assert encoded_details([b"", packed[:5], packed[:20]], format) == [(None,) * 5] * 3
+    damaged = [b"", packed[:5], packed[:20], packed[:1] + b"\xff\xff\xff\x7f" + packed[5:]]
+    assert unpack_details([packed, *damaged]) == [("a", {"x": None}, None, "m-1", 7), *[None] * 4]
+    assert not any(column.is_present.any() for column in encoded_details(damaged, format))

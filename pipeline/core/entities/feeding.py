@@ -49,5 +49,6 @@ def with_named_features(outcomes: OutcomeBatch, names: Mapping[int, str]) -> Out
     """The outcomes with these features as `added`. They are stored only among the rows' cells."""
     rows = outcomes.rows
     is_added = np.isin(rows.keys, np.fromiter(names, np.uint64)) & np.isfinite(rows.values)
+    is_added &= outcomes.updates.settles.repeat(np.diff(rows.starts))  # only a row's last record has features
     starts = np.append(0, is_added.cumsum())[rows.starts]
     return replace(outcomes, added=Rows(starts, rows.keys[is_added], rows.values[is_added], names))

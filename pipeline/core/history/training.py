@@ -10,7 +10,6 @@ A line is one model's saved outputs or, beside challengers, its probabilities. A
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ from xxhash import xxh32_intdigest
 
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
-from driftline.models.inputs.rows import Rows, starts_of
-from driftline.models.numeric.arrays import Floats32, Ints, Records
+from driftline.models.inputs.rows import Rows
+from driftline.models.numeric.arrays import Floats32, Ints
 from driftline.models.storage.container import ArchiveError, NewerArchiveError
 from driftline.pipeline.core.activity import STILL_WAITS, Sent, Updates
 from driftline.pipeline.core.classes import Classes
@@ -29,6 +28,7 @@ from driftline.pipeline.core.outcomes import ModelOutputs, OutcomeBatch
 from driftline.pipeline.core.settings import TimeRange
 from driftline.pipeline.core.status import ROW_OUTCOMES
 from driftline.pipeline.core.targets import TARGETS, Target, target_of
+from driftline.schemas.byte_strings import ByteStrings, joined
 
 _SCHEMA = 2
 _HEAD = struct.Struct("<Bqqqq?II")
@@ -106,53 +106,35 @@ def line_tag(name: str, layout: str) -> int:
     return xxh32_intdigest(f"{name}/{layout}".encode())
 
 
-def pack_training_rows(outcomes: OutcomeBatch) -> list[bytes]:
+def pack_training_rows(outcomes: OutcomeBatch) -> ByteStrings:
     """Per outcome its bytes, which are empty if it was not learned."""
-    learned = np.flatnonzero(outcomes.updates.is_learned)
-    updates, rows = outcomes.updates.take(learned), outcomes.rows.take(learned)
-    labels, label_sizes = _label_texts(updates.labels, outcomes)
-    previous, previous_sizes = _label_texts(updates.previous, outcomes)
+    updates, rows = outcomes.updates, outcomes.rows
+    labels, previous = (_label_texts(one, outcomes) for one in (updates.labels, updates.previous))
     heads = np.rec.fromarrays(
         [
-            np.full(len(learned), _SCHEMA),
+            np.full(len(updates), _SCHEMA),
             *(updates.numbers, updates.after, updates.times, updates.label_times, updates.is_default),
-            *(
-                label_sizes,
-                np.diff(rows.starts),
-                updates.ids,
-                updates.stream_times,
-                updates.settles,
-                previous_sizes,
-            ),
+            *(labels.lengths, np.diff(rows.starts), updates.ids, updates.stream_times, updates.settles),
+            np.where(updates.previous == NONE, -1, previous.lengths),
         ],
         _BOTH_HEADS,
     )
-    pieces = [_each_as_bytes(heads), labels, previous, pack_cells(rows)]
+    columns = [ByteStrings.of_lines(np.asarray(heads)), labels, previous, *_keys_and_values(rows)]
     for name, outputs in outcomes.outputs.items():
-        for layout, matrix in (
-            (outcomes.saved_layouts[name], outputs.saved),
-            (_PROBABILITIES, outputs.probabilities),
-        ):
+        for layout, matrix in zip((outcomes.saved_layouts[name], _PROBABILITIES), outputs, strict=True):
             if matrix.size:
-                lines = pack_lines(matrix[learned])
-                pieces += [map(_LINE_HEAD.pack, repeat(line_tag(name, layout)), map(len, lines)), lines]
-    packed = np.full(len(outcomes), b"", object)
-    packed[learned] = np.fromiter(map(b"".join, zip(*pieces, strict=True)), object)
-    return list(packed)
+                lines = pack_lines(matrix)
+                columns += [
+                    ByteStrings.of_lines((line_tag(name, layout) | lines.lengths << 32).astype("<i8")),
+                    lines,
+                ]
+    return joined(*(column.where(updates.is_learned) for column in columns))
 
 
-def _label_texts(labels: Ints, outcomes: OutcomeBatch) -> tuple[Iterable[bytes], Ints]:
-    """Each label in UTF-8, and its size, which is -1 for none."""
+def _label_texts(labels: Ints, outcomes: OutcomeBatch) -> ByteStrings:
     distinct, places = np.unique(labels, return_inverse=True)
     values = TARGETS[outcomes.target].values(distinct, outcomes.classes)
-    texts = [b"" if value is None else str(value).encode() for value in values]
-    sizes = np.where(distinct == NONE, -1, np.fromiter(map(len, texts), np.int64))
-    return map(texts.__getitem__, places.tolist()), sizes[places]
-
-
-def _each_as_bytes(records: Records) -> Iterable[bytes]:
-    items: list[bytes] = np.frombuffer(records.tobytes(), f"V{records.itemsize}").tolist()
-    return items
+    return ByteStrings.of(b"" if value is None else str(value).encode() for value in values)[places]
 
 
 def unpack_training_row(data: bytes) -> TrainingRow:
@@ -245,32 +227,29 @@ def encoded_labels(
     return target.encode_optional(labels, classes), target.encode_optional(previous, classes), list(classes)
 
 
-def pack_cells(rows: Rows) -> list[bytes]:
-    keys, values, starts = rows.keys.tobytes(), rows.values.tobytes(), (rows.starts * 8).tolist()
-    return [keys[span] + values[span] for span in map(slice, starts, starts[1:])]
+def pack_cells(rows: Rows) -> ByteStrings:
+    return joined(*_keys_and_values(rows))
+
+
+def _keys_and_values(rows: Rows) -> list[ByteStrings]:
+    return [ByteStrings.of_items(items, rows.starts) for items in (rows.keys, rows.values)]
 
 
 def unpack_cells(cells: Sequence[bytes]) -> Rows:
-    return Rows(
-        starts_of([len(row) // 16 for row in cells]),
-        np.frombuffer(bytearray().join([row[: len(row) // 2] for row in cells]), np.uint64),
-        np.frombuffer(bytearray().join([row[len(row) // 2 :] for row in cells]), np.float64),
-    )
+    both = ByteStrings.of(cells)
+    half = both.lengths // 2
+    keys, starts = both.cut(half).items(np.uint64)
+    return Rows(starts, keys, both.cut(half, skipping=half).items(np.float64)[0])
 
 
-def pack_lines(saved: Floats32) -> list[bytes]:
+def pack_lines(saved: Floats32) -> ByteStrings:
     """Each line without its trailing zeros, so that its bytes do not depend on the batch that it was in."""
-    data, width = saved.tobytes(), 4 * saved.shape[1]
     is_used = np.column_stack([saved[:, ::-1] != 0, np.ones(len(saved), bool)])
-    starts = width * np.arange(len(saved))
-    ends = starts + width - 4 * is_used.argmax(axis=1)
-    return list(map(data.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+    return ByteStrings.of_lines(saved).cut(4 * (saved.shape[1] - is_used.argmax(axis=1)))
 
 
 def unpack_lines(lines: Sequence[bytes]) -> Floats32:
-    width = -(-max(map(len, lines), default=0) // 4)
-    padded = bytearray().join([line.ljust(4 * width, b"\0") for line in lines])
-    matrix = np.frombuffer(padded, np.float32).reshape(len(lines), width)
+    matrix = ByteStrings.of(lines).lines(np.float32)
     if not np.isfinite(matrix).all():
         raise DriftlineError("An outcome's training data is damaged: it holds numbers that are not finite.")
     return matrix

@@ -6,14 +6,14 @@ import numpy as np
 
 from driftline.models.base.registry import upgrade_saved
 from driftline.models.errors import BadInputError
-from driftline.models.inputs.rows import MAX_CLASSES, Rows, starts_of
+from driftline.models.inputs.rows import MAX_CLASSES, Rows
 from driftline.models.numeric.arrays import Ints
 from driftline.models.storage.container import ArchiveError, Tree
 from driftline.models.storage.stored import Stored
-from driftline.pipeline.core.join.store.sealed import split
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.outcomes import ModelOutputs
 from driftline.pipeline.core.settings import TaskSettings
+from driftline.schemas.byte_strings import ByteStrings
 
 LARGEST_TIME = 1 << 59  # of an event or a duration, so that sums of them cannot overflow
 
@@ -103,12 +103,13 @@ def read_rows(stored: Stored, count: int) -> Rows:
 
 
 def bytes_tree(items: Sequence[bytes]) -> Tree:
-    return {"starts": starts_of(list(map(len, items))), "bytes": np.frombuffer(b"".join(items), np.uint8)}
+    data, starts = ByteStrings.of(items).items(np.uint8)
+    return {"starts": starts, "bytes": data}
 
 
-def read_bytes(stored: Stored, count: int) -> list[bytes]:
-    joined = stored["bytes"].array(np.uint8, None).tobytes()
-    return split(joined, _read_starts(stored["starts"], count, len(joined)))
+def read_bytes(stored: Stored, count: int) -> ByteStrings:
+    data = stored["bytes"].array(np.uint8, None)
+    return ByteStrings.of_items(data, _read_starts(stored["starts"], count, len(data)))
 
 
 def outputs_tree(outputs: Mapping[str, ModelOutputs], formats: Mapping[str, tuple[str, str]]) -> list[Tree]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from confluent_kafka import Message
 
+from driftline.models.numeric.arrays import Flags
 from driftline.pipeline.core.history.training import (
     Omissions,
     TrainingRow,
@@ -24,9 +25,10 @@ from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.progress import HistoryProgress
 from driftline.pipeline.kafka.history.scanner import Scanner
+from driftline.schemas.byte_strings import joined
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import Outgoing
-from driftline.schemas.outputs.details import encoded_details
+from driftline.schemas.outputs.details import Nullable, encoded_details
 from driftline.schemas.outputs.maps import MAP_FORMATS, MapFormat
 from driftline.schemas.outputs.outcomes import OutcomeColumns
 
@@ -41,16 +43,18 @@ def outcome_records(outcomes: OutcomeBatch, partition: int, codec: Codec) -> lis
     sent, maps = TARGETS[outcomes.target].as_sent(outcomes.sent, outcomes.classes), MAP_FORMATS[codec.format]
     columns, training = _columns(outcomes, sent, maps), pack_training_rows(outcomes)
     values = codec.encode_outcomes(columns, sent.field, partition)
-    sizes = np.fromiter(map(len, values), np.int64) + np.fromiter(map(len, training), np.int64)
-    for row in np.flatnonzero(sizes > _MAX_RECORD_BYTES).tolist():
-        one, is_listed = slice(row, row + 1), sent.is_listed[[row]]
-        is_listed[0, np.argsort(-sent.numbers[row], kind="stable")[_MOST_PROBABLE:]] = False
-        listed = maps.of_matrix(sent.names, sent.numbers[one], is_listed)
-        alone = OutcomeColumns._make(column[one] for column in columns)
-        shorter = alone._replace(features=[None], context=[None], listed=listed)
-        (values[row],) = codec.encode_outcomes(shorter, sent.field, partition)
+    if (is_long := values.lengths + training.lengths > _MAX_RECORD_BYTES).any():
+        is_listed, ranks = sent.is_listed.copy(), np.argsort(-sent.numbers[is_long], kind="stable").argsort()
+        is_listed[is_long] &= ranks < _MOST_PROBABLE
+        shorter = columns._replace(
+            features=_only(columns.features, ~is_long),
+            context=_only(columns.context, ~is_long),
+            listed=maps.of_matrix(sent.names, sent.numbers, is_listed),
+        )
+        values = codec.encode_outcomes(shorter, sent.field, partition)
+    keys = np.where(columns.id.is_present, np.fromiter(columns.id.values, object), np.array(None)).tolist()
     headers = [[(TRAINING_HEADER, data)] if data else None for data in training]
-    return list(zip(columns.id, values, headers, strict=True))
+    return list(zip(keys, values, headers, strict=True))
 
 
 def training_records(outcomes: OutcomeBatch) -> list[Outgoing]:
@@ -84,27 +88,26 @@ def learned_rows(
 
 def _columns(outcomes: OutcomeBatch, sent: AsSent, maps: MapFormat) -> OutcomeColumns:
     updates, target = outcomes.updates, TARGETS[outcomes.target]
-    ids, features, contexts, model_ids, versions = map(
-        list, zip(*encoded_details(outcomes.packed_details, maps.name), strict=True)
-    )
+    details, settles = encoded_details(outcomes.packed_details, maps.name), updates.settles
+    features = details.features
     if outcomes.added:
-        added = zip(features, maps.of_rows(outcomes.added), strict=True)
-        features = [None if own is None else own + more for own, more in added]
-    settles = updates.settles
-    for row in np.flatnonzero(~settles).tolist():  # the row's last record has these
-        features[row] = contexts[row] = None
+        features = features._replace(values=joined(features.values, maps.of_rows(outcomes.added)))
     return OutcomeColumns(
-        id=ids,
+        id=details.id,
         event_time=updates.times,
-        features=features,
-        context=contexts,
+        features=_only(features, settles),  # only a row's last record has these two
+        context=_only(details.context, settles),
         prediction=sent.predictions,
         listed=maps.of_matrix(sent.names, sent.numbers, sent.is_listed),
-        model_id=model_ids,
-        model_version=versions,
+        model_id=details.model_id,
+        model_version=details.model_version,
         outcome=list(map(_OUTCOMES.__getitem__, updates.outcomes.tolist())),
         label=target.values(np.where(settles, updates.labels, NONE), outcomes.classes),
-        label_time=np.where(updates.labels == NONE, np.array(None), updates.label_times).tolist(),
-        learned=(updates.is_learned & settles).tolist(),
+        label_time=Nullable(updates.label_times, updates.labels != NONE),
+        learned=updates.is_learned & settles,
         provisional_label=target.values(np.where(settles, NONE, updates.labels), outcomes.classes),
     )
+
+
+def _only(column: Nullable, is_kept: Flags) -> Nullable:
+    return column._replace(is_present=column.is_present & is_kept)

@@ -75,7 +75,7 @@ def outcomes(task):
 def details_of(outcomes):
     """Decoded, with the features that entities added."""
     added = outcomes.added.records() if outcomes.added else [{}] * len(outcomes)
-    details = map(unpack_details, outcomes.packed_details)
+    details = unpack_details(outcomes.packed_details)
     return [one._replace(features=one.features | more) for one, more in zip(details, added, strict=True)]
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.join.store.folder import DamagedFolderError, DiskError
 from driftline.pipeline.core.join.store.sealed import SEALED, Sealed
 from driftline.pipeline.core.join.store.table import BLOCK_ROWS, NEVER, PAGE_ROWS
+from driftline.schemas.byte_strings import ByteStrings, joined
 
 # A block is BLOCK_ROWS of these, and then their rows' bytes. A vacant one has no home.
 _IN_BLOCK = np.dtype([("entry", SEALED), ("length", "<i4")])
@@ -88,17 +89,12 @@ class Disk:
 
     def add(self, number: int, tag: int, page: Sealed) -> None:
         """`page` is in order of position."""
-        positions = page.entries["home"] % PAGE_ROWS
+        positions, rows = page.entries["home"] % PAGE_ROWS, ByteStrings.of(page.rows)
         headers = np.zeros(positions[-1] // BLOCK_ROWS * BLOCK_ROWS + BLOCK_ROWS, _IN_BLOCK)
         headers["entry"]["home"] = NONE
-        headers["entry"][positions], headers["length"][positions] = page.entries, list(map(len, page.rows))
-        starts = np.searchsorted(positions, np.arange(0, len(headers) + 1, BLOCK_ROWS)).tolist()
-        blocks = [
-            b"".join([header, *page.rows[start:end]])
-            for header, (start, end) in zip(
-                headers.view(f"V{_HEADER_BYTES}").tolist(), pairwise(starts), strict=True
-            )
-        ]
+        headers["entry"][positions], headers["length"][positions] = page.entries, rows.lengths
+        bounds = np.searchsorted(positions, np.arange(0, len(headers) + 1, BLOCK_ROWS))
+        blocks = list(joined(ByteStrings.of_lines(headers.reshape(-1, BLOCK_ROWS)), rows.grouped(bounds)))
         by_id = np.argsort(page.entries["id"])
         self._next_page = NEVER if self._is_private else max(self._next_page, number + 1)
         with self._writing() as batch:

@@ -1,12 +1,12 @@
 """Entries as a page holds them, each with the bytes of its row."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Ints, Records
+from driftline.schemas.byte_strings import ByteStrings
 
 # The fields of an index's entry that are stored. Its queue is the page's, and the rest are derived.
 SEALED = np.dtype(
@@ -27,7 +27,7 @@ class Sealed(NamedTuple):
     def take(self, which: Flags) -> "Sealed":
         if which.all():
             return self
-        return Sealed(self.entries[which], [self.rows[place] for place in np.flatnonzero(which).tolist()])
+        return Sealed(self.entries[which], ByteStrings.of(self.rows)[which])
 
 
 def as_sealed(entries: Records, slots: Ints) -> Records:
@@ -39,7 +39,3 @@ def as_sealed(entries: Records, slots: Ints) -> Records:
     for name in SEALED.names or ():
         sealed[name] = chosen[name]
     return sealed
-
-
-def split(joined: bytes, starts: Ints) -> list[bytes]:
-    return [joined[start:end] for start, end in pairwise(starts.tolist())]
