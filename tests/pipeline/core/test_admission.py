@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from tests.pipeline.core.driver import drain, labelled_stream, new_task, restarted
-from tests.pipeline.core.reported import DAY, START, label_events, reported, reported_task, run
+from tests.pipeline.core.reported import DAY, START, label_events, reported, reported_task, run, scores_by_day
 
 
-def test_at_its_limit_it_holds_a_share_of_each_day_and_stays_calibrated():
+def test_at_its_limit_it_holds_a_share_of_each_day():
     features, labels, is_positive = reported(100, 500, 0.1, "days")
     task, most = reported_task(max_state_bytes=2_000_000, keep_outcomes=True), 0
     results = []
@@ -31,8 +31,15 @@ def test_at_its_limit_it_holds_a_share_of_each_day_and_stays_calibrated():
     learned = np.concatenate([one.numbers[one.is_learned & (one.previous < 0)] for one in updates])
     assert np.bincount(learned // 500)[:90].min() > 10, "some rows of every day"
     assert is_positive[learned[learned < 35_000]].mean() == pytest.approx(0.1, rel=0.1)
-    late = np.concatenate([done.predictions.probabilities for done in results[len(results) // 2 :]])
-    assert late[:, results[-1].predictions.classes.index("fraud")].mean() == pytest.approx(0.1, rel=0.15)
+
+
+def test_at_its_limit_it_stays_calibrated():
+    def late_score(seed):
+        features, labels, _ = reported(100, 500, 0.1, "days", seed)
+        return scores_by_day(run(reported_task(max_state_bytes=2_000_000), features, labels), features)[50:]
+
+    # So few rows are held that one stream's mean score has a deviation of 7%.
+    assert np.mean([late_score(seed) for seed in range(4)]) == pytest.approx(0.1, rel=0.1)
 
 
 def test_rows_whose_labels_come_soon_are_all_held_though_a_window_of_them_would_not_fit():
