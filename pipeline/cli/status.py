@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from rich.filesize import decimal
 
 from driftline.pipeline.cli.options.common import Command
 from driftline.pipeline.cli.options.kafka import KafkaOptions, group_option, kafka_options
@@ -75,6 +74,8 @@ def _input(partition: Facts) -> Facts:
 
 def _storage(partition: Facts) -> Facts:
     """The summaries of earlier releases have only the size in Kafka."""
+    from rich.filesize import decimal  # which --help does without
+
     sizes = {"waiting": "pending_bytes", "on disk": "disk_bytes", "in Kafka": "state_bytes"}
     share = partition.get("held_share", 1)
     return {

@@ -27,7 +27,7 @@ def features(header: bytes, row_id: str, record: Record, time: int) -> bytes:
     elif any(isinstance(value, str | bool) for value in record):  # an array holds only numbers
         return features(header, row_id, {str(at): value for at, value in enumerate(record)}, time)
     else:
-        shape, cells = b"\2", list(map(_cell, record))
+        shape, cells = b"\2", [b"\0" if value is None else _tagged_double(2, value) for value in record]
     block = size(len(cells)) if cells else b""
     return b"".join((header, _string(row_id), shape, block, *cells, b"\0\2", _long(time)))
 
@@ -137,6 +137,8 @@ def _cell(value: Value) -> bytes:
         return b"\x08" + _string(value)
     if type(value) is list:
         return b"\x0a" + _optional_block(list(map(_optional_name, value)))[1:]
+    if type(value) is int and -(2**63) <= value < 2**63:  # a long code would lose digits as a double
+        return b"\4" + _long(value)
     return b"\6" + bytes([value]) if isinstance(value, bool) else _tagged_double(2, value)
 
 

@@ -17,6 +17,7 @@ TRACE = ("traceparent", b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-0
 _MODEL = {"model_version": 1, "event_time": 5, "partition": 0, "model_id": "m"}
 _PLACE = {"topic": "t", "partition": 1, "offset": 7}
 STORED = {
+    "features": {"id": "r", "features": {"amount": 1.5, "shop": "a b"}},
     "predictions": {"id": "r", "prediction": "a", "probabilities": {"a": 1.0}, **_MODEL},
     "events": {"type": "input", "change": "scale", "layers": 1, "nodes": 2, **_MODEL},
     "dead_letters": {**_PLACE, "key": None, "value": b"v", "reason": "r", "detail": "d", "truncated": False},
