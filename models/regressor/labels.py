@@ -29,7 +29,7 @@ _FIRST_LABELS, _FIRST_DIFFERING = 12, 6
 _FIRST_CLIP = 8.0  # in units
 _LEAST_UNIT = 1e-140
 _LEAST_VARIETY, _VARIETY_SHARE, _MOMENT_SHARE = 1e-4, 1 / 4_096, 2e-4
-_LEAST_SURPRISE, _SURPRISE_FADING = 3.0, 3e-4
+_LEAST_SURPRISE, _SURPRISE_FADING = 2.0, 3e-4
 _RANGE_MEMORY = 4_096.0
 _BLOCK, _HOPELESS = 1_024, 100.0  # changes of the label; a squared error, over the labels' own variance
 

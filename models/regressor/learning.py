@@ -26,7 +26,7 @@ from driftline.models.regressor.heads import ask_head, train_head
 from driftline.models.regressor.labels import believed, clip, in_units, observe
 from driftline.models.regressor.layers import ask_layer, move_nodes
 from driftline.models.regressor.predicting import EFFECT_SCALE, QUICK_SAID, TREES_SAID, product, zero_of
-from driftline.models.regressor.quantiles import follow_errors, haste_for, judge_factors, judge_sent, level
+from driftline.models.regressor.quantiles import follow_errors, judge_factors, judge_sent, level
 from driftline.models.regressor.saved import (
     ADDITIVE_MEAN,
     BASE,
@@ -36,6 +36,7 @@ from driftline.models.regressor.saved import (
     CLOCK_LOW,
     CLOCK_PERIOD,
     COLUMN_WIDTH,
+    EXCESS,
     EXPECTED,
     HEADER,
     MULTIPLICATIVE_MEAN,
@@ -90,6 +91,10 @@ def learn(
     arrival = space.arrival
     error = abs(value - arrival[EXPECTED])
 
+    relative_error = error / (arrival[SHAPE] * spreads.usual_level)
+    # Shapes and their level trade off. A level that was fitted to late shapes would swing against the present ones.
+    arrival[SHAPE], arrival[EXCESS] = now[SHAPE], now[EXCESS]
+
     _judge_columns(model, space, lesson, error, arrived)
     _train_layers(model, space, lesson, error)
     # The stack and the other two heads are the costliest filters. Once they are mature, they take turns.
@@ -113,14 +118,12 @@ def learn(
     # While the model recovers from a drift, late labels tell of errors that it has already left behind.
     delay = labels.learned - arrived if arrived >= 0 else 0
     weight = progress.kept if arrived < progress.drifted + delay else 1.0
-    haste = haste_for(delay * labels.variety)
     for taken in range(1 if is_new else 2):
         judged, sign = (replaced, -1.0) if taken else (label, 1.0)
-        judge_factors(spreads, labels, arrival, judged, sign * haste)
+        judge_factors(spreads, labels, arrival, judged, sign)
         if arrived >= 0:
             judge_sent(spreads, labels, arrival, judged, sign * weight)
-    relative_error = error / (arrival[SHAPE] * spreads.usual_level)
-    follow_errors(spreads, labels, arrival, error, haste)
+    follow_errors(spreads, labels, arrival, error)
     observe(labels, label, replaced, is_new, abs(value - now[EXPECTED]) / spread)
     if is_new and (arrived < 0 or arrived >= progress.drifted):
         watch_for_drift(model, context, step, relative_error, delay)

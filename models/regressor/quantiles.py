@@ -21,9 +21,9 @@ from driftline.models.regressor.saved import EXCESS, EXPECTED, POSITION, SENT, S
 
 _LEVELS, _KNOTS = np.array(QUANTILES), 9
 _FIRST_FACTORS = (-1.6, 0.0, 1.6)  # those of normal errors
-_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.01, 4.0, 0.001, 50.0
+_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.007, 4.0, 0.001, 50.0
 _LEVEL_SHARE, _USUAL_SHARE = 1 / 150, 1 / 2_000
-_LEAST_HASTE, _OUTDATED = 0.5, 1.5
+_OUTDATED = 1.5
 LEAST_SHAPE, MOST_SHAPE = 0.018, 20.0
 
 Spreads = Any  # one record of SPREADS
@@ -60,12 +60,6 @@ def first_spreads(labels: Records) -> Records:
 @inner_kernel
 def level(spreads: Spreads) -> float:
     return float(spreads.mean_error / spreads.mean_shape)
-
-
-@inner_kernel
-def haste_for(delay: float) -> float:
-    """A share of the rates. Following the latest errors is of use only as far as they are recent."""
-    return max(1.0 / (1.0 + delay * _LEVEL_SHARE / 3.0), _LEAST_HASTE)
 
 
 @inner_kernel
@@ -113,11 +107,11 @@ def judge_sent(spreads: Spreads, labels: Labels, line: Floats32, label: float, w
 
 
 @inner_kernel
-def follow_errors(spreads: Spreads, labels: Labels, line: Floats32, error: float, haste: float) -> None:
+def follow_errors(spreads: Spreads, labels: Labels, line: Floats32, error: float) -> None:
     """`error` is the absolute error of what the line said."""
-    early = 3.0 / (spreads.age + 10.0)
+    early = 5.0 / (spreads.age + 10.0)
     share, slow_share = (
-        labels.variety * max(haste * _LEVEL_SHARE, early),
+        labels.variety * max(_LEVEL_SHARE, early),
         labels.variety * max(_USUAL_SHARE, early),
     )
     spreads.mean_error = max(spreads.mean_error + share * (error - spreads.mean_error), LEAST_SPREAD)

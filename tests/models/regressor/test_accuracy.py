@@ -53,6 +53,7 @@ def test_a_new_unit_or_level_is_followed(factor, offset):
 CHANGES = {
     "turned round": lambda labels, late, noise: np.where(late, -labels, labels),
     "shifted": lambda labels, late, noise: labels + 10 * late,
+    "in cents": lambda labels, late, noise: (labels + 15) * (1 + 99 * late),
     "noisier": lambda labels, late, noise: labels + 3 * late * noise,
     "calmer": lambda labels, late, noise: labels + 3 * ~late * noise,
 }
@@ -64,7 +65,7 @@ def test_with_labels_1000_rows_late_coverage_is_back_within_3000_labels_of_a_cha
     noise = np.random.default_rng(1).normal(size=13_000)
     result = played(features, CHANGES[name](labels, np.arange(13_000) >= 6_000, noise), delay=1_000)
     assert abs(result.coverage(slice(6_000, 7_000)) - 80) > 15
-    assert 77 < result.coverage(slice(10_000, None)) < 83
+    assert 78 < result.coverage(slice(10_000, None)) < 82 and 76 < result.coverage(slice(10_000, 11_000)) < 84
     assert [6_000 < version < 6_200 for version in result.versions("drift")] == [True] * (name != "calmer")
 
 
@@ -139,4 +140,4 @@ def test_labels_that_are_mostly_0_give_the_right_mean_and_quantiles_of_0(default
 def test_revising_every_label_teaches_the_final_ones():
     features, labels = curve(12_000)
     result = played(features, labels + 20, default=20.0)
-    assert result.rmse(8_000) < 1.5 and 74 < result.coverage(slice(8_000, None)) < 86
+    assert result.rmse(8_000) < 1.2 and 77 < result.coverage(slice(8_000, None)) < 83

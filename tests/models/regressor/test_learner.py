@@ -107,11 +107,15 @@ def test_a_learner_of_classes_alone_is_refused():
 
 
 def test_rows_of_which_nothing_was_saved_are_learned():
-    features, labels = curve(4_000)
-    learner, rows = KalmanADLRegressor(), Rows.from_matrix(features[:3_000])
-    learner.run(Steps(rows, NOTHING_SAVED, np.arange(3_000), number_labels(labels[:3_000]), ()))
-    played = play(learner, features[3_000:], labels[3_000:], delay=1_000)
-    assert played.rmse() < 1.15 and 74 < played.coverage(slice(None)) < 86
+    coverages = []
+    for seed in range(6):
+        features, labels = curve(4_000, seed)
+        learner, rows = KalmanADLRegressor(), Rows.from_matrix(features[:3_000])
+        learner.run(Steps(rows, NOTHING_SAVED, np.arange(3_000), number_labels(labels[:3_000]), ()))
+        played = play(learner, features[3_000:], labels[3_000:], delay=1_000)
+        assert played.rmse() < 1.15
+        coverages.append(played.coverage(slice(None)))
+    assert 76 < np.mean(coverages) < 84
 
 
 def test_rows_without_features_get_the_mean_and_the_quantiles_of_all():
