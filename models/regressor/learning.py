@@ -31,6 +31,7 @@ from driftline.models.regressor.saved import (
     ADDITIVE_MEAN,
     BASE,
     BY_MULTIPLICATIVE,
+    BY_SHAPE,
     BY_TREES,
     CLOCK_HIGH,
     CLOCK_LOW,
@@ -93,7 +94,7 @@ def learn(
 
     relative_error = error / (arrival[SHAPE] * spreads.usual_level)
     # Shapes and their level trade off. A level that was fitted to late shapes would swing against the present ones.
-    arrival[SHAPE], arrival[EXCESS] = now[SHAPE], now[EXCESS]
+    arrival[SHAPE], arrival[EXCESS], arrival[BY_SHAPE] = now[SHAPE], now[EXCESS], now[BY_SHAPE]
 
     _judge_columns(model, space, lesson, error, arrived)
     _train_layers(model, space, lesson, error)

@@ -1,10 +1,11 @@
 """A row's quantiles are its expected value, plus its spread times a *factor* for each quantile.
 
 The spread is the absolute error to be expected: the row's own *shape*, times a level that follows the latest errors.
-A factor is a sum of three parts, each of which descends the pinball loss:
+A factor is a sum of parts, each of which descends the pinball loss:
 
-- one for all rows, and one by the position of the row's expected value, since skew differs with size. These are
-  judged by the errors that were sent, but with the present level and factors, so late labels cannot make them swing;
+- one for all rows, and others by the row's expected value and shape, since skew differs with size and shapes are
+  rough. These are judged by the errors that were sent, but with the present spread and factors, so late labels
+  cannot make them swing;
 - a slow correction, by whether the label fell below the very quantile that was sent.
 """
 
@@ -17,11 +18,11 @@ from driftline.models.numeric.arrays import Floats32, Records
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.regressor.fields import soften
 from driftline.models.regressor.labels import HIGH, LEAST_SPREAD, LOW, Labels, clip, in_units, limit
-from driftline.models.regressor.saved import EXCESS, EXPECTED, POSITION, SENT, SHAPE
+from driftline.models.regressor.saved import BY_SHAPE, BY_SIZE, EXCESS, EXPECTED, POSITIONS, SENT, SHAPE
 
 _LEVELS, _KNOTS = np.array(QUANTILES), 9
 _FIRST_FACTORS = (-1.6, 0.0, 1.6)  # those of normal errors
-_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.007, 4.0, 0.001, 50.0
+_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.01, 3.0, 0.001, 50.0
 _LEVEL_SHARE, _USUAL_SHARE = 1 / 150, 1 / 2_000
 _OUTDATED = 1.5
 LEAST_SHAPE, MOST_SHAPE = 0.018, 20.0
@@ -34,7 +35,7 @@ SPREADS = np.dtype(
         ("age", "<f8"),  # since the last drift
         ("variance", "<f8"),  # of the expected values
         ("factors", "<f8", len(QUANTILES)),
-        ("by_position", "<f8", (len(QUANTILES), _KNOTS)),
+        ("by_position", "<f8", (len(QUANTILES), len(POSITIONS), _KNOTS)),
         ("by_excess", "<f8", len(QUANTILES)),
         ("corrections", "<f8", len(QUANTILES)),
     ]
@@ -70,7 +71,8 @@ def fill_quantiles(spreads: Spreads, labels: Labels, line: Floats32, size: float
     """
     line[EXCESS] = clip(size * spreads.mean_shape / line[SHAPE] - 1.0, -1.0, 1.0)
     score = (line[EXPECTED] - labels.mean) / (np.sqrt(spreads.variance) + 0.1 * spreads.mean_error)
-    line[POSITION] = 0.5 * (_KNOTS - 1) + 1.7 * soften(score)
+    line[BY_SIZE] = 0.5 * (_KNOTS - 1) + 1.7 * soften(score)
+    line[BY_SHAPE] = 0.5 * (_KNOTS - 1) + 2.5 * np.log(line[SHAPE] / spreads.mean_shape)
     for k in range(len(_LEVELS)):
         factor = _factor(spreads, k, line) + spreads.corrections[k]
         line[SENT + k] = line[EXPECTED] + line[SHAPE] * level(spreads) * factor
@@ -79,15 +81,17 @@ def fill_quantiles(spreads: Spreads, labels: Labels, line: Floats32, size: float
 @inner_kernel
 def judge_factors(spreads: Spreads, labels: Labels, line: Floats32, label: float, weight: float) -> None:
     """From what was said when the row arrived. A negative `weight` takes the label back."""
-    spread, (knot, share) = line[SHAPE] * level(spreads), _knot(line[POSITION])
+    spread = line[SHAPE] * level(spreads)
     rate = weight * (_RATE + 2.0 / (labels.age + 20.0))
     for k in range(len(_LEVELS)):
         quantile = line[EXPECTED] + spread * _factor(spreads, k, line)
         step = rate * _pinball_slope(labels, k, quantile, spread, label)
-        spreads.factors[k] = _bounded(spreads.factors[k] + step)
+        spreads.factors[k] = _bounded(spreads.factors[k] + 0.5 * step)
         spreads.by_excess[k] = _bounded(spreads.by_excess[k] + _EXCESS_RATE * step * line[EXCESS])
-        spreads.by_position[k, knot] = _bounded(spreads.by_position[k, knot] + step * (1.0 - share))
-        spreads.by_position[k, knot + 1] = _bounded(spreads.by_position[k, knot + 1] + step * share)
+        for which in range(len(POSITIONS)):
+            parts, (knot, share) = spreads.by_position[k, which], _knot(line[POSITIONS[which]])
+            parts[knot] = _bounded(parts[knot] + step * (1.0 - share))
+            parts[knot + 1] = _bounded(parts[knot + 1] + step * share)
 
 
 @inner_kernel
@@ -129,9 +133,12 @@ def _knot(position: float) -> tuple[int, float]:
 
 @inner_kernel
 def _factor(spreads: Spreads, k: int, line: Floats32) -> float:
-    knot, share = _knot(line[POSITION])
-    low, high = spreads.by_position[k, knot], spreads.by_position[k, knot + 1]
-    return float(spreads.factors[k] + low + share * (high - low) + spreads.by_excess[k] * line[EXCESS])
+    factor = spreads.factors[k] + spreads.by_excess[k] * line[EXCESS]
+    for which in range(len(POSITIONS)):
+        knot, share = _knot(line[POSITIONS[which]])
+        low, high = spreads.by_position[k, which, knot], spreads.by_position[k, which, knot + 1]
+        factor += low + share * (high - low)
+    return float(factor)
 
 
 @inner_kernel

@@ -11,11 +11,11 @@ from driftline.models.numeric.arrays import Ints
 LAYOUT = "kalman-adl-number-2"
 
 # The header. The learner's version is in two parts, since a float32 holds whole numbers only up to CLOCK_PERIOD.
-# The row's spread is its SHAPE times the level of all spreads. POSITION ranks its expected value among the others.
-# EXCESS is by how much the spread would be larger, as a share, if it were in proportion to the expected value.
-CLOCK_HIGH, CLOCK_LOW, ADDITIVE_MEAN, MULTIPLICATIVE_MEAN, BASE, EXPECTED, SHAPE, POSITION, EXCESS, SENT = (
-    range(10)
-)
+# The row's spread is its SHAPE times the level of all spreads. EXCESS is by what share the spread would be larger if
+# it were in proportion to the expected value. The POSITIONS rank the expected value and the shape among other rows'.
+CLOCK_HIGH, CLOCK_LOW, ADDITIVE_MEAN, MULTIPLICATIVE_MEAN, BASE, EXPECTED, SHAPE, EXCESS = range(8)
+BY_SIZE, BY_SHAPE, SENT = range(8, 11)
+POSITIONS = BY_SIZE, BY_SHAPE
 HEADER = SENT + len(QUANTILES)
 CLOCK_PERIOD = 1 << 24
 
