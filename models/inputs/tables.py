@@ -31,7 +31,8 @@ _PANDAS_MISSING = ("<NA>", "NaT")
 def _with_classes(old: Stored) -> Tree:
     """Schema 1 stored only the caller's labels, each of which gave its class's name."""
     labels = [one.value if isinstance(one.value, str | int) else one.number() for one in old["labels"]]
-    return {"columns": old["columns"].value, "labels": labels, "classes": list(map(as_text, labels))}
+    classes = list(map(as_text, labels))
+    return {"columns": old["columns"].value, "categories": [], "labels": labels, "classes": classes}
 
 
 TABLES = Schema("the learner's label types", [_with_classes])
@@ -84,6 +85,7 @@ class Tables:
     def __init__(self) -> None:
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
+        self._categories: set[str] = set()  # the columns that were taught with pandas' type `category`
         self._mapping: FeatureSelection | None = None
         self._reader: Callable[[Sequence[Mapping[str, Any]]], Rows] | None = None
         self._doubts = TextDoubts()
@@ -113,7 +115,7 @@ class Tables:
         labels = _labels(y, len(rows))
         names = [class_name(label) for label in labels]
         names = list(map(spelled_as(names, classes).__getitem__, names))
-        self._columns = self._columns or columns
+        self._remember(table, columns)
         for first in range(0, len(rows), _ROWS_A_BATCH):
             span = slice(first, first + _ROWS_A_BATCH)
             self._labels = dict(zip(names[span][::-1], labels[span][::-1], strict=True)) | self._labels
@@ -123,9 +125,13 @@ class Tables:
         """Like `labelled_batches`, for labels that are numbers."""
         rows, columns = self._read(table, known)
         numbers = [_label_number(label) for label in _labels(y, len(rows))]
-        self._columns = self._columns or columns
+        self._remember(table, columns)
         for first in range(0, len(rows), _ROWS_A_BATCH):
             yield rows[first : first + _ROWS_A_BATCH], numbers[first : first + _ROWS_A_BATCH]
+
+    def _remember(self, table: Any, columns: int | None) -> None:
+        self._columns = self._columns or columns
+        self._categories |= _category_columns(table)
 
     def keep_labels(self, classes: Sequence[str]) -> None:
         """Forget the labels that did not become classes."""
@@ -139,9 +145,8 @@ class Tables:
         return np.array([labels[i] for i in order], object if mixed else None), np.array(order, np.int64)
 
     def state(self) -> Tree:
-        return TABLES.write(
-            {"columns": self._columns, "classes": list(self._labels), "labels": list(self._labels.values())}
-        )
+        labels = {"classes": list(self._labels), "labels": list(self._labels.values())}
+        return TABLES.write({"columns": self._columns, "categories": sorted(self._categories), **labels})
 
     def restore(self, stored: Stored) -> None:
         stored = TABLES.read(stored)
@@ -149,12 +154,13 @@ class Tables:
         labels = [one.value if isinstance(one.value, str | int) else one.number() for one in stored["labels"]]
         names = stored["classes"].texts(len(labels))
         self._labels = dict(zip(names, labels, strict=True))
+        self._categories = set(stored["categories"].texts())
 
     def _read(self, table: Any, known: Keys) -> tuple[Rows, int | None]:
         """The rows, and the table's width if its columns have no names."""
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
             return self._read_records(table).named_as(known), None
-        coded = _category_columns(table) | self._entity_fields & set(map(str, getattr(table, "columns", ())))
+        coded = _category_columns(table) | self._coded & set(map(str, getattr(table, "columns", ())))
         if coded:
             table = table.astype({name: object for name in table.columns if str(name) in coded})
         matrix = _as_matrix(table)
@@ -188,17 +194,18 @@ class Tables:
             are_messages = all(isinstance(record.get(OWN_FIELD), dict | list) for record in records)
             if are_messages or not self._mapping.own_messages:
                 return self._reader(records)
-        return self._flat_rows(records, self._entity_fields)
+        return self._flat_rows(records, self._coded)
 
     @property
-    def _entity_fields(self) -> set[str]:
-        """The only categories that a mapping of Driftline's own messages names."""
-        return set(self._mapping.categorical) if self._mapping and self._mapping.own_messages else set()
+    def _coded(self) -> set[str]:
+        """The columns whose numbers are categories. A mapping of Driftline's own messages names its entities."""
+        entities = self._mapping.categorical if self._mapping and self._mapping.own_messages else ()
+        return self._categories.union(entities)
 
     def _flat_rows(self, records: Sequence[Mapping[str, Any]], coded: Collection[str] = ()) -> Rows:
         """The numbers of the `coded` columns are categories."""
         cells = [
-            {name: _code(cell) if name in coded else cell_value(cell) for name, cell in record.items()}
+            {name: _code(cell) if str(name) in coded else cell_value(cell) for name, cell in record.items()}
             for record in records
         ]
         for name in dict.fromkeys(
@@ -206,7 +213,7 @@ class Tables:
         ):
             texts = (text for row in cells if isinstance(text := row.get(name), str))
             if (
-                name not in coded
+                str(name) not in coded
                 and (doubt := self._doubts.doubt(str(name), texts))
                 and doubt[0] == QUOTED_NUMBERS
             ):
@@ -242,8 +249,8 @@ def _label_number(label: Any) -> float:
 
 def _category_columns(table: Any) -> set[str]:
     """Those of a pandas frame that it declares as categories."""
-    dtypes = getattr(table, "dtypes", None)
-    return {str(name) for name, dtype in getattr(dtypes, "items", tuple)() if str(dtype) == "category"}
+    dtypes: Any = getattr(getattr(table, "dtypes", None), "items", tuple)()
+    return {str(name) for name, dtype in dtypes if str(dtype).startswith(("category", "dictionary"))}
 
 
 def _code(cell: Any) -> str | None:

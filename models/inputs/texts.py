@@ -16,7 +16,10 @@ from driftline.models.numeric.arrays import Floats
 
 _EXACT_FLOATS = 2**53
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
-_BOOLEANS = {"true": "1", "false": "0"}
+_BOOLEANS = {
+    "true": ("1", "t"),
+    "false": ("0", "f"),
+}  # with their other spellings; PostgreSQL exports t and f
 
 
 def id_text(value: Any) -> str:
@@ -69,24 +72,38 @@ def is_blank(label: Any) -> bool:
 def spelled_as(labels: Iterable[str], *classes: Iterable[str]) -> dict[str, str]:
     """Each label's class: itself, or an earlier spelling of it. The first of `classes` that has either counts.
 
-    That takes in true for 1 and false for 0, and the spellings in models that were stored without `label_text`.
+    That takes in the spellings of true and false, and those in models that were stored without `label_text`.
     """
-    known = [(set(names), {_meaning(name): name for name in reversed(names)}) for names in map(list, classes)]
+    known = [(set(names), _by_meaning(names)) for names in map(list, classes)]
     spelled, new = {}, dict[str, str]()
     for label in dict.fromkeys(labels):
-        found = (label if label in names else by_meaning.get(_meaning(label)) for names, by_meaning in known)
-        spelled[label] = next(filter(None, found), None) or new.setdefault(_meaning(label), label)
+        spelled[label] = label
+        for names, by_meaning in (*known, ((), new)):
+            if found := label if label in names else _first_meant(label, by_meaning):
+                spelled[label] = found
+                break
+        else:
+            new |= _by_meaning([label])
     return spelled
 
 
 def is_same_class(label: str | None, other: str | None) -> bool:
-    return label is not None and other is not None and _meaning(label) == _meaning(other)
+    return label is not None and other is not None and bool(_first_meant(label, _by_meaning([other])))
+
+
+def _by_meaning(names: list[str]) -> dict[str, str]:
+    return {meaning: name for name in reversed(names) for meaning in _meanings(name)}
+
+
+def _first_meant(label: str, by_meaning: dict[str, str]) -> str | None:
+    return next(filter(None, map(by_meaning.get, _meanings(label))), None)
 
 
 @lru_cache(maxsize=4 * MAX_CLASSES)
-def _meaning(label: str) -> str:
+def _meanings(label: str) -> tuple[str, ...]:
+    """1 and t are each a spelling of true, but not of one another: they may be characters to tell apart."""
     text = code_text(re.sub(r"^\+(?=[0-9])", "", label.strip()))
-    return _BOOLEANS.get(text, text)
+    return _BOOLEANS.get(text, (text,))
 
 
 def usual_ids(values: list[Any]) -> list[str] | None:

@@ -13,8 +13,9 @@ _MAX_CHARACTERS = 8_192  # of a text that are read
 _HAN = "\u3005\u3400-\u9fff\U00020000-\U000323af"
 # With Thai, Lao, Burmese, Khmer and kana, which have no spaces, and Korean, which has none before an ending.
 _UNSPACED = f"{_HAN}\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\uac00-\ud7a3"
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
 # Ids, addresses and names such as blue-collar have none of these, and stay whole.
-_SEPARATOR = re.compile(rf"[\s,;|\u060c\u0f0b\u1361\u3001\uff0c\uff1b{_UNSPACED}]")
+_SEPARATOR = re.compile(rf"[\s,;|\u060c\u0f0b\u1361\u3001\uff0c\uff1b{_UNSPACED}{_EMOJI}]")
 _ASCII_SEPARATORS = _SEPARATOR.findall(bytes(range(128)).decode())
 _ASCII_WORD = re.compile(r"\w+", re.ASCII)
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
@@ -61,5 +62,4 @@ def _in_any_script(text: str) -> list[str]:
 def _word_pattern() -> re.Pattern[str]:
     r"""`\w` lacks the combining marks, with which Indic scripts write their vowels. An emoji is a word."""
     marks = "".join(mark for mark in map(chr, range(0x300, 0xFE00)) if unicodedata.category(mark)[0] == "M")
-    emoji = "\u2600-\u27bf\U0001f300-\U0001faff"
-    return re.compile(rf"([{_UNSPACED}]+)|((?:[^\W{_UNSPACED}]|[{marks}])+|[{emoji}])")
+    return re.compile(rf"([{_UNSPACED}]+)|((?:[^\W{_UNSPACED}]|[{marks}])+|[{_EMOJI}])")

@@ -88,7 +88,7 @@ class Arrivals:
     def __iter__(self) -> Iterator[Arrival]:
         """At its end, `notes` says why the figures of a run may not be trusted, and what could better them."""
         settings, limit = self._settings, self._settings.limit
-        trust = Trust(settings.default_label, settings.label_file is not None)
+        trust = Trust(settings)
         blocks = self._sorted or self._unread or _limited(self._open().blocks, limit)
         label_file = self._unread_labels or self._open_labels()
         self._unread = self._unread_labels = None
@@ -99,8 +99,7 @@ class Arrivals:
         for arrival in arrivals:
             trust.observe(arrival.features, arrival.labels, arrival.examples.labels)
             yield arrival
-        is_doubted = settings.source not in CATALOGUE and settings.target == "class"
-        self.notes = trust.notes(self.has_times) if is_doubted else []
+        self.notes = [] if settings.source in CATALOGUE else trust.notes(self.has_times)
         if self.has_times and settings.mapping and not settings.mapping.entity_fields:
             self.notes += filter(None, [entity_advice(trust.first_rows())])
 

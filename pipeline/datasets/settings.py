@@ -32,7 +32,8 @@ class SourceSettings:
     time_zone: str | None = None
     # Gives the Messages of "features" or of "labels". With it, `source` and `label_file` name topics, not files.
     topics: Callable[[str], Any] | None = None
-    is_avro: bool = False  # such a file is taken for a dump, whatever the flags
+    is_own_avro: bool = False  # a file of Driftline's own messages, which is a dump whatever the flags
+    may_be_one_column: bool = False  # as a file of reported ids is
 
     label_file: str | None = None  # this and those below say how to read a file
     label_column: str | None = None
@@ -73,7 +74,7 @@ class SourceSettings:
     @property
     def is_dump(self) -> bool:
         """Whether the source stands for a stream's features topic."""
-        return bool(self.is_avro or self.label_file or (self.mapping and self.mapping.foreign))
+        return bool(self.is_own_avro or self.label_file or (self.mapping and self.mapping.foreign))
 
     def file_flags(self) -> list[str]:
         """The flags that were set, of those that say how to read a file."""

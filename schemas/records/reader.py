@@ -96,8 +96,8 @@ class RowReader:
 
     def _watch(self, feature: Field, texts: Iterable[str | None]) -> None:
         """Give each row's text once, for the warnings."""
-        if feature.is_feature and "categorical" not in feature.flags:
-            self._doubts.warn(feature.name, texts)
+        if feature.is_feature:
+            self._doubts.warn(feature.name, texts, "categorical" in feature.flags)
 
     def is_numeric(self, name: str) -> bool:
         """Whether --numeric matches a feature that has been read."""

@@ -1,8 +1,6 @@
 """Reads one feature's cells as numbers or as categories, the same in every block."""
 
 import logging
-import re
-from ast import literal_eval
 from math import isfinite
 from typing import Any
 
@@ -13,6 +11,7 @@ import pyarrow.compute as pc
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.pipeline.datasets.columns import spelling
 from driftline.pipeline.datasets.columns.column import SAMPLE, Column, as_strings, with_nulls
+from driftline.pipeline.datasets.columns.lists import holds_lists, read_lists
 from driftline.pipeline.datasets.columns.spelling import MISSING, is_number
 from driftline.pipeline.datasets.readers.table import NUMBER, TEXT, BadCellError, Cells, shown
 from driftline.schemas.records.table import Coded
@@ -20,9 +19,6 @@ from driftline.schemas.records.table import Coded
 log = logging.getLogger(__name__)
 
 _MOST_CODES, _FEW_WORDS = 20, 10
-# A list of text, as Python, numpy and JSON print one.
-_ITEM = "|".join(rf"""{quote}(?:[^{quote}\\\n]|\\['"\\nrt]|\\u[0-9a-f]{{4}})*{quote}""" for quote in "'\"")
-_LIST = rf"^\[(?:\s*(?:{_ITEM}),?)*\s*\]$"
 
 
 class FeatureColumn(Column):
@@ -38,22 +34,14 @@ class FeatureColumn(Column):
         if numbers is not None:
             self.kind = self.kind or (NUMBER if np.isfinite(numbers).any() else None)
             return self._without_missing(numbers)
-        if self._are_codes is None and len(
-            words := with_nulls(as_strings(cells[:SAMPLE]), MISSING).drop_null()
-        ):
-            self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
+        if self._are_codes is None:
+            self._look_at_first(with_nulls(as_strings(cells), MISSING | self._missing).drop_null()[:SAMPLE])
         nulls = spelling.NULLS if self.forced or self._are_codes else MISSING
         texts, indexes, is_missing = self._distinct(cells, nulls)
+        if self._holds_lists:
+            lists = read_lists(pc.if_else(is_missing, None, texts))
+            return list(map(lists.__getitem__, indexes.tolist()))
         is_settled = self.forced or self._is_typed or self._is_checked or self.kind == NUMBER
-        if self._holds_lists or (self.kind is None and not is_missing.all()):
-            is_list = np.asarray(pc.match_substring_regex(texts, _LIST))
-            if self._holds_lists or (is_list | is_missing).all():
-                self.kind, self._holds_lists = TEXT, True
-                cells = zip(pc.if_else(is_missing, None, texts).to_pylist(), is_list, strict=True)
-                lists = [
-                    list(map(_item, re.findall(_ITEM, text))) if is_one else text for text, is_one in cells
-                ]
-                return list(map(lists.__getitem__, indexes.tolist()))
         if not (is_settled or is_missing.all()):
             self._infer_kind(texts, indexes, ~is_missing)
         self._rows += len(cells)
@@ -63,6 +51,12 @@ class FeatureColumn(Column):
         if None in values:
             raise self._not_a_number(texts, indexes, values.index(None))
         return self._without_missing(np.array(values))[indexes]
+
+    def _look_at_first(self, words: Cells) -> None:
+        if len(words):
+            self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
+            if not self._is_typed and self.kind == self.forced and holds_lists(words):
+                self.kind, self._holds_lists = TEXT, True
 
     def _without_missing(self, numbers: Floats) -> Floats:
         missing = [number for number in map(self._parsed, self._missing) if number is not None]
@@ -117,9 +111,3 @@ class FeatureColumn(Column):
         problem = f"{shown(cell)} is not a number, as the column's other values are"
         remedy = f"Correct it, {fix}, or give the column to --text-column or --drop-column"
         return BadCellError((indexes == index).argmax(), self.name, f"{problem}. {remedy}")
-
-
-def _item(quoted: str) -> str:
-    """JSON writes an emoji as two escapes, which UTF-16 joins."""
-    text = literal_eval(quoted) if "\\" in quoted else quoted[1:-1]
-    return str(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

@@ -39,7 +39,9 @@ class LabelFile:
             label_time_field=settings.label_time_column or mapping.label_time_field,
         )
         with errors_with_path(path):
-            own = SourceSettings(str(path), encoding=settings.encoding)
+            own = SourceSettings(
+                str(path), encoding=settings.encoding, may_be_one_column=bool(mapping.label_value)
+            )
             messages = settings.topics("labels") if settings.topics else open_source(path, own)
             if isinstance(messages, Sheet):
                 roles = replace(

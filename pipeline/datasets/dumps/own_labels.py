@@ -106,7 +106,7 @@ class OwnLabels:
         if not self._are_names and self._are_quantities():
             problem = f"is continuous ({spread}). Give --target number, or for classes --text-column"
         elif not self._are_names and self._count >= 300 and len(self._classes) > 0.9 * self._count:
-            problem = f"looks like an id ({spread}). Give the right --label-column"
+            problem = f"looks like an id ({spread}). Give the right --label-column, or --target number"
         elif len(self._classes) > MAX_CLASSES:
             problem = f"has {spread}, and the limit is {MAX_CLASSES:,}. Group them, or give --target number"
         else:

@@ -8,7 +8,7 @@ import csv
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +19,15 @@ from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.columns.spelling import find_decimal_mark
 from driftline.pipeline.datasets.readers import table
 from driftline.pipeline.datasets.readers.layout import TextLayout, find_delimiter, find_layout, fits
-from driftline.pipeline.datasets.readers.opening import lines_of
+from driftline.pipeline.datasets.readers.opening import MAX_LINE, lines_of
 from driftline.pipeline.datasets.readers.table import Block, Cells, NumberedRow, Sheet, shown
 from driftline.pipeline.datasets.settings import SourceSettings
 
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 100
+_TAB_CELL = r'(?:"(?:[^"]|"")*+" *|(?!")[^\t]*+)'
+_WELL_QUOTED = re.compile(rf"{_TAB_CELL}(?:\t{_TAB_CELL})*+\n?")
 # The first cell of a last row that sums the table up, as spreadsheets and SQL clients write one.
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
 _SUMMARY = re.compile("|".join((*_TOTALS, r"\(\d+ rows?(?: affected)?\)|\d+ rows? selected\.?")), re.I)
@@ -68,7 +70,9 @@ def _data(pieces: Iterator[str], delimiter: str, layout: TextLayout, limit: int 
     pieces = _without_lines(pieces, line - 1)
     for piece in pieces:
         if (block := _regular(piece, delimiter, layout, line)) is None:
-            rows = _without_summary(_split(lines_of(chain([piece], pieces)), delimiter, line - 1))
+            rows = _without_summary(
+                _split(lines_of(chain([piece], pieces)), delimiter, line - 1, layout.width)
+            )
             yield from table.blocks_of(_data_rows(rows, layout), layout.width, limit)
             return
         yield block[:limit]
@@ -127,8 +131,11 @@ def _cells_with_marks(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:
             yield from ((line, cell.as_py()) for cell in row)
 
 
-def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[NumberedRow]:
+def _split(lines: Iterable[str], delimiter: str, skipped: int, width: int = 0) -> Iterator[NumberedRow]:
     """The rows that are not blank, each with the line on which it starts."""
+    csv.field_size_limit(MAX_LINE)
+    if delimiter == "\t":
+        lines = _with_quotes_as_text(lines, width - 1)
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     else:
@@ -147,6 +154,24 @@ def _split(lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[Numbe
             f"line {line}: a quoted cell is not closed properly, or is too long ({error}). "
             'Close it, and write a quote inside a cell as "".'
         ) from error
+
+
+def _with_quotes_as_text(lines: Iterable[str], tabs: int) -> Iterator[str]:
+    """Much TSV is never quoted, so its text may start with a quote. Such cells are quoted here, to stay as written.
+
+    A quote that is left open starts a cell of several lines, unless its line and the next each have a row's tabs.
+    """
+    is_open = False
+    for line, following in pairwise(chain(lines, [""])):
+        if is_open:
+            is_open = line.count('"') % 2 == 0
+        elif '"' not in line or _WELL_QUOTED.fullmatch(line):
+            tabs = line.count("\t") or tabs
+        elif 0 < line.count("\t") >= tabs and (not following or following.count("\t") == line.count("\t")):
+            line = '"' + line.rstrip("\n").replace('"', '""').replace("\t", '"\t"') + '"\n'
+        else:
+            is_open = True
+        yield line
 
 
 def _without_summary(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:

@@ -38,7 +38,7 @@ def read_file(path: Path, settings: SourceSettings) -> Dataset:
         if isinstance(source, Sheet):
             dataset = read_sheet(source, settings)
         else:
-            dataset = read_messages(source, replace(settings, is_avro=source.avro_schema is not None))
+            dataset = read_messages(source, replace(settings, is_own_avro=source.is_own_avro))
     return replace(dataset, blocks=_with_path(path, dataset.blocks))
 
 

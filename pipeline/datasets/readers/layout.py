@@ -72,7 +72,7 @@ def find_layout(head: Sequence[NumberedRow], quoted: Container[int], settings: S
         return layout
     width = max(map(_filled_width, _of_usual_width(rows)))
     check_width(width)
-    if width < 2:
+    if width < 2 and not settings.may_be_one_column:
         raise BadInputError("only one column was found. Give the --delimiter, or the --file-format.")
     top, header = _find_header(rows, width, [line in quoted for line in lines], settings)
     # A mark that starts a row of data, as in #1042 or #N/A, starts no comment in this file.

@@ -16,7 +16,7 @@ import orjson
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.limits import BadRecordError
-from driftline.models.inputs.selection import FeatureSelection
+from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.values import as_text
 from driftline.pipeline.datasets.columns.spelling import parse_number
 from driftline.pipeline.datasets.readers.opening import parts, read_errors
@@ -49,6 +49,11 @@ class Messages:
     line_word: str = "line"
     avro_schema: str | None = None  # if the values are bare Avro, and not JSON
     topic_codec: Codec | None = None  # if they are read from the topic itself
+
+    @property
+    def is_own_avro(self) -> bool:
+        schema = orjson.loads(self.avro_schema or "{}")
+        return type(schema) is dict and any(one["name"] == OWN_FIELD for one in schema.get("fields", ()))
 
     def codec(self, mapping: FieldMapping, **options: Any) -> Codec:
         """The stream's mapping, for values in the format that they have here."""

@@ -13,7 +13,7 @@ from xopen import xopen
 from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets.readers.table import listed
 
-_MAX_LINE = 16 << 20
+MAX_LINE = 16 << 20
 _FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 20
 
 
@@ -71,8 +71,8 @@ def read_text(path: Path, encoding: str) -> Iterator[str]:
 def _pieces(text: IO[str]) -> Iterator[str]:
     size = _FIRST_PIECE  # small, so that little is read past a --limit
     while piece := text.read(size):
-        piece += (rest := text.readline(_MAX_LINE))
-        if len(rest) == _MAX_LINE:
+        piece += (rest := text.readline(MAX_LINE))
+        if len(rest) == MAX_LINE:
             raise BadInputError("a line is longer than 16 MiB. Save the file with one row a line.")
         if "\0" in piece:
             raise UnicodeError("it has zero bytes")

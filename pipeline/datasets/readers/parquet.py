@@ -68,6 +68,10 @@ def _in_folder(folder: Path) -> list[tuple[Any, dict[str, Any]]]:
     parts = [(part.path, dataset.get_partition_keys(part.partition_expression)) for part in found]
     if not parts:
         raise BadInputError("this is a folder, but not one of Parquet parts. Give the path of one data file.")
+    if other := next((Path(path) for path, _ in parts if not is_plain_parquet(Path(path))), None):
+        raise BadInputError(f"{other.relative_to(folder)} is not Parquet. Move it out of the folder.")
+    if any(b'{"remove":' in log.read_bytes() for log in folder.glob("_delta_log/*.json")):
+        raise BadInputError("this Delta table keeps parts that it has replaced. Export it as plain Parquet.")
     return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part[0]))
 
 

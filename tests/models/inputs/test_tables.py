@@ -135,3 +135,20 @@ def test_the_entities_of_a_loaded_model_are_categories_in_flat_rows():
         pytest.importorskip("pandas").DataFrame({"card": [7], "x": [0.5]}),
     ):
         assert cells(next(tables.batches(table, np.zeros(0, np.uint64)))) == cells_of({"card": "7", "x": 0.5})
+
+
+@pytest.mark.parametrize("kind", ["category", "dictionary"])
+def test_a_column_that_was_taught_as_categories_stays_so_in_any_form(kind):
+    import pandas
+    import pyarrow
+
+    codes, labels = [70, 71, 72, 73] * 50, ["a", "b"] * 100
+    arrow = pandas.arrays.ArrowExtensionArray(pyarrow.array(codes).dictionary_encode())
+    frame = pandas.DataFrame({"zip": pandas.Categorical(codes) if kind == "category" else arrow})
+    learner = learner_from_snapshot(SGDMLP().partial_fit(frame, labels).snapshot())
+    for other in (
+        pandas.DataFrame({"zip": codes}),
+        [{"zip": str(code)} for code in codes],
+        [*frame.to_dict("records")],
+    ):
+        np.testing.assert_array_equal(learner.predict_proba(other), learner.predict_proba(frame))

@@ -14,6 +14,7 @@ from driftline.models.inputs.words import MAX_MEMBERS, words_of
         ("Action|Sci-Fi", ["action", "sci", "fi"]),
         ("Große ＦＥＨＬＥＲ cafe\u0301", ["grosse", "fehler", "café"]),
         ("Возврат денег 😡", ["возврат", "денег", "😡"]),
+        ("😡👎", ["😡", "👎"]),
         ("पैसे वापस", ["पैसे", "वापस"]),
         ("退款了iPhone", ["退款", "款了", "退", "款", "了", "iphone"]),
         ("คืนเงิน", ["คื", "ืน", "นเ", "เง", "งิ", "ิน"]),

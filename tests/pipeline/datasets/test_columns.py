@@ -284,8 +284,27 @@ def test_a_list_of_text_that_was_printed_into_a_cell_is_a_set(load):
     cells = ["['Sci-Fi']", '"[\'a b\', ""it\'s""]"', "['a' 'b']", '"[""\\ud83d\\ude00""]"', "[]", ""]
     sets = [["Sci-Fi"], ["a b", "it's"], ["a", "b"], ["😀"], None, None]
     assert load(with_feature(cells * 20)).column("a") == sets * 20
-    assert load(with_feature(cells), text_columns=("a",)).column("a")[0] == cells[0]
+    assert load(with_feature(cells), text_columns=("a",)).column("a") == sets
     assert load(with_feature(["['a']", "[sic]"])).column("a") == ["['a']", "[sic]"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "lists"),
+    [
+        (["{a,b}", '{""New York"",NULL,7}', "{}"], [["a", "b"], ["New York", None, "7"], None]),
+        (["{'a', 'b c'}", "set()"], [["a", "b c"], None]),
+        (["{6F96-19FF}", "{0A}"], ["{6F96-19FF}", "{0A}"]),
+        (["[0-10]", "[10-20]"], ["[0-10]", "[10-20]"]),
+    ],
+)
+def test_other_printed_lists_and_what_only_looks_like_one(load, cells, lists):
+    assert load(with_feature([f'"{cell}"' for cell in cells])).column("a") == lists
+
+
+def test_a_printed_list_of_numbers_is_read_as_on_a_topic(load):
+    text = lines("a,y", '"[7, 0.5]",p', "[-1. 2e3],q", '"{8,9}",p')
+    assert load(text).records == [{"a.0": 7, "a.1": 0.5}, {"a.0": -1, "a.1": 2000}, {"a.0": 8, "a.1": 9}]
+    assert load(text, text_columns=("a",)).column("a") == [["7", "0.5"], ["-1", "2000"], ["8", "9"]]
 
 
 def test_a_column_named_label_in_capitals_is_the_label_too(load):

@@ -239,3 +239,19 @@ def test_a_long_file_that_turns_irregular_keeps_its_rows_and_line_numbers(load, 
     assert load(text, limit=2_500).column("a") == list(range(2_500))
     assert "line 1502, column 'a'" in refusal(text.replace("\n1500,", "\noops,"))
     assert "line 2503, column 'a'" in refusal(text.replace("\n2500,", "\noops,"))
+
+
+@pytest.mark.parametrize("before", [0, 3_000])
+def test_quotes_in_tsv_that_is_not_quoted_are_text(load, before):
+    texts = ["a b"] * before + ['"Hi" he said', '"never closed', "a b", 'a nail of 5"', '"the end']
+    contents = load(lines("label\ttext", *(f"{row % 2}\t{text}" for row, text in enumerate(texts))))
+    assert contents.column("text") == texts
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_quoted_cells_may_be_long_and_have_several_lines_in_tsv_too(load, place):
+    texts = ["a b", "two\nlines", 'ends\n"so"\n', "a\ttab\nand more", "long " * 40_000 + "end"]
+    rows = [["label", "x"], *([str(row % 2), "1"] for row in range(len(texts)))]
+    for row, text in zip(rows, ["text", *texts], strict=True):
+        row.insert(place, '"' + text.replace('"', '""') + '"')
+    assert load(lines(*map("\t".join, rows))).column("text") == list(map(str.strip, texts))

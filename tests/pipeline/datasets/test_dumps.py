@@ -236,3 +236,18 @@ def test_what_a_dump_loses_is_said(tmp_path, caplog, records, warning):
 def test_a_mapping_that_does_not_fit_is_refused(tmp_path, name, mapping, cause):
     with pytest.raises(BadInputError, match=f"{name}: .*{cause}"):
         read(WRITERS[name](tmp_path / name, [payment(1, label="a"), payment(2, label="b")]), mapping)
+
+
+def test_an_avro_file_of_a_table_needs_no_flag(tmp_path):
+    fields = [{"name": "x", "type": "double"}, {"name": "y", "type": "string"}]
+    with (tmp_path / "a.avro").open("wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "A", "fields": fields}, [{"x": 2.5, "y": "a"}])
+    rows, labels = read(tmp_path / "a.avro", FieldMapping())
+    assert (rows.rows.records(), labels[0][1]) == ([{"x": 2.5}], "a")
+
+
+def test_a_label_file_may_list_only_the_ids_that_were_reported(tmp_path):
+    (tmp_path / "l.csv").write_text("id\n1\n3\n")
+    path = as_jsonl(tmp_path / "a.jsonl", [{"id": row, "x": 1} for row in range(4)])
+    _, labels = read(path, FieldMapping(label_value="fraud"), label_file=str(tmp_path / "l.csv"))
+    assert [label[:2] for label in labels] == [("1", "fraud"), ("3", "fraud")]

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow.parquet import write_table
 
+from driftline.models.errors import BadInputError
 from driftline.pipeline.datasets import sorting
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
@@ -101,6 +102,13 @@ def test_a_folder_of_parts(tmp_path):
     contents = reading.read(tmp_path)
     assert contents.records == [{"day": 9, "x": 1, "new": "n"}, {"day": 10, "x": 2.5, "new": None}]
     assert contents.labels == ["a", "b"]
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log" / "1.json").write_text('{"remove":{"path":"day=9/part-0.snappy.parquet"}}')
+    with pytest.raises(BadInputError, match="keeps parts that it has replaced"):
+        reading.read(tmp_path)
+    (tmp_path / "manifest.json").write_text("{}")
+    with pytest.raises(BadInputError, match=r"manifest\.json is not Parquet"):
+        reading.read(tmp_path)
 
 
 @pytest.mark.parametrize("more", [{}, {"tags": [[], []]}], ids=["a table", "with a list"])
@@ -136,9 +144,9 @@ def test_a_dump_of_a_tables_changes_is_both_inputs(tmp_path):
     assert (rows.rows.records(), labels) == ([{"after.refund": 0}], [("1", "fraud", 1), ("2", "fraud", 2)])
 
 
-def notes_on(path, rows):
+def notes_on(path, rows, **settings):
     path.write_text(lines("x,reason,y", *(",".join(map(str, row)) for row in rows)))
-    arrivals = open_arrivals(SourceSettings(str(path)))
+    arrivals = open_arrivals(SourceSettings(str(path), **settings))
     list(arrivals)
     return arrivals.notes
 
@@ -157,3 +165,13 @@ def test_a_note_says_that_a_file_is_sorted_by_label_or_that_a_field_gives_it_awa
     for leak in (*numbers, *texts):
         (note,) = notes_on(path, [(x, leak(y), y) for x, _, y in rows])
         assert note.startswith("'reason' alone gives the label")
+
+
+def test_the_same_notes_for_labels_that_are_numbers(tmp_path):
+    draw, path = random.Random(0).random, tmp_path / "a.csv"
+    rows = [(x := draw(), 1, round(10 * x + draw(), 2)) for _ in range(500)]
+    assert notes_on(path, rows, target="number") == []
+    (note,) = notes_on(path, sorted(rows, key=lambda row: -row[2]), target="number")
+    assert "sorted by their label" in note
+    (note,) = notes_on(path, [(x, round(1.19 * y, 2), y) for x, _, y in rows], target="number")
+    assert note.startswith("'reason' alone gives the label")

@@ -79,3 +79,11 @@ def test_prose_that_never_repeats_gets_no_warning_but_a_record_in_a_string_does(
         ]
     )
     assert [message.split("'")[1] for message in caplog.messages] == ["raw"]
+
+
+def test_prose_in_any_script_is_warned_of_only_if_a_flag_keeps_it_whole(caplog):
+    records = [{"note": f"पैसे वापस {row}" if row < 999 else "Thanks", "card": row} for row in range(1_000)]
+    read(records, categorical=("card",))
+    assert not caplog.messages
+    read(records, categorical=("*",))
+    assert [message.split(",")[0] for message in caplog.messages] == ["The field 'note' is free text"]
