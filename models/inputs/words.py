@@ -23,9 +23,9 @@ _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 
 def words_of(text: str) -> list[str]:
     """The first different words, in lower case. None for one word, or for numbers alone, as in a date."""
-    text = text[:_MAX_CHARACTERS]
-    if not _SEPARATOR.search(text):
+    if not _SEPARATOR.search(text, 0, _MAX_CHARACTERS):
         return []
+    text = text[:_MAX_CHARACTERS]
     words = _ASCII_WORD.findall(text.lower()) if text.isascii() else _in_any_script(text)
     if len(words) < 2 or all(map(str.isdecimal, words)):
         return []

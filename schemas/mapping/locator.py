@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import chain, repeat
-from operator import contains, itemgetter
+from operator import contains, getitem, itemgetter
 from typing import Any
 
 from driftline.models.errors import BadInputError
@@ -65,7 +66,7 @@ class Locator:
             if ABSENT not in found or Renamed not in map(type, chain.from_iterable(records)):
                 return found
         steps = steps_to(records[0], self.field)
-        if steps and int not in map(type, steps) and find(records[0], self.field) is not None:
+        if steps and int not in map(type, steps) and reduce(getitem, steps, records[0]) is not None:
             with suppress(LookupError, TypeError):  # the others most likely keep it where the first does
                 values: Any = records
                 for step in steps:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import compress
 from typing import Any
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 ROWS_BEFORE_WARNING = 1_000  # of a flag that has matched no field
 WORTH_COLUMNS = 32  # records in a batch
+_SHORT_TEXT = 40  # characters in one that may well come again
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
 
 NO_KEY = 0  # of a missing value
@@ -150,23 +152,32 @@ class RowReader:
             raise BadRecordError("invalid", detail)
         cells, members = list[_Cell](), list[_Members]()
         for feature, value in self._tree.leaves(node, *self._tree.start(is_own)):
-            if type(value) in (str, bytes) and "numeric" in feature.flags:
-                value = _number(feature, as_text(value))
-            if value is None or (type(value) is float and not math.isfinite(value)):
+            kind, is_code = type(value), "categorical" in feature.flags
+            if (kind is str or kind is bytes) and "numeric" in feature.flags:
+                kind, value = float, _number(feature, as_text(value))
+            if value is None or (kind is float and not math.isfinite(value)):
                 continue
-            if type(value) is list:
+            if kind is list:
                 members.append((feature, feature.items(value), True))
-            elif (is_code := "categorical" in feature.flags) or type(value) in (str, bytes):
-                if (text := code_text(value) if is_code else as_text(value)) not in BLANKS:
-                    cells.append((feature, *category_cell(feature.key, text), text))
-                if not is_code and (words := words_of(text)):
-                    members.append((feature, words, False))
-            else:
+            elif not (is_code or kind is str or kind is bytes):
                 cells.append((feature, feature.key, value, None))
-            if len(cells) > MAX_FEATURES or len(members) > MAX_FEATURES:
-                detail = f"more than {MAX_FEATURES} features: use --include or --exclude"
-                raise BadRecordError("over_limit", detail)
+            elif (text := code_text(value) if is_code else as_text(value)) not in BLANKS:
+                key, one, words = (_recent if len(text) <= _SHORT_TEXT else _of_text)(feature.key, text)
+                cells.append((feature, key, one, text))
+                if words and not is_code:
+                    members.append((feature, words, False))
+        if len(cells) > MAX_FEATURES or len(members) > MAX_FEATURES:
+            raise BadRecordError(
+                "over_limit", f"more than {MAX_FEATURES} features: use --include or --exclude"
+            )
         return cells, members
+
+
+def _of_text(feature: int, text: str) -> tuple[int, float, list[str]]:
+    return *category_cell(feature, text), words_of(text)
+
+
+_recent = lru_cache(maxsize=20_000)(_of_text)
 
 
 def _number(feature: Field, text: str) -> float | None:
