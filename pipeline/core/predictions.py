@@ -31,6 +31,8 @@ def predictions_of(
     model_id: str,
 ) -> PredictionBatch:
     """`flag_rate` is used, and moved on, only with `--flag-rate`."""
+    if target.has_classes and settings.default_label is not None:
+        answers = _once_default_is_known(answers, settings.default_label)
     label, flagged = settings.positive_label, None
     positive = answers.classes.index(label) if label in answers.classes else -1
     if positive >= 0 and settings.threshold is not None:
@@ -58,3 +60,9 @@ def predictions_of(
         reasons=reasons,
         target=target.name,
     )
+
+
+def _once_default_is_known(answers: Answers, default_label: str) -> Answers:
+    """A model that has learned only reports is sure that every row will get one, so it gives no answer."""
+    knows = answers.known > [*answers.classes, default_label].index(default_label)
+    return answers._replace(known=answers.known * knows, probabilities=answers.probabilities * knows[:, None])

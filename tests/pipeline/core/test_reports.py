@@ -63,6 +63,17 @@ def test_every_row_ends_with_its_true_label_and_each_revision_names_the_label_be
     assert task.learner.version == steps.total()
 
 
+def test_a_model_that_has_learned_only_reports_gives_no_answer():
+    features, labels, _ = reported(10, 500, 1, "days", classes=("fraud", "refund"))
+    withheld = 0
+    for processed in run(reported_task(), features, labels):
+        sent = processed.predictions
+        for value, known, version in zip(sent.values(), sent.known, sent.versions, strict=True):
+            assert (value is not None) == ("ok" in sent.classes[:known])
+            withheld += value is None and version > 0
+    assert withheld and sent.values()[-1] is not None
+
+
 def test_a_report_is_learned_before_the_next_row_is_predicted():
     task = restarted(served()[0])
     now, version = task.join.stream_time, task.learner.version
