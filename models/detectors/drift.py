@@ -59,14 +59,16 @@ def check_drift(test: DriftTest) -> tuple[int, int]:
     """STABLE, WARNING or DRIFT, and how many labels ago the cut lies. A drift empties the test."""
     totals, margins = test.totals, test.margins
     size = min(test.seen[0], len(margins))
-    slot = (test.seen[0] - size) % len(totals)
-    before = totals[slot]
-    cut, cut_rate, lowest, rate = size, 0.0, math.inf, 0.0
-    for count in range(1, size + 1):
-        slot = slot + 1 if slot + 1 < len(totals) else 0
-        rate = (totals[slot] - before) / count
-        if rate + margins[count - 1] <= lowest:
-            cut, cut_rate, lowest = count, rate, rate + margins[count - 1]
+    first = (test.seen[0] - size) % len(totals)
+    rate = (totals[test.seen[0] % len(totals)] - totals[first]) / max(size, 1)
+    cut, cut_rate, count = size, rate, size - 1
+    while count > 0:
+        slot = first + count if first + count < len(totals) else first + count - len(totals)
+        errors = totals[slot] - totals[first]
+        excess = errors - max((cut_rate + margins[cut - 1] - margins[count - 1]) * count, 0.0)
+        if excess < 0.0:
+            cut, cut_rate = count, errors / count
+        count -= max(int(excess), 1)  # a label less is at most an error less, so no cut between is lower
     if cut == size or rate <= cut_rate:
         return STABLE, 0
     evidence = (rate - cut_rate) ** 2 * 2.0 * cut * size / (size - cut)
