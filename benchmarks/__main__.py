@@ -29,6 +29,7 @@ SUITES = {
     "learners": offline.learners,
     "reading": reading.reading,
     "streams": categories.streams,
+    "text": categories.text,
     "reported": reported.reported,
     "new-pattern": reported.new_pattern,
     "ids": categories.ids,

@@ -1,4 +1,4 @@
-"""`kalman-adl` on streams with ids: its log loss and speed beside the peers, and its memory as ids pile up."""
+"""`kalman-adl` on streams with ids or text: its log loss and speed beside the peers, and its memory as ids pile up."""
 
 import json
 import sys
@@ -8,11 +8,10 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, parquet_files, ratio
-from benchmarks.peers.delayed import log_loss
+from benchmarks.peers.words import least_log_loss
 
 _DELAYS = ["--time-column", "time", "--label-time-column", "label_time", "--join-window", "30d"]
 _ID_COLUMNS = 4
@@ -23,17 +22,31 @@ def streams(bench: Workspace) -> None:
     for path in parquet_files("streams"):
         print(path.stem)
         peers = {peer: partial(_peer, peer, path) for peer in ("vowpal-wabbit", "lightgbm")}
-        medians = compare({"kalman-adl": partial(_evaluate, path, bench.folder, count())} | peers)
+        medians = compare({"kalman-adl": partial(_evaluate, path, count())} | peers)
         ratio(medians, "rows/s", "kalman-adl", "vowpal-wabbit")
 
 
-def _evaluate(path: Path, folder: Path, seeds: Iterator[int]) -> Figures:
-    labels, said = pyarrow.parquet.read_table(path)["label"].to_numpy(), folder / "predictions.csv"
+def text(bench: Workspace) -> None:
+    """Each Parquet file in `$DRIFTLINE_DATA_DIR/text`. Each repeat has the next seed."""
+    for path in parquet_files("text"):
+        print(path.stem)
+        compare({"kalman-adl": partial(_evaluate, path, count()), "vowpal-wabbit": partial(_on_words, path)})
+
+
+def _evaluate(path: Path, seeds: Iterator[int]) -> Figures:
+    """The log loss is over the last 80% of the rows: that of all, less that of the first fifth."""
     command = [*DRIFTLINE, "evaluate", path, *_DELAYS, "--seed", next(seeds), "--json"]
-    speed = json.loads(Process(command).wait().output)["rows_per_second"]
-    Process([*command, "--positive-label", labels[0], "--predictions", said]).wait()
-    loss = log_loss(pyarrow.csv.read_csv(said)["score"].to_numpy(), labels == labels[0])
-    return {"rows/s": speed, "log loss × 1000": 1000 * loss}
+    whole = json.loads(Process(command).wait().output)
+    start = json.loads(Process([*command, "--limit", whole["rows"] // 5]).wait().output)
+    loss = whole["log_loss"] * whole["scored"] - start["log_loss"] * start["scored"]
+    return {
+        "rows/s": whole["rows_per_second"],
+        "log loss × 1000": 1000 * loss / (whole["scored"] - start["scored"]),
+    }
+
+
+def _on_words(path: Path) -> Figures:
+    return {"log loss × 1000": 1000 * least_log_loss(path)}
 
 
 def _peer(peer: str, path: Path) -> Figures:

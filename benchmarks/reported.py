@@ -16,6 +16,11 @@ from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.datasets.builtin import payments
 
 _DEFAULT_LABEL, _RETRAININGS = "none", 16
+_ENTITIES = {
+    "chargebacks": ("customer", "terminal"),
+    "returns": ("customer", "product"),
+    "cancellations": ("agent",),
+}
 _FLAGGED, _SPAN = 0.01, 3  # a share of each day's rows, and days
 
 Scorer = Callable[[Stream, int], Floats]  # from a seed
@@ -37,8 +42,10 @@ def reported(bench: Workspace) -> None:
             ),
             *("--default-label", _DEFAULT_LABEL, "--positive-label", positive_label),
         )
+        entities = [f"--entity={field}" for field in _ENTITIES.get(path.stem, ())]
         scorers = {
             "kalman-adl": partial(_evaluate, bench.folder, (path, *flags)),
+            "with entities": partial(_evaluate, bench.folder, (path, *flags, *entities)),
             "lightgbm": _evenly_retrained,
             "a constant": lambda stream, _: np.full(len(stream.times), stream.positive.mean()),
         }
