@@ -32,8 +32,8 @@ POOLED, VOTING = [*range(CLASS_PRIOR), CLASS_PRIOR], [*range(CLASS_PRIOR), POOL]
 
 _FIRST_POWERS = (0.1, 0.15, 0.05, 0.2, 0.2, 0.0, 0.0, 0.2, 0.1, 1.0)  # by POOLED
 _FIRST_VARIANCE = 0.02
-_NOISE = 1e-6
-_SHARPNESS = 0.04
+_NOISE = 1e-8
+_SHARPNESS = 0.02
 _FADING = 5e-4
 _SMALLEST_MISS = 1e-7  # that the pool learns from
 
@@ -46,7 +46,7 @@ _EPSILONS = np.select(
     [_IS_COUNT > 0, np.isin(_LANES, [BOOSTED, LONG_TERM])], [0.0, 0.1 * _EPSILON], _EPSILON
 ).astype(np.float32)
 # What the losses fade towards. With little to tell the voters apart, the pool has most of the vote.
-_HANDICAPS = np.select([_LANES < CLASS_PRIOR, _LANES == POOL], [60.0, 0.0], 1e6).astype(np.float32)
+_HANDICAPS = np.select([_LANES < CLASS_PRIOR, _LANES == POOL], [80.0, 0.0], 1e6).astype(np.float32)
 
 
 class Ensemble(NamedTuple):

@@ -1,7 +1,5 @@
 """The compiled loop over a segment's steps. `predicting` and `learning` take one step each."""
 
-import numpy as np
-
 from driftline.models.base.segment import EncodedSegment
 from driftline.models.base.steps import PREDICT
 from driftline.models.kalman_adl.categories.effects import look_up
@@ -13,6 +11,7 @@ from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Ste
 from driftline.models.kalman_adl.voters.label_history import ask_prior, commonest_share
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel, outer_kernel
+from driftline.models.numeric.simd import WIDTH, load, maximum, minimum, sqrt, store
 
 _KNEE = 1.5  # beyond this an input grows as its square root, so that a long tail does not drown the rest
 _LARGEST_INPUT = 100.0
@@ -50,7 +49,7 @@ def _take_steps(
         step = Step(
             number, keys, values, saved, working, commonest, label, segment.previous[number], segment.ids[row]
         )
-        _soften(segment.inputs[number], space.inputs)
+        _soften(segment.inputs[number], space.row.features, model.live.hidden.shape[2])
         ask_prior(model.history, space.prior)
         if len(model.columns):
             look_up(model.columns, model.table, keys, values, space.prior, space.effects)
@@ -61,7 +60,11 @@ def _take_steps(
 
 
 @inner_kernel
-def _soften(scaled: Floats32, inputs: Floats32) -> None:
-    for i in range(len(inputs)):
-        value = min(max(scaled[i], np.float32(-_LARGEST_INPUT)), np.float32(_LARGEST_INPUT))
-        inputs[i] = value / np.sqrt(np.sqrt(np.float32(1.0) + value * value * np.float32(_KNEE**-2)))
+def _soften(scaled: Floats32, features: Floats32, bias: int) -> None:
+    """Fill in the inputs, which follow the `bias` in the layers' features."""
+    for i in range(len(scaled)):
+        features[bias + 1 + i] = scaled[i]
+    for i in range(bias, len(features), WIDTH):
+        values = minimum(maximum(load(features, i), -_LARGEST_INPUT), _LARGEST_INPUT)
+        store(values / sqrt(sqrt(1.0 + values * values * _KNEE**-2)), features, i)
+    features[bias] = 1.0

@@ -1,5 +1,7 @@
 """A learn step. The label first judges what was said when its row arrived, and only then trains the voters."""
 
+import math
+
 from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED
 from driftline.models.base.steps import NOT_REVISED
 from driftline.models.kalman_adl.categories.columns import CROSS_TRIAL, replace_idle_crosses
@@ -21,14 +23,17 @@ from driftline.models.kalman_adl.predicting import consult
 from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, SUMMARISED
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace, log_with_size
 from driftline.models.kalman_adl.trees.teaching import renew_rules, teach_trees
-from driftline.models.kalman_adl.voters.label_history import record_label, revise_label
+from driftline.models.kalman_adl.trees.window import count_burst
+from driftline.models.kalman_adl.voters.label_history import COMMON, record_label, revise_label
 from driftline.models.kalman_adl.voters.live_layers import LIVE, importance, learn_reliance, train
 from driftline.models.kalman_adl.voters.neighbours import learn_relevances, relabel, remember
-from driftline.models.numeric.arrays import Keys
+from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
 
 _SURE = 0.95  # a share of the near vote that leaves the relevances little to learn
 _MOST_REVISION_WEIGHT = 3.0
+_BURST_POWER = 0.5  # the nth label of a burst counts as n to the minus this
+_STEADY_DELAY = 2_000.0  # in labels
 # Where one class has this share, the wrong answers are just the other classes, and their bursts are no drifts.
 _ALL_BUT_ALWAYS = 0.97
 # These look better than they are when they are asked at the label's arrival, and not at the row's.
@@ -55,10 +60,11 @@ def learn(
             note_delay(progress, delay)
         judge_voters(model, space, said, label, 1.0)
         watch_rare(model, step, float(space.prior[label]), float(space.opinions[label, POOL]), log)
-    weight = 1.0 if step.previous == NOT_REVISED else _revision_weight(space.opinions[label, POOL])
+    share = _burst_share(model, space, step, said)
+    weight = share if step.previous == NOT_REVISED else share * _revision_weight(space.opinions[label, POOL])
     may_be_new = False
     if limits.enabled_parts >> TREES_PART & 1 and int(said[ASKED]) & SUMMARISED:
-        may_be_new = teach_trees(model, space, step, said, delay, generator)
+        may_be_new = teach_trees(model, space, step, said, delay, share, generator)
     if step.previous == NOT_REVISED and step.commonest < _ALL_BUT_ALWAYS:
         watch_for_drift(model, space.row, label, space.output)
     for layer in range(LIVE if step.working >> QUICK_PART & 1 else QUICK):
@@ -100,6 +106,14 @@ def learn(
 
 
 @inner_kernel
+def _burst_share(model: ModelState, space: Workspace, step: Step, said: Floats32) -> float:
+    """Rows that come together and get a rare label together, as the lines of one order do, are not independent."""
+    if step.commonest < COMMON or space.prior[step.label] > 0.5:
+        return 1.0
+    return math.pow(max(count_burst(model.long_window, step.label, said[CLOCK]), 1), -_BURST_POWER)
+
+
+@inner_kernel
 def _revision_weight(chance: float) -> float:
     """Of a label that replaces another, and was given this `chance` when its row arrived.
 
@@ -136,7 +150,9 @@ def _teach_layer(
     verdict = KEEP
     if step.previous == NOT_REVISED:
         verdict = judge_width(training.trends[layer, 0], training.trends[layer, 1], output, step.label)
-        weight = importance(training.filters[layer], 1.0 - output[step.label])
+        # A change that is over before its labels come cannot be followed, so the steady layer does not try.
+        lag = 1.0 + model.progress[0].usual_delay / _STEADY_DELAY if layer == STEADY else 1.0
+        weight *= importance(training.filters[layer], 1.0 - output[step.label], 1.0 / (lag * lag))
     if weight > 0.0:
         if layer != STEADY:
             learn_reliance(live.reliances, layer, space.row.offsets, output, step.label, weight)

@@ -72,6 +72,7 @@ def consult(model: ModelState, space: Workspace, step: Step, parts: int, saved: 
 def _ask_voters(model: ModelState, space: Workspace, step: Step, parts: int, summaries: Floats32) -> int:
     """Fill in the opinions and the summaries of the effects, and return the focus class of those."""
     opinions, output, focus = space.opinions, space.output, len(space.output) - 1
+    learned = model.progress[0].learned
     for layer in range(LIVE if parts >> QUICK_PART & 1 else QUICK):
         forward(model.live, layer, space.row, output)
         if layer == STEADY:
@@ -86,7 +87,6 @@ def _ask_voters(model: ModelState, space: Workspace, step: Step, parts: int, sum
     if parts >> HISTORY_PART & 1:
         ask_history(model.history, opinions[:, RECENT], opinions[:, MARKOV])
     if parts >> NEIGHBOURS_PART & 1:
-        learned = model.progress[0].learned
         ask_neighbours(
             model.memory, space.search, space.inputs, learned, opinions[:, NEAR], opinions[:, WIDE]
         )
@@ -94,11 +94,11 @@ def _ask_voters(model: ModelState, space: Workspace, step: Step, parts: int, sum
         row, steady, start = space.tree_row, opinions[:, STEADY], space.start
         read_sources(row, step.keys, step.values, space.effects.categories, summaries, focus, steady[focus])
         if parts >> LONG_TERM_PART & 1 and model.long_forest.boosting[0].grown:
-            ask_trees(model.long_forest, row, start, output)
+            ask_trees(model.long_forest, row, learned, start, output)
             _write(output, opinions[:, LONG_TERM])
         blend(model.progress[0].blend_share, steady, opinions[:, LONG_TERM], output, start)
         if parts >> TREES_PART & 1:
-            ask_trees(model.forest, row, start, output)
+            ask_trees(model.forest, row, learned, start, output)
         _write(output, opinions[:, BOOSTED])
     return focus
 

@@ -27,11 +27,17 @@ class _ReferenceType(types.Type):  # type: ignore[misc]
         super().__init__(f"{target.instance_class.__name__}_{xxh64_hexdigest(target.name.encode())}")
 
 
-extending.register_model(_ReferenceType)(
-    lambda manager, kind: extending.models.PrimitiveModel(
-        manager, kind, manager.lookup(kind.target).get_value_type().as_pointer()
-    )
-)
+@extending.register_model(_ReferenceType)
+class _Pointer(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, manager.lookup(kind.target).get_value_type().as_pointer())
+
+    def from_argument(self, builder: Any, pointer: Any) -> Any:
+        """No write to an array changes the tuple. Unless told so, the compiler reads it anew after each."""
+        pointer.add_attribute("noalias")
+        return pointer
+
+
 extending.type_callable(by_reference)(lambda _: lambda members: _ReferenceType(members))
 extending.lower_builtin(by_reference, types.BaseNamedTuple)(
     lambda _, builder, __, values: cgutils.alloca_once_value(builder, values[0])

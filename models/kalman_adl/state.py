@@ -43,7 +43,7 @@ PROGRESS = np.dtype(
         ("next_recall_at", "<i8"),
         ("recalled", "<i8"),  # the frozen layer last announced, for as long as it has a vote
         ("recall_lead", "<f8"),  # in loss, of the quick vote's result over the live answer
-        ("trust", "<f8"),  # the slow vote for that result
+        ("trust", "<f8"),  # the share of the answer that the quick vote's result gets
         ("usual_delay", "<f8"),  # in labels, from a row to its own
         ("blend_share", "<f8"),
         ("blend_information", "<f8"),  # the squared slopes of the loss by that, summed with a decay

@@ -112,6 +112,15 @@ def _mantissa(builder: Any, vector: Any) -> Any:
     return builder.bitcast(builder.or_(fraction, _INTS(127 << 23)), _FLOATS)
 
 
+def _permute(builder: Any, vector: Any, places: Any) -> Any:
+    """LLVM makes one instruction of these, where the processor has it."""
+    places, picked = builder.and_(builder.fptosi(places, _INTS), _INTS(WIDTH - 1)), _FLOATS(None)
+    for lane in map(ir.IntType(32), range(WIDTH)):
+        number = builder.extract_element(vector, builder.extract_element(places, lane))
+        picked = builder.insert_element(picked, number, lane)
+    return picked
+
+
 @_as(lambda builder, vector: vector, 1)
 def broadcast(number: float) -> Vector:
     return np.full(WIDTH, number, np.float32)
@@ -140,6 +149,12 @@ def lane_sum(vector: Vector) -> float:
 @_as(_folding(lambda builder, a, b: _choose(builder, a, b, a, b)), 1, types.float32)
 def lane_min(vector: Vector) -> float:
     return float(vector.min())
+
+
+@_as(_permute, 2)
+def permute(vector: Vector, places: Vector) -> Vector:
+    """The vector's lanes at these places, modulo its width."""
+    return vector[places.astype(np.int32) % WIDTH]
 
 
 @_as(_sqrt, 1)

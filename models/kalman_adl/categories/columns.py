@@ -30,10 +30,10 @@ COLUMN = np.dtype(
         ("gain", "<f8"),  # the log loss that its effects saved, summed with a decay
         ("parameters", "<f8", 3),
         ("mean_squares", "<f8", 3),  # of the loss's derivative by each parameter
-        ("trends", "<f8", 3),  # that derivative over its root mean square, averaged over the last few labels
+        ("trends", "<f8", 3),  # that derivative over its root mean square, averaged with a decay
     ]
 )
-_FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.005, 2e-3, 0.03), (0.01, 1e-3, 0.01)
+_FIRST_PARAMETERS, _FIRST_CROSS_PARAMETERS = (0.05, 2e-3, 0.03), (0.01, 1e-3, 0.01)
 _FIRST_SET_PARAMETERS = (1.0, 1e-4, 0.5)
 _ENOUGH_GAIN = 1.0
 _CATEGORY = np.uint64(CATEGORY_MASK)

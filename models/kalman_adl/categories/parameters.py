@@ -14,9 +14,9 @@ from driftline.models.numeric.arrays import Floats32
 from driftline.models.numeric.jit import inner_kernel
 
 _LEAST_PARAMETERS, _MOST_PARAMETERS = (1e-4, 1e-6, 1e-3), (30.0, 1.0, 4.0)
-_FIRST_RATE, _LAST_RATE = 0.02, 0.003  # of a parameter's logarithm, for a typical label
+_FIRST_RATE, _LAST_RATE = 0.02, 0.0015  # of a parameter's logarithm, for a typical label
 _LEAST_SHARE = 2e-4  # of a label in the mean square of a derivative
-_TREND_SHARE, _RUN_DAMPING = 0.02, 10.0
+_TREND_SHARE, _RUN_DAMPING = 0.001, 40.0
 
 
 @inner_kernel
@@ -47,11 +47,11 @@ def learn_parameters(
         mean_square = column.mean_squares[parameter]
         mean_square += share * (noise * derivative * derivative + 1e-20 - mean_square)
         slope /= math.sqrt(mean_square)
-        # A run of rows with the same error is one piece of evidence, not many.
+        # Late labels repeat a slope long after the steps have mended its cause, so a lasting one is damped.
         trend = column.trends[parameter]
         step = min(max(rate * slope / (1.0 + _RUN_DAMPING * trend * trend), -0.5), 0.5)
         column.trends[parameter] += _TREND_SHARE * (slope - trend) + TINY
-        value = column.parameters[parameter] * (2.0 + step) / (2.0 - step)  # about exp(step)
+        value = column.parameters[parameter] * (1.0 + step * (1.0 + 0.5 * step))  # about exp(step)
         column.parameters[parameter] = min(
             max(value, _LEAST_PARAMETERS[parameter]), _MOST_PARAMETERS[parameter]
         )

@@ -18,8 +18,8 @@ def write(forest: Forest, window: Window) -> Tree:
     trees, rows = slice(forest.boosting["grown"][0]), slice(window.rows)
     return {
         "boosting": columns_of(forest.boosting),
-        "features": forest.features[trees],
-        "thresholds": forest.thresholds[trees],
+        "features": forest.features.T[trees].astype(np.uint16),
+        "thresholds": forest.thresholds.T[trees].copy(),
         "leaves": forest.leaves[trees],
         "strengths": forest.strengths[trees],
         "biases": forest.biases,
@@ -47,8 +47,8 @@ def read(stored: Stored, long_term: bool, numbers: int, classes: int) -> tuple[F
         BOOSTING, 1, grown=counts, waiting=counts, rate=(0.0, 1.0), squares=sums, span=sums
     )
     trees, features = min(forest.boosting["grown"][0], TREES), len(sources)
-    forest.features[:trees] = stored["features"].array(np.uint16, trees, LEAVES - 1, most=features - 1)
-    forest.thresholds[:trees] = read_floats(
+    forest.features.T[:trees] = stored["features"].array(np.uint16, trees, LEAVES - 1, most=features - 1)
+    forest.thresholds.T[:trees] = read_floats(
         stored["thresholds"], trees, LEAVES - 1, least=-_WIDEST, most=_WIDEST
     )
     forest.leaves[:trees] = read_floats(stored["leaves"], trees, *forest.leaves.shape[1:])

@@ -10,13 +10,13 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from driftline.models.inputs.rows import CATEGORY_MASK, is_member
 from driftline.models.kalman_adl.categories.columns import KEY, NOT_CROSSED, is_set
 from driftline.models.kalman_adl.categories.effects import BY_RECENCY, COUNT, EFFECT, SUMMARY_WIDTH
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
 from driftline.models.numeric.jit import inlined, inner_kernel
+from driftline.models.numeric.simd import padded
 
 LARGEST_VALUE, MISSING = 1e37, -2e37
 # A source is KINDS · number + kind. The first three kinds are those of a column's summary.
@@ -26,13 +26,18 @@ _is_member = inlined(is_member)
 
 
 def wanted_sources(columns: Records, input_keys: Keys, long_term: bool) -> Ints:
-    """A long-term forest gets none that drift as the model learns, such as counts: it would take them for dates."""
+    """A long-term forest gets none that drift as the model learns, such as counts: it would take them for dates.
+
+    The effects of sets and of frequent categories drift too. `pick_features` hides the latter.
+    """
     text = np.flatnonzero(columns["left"] == NOT_CROSSED)  # a cross's place passes from pair to pair
+    single = text[~is_set(columns)[text]]
+    with_effects = single if long_term else text
     by_kind = {
         INPUT: np.flatnonzero(input_keys & _CATEGORY == 0),
-        CODE: text[~is_set(columns)[text]],
-        EFFECT: text,
-        BY_RECENCY: text,
+        CODE: single,
+        EFFECT: with_effects,
+        BY_RECENCY: with_effects,
     }
     if not long_term:
         by_kind |= {COUNT: text, FOCUS_CHANCE: np.arange(1), FOCUS_CLASS: np.arange(1)}
@@ -41,16 +46,16 @@ def wanted_sources(columns: Records, input_keys: Keys, long_term: bool) -> Ints:
 
 class TreeRow(NamedTuple):
     by_source: Floats32
-    values: Floats32  # per feature of the forest in hand
+    values: Floats32  # per feature of the forest in hand, in whole vectors
+    leaves: Floats32  # per tree, the leaf that the row reaches
     sorted_keys: Keys  # of the inputs
     sources: Ints  # per sorted key
-    nodes: NDArray[np.uint8]  # per tree, the node that the row has reached
 
     @classmethod
     def of(cls, columns: int, input_keys: Keys, trees: int) -> Self:
         order = np.argsort(input_keys)
-        by_source, values = np.zeros((2, KINDS * max(columns, len(order), 1)), np.float32)
-        return cls(by_source, values, input_keys[order], KINDS * order + INPUT, np.zeros(trees, np.uint8))
+        by_source, values = np.zeros((2, padded(KINDS * max(columns, len(order), 1))), np.float32)
+        return cls(by_source, values, np.zeros(trees, np.float32), input_keys[order], KINDS * order + INPUT)
 
 
 @inner_kernel
@@ -84,7 +89,9 @@ def read_sources(
 
 
 @inner_kernel
-def pick_features(row: TreeRow, sources: Ints) -> None:
-    """Fill `row.values` for a forest, after `read_sources`."""
+def pick_features(row: TreeRow, sources: Ints, most_labels: float) -> None:
+    """Fill `row.values` for a forest, after `read_sources`. A category with more labels is known only by its code."""
     for feature in range(len(sources)):
-        row.values[feature] = row.by_source[sources[feature]]
+        source, kind = sources[feature], sources[feature] % KINDS
+        is_hidden = (kind < CODE) & (row.by_source[source - kind + COUNT] > most_labels)
+        row.values[feature] = np.float32(0.0) if is_hidden else row.by_source[source]

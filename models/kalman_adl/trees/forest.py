@@ -8,18 +8,19 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from driftline.models.base.segment import softmax
 from driftline.models.kalman_adl.trees.features import CODE, KINDS, TreeRow, pick_features
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Records
-from driftline.models.numeric.growing import grown
+from driftline.models.numeric.growing import aligned_zeros, grown
 from driftline.models.numeric.jit import inner_kernel
+from driftline.models.numeric.simd import WIDTH, Vector, broadcast, load, padded, permute, store, where_less
 
 TREES, DEPTH = 64, 5
 LEAVES = 1 << DEPTH
 NO_SPLIT = 2e37  # a threshold above every value
 _LEAST_CHANCE = 1e-6
+_FREQUENT = 0.01  # a category's share of the labels
 _FIRST_RATE, _LONG_TERM_RATE = 0.15, 0.12
 
 Boosting = Any  # one record of BOOSTING
@@ -37,24 +38,24 @@ BOOSTING = np.dtype(
 
 class Forest(NamedTuple):
     boosting: Records  # one BOOSTING
-    features: NDArray[np.uint16]  # [tree, node]
-    thresholds: Floats32  # [tree, node]
+    features: Floats32  # [node, tree], like the next
+    thresholds: Floats32
     leaves: Floats32  # [tree, leaf, class]
     strengths: Floats  # per tree, the loss that it accounts for
     biases: Floats32  # per class
     sources: Ints  # per feature, like the next two
-    reaches: Floats32
+    reaches: Floats32  # in whole vectors; see `goes_second`
     feature_gains: Floats  # what its splits gained, summed with a decay
     is_long_term: bool
 
     @classmethod
     def empty(cls, long_term: bool) -> Self:
-        boosting, nodes = np.zeros(1, BOOSTING), (TREES, LEAVES - 1)
+        boosting, nodes = np.zeros(1, BOOSTING), (LEAVES - 1, TREES)
         boosting["rate"] = _LONG_TERM_RATE if long_term else _FIRST_RATE
         return cls(
             boosting=boosting,
-            features=np.zeros(nodes, np.uint16),
-            thresholds=np.full(nodes, NO_SPLIT, np.float32),
+            features=aligned_zeros(nodes, np.float32),
+            thresholds=grown(np.zeros((0, 0), np.float32), nodes, NO_SPLIT),
             leaves=np.zeros((TREES, LEAVES, 0), np.float32),
             strengths=np.zeros(TREES),
             biases=np.zeros(0, np.float32),
@@ -76,15 +77,23 @@ class Forest(NamedTuple):
             leaves=grown(self.leaves, (TREES, LEAVES, classes)),
             biases=grown(self.biases, (classes,), unseen),
             sources=sources,
-            reaches=np.where(sources % KINDS == CODE, 1.0, np.inf).astype(np.float32),
+            reaches=grown(
+                np.where(sources % KINDS == CODE, 1.0, np.inf).astype(np.float32), (padded(len(sources)),)
+            ),
             feature_gains=grown(self.feature_gains, sources.shape),
         )
 
 
 @inner_kernel
-def ask_trees(forest: Forest, row: TreeRow, start: Floats32, output: Floats) -> None:
+def ask_trees(forest: Forest, row: TreeRow, learned: int, start: Floats32, output: Floats) -> None:
     """Give probabilities, after `read_sources`. The recent forest corrects those of `start`."""
-    sum_trees(forest, row, output)
+    sum_trees(forest, row, learned, output)
+    scores_to_chances(forest, start, output)
+
+
+@inner_kernel
+def scores_to_chances(forest: Forest, start: Floats32, output: Floats) -> None:
+    """In place, after `sum_trees`."""
     for c in range(len(output)):
         output[c] += forest.biases[c] if forest.is_long_term else log_chance(start[c])
     softmax(output, len(output))
@@ -111,24 +120,31 @@ def goes_second(value: np.float32, threshold: np.float32, reach: np.float32) -> 
 
 
 @inner_kernel
-def sum_trees(forest: Forest, row: TreeRow, scores: Floats) -> None:
+def sum_trees(forest: Forest, row: TreeRow, learned: int, scores: Floats) -> None:
     """Leaves the forest's features in `row.values`."""
-    pick_features(row, forest.sources)
-    for c in range(len(scores)):
-        scores[c] = 0.0
-    trees, nodes = min(forest.boosting[0].grown, TREES), row.nodes
-    for tree in range(trees):
-        nodes[tree] = 0
-    for _ in range(DEPTH):  # a level at a time, so that no step waits for the last
-        for tree in range(trees):
-            node = nodes[tree]
-            feature = forest.features[tree, node]
-            is_second = goes_second(
-                row.values[feature], forest.thresholds[tree, node], forest.reaches[feature]
-            )
-            nodes[tree] = 2 * node + 1 + is_second
+    pick_features(row, forest.sources, _FREQUENT * learned if forest.is_long_term else math.inf)
+    trees = min(forest.boosting[0].grown, TREES)
+    for first in range(0, trees, WIDTH):
+        store(_reach_leaves(forest, first, row.values), row.leaves, first)
     for c in range(len(scores)):
         total = np.float32(0.0)
         for tree in range(trees):
-            total += forest.leaves[tree, np.uint64(nodes[tree] - (LEAVES - 1)), c]
+            total += forest.leaves[tree, np.uint32(row.leaves[tree]), c]
         scores[c] = total
+
+
+@inner_kernel
+def _reach_leaves(forest: Forest, first: int, values: Floats32) -> Vector:
+    """The row's leaf in each of a vector of trees. A level's nodes are all read, which needs no branches."""
+    features, thresholds, nodes = forest.features, forest.thresholds, broadcast(0.0)
+    for level in range(DEPTH):
+        feature = threshold = value = reach = broadcast(0.0)
+        for node in range((1 << level) - 1, (2 << level) - 1):
+            feature = where_less(nodes, node, feature, load(features, node, first))
+            threshold = where_less(nodes, node, threshold, load(thresholds, node, first))
+        for at in range(0, len(forest.reaches), WIDTH):
+            value = where_less(feature, at, value, permute(load(values, at), feature))
+            reach = where_less(feature, at, reach, permute(load(forest.reaches, at), feature))
+        is_within = where_less(reach, value - threshold, 0.0, 1.0)
+        nodes = nodes + nodes + 1.0 + where_less(threshold, value, is_within, 0.0)
+    return nodes - (LEAVES - 1)

@@ -22,7 +22,7 @@ from driftline.models.numeric.simd_math import exp
 _LEAST_RATE, _MOST_RATE = 0.02, 0.35
 _RATE_STEP = 0.05  # of its logarithm, for each standard error of evidence
 _RECENT_KEPT, _LONG_TERM_KEPT = np.float32(0.993), np.float32(0.997)
-_RECENT_RIDGE, _LONG_TERM_RIDGE = 5.0, 30.0
+_RECENT_RIDGE, _LONG_TERM_RIDGE = 5.0, 60.0
 _TREES_A_WINDOW = 128  # of the long-term forest
 _LONGEST_STEP = 8.0
 _SHORT_PERIOD, _PERIOD = 64, 256  # in rows added to the window
@@ -50,7 +50,7 @@ def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Key
     if forest.is_long_term:
         _fit_biases(forest, window, rows, space.chances)
         predict_window(forest, window, rows, space.chances)
-    sampled_rows, sampled_features = sample_window(forest.feature_gains, window, rows, space, generator)
+    sampled_rows, sampled_features = sample_window(forest, window, rows, space, generator)
     choose_splits(forest, tree, space, sampled_rows, sampled_features, generator)
     _route(forest, tree, window.values, leaves_reached, space.ends)
     _adapt_rate(boosting)
@@ -87,7 +87,7 @@ def _route(forest: Forest, tree: int, values: Floats32, reached: NDArray[np.uint
     for first in range(0, len(reached), block):
         count = min(block, len(reached) - first)
         for node in range(LEAVES - 2, -1, -1):
-            feature, threshold = forest.features[tree, node], forest.thresholds[tree, node]
+            feature, threshold = int(forest.features[node, tree]), forest.thresholds[node, tree]
             last = threshold + forest.reaches[feature]
             for row in range(0, count, WIDTH):
                 value, low = load(values, feature, first + row), load(ends, 2 * node + 1, row)
@@ -142,6 +142,19 @@ def _adapt_rate(boosting: Boosting) -> None:
 
 
 @inner_kernel
+def _sum_errors(
+    window: Window, chances: Floats32, c: int, reached: NDArray[np.uint8], sums: Floats32
+) -> None:
+    """Fill in each leaf's slope and curvature for one class."""
+    for leaf in range(LEAVES):
+        sums[leaf, SLOPE] = sums[leaf, CURVATURE] = 0.0
+    for row in range(len(reached)):
+        chance, weight = chances[row], window.weights[row]
+        sums[reached[row], SLOPE] += weight * (np.float32(window.labels[row] == c) - chance)
+        sums[reached[row], CURVATURE] += weight * chance * (np.float32(1.0) - chance)
+
+
+@inner_kernel
 def _fit_leaves(
     forest: Forest, tree: int, window: Window, reached: NDArray[np.uint8], space: GrowthSpace
 ) -> float:
@@ -149,12 +162,11 @@ def _fit_leaves(
     sums, leaves, strength = space.leaf_sums, forest.leaves[tree], 0.0
     ridge = _LONG_TERM_RIDGE if forest.is_long_term else _RECENT_RIDGE
     for c in range(len(space.chances)):
-        for leaf in range(LEAVES):
-            sums[leaf, SLOPE] = sums[leaf, CURVATURE] = 0.0
-        for row in range(len(reached)):
-            chance, weight = space.chances[c, row], window.weights[row]
-            sums[reached[row], SLOPE] += weight * (np.float32(window.labels[row] == c) - chance)
-            sums[reached[row], CURVATURE] += weight * chance * (np.float32(1.0) - chance)
+        if c == 1 and len(space.chances) == 2:  # of two classes, the second has the first's errors, negated
+            for leaf in range(LEAVES):
+                sums[leaf, SLOPE] = -sums[leaf, SLOPE]
+        else:
+            _sum_errors(window, space.chances[c], c, reached, sums)
         for leaf in range(LEAVES):
             curvature = max(sums[leaf, CURVATURE], 0.0)
             step = min(max(sums[leaf, SLOPE] / (curvature + ridge), -_LONGEST_STEP), _LONGEST_STEP)

@@ -19,6 +19,8 @@ from driftline.models.numeric.simd import WIDTH
 
 SLOPE, CURVATURE, FIRST_FEATURE = range(3)  # the columns of the sample
 _RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 1_500, 3_000, 16
+_LONG_TERM_SHARE, _FEWEST_FEATURES = 0.3, 4
+_RECENT_POWER, _LONG_TERM_POWER = 0.5, 0.25  # of a feature's gain, in its odds of being drawn
 _BLOCK = 8 * WIDTH
 _LEAST_IMPORTANCE = np.float32(0.01)
 _GAIN_DECAY = 0.98
@@ -64,10 +66,10 @@ class GrowthSpace(NamedTuple):
 
 @inner_kernel
 def sample_window(
-    feature_gains: Floats, window: Window, rows: int, space: GrowthSpace, generator: Keys
+    forest: Forest, window: Window, rows: int, space: GrowthSpace, generator: Keys
 ) -> tuple[int, int]:
     """Fill the sample, given the window's `space.chances`. Returns how many rows and features it has."""
-    features = _draw_features(feature_gains, space.odds, space.features, generator)
+    features = _draw_features(forest, space.odds, space.features, generator)
     count, spacing = _draw_rows(window, rows, space, generator)
     sample, signs = space.sample, space.signs
     pivot = space.order[int(count * uniform(generator))]
@@ -88,16 +90,21 @@ def sample_window(
 
 
 @inner_kernel
-def _draw_features(gains: Floats, odds: Floats, features: NDArray[np.uint16], generator: Keys) -> int:
-    """Without replacement. Returns how many."""
+def _draw_features(forest: Forest, odds: Floats, features: NDArray[np.uint16], generator: Keys) -> int:
+    """Without replacement. Returns how many.
+
+    A long-term tree gets only a share of them, so that the trees differ and their errors average out.
+    """
+    gains = forest.feature_gains
+    share, power = (_LONG_TERM_SHARE, _LONG_TERM_POWER) if forest.is_long_term else (1.0, _RECENT_POWER)
     mean = total = 0.0
     for feature in range(len(gains)):
         gains[feature] = _GAIN_DECAY * gains[feature] + 1e-9
         mean += gains[feature] / len(gains)
     for feature in range(len(gains)):
-        odds[feature] = math.sqrt(gains[feature] / mean + 0.1)
+        odds[feature] = (gains[feature] / mean + 0.1) ** power
         total += odds[feature]
-    count = min(len(gains), _FEATURES)
+    count = min(len(gains), max(math.ceil(share * len(gains)), _FEWEST_FEATURES), _FEATURES)
     for place in range(count):
         left, chosen = max(total, 0.0) * uniform(generator), 0
         for feature in range(len(gains)):
@@ -111,19 +118,17 @@ def _draw_features(gains: Floats, odds: Floats, features: NDArray[np.uint16], ge
 @inner_kernel
 def _draw_rows(window: Window, rows: int, space: GrowthSpace, generator: Keys) -> tuple[int, float]:
     """Systematic sampling into `space.order`. Returns how many, and the importance that is sure to be drawn."""
-    total, count = 1e-30, 0
+    total = 1e-30
     for row in range(rows):
         miss = max(np.float32(1.0) - space.chances[window.labels[row], row], np.float32(0.0))
         space.importances[row] = window.weights[row] * (miss + _LEAST_IMPORTANCE)
         total += space.importances[row]
     spacing = total / len(space.sample)
-    due = spacing * uniform(generator)
+    drawn, scale = uniform(generator), 1.0 / spacing
     for row in range(rows):
-        due -= min(space.importances[row], spacing)
-        space.order[count] = row
-        taken = due < 0.0 and count < len(space.sample)
-        count, due = count + taken, due + spacing * taken
-    return count, spacing
+        space.order[min(int(drawn), len(space.sample))] = row  # the last row to be put in a place keeps it
+        drawn += min(scale * space.importances[row], 1.0)
+    return min(int(drawn), len(space.sample)), spacing
 
 
 @inner_kernel

@@ -15,7 +15,7 @@ from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, store, where_less
 
 _FEWEST_ROWS = 8  # in a node that is split
-_LEAST_GAIN = 2.0
+_RECENT_GAIN, _LONG_TERM_GAIN = 2.0, 15.0  # that a split must bring
 _RIDGE = 5.0
 
 Places = NDArray[np.uint16]  # of rows in the sample
@@ -38,7 +38,7 @@ def choose_splits(
             row = order[place]
             order[place], order[middle] = order[middle], row
             middle += not goes_second(sample[row, column], threshold, forest.reaches[feature])
-        forest.features[tree, node], forest.thresholds[tree, node] = feature, threshold
+        forest.features[node, tree], forest.thresholds[node, tree] = feature, threshold
         forest.feature_gains[feature] += gain
         spans[2 * node + 1, 0], spans[2 * node + 1, 1] = first, middle
         spans[2 * node + 2, 0], spans[2 * node + 2, 1] = middle, last
@@ -49,7 +49,8 @@ def _best_split(
     forest: Forest, space: GrowthSpace, rows: Places, features: int, generator: Keys
 ) -> tuple[int, np.float32, float]:
     """A column of the sample, its threshold and the gain; or NO_SPLIT and no gain."""
-    best, threshold, most = int(np.int64(FIRST_FEATURE)), np.float32(NO_SPLIT), _LEAST_GAIN
+    least_gain = _LONG_TERM_GAIN if forest.is_long_term else _RECENT_GAIN
+    best, threshold, most = int(np.int64(FIRST_FEATURE)), np.float32(NO_SPLIT), least_gain
     if len(rows) < _FEWEST_ROWS:
         return best, threshold, 0.0
     slope = curvature = np.float32(0.0)
@@ -65,7 +66,7 @@ def _best_split(
         if space.gains[lane] > most:
             is_code = reach == 1.0
             best, threshold, most = column, space.thresholds[lane], float(space.gains[lane])
-    if most == _LEAST_GAIN:
+    if most == least_gain:
         return best, threshold, 0.0
     if is_code:
         return best, threshold, most
@@ -108,11 +109,11 @@ def _try_thresholds(
     high_slopes = high_curvatures = broadcast(0.0)
     ends = thresholds + reach
     for row in rows:
-        is_high = where_less(thresholds, sample[row, column], 1.0, 0.0)
+        values = broadcast(sample[row, column])
         if reach == 1.0:
-            is_high = where_less(ends, sample[row, column], 0.0, is_high)
-        high_slopes += is_high * sample[row, SLOPE]
-        high_curvatures += is_high * sample[row, CURVATURE]
+            values = where_less(ends, values, thresholds, values)
+        high_slopes += where_less(thresholds, values, sample[row, SLOPE], 0.0)
+        high_curvatures += where_less(thresholds, values, sample[row, CURVATURE], 0.0)
     low_slopes, low_curvatures = slope - high_slopes, maximum(curvature - high_curvatures, 0.0)
     gains = high_slopes * high_slopes / (high_curvatures + _RIDGE) + low_slopes * low_slopes / (
         low_curvatures + _RIDGE

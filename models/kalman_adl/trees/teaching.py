@@ -8,7 +8,7 @@ from driftline.models.kalman_adl.saved import CLASSES, CLOCK, FOCUS, HEADER
 from driftline.models.kalman_adl.state import ModelState, Step, Workspace
 from driftline.models.kalman_adl.trees.blend import blend
 from driftline.models.kalman_adl.trees.features import read_sources
-from driftline.models.kalman_adl.trees.forest import Forest, ask_trees
+from driftline.models.kalman_adl.trees.forest import Forest, scores_to_chances, sum_trees
 from driftline.models.kalman_adl.trees.growth import grow_tree, predict_window, tree_is_due
 from driftline.models.kalman_adl.trees.rule_search import FEW_HITS, MANY_HITS, find_rule
 from driftline.models.kalman_adl.trees.rules import count_label, drop_rules, has_rules, keep_rule
@@ -16,57 +16,61 @@ from driftline.models.kalman_adl.trees.window import Window, add_row, admission_
 from driftline.models.kalman_adl.voters.label_history import COMMON
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
+from driftline.models.numeric.randomness import uniform
 
 _LARGE_GAIN = 25.0  # of the recent trees, at which they are grown more often
 _UNEXPECTED = 0.1  # a chance
-_LABELS_A_FEATURE, _SEARCHES_IN_HAND = (
-    8,
-    64,
-)  # labels to wait for each search for a rule, and searches saved up
+_LABELS_A_FEATURE = 8  # to wait for each search for a rule
+_SEARCHES_IN_HAND = 64  # that can be saved up
+_DORMANT_ADMISSION = 0.25
 
 
 @inner_kernel
 def teach_trees(
-    model: ModelState, space: Workspace, step: Step, said: Floats32, delay: int, generator: Keys
+    model: ModelState, space: Workspace, step: Step, said: Floats32, delay: int, share: float, generator: Keys
 ) -> bool:
-    """Returns whether to `renew_rules`.
+    """The label counts as this `share` of one. Returns whether to `renew_rules`.
 
-    The long-term window takes rows even while its forest is dormant, so that a trial has them all.
+    The long-term window takes some rows even while its forest is dormant, so that a trial has a long span of them.
     """
-    long_weight = _weigh(model.long_forest, model.long_window, space, step, delay, generator)
-    weight = _weigh(model.forest, model.window, space, step, delay, generator)
-    weight *= step.working >> TREES_PART & 1
+    forest, window, long_forest, long_window = (
+        model.forest,
+        model.window,
+        model.long_forest,
+        model.long_window,
+    )
+    long_term_works, learned = bool(step.working >> LONG_TERM_PART & 1), model.progress[0].learned
+    long_weight = share * _weigh(long_forest, long_window, space, step, delay, generator)
+    long_weight *= long_term_works or uniform(generator) < _DORMANT_ADMISSION
+    weight = share * _weigh(forest, window, space, step, delay, generator) * (step.working >> TREES_PART & 1)
     if weight == long_weight == 0.0 and not has_rules(model.rules):
         return False
     row, start, work, steady = space.tree_row, space.start, space.output, space.opinions[:, STEADY]
     summaries, focus = said[HEADER + VOTERS * int(said[CLASSES]) :], int(said[FOCUS])
     read_sources(row, step.keys, step.values, space.effects.categories, summaries, focus, steady[focus])
-    long_term_works = step.working >> LONG_TERM_PART & 1
+    # The long-term trees may have mended this row's error by now, and the recent ones must not mend it again.
+    asks_anew = weight > 0.0 and long_term_works and long_forest.boosting[0].grown > 0
+    if long_weight > 0.0 or asks_anew:
+        sum_trees(long_forest, row, learned, work)
+    if long_weight > 0.0:
+        add_row(long_forest, long_window, row, start, step.label, step.id, said[CLOCK], long_weight, work)
     if weight > 0.0:
-        # The long-term trees may have mended this row's error by now, and it must not be mended twice.
         long_term = space.opinions[:, LONG_TERM]
-        if long_term_works and model.long_forest.boosting[0].grown:
-            ask_trees(model.long_forest, row, start, work)
+        if asks_anew:
+            scores_to_chances(long_forest, start, work)
             for c in range(len(work)):
                 long_term[c] = work[c]
         blend(model.progress[0].blend_share, steady, long_term, work, start)
-        add_row(model.forest, model.window, row, start, step.label, step.id, said[CLOCK], weight, work)
-        if tree_is_due(model.forest, model.window, model.gains[TREES_PART] > _LARGE_GAIN):
-            grow_tree(model.forest, model.window, space.growth, generator)
-    if long_weight > 0.0:
-        add_row(
-            model.long_forest,
-            model.long_window,
-            row,
-            start,
-            step.label,
-            step.id,
-            said[CLOCK],
-            long_weight,
-            work,
-        )
-        if long_term_works and tree_is_due(model.long_forest, model.long_window, step.commonest >= COMMON):
-            grow_tree(model.long_forest, model.long_window, space.long_growth, generator)
+        sum_trees(forest, row, learned, work)
+        add_row(forest, window, row, start, step.label, step.id, said[CLOCK], weight, work)
+        if tree_is_due(forest, window, model.gains[TREES_PART] > _LARGE_GAIN):
+            grow_tree(forest, window, space.growth, generator)
+    if (
+        long_weight > 0.0
+        and long_term_works
+        and tree_is_due(long_forest, long_window, step.commonest >= COMMON)
+    ):
+        grow_tree(long_forest, long_window, space.long_growth, generator)
     is_hit = count_label(model.rules, row.by_source, step.label, step.previous)
     is_rare = step.commonest >= COMMON and space.prior[step.label] < 0.5 and long_weight > 0.0
     return bool(is_rare and (is_hit or space.opinions[step.label, POOL] < _UNEXPECTED))

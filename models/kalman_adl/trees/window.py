@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftline.models.kalman_adl.trees.features import MISSING, TreeRow
-from driftline.models.kalman_adl.trees.forest import Forest, log_chance, sum_trees
+from driftline.models.kalman_adl.trees.forest import Forest, log_chance
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
 from driftline.models.numeric.growing import grown
 from driftline.models.numeric.jit import inner_kernel
@@ -24,6 +24,7 @@ _RECENT_ROWS, _RECENT_FLOATS, _LONG_TERM_FLOATS = 8_000, 1 << 20, 5 << 19
 _ALWAYS_ADMITTED = 0.25  # a miss
 _EASY_ADMISSION, _LEAST_ADMISSION = 0.125, 1e-3  # probabilities
 _MOST_COMPENSATION = 8.0
+_LONGEST_BURST = 256
 
 
 class Window(NamedTuple):
@@ -111,15 +112,28 @@ def withdraw(forest: Forest, window: Window, row_id: np.uint64, chance: float, d
     The old label misled the trees for about half of the `delay`. To the extent that this was the whole of its
     stay in the window, the new one must outweigh it. `chance` is what the new label was given.
     """
-    found = -1
-    for row in range(min(window.added[0], window.limit) if row_id else 0):
-        found = max(found, row if (window.ids[row] == row_id) & (window.weights[row] > 0.0) else -1)
-    if found >= 0:
-        window.weights[found] = 0.0
+    row = window.added[0] % window.limit
+    for _ in range(min(window.added[0], window.limit, delay) if row_id else 0):
+        row = (row or window.limit) - 1
+        if window.ids[row] == row_id and window.weights[row] > 0.0:
+            window.weights[row] = 0.0
+            break
     if window.added[0] < window.limit and row_id:
         return 1.0
     stay = min(0.5 * delay / max(forest.boosting[0].span, 1.0), 1.0)
     return 1.0 + stay * min(chance / max(1.0 - chance, 1e-6), _MOST_COMPENSATION)
+
+
+@inner_kernel
+def count_burst(window: Window, label: int, arrival: np.float32) -> int:
+    """How many of the latest rows, without a break, have this label and were predicted at this `arrival`."""
+    count, row = 0, window.added[0] % window.limit
+    for _ in range(min(window.added[0], _LONGEST_BURST)):
+        row = (row or window.limit) - 1
+        if window.labels[row] != label or window.arrivals[row] != arrival:
+            break
+        count += 1
+    return count
 
 
 @inner_kernel
@@ -132,17 +146,16 @@ def add_row(
     row_id: np.uint64,
     arrival: np.float32,
     weight: float,
-    work: Floats,
+    scores: Floats,
 ) -> None:
-    """After `read_sources`."""
+    """After `sum_trees`, which gives the `scores`."""
     place = window.added[0] % window.limit
-    sum_trees(forest, row, work)
     for feature in range(len(window.values)):
         window.values[feature, place] = row.values[feature]
     for c in range(len(window.starts)):
         window.starts[c, place] = log_chance(start[c])
-    for c in range(len(work)):
-        window.scores[c, place] = work[c]
+    for c in range(len(scores)):
+        window.scores[c, place] = scores[c]
     window.labels[place], window.weights[place], window.ids[place] = label, weight, row_id
     window.arrivals[place] = arrival
     window.added[0] += 1

@@ -21,7 +21,7 @@ from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.simd import WIDTH, broadcast, lane_sum, load, sqrt, store, where_less
 
 LIVE = 3
-_NOISES = (1e-6, 5e-5, 1e-2)
+_NOISES = (1e-6, 2e-5, 1e-2)
 _RATES = (0.0, 0.02, 0.02)
 _FIRST_VARIANCE = 0.4
 _UNFILTERED_VARIANCES = (0.003, 0.03, 0.3)  # with the filter off, these are the heads' fixed rates
@@ -95,9 +95,12 @@ class Training(NamedTuple):
 
 
 @inner_kernel
-def importance(own: Filter, error: float) -> float:
-    """A row's weight. Rows with small errors are skipped, and now and then one stands in for them all."""
-    own.waited = min(own.waited + 1.0, _LONGEST_WAIT)
+def importance(own: Filter, error: float, pace: float) -> float:
+    """A row's weight. Rows with small errors are skipped, and now and then one stands in for them all.
+
+    `pace` is the share of its process noise that the filter gets for this row.
+    """
+    own.waited = min(own.waited + pace, _LONGEST_WAIT)
     if error >= _SMALL_ERROR:
         return 1.0
     own.skipped_error += error

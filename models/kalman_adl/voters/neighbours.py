@@ -66,7 +66,7 @@ class Search(NamedTuple):
     stretches: Floats32  # the roots of the relevances
     stretched: Floats32  # the point times those
     closeness: Floats32  # per bucket, like the next two
-    rounds: Floats32  # the first place of the round of the buckets that holds the neighbour
+    rounds: Floats32  # the place of the bucket's nearest row, less the bucket's number
     places: Ints
 
     @classmethod

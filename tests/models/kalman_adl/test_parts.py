@@ -91,7 +91,7 @@ def test_features_that_fall_silent_leave_no_denormal_numbers_which_are_slow():
 def test_skipped_rows_are_made_up_for():
     own = Training.empty(capacity=1, filtered=True).filters[0]
     errors = np.random.default_rng(0).uniform(0, 0.01, 5_000)
-    weights = np.array([importance(own, error) for error in errors])
+    weights = np.array([importance(own, error, 1.0) for error in errors])
     assert (weights > 0).mean() < 0.2
     assert weights @ errors == pytest.approx(errors.sum(), rel=0.01)
 

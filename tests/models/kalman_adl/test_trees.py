@@ -47,5 +47,5 @@ def test_trees_that_earn_nothing_go_dormant_and_wake_when_they_would_pay():
     before = trees_grown(learner)
     assert trees_grown(learner.partial_fit(features[20_000:40_000], labels[20_000:40_000])) - before < 15
     stripes = (4 * features[40_000:, 1]).astype(int) % 2 == 0
-    assert play(learner, features[40_000:], stripes).accuracy(15_000) > 95
-    assert learner.snapshot()["network"]["gains"]["trees"] > 10
+    assert play(learner, features[40_000:], stripes).accuracy(17_500) > 98.5
+    assert learner.snapshot()["network"]["gains"]["trees"] > 50

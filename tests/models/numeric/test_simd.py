@@ -22,6 +22,7 @@ def every_operation(numbers, results):
         simd.mantissa(b * b),
         simd.broadcast(simd.lane_sum(a)),
         simd.broadcast(simd.lane_min(b)),
+        simd.permute(a, 20.0 * b * b),
     )
     for line, outcome in enumerate(outcomes):
         store(outcome, results, line, 1)
@@ -29,7 +30,7 @@ def every_operation(numbers, results):
 
 def test_each_operation_does_what_its_body_says():
     numbers = np.float32(np.random.default_rng(0).normal(size=(2, 3 + WIDTH)))
-    compiled, plain = np.zeros((2, 8, 2 + WIDTH), np.float32)
+    compiled, plain = np.zeros((2, 9, 2 + WIDTH), np.float32)
     numba.njit(every_operation)(numbers, compiled)
     every_operation(numbers, plain)
     np.testing.assert_allclose(compiled, plain, rtol=1e-5, atol=1e-6)
