@@ -86,5 +86,5 @@ def _kind(text: str) -> str:
         return "number"
     if _TIME.match(text):
         return "time"
-    words = [word for word in words_of(text) if not any(map(str.isdecimal, word))]
+    words = [word for word in words_of(text) if not word.isdecimal()]
     return "prose" if len(words) > 1 and not text.startswith("{") else "other"

@@ -79,10 +79,8 @@ def plain(value: Any) -> Any:
             return list(value)
         case set() | frozenset():
             return sorted(value, key=str)
-        case Decimal() if (
-            value.is_finite() and value.as_tuple().exponent == 0
-        ):  # whole, so that it can be an id
-            return int(value)
+        case Decimal() if value.is_finite() and value.as_tuple().exponent == 0:
+            return int(value)  # whole, so that it can be an id
         case Decimal() | float():
             return float(value)
         case str() | UUID():

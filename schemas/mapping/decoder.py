@@ -85,11 +85,8 @@ class Decoder(ABC, Generic[Batch]):
         self._time = Locator(
             EVENT_TIME if time_field is None else time_field, f"{flag}time-field", self._read_key
         )
-        self._times, self._time_required, self._id_required = (
-            EventTimes(mapping, flag),
-            bool(time_field),
-            True,
-        )
+        self._times = EventTimes(mapping, flag)
+        self._time_required, self._id_required = bool(time_field), True
         self._skipped = dict(_NO_ROWS)  # by a change event's operation, the reason and the detail
         self._read_deletes_if_named(self._id.field)
         self._can_scan = not self._foreign and reader.format == "avro"

@@ -68,10 +68,8 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, watch: Watch, keep_
             features += [feature.key] * len(members)
             lists += members
     present = np.isfinite(values := np.ascontiguousarray(values))
-    cells, sets = (
-        slice(None) if present.all() else present.ravel(),
-        [one for one, of in leaves if type(of) is list],
-    )
+    cells = slice(None) if present.all() else present.ravel()
+    sets = [feature for feature, column in leaves if type(column) is list]
     names, aliases = names_and_aliases((feature for feature, _ in leaves), sets)
     starts, kept = starts_of(present.sum(axis=1)), None if texts is None else texts.ravel()[cells]
     rows = Rows(starts, keys.ravel()[cells], values.ravel()[cells], names, kept, aliases)

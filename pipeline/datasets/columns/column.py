@@ -31,7 +31,7 @@ _DIGITS |= {"%H": r"([01]\d|2[0-3])", "%M": r"[0-5]\d", "%S": r"[0-5]\d"}
 _AMBIGUOUS_DATES = ("%y%m%d", "%Y%m", "%d%m%Y", "%m%d%Y", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S")
 
 
-class Column:
+class ColumnReader:
     """`flags` are the mapping's that match it, and `missing` is more spellings of "no value"."""
 
     def __init__(self, sheet: Sheet, index: int, flags: Collection[str], missing: frozenset[str]) -> None:
@@ -44,9 +44,8 @@ class Column:
         """The different texts, each row's index into them, and which of them are missing."""
         encoded = as_strings(cells).dictionary_encode()
         texts = pc.utf8_trim_whitespace(encoded.dictionary) if self._sheet.padded else encoded.dictionary
-        usual = (
-            BLANKS if self._is_typed and self.kind == TEXT else missing
-        )  # typed text has a null of its own
+        # Typed text has a null of its own.
+        usual = BLANKS if self._is_typed and self.kind == TEXT else missing
         is_missing = pc.is_in(texts, pa.array(usual | self._missing, pa.string()))
         return texts, encoded.indices.to_numpy(), is_missing.to_numpy(zero_copy_only=False)
 
@@ -64,7 +63,7 @@ class Column:
         return parse_number(text, self._sheet.decimal)
 
 
-class IdColumn(Column):
+class IdColumn(ColumnReader):
     def read(self, cells: Cells) -> Any:
         """Refuses floats that have lost digits, as topics do: two ids could have become one."""
         texts = as_strings(cells if self._is_typed else with_nulls(cells, NULLS | self._missing))
@@ -79,7 +78,7 @@ class IdColumn(Column):
         return (pc.replace_substring_regex(texts, r"[.,]0+$", "") if are_floats else texts).to_pylist()
 
 
-class LabelColumn(Column):
+class LabelColumn(ColumnReader):
     """In a column of numbers, 1 and 1e0 are one class. The first block with a label decides which it is."""
 
     are_quantities, _noted = False, BLANKS
@@ -106,7 +105,7 @@ class LabelColumn(Column):
         return Coded([labels.get(text, "") for text in texts.to_pylist()], indexes)
 
 
-class TimeColumn(Column):
+class TimeColumn(ColumnReader):
     """Converts the forms that pyarrow reads quickly, and hands on the others as text.
 
     Without a format, the first block that has a time shows whether its numbers are counts, and in what unit.

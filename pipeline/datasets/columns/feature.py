@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.pipeline.datasets.columns import spelling
-from driftline.pipeline.datasets.columns.column import SAMPLE, Column, as_strings, with_nulls
+from driftline.pipeline.datasets.columns.column import SAMPLE, ColumnReader, as_strings, with_nulls
 from driftline.pipeline.datasets.columns.lists import holds_lists, read_lists
 from driftline.pipeline.datasets.columns.spelling import MISSING, is_number
 from driftline.pipeline.datasets.readers.table import NUMBER, TEXT, BadCellError, Cells, shown
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _MOST_CODES, _FEW_WORDS = 20, 10
 
 
-class FeatureColumn(Column):
+class FeatureColumn(ColumnReader):
     """Its kind is fixed by the first block in which it has a value."""
 
     _rows, _is_checked, _holds_lists = 0, False, False

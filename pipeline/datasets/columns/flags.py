@@ -33,9 +33,8 @@ def file_mapping(
             return given if given in names else names[int(given)]
         if is_topic or not (is_table or flag == "--label-column"):
             return given
-        choices = f"an index from 0 to {len(names) - 1}" + f", or one of {listed(names, 20)}" * (
-            not is_unnamed
-        )
+        choices = f"an index from 0 to {len(names) - 1}"
+        choices += "" if is_unnamed else f", or one of {listed(names, 20)}"
         raise BadInputError(f"there is no column {shown(given)} for {flag}. Give {choices}.")
 
     def chosen(flag: str, given: str | None, field: str | None) -> str:
@@ -58,10 +57,8 @@ def file_mapping(
         if settings.label_time_column and not time:
             raise BadInputError(NEEDS_ROW_TIMES)
         taken = {*dropped, row_id, time, label_time} - {""}
-        others, label_time = (
-            [name for name in names if name not in taken],
-            label_time * (time not in ("", label_time)),
-        )
+        others = [name for name in names if name not in taken]
+        label_time = "" if time in ("", label_time) else label_time
         if settings.label_column is not None:
             label = find("--label-column", settings.label_column)
         elif named := [

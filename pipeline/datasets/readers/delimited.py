@@ -50,9 +50,8 @@ def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSetti
     decimal = settings.decimal or find_decimal_mark(_cells_with_marks(sample), delimiter)
     form = {",": "CSV", "\t": "TSV"}.get(delimiter, f"CSV split at {shown(delimiter)}")
     form += " with a header" if layout.header else " with no header"
-    form += f" from line {layout.first_line}" * (layout.first_line > 1) + " and decimal commas" * (
-        decimal == ","
-    )
+    form += f" from line {layout.first_line}" if layout.first_line > 1 else ""
+    form += " and decimal commas" if decimal == "," else ""
     names = layout.header or table.positions(layout.width)
     return Sheet(form, names, chain(sample, blocks), padded=True, decimal=decimal, missing=layout.missing)
 

@@ -76,11 +76,8 @@ class Messages:
         for lines, batch in self.batches:
             usable, rejections = decode(batch)
             if bad := [rejection for rejection in rejections if not rejection.is_skipped]:
-                place, reason, detail = (
-                    f"{self.line_word} {lines[bad[0].index]}",
-                    bad[0].reason,
-                    bad[0].detail,
-                )
+                place = f"{self.line_word} {lines[bad[0].index]}"
+                reason, detail = bad[0].reason, bad[0].detail
                 if is_strict:
                     raise BadInputError(f"{place}: {detail}." + f" {_ONE_A_LINE}" * (reason == "malformed"))
                 fault = f"The first, at {place}, is {reason}: {detail}."

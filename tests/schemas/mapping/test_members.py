@@ -82,7 +82,8 @@ def test_prose_that_never_repeats_gets_no_warning_but_a_record_in_a_string_does(
 
 
 def test_prose_in_any_script_is_warned_of_only_if_a_flag_keeps_it_whole(caplog):
-    records = [{"note": f"पैसे वापस {row}" if row < 999 else "Thanks", "card": row} for row in range(1_000)]
+    notes = [f"{'पैसे वापस' if row % 3 else 'mp3 v2'} {row}" for row in range(999)] + ["Thanks"]
+    records = [{"note": note, "card": row} for row, note in enumerate(notes)]
     read(records, categorical=("card",))
     assert not caplog.messages
     read(records, categorical=("*",))
