@@ -113,7 +113,7 @@ def _mantissa(builder: Any, vector: Any) -> Any:
 
 
 def _permute(builder: Any, vector: Any, places: Any) -> Any:
-    """LLVM makes one instruction of these, where the processor has it."""
+    """LLVM makes one instruction of these, where the processor has it, unless it lifts `places` out of a loop."""
     places, picked = builder.and_(builder.fptosi(places, _INTS), _INTS(WIDTH - 1)), _FLOATS(None)
     for lane in map(ir.IntType(32), range(WIDTH)):
         number = builder.extract_element(vector, builder.extract_element(places, lane))

@@ -143,8 +143,9 @@ def _reach_leaves(forest: Forest, first: int, values: Floats32) -> Vector:
             feature = where_less(nodes, node, feature, load(features, node, first))
             threshold = where_less(nodes, node, threshold, load(thresholds, node, first))
         for at in range(0, len(forest.reaches), WIDTH):
-            value = where_less(feature, at, value, permute(load(values, at), feature))
-            reach = where_less(feature, at, reach, permute(load(forest.reaches, at), feature))
+            value = where_less(feature, 0.0, value, permute(load(values, at), feature))
+            reach = where_less(feature, 0.0, reach, permute(load(forest.reaches, at), feature))
+            feature -= WIDTH
         is_within = where_less(reach, value - threshold, 0.0, 1.0)
         nodes = nodes + nodes + 1.0 + where_less(threshold, value, is_within, 0.0)
     return nodes - (LEAVES - 1)
