@@ -46,8 +46,8 @@ def inner_kernel(function: Function) -> Function:
 
 
 def outer_kernel(function: Function) -> Function:
-    """Like `inner_kernel`, for a large one that Python calls."""
-    return _compile(function, _nrt=False)
+    """Like `inner_kernel`, for a large one that Python calls. No loop in it is unrolled."""
+    return _compile(function, _nrt=False, unrolls=False)
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -59,7 +59,9 @@ def _compile(function: Function, **options: Any) -> Function:
         _digest(function.__code__.co_filename),
         *_describe_all(function.__globals__),
     ]
-    function.__qualname__ += "_" + xxhash.xxh32_hexdigest("\n".join(ingredients).encode())
+    # From the code's own name, since several modules may compile one function, in any order.
+    digest = xxhash.xxh32_hexdigest("\n".join(ingredients).encode())
+    function.__qualname__ = f"{function.__code__.co_qualname}_{digest}"
     return cast(Function, Kernel(function, options | {"nopython": True, "fastmath": set(_FAST_MATH)}))
 
 

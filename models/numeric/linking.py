@@ -10,7 +10,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, create_pass_builder, create_pipeline_tuning_options
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -21,8 +21,9 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     """A cached numba function. Other kernels see a copy of it, which has no machine code."""
 
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
-        super().__init__(function, {}, options | {"forceinline": False}, pipeline_class=_Compiler)
-        self._options = options
+        self._options = dict(options)
+        compiler = _Compiler if self._options.pop("unrolls", True) else _CompactCompiler
+        super().__init__(function, {}, self._options | {"forceinline": False}, pipeline_class=compiler)
         self.enable_caching()
 
     @cached_property
@@ -50,6 +51,23 @@ class _Compiler(Compiler):  # type: ignore[misc]
         finally:
             if was_enabled:
                 gc.enable()
+
+
+class _CompactCompiler(_Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _CompactLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _CompactLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Unrolling a large kernel's many short loops takes seconds, and makes it no faster."""
+        tuning = create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization, tuning.slp_vectorization = True, False
+        tuning.loop_unrolling = tuning.loop_interleaving = False
+        builder = create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _CalleeCompiler(Compiler):  # type: ignore[misc]

@@ -27,6 +27,17 @@ def test_the_cache_notices_a_constant_three_imports_away(tmp_path):
     assert run(program, tmp_path)[0] == "7"
 
 
+def test_the_cache_does_not_depend_on_the_order_of_imports(tmp_path):
+    (tmp_path / "plain.py").write_text("def twice(x): return 2 * x")
+    for name in "ab":
+        (tmp_path / f"{name}.py").write_text(
+            "from driftline.models.numeric.jit import inlined, kernel\nfrom plain import twice\n"
+            "_twice = inlined(twice)\n@kernel\ndef result(x): return _twice(x)"
+        )
+    names = "; print(a.result.py_func.__qualname__, b.result.py_func.__qualname__)"
+    assert run("import a, b" + names, tmp_path) == run("import b, a" + names, tmp_path)
+
+
 def test_the_checked_mode_catches_indices_and_vectors_that_overrun(tmp_path):
     (tmp_path / "reading.py").write_text("""if True:
         from driftline.models.numeric.jit import kernel_without_refcounts
