@@ -6,6 +6,7 @@ from driftline.models.base.segment import EncodedSegment
 from driftline.models.base.steps import NOT_REVISED, PREDICT
 from driftline.models.kalman_adl.references import by_reference
 from driftline.models.numeric.jit import inlined, outer_kernel
+from driftline.models.regressor.amounts import observe_amounts, restore_tails
 from driftline.models.regressor.effects import find_terms, look_up
 from driftline.models.regressor.fields import read_fields
 from driftline.models.regressor.labels import LARGEST_LABEL, clip, need_another_unit
@@ -30,11 +31,12 @@ def _take_steps(segment: EncodedSegment, first: int, model: Model, space: Worksp
         members = read_fields(
             space.fields, segment.inputs[step], segment.keys[start:stop], segment.values[start:stop]
         )
+        restore_tails(model.amounts, space.fields, segment.inputs[step])
         terms = find_terms(model.columns, model.table, space.fields, members, space.terms)
         look_up(model.columns, model.table, space.terms, terms, labels)
         evaluate(model, space)
         if segment.label[step] == PREDICT:
-            answer(labels, space.now, segment.saved[row], segment.probabilities[step])
+            answer(labels, model.spreads[0], space.now, segment.saved[row], segment.probabilities[step])
             continue
         label, replaced = _number(segment.label[step]), np.nan
         if segment.previous[step] != NOT_REVISED:
@@ -42,6 +44,7 @@ def _take_steps(segment: EncodedSegment, first: int, model: Model, space: Worksp
         if need_another_unit(labels, label, float(space.now[EXPECTED])):
             return step
         learn(model, space, context, step, terms, segment.saved[row], label, replaced)
+        observe_amounts(model.amounts, space.fields, segment.inputs[step])
     return len(segment.label)
 
 

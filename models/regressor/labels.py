@@ -38,6 +38,7 @@ LABELS = np.dtype(
     [
         *((name, "<i8") for name in ("started", "learned")),  # the learner's version at the start, and now
         *((name, "<f8") for name in ("origin", "unit", "last", "variety", "age")),
+        ("tie", "<f8"),  # the latest label that came twice in a row
         *((name, "<f8") for name in ("mean", "variance")),  # in units
         ("negatives", "<f8"),  # the share of labels below 0
         ("surprise", "<f8"),  # the largest recent error, over its row's spread
@@ -49,7 +50,9 @@ LABELS = np.dtype(
     ]
 )
 LABEL_LIMITS: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("origin", "last", "ends", "next_ends", "block_mean"), (-LARGEST_LABEL, LARGEST_LABEL)),
+    **dict.fromkeys(
+        ("origin", "last", "tie", "ends", "next_ends", "block_mean"), (-LARGEST_LABEL, LARGEST_LABEL)
+    ),
     **dict.fromkeys(("started", "learned", "age", "idle"), (0, 2**62)),
     "unit": (_LEAST_UNIT, 2 * LARGEST_LABEL),
     "variety": (_LEAST_VARIETY, 1),
@@ -89,6 +92,7 @@ class FirstLabels:
         state = np.zeros(1, LABELS)
         state["started"] = state["learned"] = version
         state["origin"], state["unit"], state["last"] = origin, unit, labels[0]
+        state["tie"] = labels[counts.index(max(counts))]
         state["variety"] = min(max(2.0 * (1.0 - max(counts) / total), _LEAST_VARIETY), 1.0)
         state["age"], state["surprise"] = _FIRST_LABELS, _LEAST_SURPRISE / state["variety"]
         state["variance"] = _mean([((label - origin) / unit) ** 2 for label in labels], counts)
@@ -103,7 +107,8 @@ class FirstLabels:
         counts = [self.counts[label] for label in labels]
         median = _quantile(labels, counts, 0.5)
         distances = sorted(abs(label - median) for label in labels if label != median) or [0.0]
-        unit = distances[(len(distances) - 1) // 2]
+        # A single label that differs from several equal ones may be absurd, and there is nothing to compare it with.
+        unit = 0.0 if sum(counts) - 1 == max(counts) > 1 else distances[(len(distances) - 1) // 2]
         least, most = median - _FIRST_CLIP * unit, median + _FIRST_CLIP * unit
         return [min(max(label, least), most) for label in labels], counts, unit
 
@@ -172,6 +177,7 @@ def observe(labels: Labels, label: float, replaced: float, count: float, surpris
     """Take in a believed label. With a `count` of 0 it is a revision, of the label `replaced`."""
     changed = count == 0.0 or label != labels.last
     labels.last = label if count else labels.last
+    labels.tie = labels.tie if changed else label
     labels.learned += 1
     labels.age += labels.variety
     labels.surprise = max(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from driftline.models.numeric.arrays import Floats32
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
+from driftline.models.regressor.amounts import with_logarithms
 from driftline.models.regressor.effects import (
     ADDITIVE,
     MULTIPLICATIVE,
@@ -118,10 +119,10 @@ def learn(
 
     # While the model recovers from a drift, late labels tell of errors that it has already left behind.
     delay = labels.learned - arrived if arrived >= 0 else 0
-    weight = progress.kept if arrived < progress.drifted + delay else 1.0
+    weight = progress.typical if arrived < progress.drifted + delay else 1.0
     for taken in range(1 if is_new else 2):
         judged, sign = (replaced, -1.0) if taken else (label, 1.0)
-        judge_factors(spreads, labels, arrival, judged, sign)
+        judge_factors(spreads, labels, arrival, judged, sign, delay)
         if arrived >= 0:
             judge_sent(spreads, labels, arrival, judged, sign * weight)
     follow_errors(spreads, labels, arrival, error)
@@ -283,7 +284,10 @@ def _remember(model: Model, space: Workspace, context: Context, lesson: Lesson, 
     for _ in range(max(_REPLAYS - int(labels.age / _MATURE_AGE), 1)):
         row = int(window.used[0] * uniform(generator))
         for output in range(1 + progress.multiplies):
-            said = ask_layer(model.layers[output], window.inputs[row]) + facts[output, row]
+            inputs = window.inputs[row]
+            if output == MULTIPLICATIVE:
+                inputs = with_logarithms(model.amounts, inputs, window.values[:, row], space.logarithms)
+            said = ask_layer(model.layers[output], inputs) + facts[output, row]
             if output == MULTIPLICATIVE:
                 said = zero_of(labels) + product(labels, progress.scale, said)
             move_nodes(model.layers[output], facts[AMOUNT, row] - facts[COUNT, row] * said, rate)

@@ -11,12 +11,13 @@ from driftline.models.inputs.vocabulary import CATEGORY
 from driftline.models.kalman_adl.categories.table import ABSENT
 from driftline.models.numeric.arrays import Floats, Floats32
 from driftline.models.numeric.jit import inner_kernel
+from driftline.models.regressor.amounts import with_logarithms
 from driftline.models.regressor.effects import ADDITIVE, MULTIPLICATIVE, OUTPUTS, SPREAD
 from driftline.models.regressor.fields import MISSING, soften
 from driftline.models.regressor.heads import ask_head
 from driftline.models.regressor.labels import HIGH, LOW, Labels, clip, deviation, in_units, limit
 from driftline.models.regressor.layers import ask_layer
-from driftline.models.regressor.quantiles import LEAST_SHAPE, MOST_SHAPE, fill_quantiles, level
+from driftline.models.regressor.quantiles import LEAST_SHAPE, MOST_SHAPE, Spreads, fill_quantiles, level
 from driftline.models.regressor.saved import (
     ADDITIVE_MEAN,
     BASE,
@@ -42,8 +43,10 @@ from driftline.models.regressor.trees import GROWN, ask_trees
 QUICK_SAID, TREES_SAID = range(2)  # in `Workspace.unsaved`
 EFFECT_SCALE = 0.3  # of an effect, as the stack's feature
 _RECENT_SCALE, _BASE_SCALE = 0.6, 0.1
-_MOST_RATIO = 2.0  # of the product to the sum, as many effects that agree would multiply without bound
+# Of the product, to the sum or to the product without effects. Many effects that agree would multiply without bound.
+_MOST_RATIO = 2.0
 _TREES_TO_TRUST = 24
+_MOSTLY_TIES = 0.2  # the variety if 9 labels in 10 are the same
 _COMMON, _CODES = 16.0, 1e7
 _WITNESSES, _STAND_INS = 128, 16  # the first rows of the window, which is in random order
 
@@ -88,10 +91,12 @@ def evaluate(model: Model, space: Workspace) -> None:
     additive = ask_layer(model.layers[ADDITIVE], fields.inputs) + terms.offsets[ADDITIVE]
     multiplicative, gap, ratio = additive, 0.0, 1.0
     if progress.multiplies:
-        exponent = ask_layer(model.layers[MULTIPLICATIVE], fields.inputs) + terms.offsets[MULTIPLICATIVE]
-        size = product(labels, progress.scale, exponent)
+        inputs = with_logarithms(model.amounts, fields.inputs, fields.values, space.logarithms)
+        exponent = ask_layer(model.layers[MULTIPLICATIVE], inputs)
+        size = product(labels, progress.scale, exponent + terms.offsets[MULTIPLICATIVE])
         multiplicative, ratio = zero + size, size / progress.scale
-        gap = min(multiplicative, zero + _MOST_RATIO * (max(additive, labels.mean) - zero)) - additive
+        plain = max(max(additive, labels.mean) - zero, product(labels, progress.scale, exponent))
+        gap = min(multiplicative, zero + _MOST_RATIO * plain) - additive
     base = additive + gap * clip(progress.blend_products / (progress.blend_squares + 1.0), 0.0, 1.0)
 
     features, shared = space.features, model.layers[ADDITIVE].features
@@ -163,16 +168,18 @@ def _bridge_gaps(model: Model, space: Workspace) -> float:
 
 
 @inner_kernel
-def answer(labels: Labels, now: Floats32, saved: Floats32, outputs: Floats) -> None:
-    """After `evaluate`. `outputs` gets the expected value, and the quantiles in order."""
+def answer(labels: Labels, spreads: Spreads, now: Floats32, saved: Floats32, outputs: Floats) -> None:
+    """After `evaluate`. `outputs` gets the expected value, and the quantiles in order.
+
+    Where nearly all labels are the same, such as 0, a quantile near that label is exactly that label.
+    """
     for j in range(min(len(now), len(saved))):
         saved[j] = now[j]
     least, most = limit(labels, LOW), limit(labels, HIGH)
+    near = labels.unit * now[SHAPE] * level(spreads) if labels.variety < _MOSTLY_TIES else 0.0
     for k in range(len(outputs)):
-        value, place = (
-            clip(labels.origin + labels.unit * now[SENT + k - 1 if k else EXPECTED], least, most),
-            k,
-        )
+        value, place = labels.origin + labels.unit * now[SENT + k - 1 if k else EXPECTED], k
+        value = clip(labels.tie if k and abs(value - labels.tie) < near else value, least, most)
         while place > 1 and outputs[place - 1] > value:
             outputs[place] = outputs[place - 1]
             place -= 1

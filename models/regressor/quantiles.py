@@ -6,7 +6,8 @@ A factor is a sum of parts, each of which descends the pinball loss:
 - one for all rows, and others by the row's expected value and shape, since skew differs with size and shapes are
   rough. These are judged by the errors that were sent, but with the present spread and factors, so late labels
   cannot make them swing;
-- a slow correction, by whether the label fell below the very quantile that was sent.
+- a slow correction, by whether the label fell below the very quantile that was sent. A miss on either side also
+  widens the other, because late labels say more about the right width than about the right place.
 """
 
 from typing import Any
@@ -22,7 +23,8 @@ from driftline.models.regressor.saved import BY_SHAPE, BY_SIZE, EXCESS, EXPECTED
 
 _LEVELS, _KNOTS = np.array(QUANTILES), 9
 _FIRST_FACTORS = (-1.6, 0.0, 1.6)  # those of normal errors
-_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.01, 3.0, 0.001, 50.0
+_RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.01, 3.0, 0.0003, 50.0
+_LATE = 200.0  # the delay, in labels, that halves _RATE
 _LEVEL_SHARE, _USUAL_SHARE = 1 / 150, 1 / 2_000
 _OUTDATED = 1.5
 LEAST_SHAPE, MOST_SHAPE = 0.018, 20.0
@@ -79,10 +81,15 @@ def fill_quantiles(spreads: Spreads, labels: Labels, line: Floats32, size: float
 
 
 @inner_kernel
-def judge_factors(spreads: Spreads, labels: Labels, line: Floats32, label: float, weight: float) -> None:
-    """From what was said when the row arrived. A negative `weight` takes the label back."""
+def judge_factors(
+    spreads: Spreads, labels: Labels, line: Floats32, label: float, weight: float, delay: int
+) -> None:
+    """From what was said when the row arrived, `delay` labels ago. A negative `weight` takes the label back.
+
+    A run of errors to one side is over by the time that late labels tell of it, so they move the factors less.
+    """
     spread = line[SHAPE] * level(spreads)
-    rate = weight * (_RATE + 2.0 / (labels.age + 20.0))
+    rate = weight * (_RATE / (1.0 + delay * labels.variety / _LATE) + 2.0 / (labels.age + 20.0))
     for k in range(len(_LEVELS)):
         quantile = line[EXPECTED] + spread * _factor(spreads, k, line)
         step = rate * _pinball_slope(labels, k, quantile, spread, label)
@@ -106,8 +113,11 @@ def judge_sent(spreads: Spreads, labels: Labels, line: Floats32, label: float, w
     if line[SENT + last] - line[SENT] > _OUTDATED * spread * width > 0.0:
         return
     for k in range(len(_LEVELS)):
-        slope = _pinball_slope(labels, k, float(line[SENT + k]), spread, label)
-        spreads.corrections[k] = _bounded(spreads.corrections[k] + weight * _SENT_RATE * slope)
+        step = weight * _SENT_RATE * _pinball_slope(labels, k, float(line[SENT + k]), spread, label)
+        spreads.corrections[k] = _bounded(spreads.corrections[k] + step)
+        if 2 * k != last:
+            spreads.corrections[k] = _bounded(spreads.corrections[k] + step)
+            spreads.corrections[last - k] = _bounded(spreads.corrections[last - k] - step)
 
 
 @inner_kernel

@@ -7,8 +7,9 @@ import numpy as np
 from driftline.models.detectors.drift import DriftTest, new_drift_test
 from driftline.models.kalman_adl.categories.table import ENTRY, CategoryTable, entry_limit
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
-from driftline.models.numeric.growing import aligned_zeros
+from driftline.models.numeric.growing import aligned_zeros, grown
 from driftline.models.numeric.simd import WIDTH, padded
+from driftline.models.regressor.amounts import AMOUNT
 from driftline.models.regressor.effects import (
     ENTRY_PARTS,
     NONE,
@@ -37,16 +38,15 @@ PROGRESS = np.dtype(
         ("scale", "<f8"),  # in units above the label 0: what that layer's factor multiplies
         ("dispersion", "<f8"),  # of the labels about that layer, as for a Poisson count of mean 1
         *((name, "<f8") for name in ("blend_products", "blend_squares")),  # their ratio is that layer's vote
-        *(
-            (name, "<f8") for name in ("next_trial", "next_width")
-        ),  # ages at which a column or a node is judged
+        *((name, "<f8") for name in ("next_trial", "next_width")),  # when a column or a node is judged
         ("drifted", "<i8"),  # the learner's version by which it had reacted to the last drift
         ("kept", "<f8"),  # the share of the window that outlived it
+        ("typical", "<f8"),  # how far the intervals that it spoilt count against the quantiles
         ("warned", "<i8"),
     ]
 )
 PROGRESS_LIMITS: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("multiplies", "kept", "warned"), (0, 1)),
+    **dict.fromkeys(("multiplies", "kept", "typical", "warned"), (0, 1)),
     **dict.fromkeys(("dispersion", "blend_squares"), (0, 1e100)),
     "scale": (1e-30, 1e30),
     "drifted": (0, 2**62),
@@ -57,6 +57,7 @@ class Model(NamedTuple):
     labels: Records  # one LABELS
     progress: Records  # one PROGRESS
     spreads: Records  # one SPREADS
+    amounts: Records  # an AMOUNT for each input
     columns: Records  # of COLUMN
     table: CategoryTable
     layers: tuple[Layer, Layer]  # the additive and the multiplicative one
@@ -80,8 +81,8 @@ class Model(NamedTuple):
         stack.weights[0, BY_TREES] = _FIRST_TREE_WEIGHT
         heads = Head.empty(correlated, 1.0), Head.empty(correlated, 0.02), stack
         drift_test = new_drift_test(_TESTED_LABELS, settings.warning_alpha, settings.drift_alpha)
-        parts = first_spreads(labels), first_columns(), table, layers, *heads, Window.empty(), Forest.empty()
-        return cls(labels, progress, *parts, drift_test)
+        records = labels, progress, first_spreads(labels), np.zeros(0, AMOUNT), first_columns()
+        return cls(*records, table, layers, *heads, Window.empty(), Forest.empty(), drift_test)
 
     def fitted_to(self, fields: Fields) -> "Model":
         """With the encoder's inputs, and a column for each of its text fields."""
@@ -93,6 +94,7 @@ class Model(NamedTuple):
         for place in added:
             reset_features(stack, VOTERS + COLUMN_WIDTH * place, VOTERS + COLUMN_WIDTH * (place + 1))
         return self._replace(
+            amounts=grown(self.amounts, (inputs,)),
             columns=columns,
             layers=layers,
             quick=self.quick.widened(features),
@@ -109,6 +111,7 @@ class Model(NamedTuple):
             reset_features(head, feature, feature + 1)
         for part in (*self.layers, self.window):
             part.reset_input(column)
+        self.amounts[column] = 0
         ended = (self.columns["left"] == column) | (self.columns["right"] == column)
         self.columns["left"][ended] = self.columns["right"][ended] = NONE
 
@@ -125,6 +128,7 @@ class Workspace(NamedTuple):
     unsaved: Floats  # what the quick head and the trees say now
     gaps: Ints  # the inputs for which the trees need other rows' values
     bridged: Floats32  # the row's values, with those
+    logarithms: Floats32  # the multiplicative layer's inputs
 
     @classmethod
     def of(cls, model: Model, fields: Fields) -> "Workspace":
@@ -132,7 +136,7 @@ class Workspace(NamedTuple):
         arrays = (aligned_zeros((size,), np.float32) for size in (len(model.quick.work), line, line))
         features, now, arrival = arrays
         terms = Terms.of(model.columns, len(fields.inputs))
-        gaps = np.zeros(len(fields.values), np.int64), np.zeros_like(fields.values)
+        gaps = np.zeros(len(fields.values), np.int64), *np.zeros((2, len(fields.values)), np.float32)
         return cls(fields, terms, GrowthSpace.of(model.window), features, now, arrival, np.zeros(2), *gaps)
 
 

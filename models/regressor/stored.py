@@ -7,6 +7,7 @@ from driftline.models.kalman_adl.categories.table import CategoryTable
 from driftline.models.kalman_adl.stored.categories import read_entries, write_entries
 from driftline.models.kalman_adl.stored.limits import LARGEST_COUNT, read_floats
 from driftline.models.numeric.arrays import Records
+from driftline.models.regressor.amounts import AMOUNT, AMOUNT_LIMITS
 from driftline.models.regressor.effects import (
     COLUMN,
     ENTRY_PARTS,
@@ -25,7 +26,7 @@ from driftline.models.regressor.state import PROGRESS, PROGRESS_LIMITS, Model
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored, columns_of
 
-_RECORDS = ("labels", "progress", "spreads", "columns")
+_RECORDS = ("labels", "progress", "spreads", "amounts", "columns")
 _PARTS = ("quick", "spread", "stack", "window", "forest")
 _NEVER_NEGATIVE = ("precision", "recent_counts")
 
@@ -53,6 +54,7 @@ def read_model(stored: Stored, settings: RegressorSettings, fields: Fields, vers
     model = model._replace(
         progress=stored["progress"].columns(PROGRESS, 1, **PROGRESS_LIMITS),
         spreads=stored["spreads"].columns(SPREADS, 1, **SPREAD_LIMITS),
+        amounts=stored["amounts"].columns(AMOUNT, len(fields.inputs), **AMOUNT_LIMITS),
         columns=_read_columns(stored["columns"], len(fields.inputs)),
         table=_read_table(stored, model.table.limit, version),
     ).fitted_to(fields)

@@ -16,6 +16,7 @@ from driftline.models.base.segment import (
 from driftline.models.detectors.drift import check_drift, record_error
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
+from driftline.models.regressor.amounts import with_logarithms
 from driftline.models.regressor.effects import (
     ADDITIVE,
     FIRST_TEXT,
@@ -44,7 +45,7 @@ from driftline.models.regressor.window import skill_kept, thin_rows
 
 MOST_CHANGES_A_LABEL = 4  # a drift, a layer, and a node of each layer
 _LARGE_ERROR, _TEST_PERIOD, _FIRST_TEST = 2.5, 32, 300.0
-_LEAST_KEPT, _DRIFT_DOUBT, _REACTION_AGE = 0.02, 0.05, 256.0
+_LEAST_KEPT, _DRIFT_DOUBT, _REACTION_AGE, _CALM_AGE = 0.02, 0.05, 256.0, 4_000.0
 _TRIAL_AGE, _ENOUGH_GAIN, _PAIR_CHANCE, _TRIES = 1_000.0, 0.003, 0.6, 8
 # For the multiplicative layer to start. It stops at twice these.
 _FEW_NEGATIVES, _MOST_DEVIATIONS = 0.01, 50.0
@@ -66,10 +67,11 @@ def watch_for_drift(model: Model, context: Context, step: int, relative_error: f
     if finding == DRIFT:
         cut = labels.learned - since
         progress.kept = skill_kept(model.window, cut, labels.mean) ** 3
-        if (
-            progress.kept < _LEAST_KEPT
-        ):  # the cut is not exact, and a few rows of a distant concept would mislead
+        # The cut is not exact, and a few rows of a distant concept would mislead.
+        if progress.kept < _LEAST_KEPT:
             progress.kept, cut = 0.0, labels.learned
+        # Where drifts follow each other, as with seasons that no feature tells, the intervals must allow for them.
+        progress.typical = 1.0 if progress.drifted and spreads.age < _CALM_AGE else progress.kept
         progress.drifted, progress.next_width = (
             labels.learned + min(delay, int(_REACTION_AGE / labels.variety)),
             0.0,
@@ -122,7 +124,10 @@ def _adapt_width(
         noise = 1.5 * level(model.spreads[0]) ** 2
     change, node = judge_width(layer, noise, context.max_nodes)
     if is_short or change == GROW:
-        node = add_node(layer, space.fields.inputs, context.generator)
+        inputs = space.fields.inputs
+        if output == MULTIPLICATIVE:
+            inputs = with_logarithms(model.amounts, inputs, space.fields.values, space.logarithms)
+        node = add_node(layer, inputs, context.generator)
         _log(model, context, step, NODE_ADDED)
     elif change == PRUNE and count_nodes(layer) > context.min_nodes:
         prune_node(layer, node)

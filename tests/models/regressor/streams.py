@@ -74,7 +74,7 @@ def eventful(count=3_000):
     records = [dict(zip("abcd", row, strict=True)) for row in features.tolist()]
     for row, record in enumerate(records):
         record["shop"] = f"shop{row % (1 + row // 200)}"
-        record["late"] = float(row % 7) if row > 900 else None
+        record["late"] = 1.5 ** (row % 13) if row > 900 else None
         record["note"] = f"word{row % 5} and word{row % 11}" if row > 1_100 else None
     return records, 30 + np.where(np.arange(count) < 1_500, labels, -labels)
 

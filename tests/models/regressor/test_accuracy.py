@@ -41,6 +41,11 @@ def test_one_absurd_label_does_no_lasting_harm(clean, row, absurd):
     assert 78 < spoilt.coverage(slice(row + 500, None)) < 82
 
 
+def test_one_absurd_label_among_equal_ones_does_no_harm():
+    labels = np.where(np.arange(1_000) == 500, 1e12, 5.0)
+    assert (played(curve(1_000)[0], labels).outputs[31:] == 5).all()
+
+
 @pytest.mark.parametrize(("factor", "offset"), [(1e3, 0), (1e-3, 0), (1e9, 0), (1, 20), (1, 1e9)])
 def test_a_new_unit_or_level_is_followed(factor, offset):
     features, labels = curve(8_000)
@@ -100,6 +105,28 @@ def test_of_skewed_labels_the_prediction_is_the_mean_and_not_the_median():
     assert (result.outputs[31:] >= 0).all()
 
 
+def fares(count=12_000):
+    """Features with a long-tailed distance, the labels, and their expected values."""
+    random = np.random.default_rng(0)
+    km, rate = random.lognormal(0.6, 1, count), random.uniform(1, 3, count)
+    return np.column_stack([km, rate]), km * rate * random.lognormal(-0.005, 0.1, count), km * rate
+
+
+def test_a_label_that_goes_with_a_skewed_amount_is_followed_into_its_tail():
+    features, labels, means = fares()
+    result = played(features, labels)
+    far = (features[:, 0] > 25) & (np.arange(12_000) > 4_000)  # where the z-score is clipped
+    assert np.abs(result.outputs[far, 0] / means[far] - 1).mean() < 0.1
+    assert result.rmse(4_000, truth=means) < 0.1 * means.std()
+
+
+@pytest.mark.parametrize("row", [0, 4_000])
+def test_an_absurd_amount_does_no_lasting_harm(row):
+    features, labels, means = fares()
+    features[row, 0] = 1e30
+    assert played(features, labels).rmse(6_000, truth=means) < 0.1 * means.std()
+
+
 def test_demand_by_shop_hour_and_weekday_is_learned_with_labels_a_day_late():
     random, rows = np.random.default_rng(0), np.arange(16_000)
     hour, weekday, shop = rows % 96 // 4, rows // 96 % 7, random.integers(30, size=16_000)
@@ -135,6 +162,12 @@ def test_labels_that_are_mostly_0_give_the_right_mean_and_quantiles_of_0(default
     assert outputs[:, 0].mean() == pytest.approx(labels[20_000:].mean(), rel=0.1)
     assert result.rmse(30_000, truth=means) < 0.5 * means.std()
     assert (outputs >= 0).all() and (outputs[:, 1:] == 0).mean() > 0.98
+
+
+def test_a_few_refunds_among_labels_that_are_mostly_0_leave_the_quantiles_at_0():
+    records, labels, _ = conversions(30_000)
+    result = played(as_rows(records), np.where(np.arange(30_000) % 20, labels, -labels), default=0.0)
+    assert (result.outputs[15_000:, 1:] == 0).mean() > 0.98
 
 
 def test_revising_every_label_teaches_the_final_ones():

@@ -43,6 +43,11 @@ def changing_unit():
     return features, labels * np.where(np.arange(2_600) < 300, 1, 1e9)
 
 
+def amounts():
+    features, labels = curve(2_000)
+    return np.exp(features).round(), np.exp(labels / 3)
+
+
 def passing_names():
     records, labels = eventful(2_000)
     return [record | {f"name {row // 300}": f"v{row % 3}"} for row, record in enumerate(records)], labels
@@ -52,6 +57,7 @@ STREAMS = {
     "eventful": (eventful, {}, {}),
     "one-hot": (eventful, {"max_categories": 8, "max_nodes": 40}, {}),
     "revised": (lambda: conversions(3_000, rate=0.05)[:2], {}, {"default": 0.0}),
+    "amounts": (amounts, {}, {}),
     "starting over": (changing_unit, {}, {}),
     "inputs reassigned": (passing_names, {"max_inputs": 10}, {}),
 }
