@@ -33,16 +33,18 @@ def numbers(bench: Workspace) -> None:
         print(path.stem)
         stream = read_stream(path)
         _show("kalman-adl", stream, [_evaluate(path, bench.folder, seed) for seed in _SEEDS])
-        runs = [vowpal_wabbit(stream, settings) for settings in WABBIT_SETTINGS]
-        _show("vowpal-wabbit", stream, [min(runs, key=stream.rmse)[:, None]])
-        means, best = min(
-            ((lightgbm(stream, settings), settings) for settings in LIGHTGBM_SETTINGS),
-            key=lambda run: stream.rmse(run[0]),
-        )
-        quantiles = [
-            lightgbm(stream, best | {"objective": "quantile", "alpha": level}) for level in QUANTILES
-        ]
-        _show("lightgbm", stream, [np.column_stack([means, *quantiles])])
+        _show_peers(stream)
+
+
+def _show_peers(stream: Stream) -> None:
+    runs = [vowpal_wabbit(stream, settings) for settings in WABBIT_SETTINGS]
+    _show("vowpal-wabbit", stream, [min(runs, key=stream.rmse)[:, None]])
+    means, best = min(
+        ((lightgbm(stream, settings), settings) for settings in LIGHTGBM_SETTINGS),
+        key=lambda run: stream.rmse(run[0]),
+    )
+    quantiles = [lightgbm(stream, best | {"objective": "quantile", "alpha": level}) for level in QUANTILES]
+    _show("lightgbm", stream, [np.column_stack([means, *quantiles])])
 
 
 def _evaluate(path: Path, folder: Path, seed: int) -> Floats:

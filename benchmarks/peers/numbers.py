@@ -11,8 +11,9 @@ import pyarrow.parquet
 from driftline.models.base.steps import QUANTILES
 from driftline.models.numeric.arrays import Floats, Ints
 
-WABBIT_SETTINGS = ("-l 0.15", "-l 0.5", "-l 1.5", "-l 0.1 -q ::")
+WABBIT_SETTINGS = ("-l 0.15", "-l 0.5", "-l 1.5", "-l 0.1 -q ::", "-l 0.5 -q ::")
 LIGHTGBM_SETTINGS = ({"num_leaves": 7, "num_iterations": 120}, {"num_leaves": 31, "num_iterations": 150})
+_LIGHTGBM_DEFAULTS = {"learning_rate": 0.08, "num_threads": 1, "force_col_wise": True, "verbose": -1}
 _RECENT_SHARE = 0.25  # of a category's latest label in its recent mean
 
 
@@ -82,7 +83,7 @@ def lightgbm(stream: Stream, settings: dict[str, Any], retrainings: int = 32) ->
     import lightgbm
 
     matrix = np.column_stack([*stream.numbers, *_histories(stream)])
-    settings = {"objective": "l2", "learning_rate": 0.08, "num_threads": 1, "verbose": -1} | settings
+    settings = _LIGHTGBM_DEFAULTS | settings
     said = np.zeros(len(matrix))
     for span in np.array_split(np.arange(len(matrix))[stream.scored], retrainings):
         known = np.flatnonzero(stream.due < span[0])
