@@ -63,7 +63,7 @@ class TypedColumns:
         return Messages(self._sheet.form, self._batches(*first), self._sheet.line_word)
 
     def _batches(self, *first: Block) -> Iterator[tuple[Sequence[int], Table]]:
-        for block in chain(first, self._sheet.blocks):
+        for block in chain.from_iterable(map(Block.pieces, chain(first, self._sheet.blocks))):
             with cell_errors(self._sheet.line_word, block.lines):
                 columns = [self._typed(at, cells) for at, cells in enumerate(block.columns)]
             yield block.lines, table_of(self._shape, columns, len(block))

@@ -15,6 +15,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.values import as_text, plain
 from driftline.pipeline.datasets.readers.opening import is_plain_parquet, parts, read_errors
 from driftline.pipeline.datasets.readers.table import (
+    LONG_BYTES,
     NUMBER,
     TEXT,
     Block,
@@ -121,7 +122,7 @@ def _blocks(files: list[tuple[Any, dict[str, Any]]], schema: Any, order: list[in
         for source, keys in files:
             # Without a buffer size, a whole row group is read at once, and that can be the whole file.
             file = ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
-            for batch in file.iter_batches(block_rows(len(order), is_first=False), use_threads=False):
+            for batch in file.iter_batches(_batch_rows(file.metadata, len(order)), use_threads=False):
                 columns = batch.columns
                 if batch.schema.names != schema.names:
                     own = dict(zip(batch.schema.names, columns, strict=True))
@@ -133,6 +134,13 @@ def _blocks(files: list[tuple[Any, dict[str, Any]]], schema: Any, order: list[in
                 yield Block(
                     [_cells(table.column(at)) for at in order], range(first, first := first + len(table))
                 )
+
+
+def _batch_rows(metadata: Any, width: int) -> int:
+    size = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+    return min(
+        block_rows(width, is_first=False), int(1 + 16 * LONG_BYTES * metadata.num_rows // max(size, 1))
+    )
 
 
 def _cells(column: Any) -> Cells:

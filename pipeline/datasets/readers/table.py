@@ -18,6 +18,7 @@ NumberedRow = tuple[int, Sequence[str]]
 # A file may have columns beside its features: the label, times, and those to be dropped.
 MAX_COLUMNS = MAX_FEATURES + 100
 _BLOCK_CELLS, _LATER_BLOCKS = 100_000, 4
+LONG_BYTES, _USUAL_CELL_BYTES = 2 << 20, 16  # a block holds about this much beyond the size of usual cells
 NUMBER, TEXT = "number", "text"  # the kinds of column
 
 
@@ -35,6 +36,16 @@ class Block:
 
     def __getitem__(self, span: slice) -> "Block":
         return Block([cells[span] for cells in self.columns], self.lines[span])
+
+    @property
+    def long_bytes(self) -> int:
+        """What long texts and lists add to its size. Their words take many times as much."""
+        return max(sum(cells.nbytes - _USUAL_CELL_BYTES * len(self) for cells in self.columns), 0)
+
+    def pieces(self) -> Iterator["Block"]:
+        """The same rows, in blocks of up to about LONG_BYTES."""
+        rows = len(self) // (1 + self.long_bytes // LONG_BYTES) + 1
+        return (self[first : first + rows] for first in range(0, len(self), rows))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +79,12 @@ def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Ite
     rows = islice(rows, limit)
     while True:
         # One flat list: thousands of live rows would keep the garbage collector busy.
-        cells, lines = list[str](), []
+        cells, lines, room = list[str](), [], LONG_BYTES
         for line, row in islice(rows, block_rows(width)):
             cells += row
             lines.append(line)
+            if (room := room - len("".join(row)) + _USUAL_CELL_BYTES * width) < 0:
+                break
         if not lines:
             return
         yield Block([pa.array(cells[column::width], pa.string()) for column in range(width)], lines)
@@ -85,6 +98,9 @@ def even_blocks(blocks: Iterable[Block], width: int) -> Iterator[Block]:
             yield _joined([*held, block[:wanted]])
             held, block, size = [], block[wanted:], block_rows(width, is_first=False)
         held.append(block)
+        if sum(one.long_bytes for one in held) > LONG_BYTES:
+            yield _joined(held)
+            held = []
     if any(held):
         yield _joined(held)
 

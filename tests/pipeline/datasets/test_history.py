@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow.csv import write_csv
 from pyarrow.parquet import write_table
 
 from driftline.models.errors import BadInputError
@@ -175,3 +176,13 @@ def test_the_same_notes_for_labels_that_are_numbers(tmp_path):
     assert "sorted by their label" in note
     (note,) = notes_on(path, [(x, round(1.19 * y, 2), y) for x, _, y in rows], target="number")
     assert note.startswith("'reason' alone gives the label")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "lines.csv", "a.parquet"])
+def test_long_texts_are_read_a_few_rows_at_a_time(tmp_path, name):
+    texts = [f"{row:04}" + "x\n"[name == "lines.csv"] + "x" * 9_995 for row in range(1_000)]
+    write = write_table if name == "a.parquet" else write_csv
+    write(pa.table({"text": texts, "label": ["a", "b"] * 500}), tmp_path / name)
+    arrivals = list(open_arrivals(SourceSettings(str(tmp_path / name))))
+    assert [record["text"] for one in arrivals for record in one.records()] == texts
+    assert max(len(one.features) for one in arrivals) < 250
