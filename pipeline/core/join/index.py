@@ -75,6 +75,17 @@ def with_capacity(index: JoinIndex, count: int) -> JoinIndex:
     return index
 
 
+def compacted(index: JoinIndex) -> tuple[JoinIndex, Ints, Ints]:
+    """A copy with no free slot and an empty heap, with the entries' old slots and their new ones."""
+    queues = [slots_in(index, queue) for queue in QUEUES]
+    old = np.concatenate(queues)
+    copy = with_capacity(new_index(), len(old))
+    new = np.concatenate([add_all(copy, queue, index.entries["id"][queues[queue]]) for queue in QUEUES])
+    for name in set(_ENTRY.names or ()) - dict(LINKS).keys():
+        copy.entries[name][new] = index.entries[name][old]
+    return copy, old, new
+
+
 @kernel
 def slots_in(index: JoinIndex, queue: int) -> Ints:
     slots = np.empty(index.lengths[queue], np.int64)

@@ -7,6 +7,8 @@ _FIRST_BYTES = 1 << 20
 _MOST_BYTES = 16 << 20
 _MOST_MESSAGES = 32_768
 _LONGEST_COMMIT_SECONDS = 2.0
+_USUAL_WORK_SECONDS = 0.4
+_LEAST_WORK_BYTES = 2 << 20  # some pauses, such as compiling, do not shorten with the budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,13 @@ class AdaptiveBudget:
     def __init__(self, transaction_timeout: float) -> None:
         self._target_seconds = min(transaction_timeout / 4, _LONGEST_COMMIT_SECONDS)
         self.current = Budget(_FIRST_BYTES, _MOST_MESSAGES)
+        self._most_bytes = _MOST_BYTES
+
+    def worked(self, seconds: float) -> None:
+        """No prediction is sent while a turn's work goes on, so slow turns get less of it."""
+        factor = 1.05 if seconds <= _USUAL_WORK_SECONDS else _USUAL_WORK_SECONDS / seconds
+        self._most_bytes = min(max(int(self._most_bytes * factor), _LEAST_WORK_BYTES), _MOST_BYTES)
+        self._resize(self.current.bytes)
 
     def committed(self, size: int, seconds: float) -> None:
         # A batch's memory counts against the budget too, so a full one may write only a small part of it.
@@ -39,4 +48,4 @@ class AdaptiveBudget:
             self._resize(min(size, self.current.bytes) // 8)
 
     def _resize(self, size: int) -> None:
-        self.current = Budget(min(max(size, _LEAST_BYTES), _MOST_BYTES), _MOST_MESSAGES)
+        self.current = Budget(min(max(size, _LEAST_BYTES), self._most_bytes), _MOST_MESSAGES)

@@ -50,11 +50,13 @@ class Committer:
 
     def run(self, partitions: Sequence[Partition], credentials: Any) -> bool:
         """Gives whether anything was committed. Raises CommitError."""
+        started = self._clock()
         try:
             done = self._gather(partitions)
         except KafkaException as exception:  # some tasks may be ahead of Kafka already
             raise CommitError(exception.args[0]) from exception
         if done:
+            self._budget.worked(self._clock() - started)
             self._commit(done, credentials)
         for partition, work in done.items():
             self._observer.reported(partition.report(work))

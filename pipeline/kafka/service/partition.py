@@ -182,7 +182,7 @@ class Partition:
         can_free_memory = self.log.records and not self.log.is_snapshotting
         if self.log.is_outgrown or (can_free_memory and self.task.join.pager.is_short_of_memory):
             self.log.begin_snapshot(self.task)
-        if self.log.is_snapshotting:  # its pages take part of the turn, which must not grow longer
+        if self.log.is_snapshotting or self.task.join.pager.is_writing:  # the pages take part of the turn
             budget = Budget(budget.bytes, min(budget.messages, _MESSAGES_BESIDE_PAGES))
         has_timers = self._layout.topics.models in self._layout.counts or len(self.task.models.models) > 1
         self._next_look = time.monotonic() + _IDLE_LOOK_SECONDS if has_timers else math.inf

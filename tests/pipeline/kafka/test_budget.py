@@ -33,6 +33,18 @@ def test_the_budget_grows_back_though_full_batches_write_a_tenth_of_it():
     assert sizer.current.bytes == budget._MOST_BYTES
 
 
+@pytest.mark.parametrize("bytes_a_second", [1_000_000, 15_000_000, 10**9])
+def test_the_budget_keeps_a_turns_work_short_on_a_machine_of_any_speed(bytes_a_second):
+    sizer = AdaptiveBudget(transaction_timeout=15)
+    sizer.worked(60)  # as when the kernels are compiled
+    for _ in range(60):
+        size = sizer.current.bytes
+        sizer.worked(size / bytes_a_second)
+        sizer.committed(size, 0.05)
+    wanted = min(max(0.4 * bytes_a_second, budget._LEAST_WORK_BYTES), budget._MOST_BYTES)
+    assert size == pytest.approx(wanted, rel=0.1)
+
+
 def test_small_commits_and_quick_failures_leave_the_budget_alone():
     sizer = AdaptiveBudget(transaction_timeout=15)
     before = sizer.current

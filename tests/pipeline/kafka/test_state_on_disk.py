@@ -11,7 +11,7 @@ import pytest
 from driftline.models.base.registry import create_learner
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.join.index import WAITING
-from driftline.pipeline.core.join.store import disk
+from driftline.pipeline.core.join.store import disk, store
 from driftline.pipeline.core.join.store.folder import DamagedFolderError, DiskError, StateFolder
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
@@ -135,7 +135,8 @@ CASES = {
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 20))])
 @pytest.mark.parametrize("case", CASES)
-def test_the_results_are_those_of_a_run_in_memory(case, seed, tmp_path, updates):
+def test_the_results_are_those_of_a_run_in_memory(case, seed, tmp_path, updates, monkeypatch):
+    monkeypatch.setattr(store, "_MOST_FREE_SLOTS", 500)
     generator, (settings, labelled) = np.random.default_rng(seed), CASES[case]
     messages = unruly(generator, 5_000, labelled)
     parts = [messages[: len(messages) * 2 // 3], messages[len(messages) * 2 // 3 :]]

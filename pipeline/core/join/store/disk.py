@@ -230,9 +230,9 @@ def _block_options() -> rocksdict.Options:
 
 
 def _id_options() -> rocksdict.Options:
-    """Nearly every id that is looked for is new, and a filter in memory says so, at a byte an id."""
+    """Nearly every id that is looked for is new, and a filter in memory says so, at under a byte an id."""
     table = rocksdict.BlockBasedOptions()
-    table.set_bloom_filter(8, False)
+    table.set_bloom_filter(6, False)
     options = _options(table)
     options.set_compression_type(rocksdict.DBCompressionType.none())
     options.set_write_buffer_size(16 << 20)

@@ -13,12 +13,13 @@ from driftline.pipeline.core.join.index import (
     NONE,
     QUEUES,
     WAITING,
+    compacted,
     find_all,
     move_all,
     new_index,
     with_capacity,
 )
-from driftline.pipeline.core.join.rules import DRAWS, Rules
+from driftline.pipeline.core.join.rules import DRAWS, Rules, apply_rules
 from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.join.store.sealed import Sealed, as_sealed
 from driftline.pipeline.core.join.store.table import (
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from driftline.pipeline.core.join.store.disk import Disk
 
 _MOST_FETCHED_BYTES = 8 << 20  # at once, beyond one page's
+_MOST_FREE_SLOTS = 1 << 19
 
 
 class Store:
@@ -194,7 +196,16 @@ class Store:
         self._count_cold(1, entries["queue"][slots], entries["size"][slots])
         remove_all(self.index, slots)
         self.rows[slots], self.fetched_bytes = b"", 0
+        if self.index.lengths[FREE] > _MOST_FREE_SLOTS:
+            self._compact()
         self.renew()
+
+    def _compact(self) -> None:
+        """The index grew while memory held every row. Its free slots would slow each pass over it."""
+        self.index, old, new = compacted(self.index)
+        rows, self.rows = self.rows[old], np.full(len(self.index.entries), b"", object)
+        self.rows[new] = rows
+        apply_rules(self.index, self.rules, NEVER)
 
     def renew(self) -> None:
         """After a change of the rules or of the table, tell the kernels when a cold entry may next be due."""
