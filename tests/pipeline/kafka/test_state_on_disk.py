@@ -11,7 +11,8 @@ import pytest
 from driftline.models.base.registry import create_learner
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.join.index import WAITING
-from driftline.pipeline.core.join.store import disk, store
+from driftline.pipeline.core.join.joiner import BYTES_PER_ROW
+from driftline.pipeline.core.join.store import disk, pager, store
 from driftline.pipeline.core.join.store.folder import DamagedFolderError, DiskError, StateFolder
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
@@ -200,7 +201,8 @@ def test_pages_leave_the_topic_and_the_disk_once_their_ids_are_forgotten(tmp_pat
     on_disk = served.task.join.store.disk
     assert len(served.records) <= keys + 2 and len(on_disk.tags) <= pages + 2
     assert 1_000 < len(list(on_disk._ids.keys())) < 3_500
-    assert served.task.join.store.index.lengths[:3].sum() <= 2_000
+    due_next = LITTLE // 32 // BYTES_PER_ROW
+    assert served.task.join.store.index.lengths[:3].sum() <= 2_000 + due_next
 
 
 def test_a_restart_reads_only_the_pages_that_its_folder_lacks(tmp_path):
@@ -340,3 +342,16 @@ def test_a_folder_is_for_one_process_and_its_owner(tmp_path, monkeypatch):
     temporary.disk(0)
     temporary.close()
     assert not list((tmp_path / "evaluate").iterdir())
+
+
+def test_rows_that_outgrow_their_memory_go_to_disk_a_part_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(pager, "_MOST_SPILLED_A_SEAL", 1_000)
+    served, rows, cold = Served(tmp_path), plain(5_000), []
+    for start in range(0, 4_000, 500):
+        served.take(rows[start : start + 500])
+        served.save()
+    served.task.settings = replace(served.task.settings, max_pending_bytes=LITTLE)
+    for row in rows[4_000:4_020]:
+        served.take([row])
+        cold.append(served.cold_rows)
+    assert np.diff(cold).max() < 1_100 and cold[-1] > 3_900

@@ -35,6 +35,7 @@ _MEMORY_AN_ENTRY = {WAITING: 256, EARLY: 128, SETTLED: 128}
 _SHARE_OF_MEMORY = {WAITING: 1, EARLY: 1 / 16, SETTLED: 1 / 16}
 _MOST_FETCHED_BYTES = 32 << 20
 _SPARSE_PAGES_A_SEAL = 16
+_MOST_SPILLED_A_SEAL = 24 * PAGE_ROWS  # entries, since predictions wait while they are copied
 
 # The entries of the pages with these numbers, in any order.
 ReadPages = Callable[[list[int]], Iterable[Sealed]]
@@ -70,7 +71,7 @@ class Pager:
         """Between batches. Pages that go to disk before a commit make a restore discard the folder."""
         store = self._store
         if store.fetched_bytes > min(_MOST_FETCHED_BYTES, self.memory / 4):
-            store.give_back(now)
+            self._give_back(now)
         if cannot_wait or store.folder.is_private:
             # Small seals make short pauses, once the disk is in use anyway.
             is_due = store.index.lengths[WAITING] > 8 * PAGE_ROWS + self._left and self._has_spilled(WAITING)
@@ -83,7 +84,7 @@ class Pager:
         store = self._store
         self.forget_old_ids()
         if store.fetched_bytes:
-            store.give_back(now)
+            self._give_back(now)
         self._unseal_sparse_pages()
         self._add_pages(now)
         table = self._as_if_cold()
@@ -92,9 +93,11 @@ class Pager:
         store.renew()
 
         spilled = [one for one in QUEUES if self._is_over(one) or self._has_spilled(one)]
-        lacking = table[["number", "queue"]][~table["is_on_disk"]].tolist()
-        for_disk = [number for number, queue in lacking if queue in spilled]
-        copied = [number for number, queue in lacking if queue in spilled or number not in stored]
+        numbers, is_lacking = table["number"], ~table["is_on_disk"]
+        is_new = is_lacking & np.array([number not in stored for number in numbers.tolist()], bool)
+        spills = is_lacking & np.isin(table["queue"], spilled)
+        spills &= is_new | ((spills * table["cold_count"]).cumsum() <= _MOST_SPILLED_A_SEAL)
+        for_disk, copied = numbers[spills].tolist(), numbers[spills | is_new].tolist()
         slots = store.slots()
         homes = store.index.entries["home"][slots]
         which = np.flatnonzero(np.isin(homes // PAGE_ROWS, copied))
@@ -124,7 +127,7 @@ class Pager:
             store.disk.add(number, tag, page)
             store.pages["is_on_disk"] |= store.pages["number"] == number
         if count:
-            store.give_back(now)
+            self._give_back(now)
             self._left = int(store.index.lengths[WAITING])
 
     @property
@@ -188,6 +191,9 @@ class Pager:
         )
         pages["cold"][is_old] = pages["cold_count"][is_old] = 0
         store.renew()
+
+    def _give_back(self, now: int) -> None:
+        self._store.give_back(now, self.memory // 32)
 
     def _has_spilled(self, queue: int) -> bool:
         return bool(queue in self._store.pages["queue"][self._store.pages["is_on_disk"]])

@@ -187,16 +187,22 @@ class Store:
         self._count_cold(-1, self.pages["queue"][rows], entries["size"])
         self.fetched_bytes += int(entries["size"].sum()) + self.index.entries.itemsize * len(entries)
 
-    def give_back(self, now: int) -> None:
-        """Drop from memory what the disk has too, unless it may be due before `now`."""
+    def give_back(self, now: int, kept_bytes: int) -> None:
+        """Drop from memory what the disk has too, unless it may be due before `now`.
+
+        About `kept_bytes` of the rows that are due next stay, or their blocks would be read over and over.
+        """
         slots, entries = self.slots(), self.index.entries
         rows = rows_of(self.pages, entries["home"][slots])
         which = np.append(self.pages["is_on_disk"], False)[rows]
+        if len(waiting := np.flatnonzero(which & (np.append(self.pages["queue"], NONE)[rows] == WAITING))):
+            kept = min(int(kept_bytes / entries["size"][slots[waiting]].mean()), len(waiting) - 1)
+            which[waiting[np.argpartition(entries["due"][slots[waiting]], kept)[:kept]]] = False
         slots = slots[which][mark_cold(self.pages, rows[which], entries, slots[which], self.rules, now)]
         self._count_cold(1, entries["queue"][slots], entries["size"][slots])
         remove_all(self.index, slots)
         self.rows[slots], self.fetched_bytes = b"", 0
-        if self.index.lengths[FREE] > _MOST_FREE_SLOTS:
+        if self.index.lengths[FREE] > max(_MOST_FREE_SLOTS, 0.8 * len(entries)):
             self._compact()
         self.renew()
 

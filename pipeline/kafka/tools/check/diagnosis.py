@@ -230,7 +230,7 @@ def _is_id_or_time(feature: FeatureSummary) -> bool:
             never_repeat and (np.mean(np.diff(numbers) > 0) > 0.9 or numbers.min() > _EPOCH_SECONDS_2001)
         )
     are_amounts = all(text.replace(".", "", 1).lstrip("-").isdecimal() for text in feature.categories)
-    is_prose = sum(map(str.isalpha, feature.members)) > _ENOUGH_ROWS
+    is_prose = sum(not any(map(str.isdigit, word)) for word in feature.members) > _ENOUGH_ROWS
     return len(feature.categories) > max(_ENOUGH_ROWS, 0.99 * feature.count) and not (are_amounts or is_prose)
 
 
