@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from benchmarks.harness import DRIFTLINE, Process, Workspace, compare, parquet_files, ratio
 from benchmarks.history import ROWS, SPEED, cost
-from benchmarks.peers.numbers import (
+from benchmarks.peers.regressors import (
     LIGHTGBM_SETTINGS,
     WABBIT_SETTINGS,
     Stream,
