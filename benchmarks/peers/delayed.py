@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow.parquet
 
 from benchmarks.peers import numbers
-from benchmarks.peers.numbers import LIGHTGBM_SETTINGS, WABBIT_SETTINGS, Stream
+from benchmarks.peers.regressors import LIGHTGBM_SETTINGS, WABBIT_SETTINGS, Stream
 from driftline.models.numeric.arrays import Floats
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from benchmarks.peers.numbers import Stream
+from benchmarks.peers.regressors import Stream
 
 _RATES = 0.25, 0.5, 1, 2
 

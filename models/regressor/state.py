@@ -136,8 +136,10 @@ class Workspace(NamedTuple):
         arrays = (aligned_zeros((size,), np.float32) for size in (len(model.quick.work), line, line))
         features, now, arrival = arrays
         terms = Terms.of(model.columns, len(fields.inputs))
-        gaps = np.zeros(len(fields.values), np.int64), *np.zeros((2, len(fields.values)), np.float32)
-        return cls(fields, terms, GrowthSpace.of(model.window), features, now, arrival, np.zeros(2), *gaps)
+        values = fields.values
+        by_input = np.zeros(len(values), np.int64), np.zeros_like(values), np.zeros_like(values)
+        growth = GrowthSpace.of(model.window)
+        return cls(fields, terms, growth, features, now, arrival, np.zeros(2), *by_input)
 
 
 class Context(NamedTuple):
