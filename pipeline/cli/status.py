@@ -55,7 +55,10 @@ def _section(title: str, lines: Sequence[Facts]) -> None:
 
 
 def _cell(value: object) -> object:
-    return f"{value:.4f}" if isinstance(value, float) else value
+    """A number's errors are in the label's unit, and so of any size."""
+    if not isinstance(value, float):
+        return value
+    return f"{value:.4f}" if not value or 0.01 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 def _input(partition: Facts) -> Facts:

@@ -206,7 +206,7 @@ class ModelGroup:
         detail = f"{name} ({model.learner.name}) replaces {demoted} ({self.live.learner.name})"
         if model.comparison.rows:
             loss, lead = self.target.loss.replace("_", " "), model.comparison.lead
-            detail += f", with a lead in {loss} of {lead:.4f} over {model.comparison.rows} rows"
+            detail += f", with a lead in {loss} of {lead:.3g} over {model.comparison.rows} rows"
         # Not random, so that a redo gives the same id.
         model.model_id = xxh3_64_hexdigest(f"{self.live.model_id}/{name}".encode())
         self.models = {name: model} | self.models

@@ -52,8 +52,8 @@ _CHALLENGER_COLUMNS = (
     ("Scored", "scored", "{:,}"),
     ("Log loss", "log_loss", "{:.4f}"),
     ("Sq. error", "squared_error", "{:.5g}"),
-    ("Lead", "lead", "{:+.4f}"),
-    ("Uncertainty", "uncertainty", "{:.4f}"),
+    ("Lead", "lead", "{:+.3g}"),
+    ("Uncertainty", "uncertainty", "{:.3g}"),
 )
 
 _Column = Callable[[PredictionBatch], Iterable[object]]

@@ -231,7 +231,7 @@ def test_a_challengers_lead_is_the_difference_in_log_loss():
     result = summary(*flags)
     [challenger] = result["challengers"]
     assert challenger["lead"] == pytest.approx(result["log_loss"] - challenger["log_loss"], abs=0.02)
-    assert f"{challenger['lead']:+.4f}" in evaluate(*flags).stdout
+    assert f"{challenger['lead']:+.3g}" in evaluate(*flags).stdout
 
 
 @pytest.mark.parametrize("setting", ["max_inputs", "max_categories", "max_classes"])

@@ -28,6 +28,14 @@ def test_the_summary_agrees_with_the_predictions_file(tmp_path):
     assert result["baseline_rmse"] == pytest.approx(labels.std(), rel=0.01)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_challengers_lead_is_legible_in_any_unit(tmp_path, unit):
+    source = write_csv(tmp_path / "in.csv", [(row % 9, row % 7, unit * (row % 5)) for row in range(200)])
+    flags = source, *NUMBER, "--challenger", "other=kalman-adl,seed=1"
+    [line] = [line for line in evaluate(*flags).stdout.splitlines() if line.startswith("other")]
+    assert float(line.split()[4]) / summary(*flags)["challengers"][0]["lead"] == pytest.approx(1, rel=0.01)
+
+
 def test_a_model_file_keeps_its_target(tmp_path):
     model, few = tmp_path / "m", ("trips", "--limit", 200)
     assert "Pass --target number" in evaluate(*few, status=2).stderr

@@ -81,7 +81,7 @@ def test_a_real_run_shows_its_decisions_its_challenger_and_its_broken_input(page
     assert f"baseline: guessing {ranking.positives / ranking.rows:.3f}" in text
     assert text.index("Average precision") < text.index("Recall") and "Accuracy" not in text
     assert (
-        f"<b>other sgd {other.scored:,} {other.loss:.4f} {other.lead:+.4f} ± {other.uncertainty:.4f}" in text
+        f"<b>other sgd {other.scored:,} {other.loss:.4g} {other.lead:+.3g} ± {other.uncertainty:.3g}" in text
     )
     assert f"{name} scale 1970-01-01T00:00:05Z Its typical size is" in text
     assert f"Still open: The input '{name}' has changed scale." in text
