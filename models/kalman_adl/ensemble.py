@@ -33,7 +33,7 @@ POOLED, VOTING = [*range(CLASS_PRIOR), CLASS_PRIOR], [*range(CLASS_PRIOR), POOL]
 _FIRST_POWERS = (0.1, 0.15, 0.05, 0.2, 0.2, 0.0, 0.0, 0.2, 0.1, 1.0)  # by POOLED
 _FIRST_VARIANCE = 0.02
 _NOISE = 1e-8
-_SHARPNESS = 0.02
+_SHARPNESS = 0.03
 _FADING = 5e-4
 _SMALLEST_MISS = 1e-7  # that the pool learns from
 

@@ -45,7 +45,7 @@ from driftline.models.numeric.simd import store
 _LEAD_DECAY, _TRUST_SHARPNESS = 0.9995, 0.035
 _DELAY_SHARE = 2e-3  # of a label in the usual delay
 _DISTRUST = 0.4  # in log odds, for each unit of dispersion: a run of errors can win the quick vote by chance
-_BURST_DISCOUNT = 2.0  # of a late label, times the root of the dispersion
+_LEAST_WEIGHT = 1 / 7  # of a late label, in the ensemble
 _ENSEMBLE_DELAY, _PARAMETER_DELAY = 20.0, 2_000.0  # delays, in labels, that halve a label's weight
 
 
@@ -76,9 +76,8 @@ def judge_voters(model: ModelState, space: Workspace, said: Floats32, label: int
     )
     _judge_frozen(model, space, label, sign)
 
-    # Where errors come in bursts, a late label tells of a burst that is over. Elsewhere it is as good as any.
-    most_discount = _BURST_DISCOUNT * math.sqrt(model.bursts[0].dispersion)
-    weight = sign / (1.0 + min(progress.usual_delay / _ENSEMBLE_DELAY, most_discount))
+    # Errors come in bursts, and a late label tells of a burst that is over.
+    weight = sign * max(1.0 / (1.0 + progress.usual_delay / _ENSEMBLE_DELAY), _LEAST_WEIGHT)
     prior = space.prior  # the present one, since that is what the floor is applied with
     floor = progress.floor * floor_shape(prior[label])
     loss = renew_votes(ensemble, opinions, label, floor, weight, space.pool)

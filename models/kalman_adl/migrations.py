@@ -125,7 +125,7 @@ def saved_from_1(saved: Stored) -> Floats32:
 def _network_from_2(stored: Stored, settings: Any, inputs: int, classes: int, version: int) -> Tree:
     """Schema 3 adds the long-term trees, as the voter before the class prior. They start with no say.
 
-    Its vote is half as sharp, so the losses are doubled.
+    Its vote is less sharp, so the losses are scaled up to give the same votes.
     """
     old = stored.value
     progress, ensemble = old["progress"], old["ensemble"]
@@ -138,7 +138,7 @@ def _network_from_2(stored: Stored, settings: Any, inputs: int, classes: int, ve
         "progress": progress | dict.fromkeys(new_counts, 0),
         "bursts": {name: np.array([progress[name]], kind) for name, kind in of_bursts.items()},
         "ensemble": {
-            "losses": 2.0 * np.insert(ensemble["losses"], 8, max(ensemble["losses"].max(), 60.0)),
+            "losses": 0.04 / 0.03 * np.insert(ensemble["losses"], 8, max(ensemble["losses"].max(), 60.0)),
             "powers": np.insert(ensemble["powers"], 8, 0.0),
             "covariance": covariance,
         },

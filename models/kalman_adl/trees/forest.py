@@ -21,7 +21,7 @@ LEAVES = 1 << DEPTH
 NO_SPLIT = 2e37  # a threshold above every value
 _LEAST_CHANCE = 1e-6
 _FREQUENT = 0.01  # a category's share of the labels
-_FIRST_RATE, _LONG_TERM_RATE = 0.15, 0.12
+_FIRST_RATE, _LONG_TERM_RATE = 0.15, 0.16
 
 Boosting = Any  # one record of BOOSTING
 BOOSTING = np.dtype(
