@@ -43,6 +43,8 @@ def startup(bench: Workspace) -> None:
     )
     ratio(medians, "ms", "driftline --help", "import numpy")
     ratio(medians, "ms", "evaluate weather", "import numba")
+    with_no_cache = "env", f"NUMBA_CACHE_DIR={bench.folder / 'kernels'}", *DRIFTLINE
+    compare({"and compiling its kernels": partial(_seconds, *with_no_cache, "evaluate", "weather")}, 1)
 
 
 def learners(bench: Workspace) -> None:
