@@ -2,7 +2,6 @@
 
 import csv
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
@@ -21,6 +20,7 @@ from benchmarks.streams import Backlog
 from driftline.models.base.steps import QUANTILES
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.datasets.arrivals import open_arrivals
+from driftline.pipeline.datasets.builtin.generators import TRIPS_BLOCK
 from driftline.pipeline.datasets.settings import SourceSettings
 
 _DELAYS = "--time-column", "time", "--label-time-column", "label_time", "--join-window", "30d"
@@ -32,8 +32,20 @@ def numbers(bench: Workspace) -> None:
     for path in parquet_files("numeric"):
         print(path.stem)
         stream = read_stream(path)
-        _show("kalman-adl", stream, [_evaluate(path, bench.folder, seed) for seed in _SEEDS])
+        _show("kalman-adl", stream, [_evaluate(bench, seed, path, *_DELAYS) for seed in _SEEDS])
         _show_peers(stream)
+    _show_recovery(bench)
+
+
+def _show_recovery(bench: Workspace, changes: int = 6, delay: int = 1_000) -> None:
+    """The coverage on `trips`, for each `delay` rows after a change. The first are predicted before any new label."""
+    rows = (changes + 1) * TRIPS_BLOCK
+    arrivals = open_arrivals(SourceSettings("trips", limit=rows, target="number"))
+    labels = np.array([label for arrival in arrivals for label in arrival.labels.labels], float)
+    said = _evaluate(bench, 0, "trips", "--limit", rows, "--label-delay", delay)
+    covered = ((said[:, 1] <= labels) & (labels <= said[:, -1]))[TRIPS_BLOCK:]
+    shares = covered.reshape(changes, -1, delay).mean(axis=(0, 2))
+    print(f"trips: coverage, %, after a change: {', '.join(f'{100 * share:.1f}' for share in shares)}")
 
 
 def _show_peers(stream: Stream) -> None:
@@ -47,10 +59,10 @@ def _show_peers(stream: Stream) -> None:
     _show("lightgbm", stream, [np.column_stack([means, *quantiles])])
 
 
-def _evaluate(path: Path, folder: Path, seed: int) -> Floats:
-    said = folder / "predictions.csv"
+def _evaluate(bench: Workspace, seed: int, *source: object) -> Floats:
+    said = bench.folder / "predictions.csv"
     flags = "--target", "number", "--seed", seed, "--predictions", said
-    Process([*DRIFTLINE, "evaluate", path, *_DELAYS, *flags]).wait()
+    Process([*DRIFTLINE, "evaluate", *source, *flags]).wait()
     table = pyarrow.csv.read_csv(said)
     return np.column_stack([table[name].to_numpy() for name in ("prediction", "q10", "q50", "q90")])
 
