@@ -27,7 +27,7 @@ from driftline.models.regressor.heads import ask_head, train_head
 from driftline.models.regressor.labels import believed, clip, in_units, observe
 from driftline.models.regressor.layers import ask_layer, move_nodes
 from driftline.models.regressor.predicting import EFFECT_SCALE, QUICK_SAID, TREES_SAID, product, zero_of
-from driftline.models.regressor.quantiles import follow_errors, judge_factors, judge_sent, level
+from driftline.models.regressor.quantiles import follow_errors, is_excused, judge_factors, judge_sent, level
 from driftline.models.regressor.saved import (
     ADDITIVE_MEAN,
     BASE,
@@ -117,14 +117,13 @@ def learn(
     )
     _remember(model, space, context, lesson, is_new == 1.0 and label == labels.last)
 
-    # While the model recovers from a drift, late labels tell of errors that it has already left behind.
     delay = labels.learned - arrived if arrived >= 0 else 0
-    weight = progress.typical if arrived < progress.drifted + delay else 1.0
+    counts = arrived >= 0 and not is_excused(spreads, labels, arrival, label, delay)
     for taken in range(1 if is_new else 2):
         judged, sign = (replaced, -1.0) if taken else (label, 1.0)
         judge_factors(spreads, labels, arrival, judged, sign, delay)
-        if arrived >= 0:
-            judge_sent(spreads, labels, arrival, judged, sign * weight)
+        if counts:
+            judge_sent(spreads, labels, arrival, judged, sign)
     follow_errors(spreads, labels, arrival, error)
     observe(labels, label, replaced, is_new, abs(value - now[EXPECTED]) / spread)
     if is_new and (arrived < 0 or arrived >= progress.drifted):

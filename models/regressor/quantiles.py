@@ -27,6 +27,7 @@ _RATE, _EXCESS_RATE, _SENT_RATE, _LARGEST_FACTOR = 0.01, 3.0, 0.0003, 50.0
 _LATE = 200.0  # the delay, in labels, that halves _RATE
 _LEVEL_SHARE, _USUAL_SHARE = 1 / 150, 1 / 2_000
 _OUTDATED = 1.5
+_MISS_SHARE, _BURST, _CALM_AGE, _EXCUSED_DELAYS = 1 / 128, 0.32, 3_000.0, 3.0
 LEAST_SHAPE, MOST_SHAPE = 0.018, 20.0
 
 Spreads = Any  # one record of SPREADS
@@ -35,6 +36,8 @@ SPREADS = np.dtype(
         *((name, "<f8") for name in ("mean_error", "mean_shape")),  # their ratio is the level
         ("usual_level", "<f8"),  # over a longer time
         ("age", "<f8"),  # since the last drift
+        ("misses", "<f8"),  # the share of the latest labels that were outside the interval that was sent
+        *((name, "<f8") for name in ("calm_from", "excused_until")),  # in the labels' age
         ("variance", "<f8"),  # of the expected values
         ("factors", "<f8", len(QUANTILES)),
         ("by_position", "<f8", (len(QUANTILES), len(POSITIONS), _KNOTS)),
@@ -47,7 +50,7 @@ SPREAD_LIMITS: dict[str, tuple[float, float]] = {
         ("factors", "by_position", "by_excess", "corrections"), (-_LARGEST_FACTOR, _LARGEST_FACTOR)
     ),
     **dict.fromkeys(("mean_error", "usual_level"), (1e-3 * LEAST_SPREAD, 1e12)),
-    **dict.fromkeys(("age", "variance"), (0, 1e30)),
+    **dict.fromkeys(("age", "variance", "misses", "calm_from", "excused_until"), (0, 1e30)),
     "mean_shape": (LEAST_SHAPE / 2, 2 * MOST_SHAPE),
 }
 
@@ -86,19 +89,46 @@ def judge_factors(
 ) -> None:
     """From what was said when the row arrived, `delay` labels ago. A negative `weight` takes the label back.
 
-    A run of errors to one side is over by the time that late labels tell of it, so they move the factors less.
+    A run of errors to one side is over by the time that late labels tell of it, so they shift the interval less.
+    They still set its width.
     """
     spread = line[SHAPE] * level(spreads)
-    rate = weight * (_RATE / (1.0 + delay * labels.variety / _LATE) + 2.0 / (labels.age + 20.0))
+    slopes = (
+        _factor_slope(spreads, labels, line, label, 0),
+        _factor_slope(spreads, labels, line, label, 1),
+        _factor_slope(spreads, labels, line, label, 2),
+    )
+    rate, held_back = (
+        _RATE + 2.0 / (labels.age + 20.0),
+        _RATE - _RATE / (1.0 + delay * labels.variety / _LATE),
+    )
     for k in range(len(_LEVELS)):
-        quantile = line[EXPECTED] + spread * _factor(spreads, k, line)
-        step = rate * _pinball_slope(labels, k, quantile, spread, label)
+        shift = 0.5 * (slopes[k] + slopes[len(_LEVELS) - 1 - k])
+        step = weight * (rate * slopes[k] - held_back * shift)
         spreads.factors[k] = _bounded(spreads.factors[k] + 0.5 * step)
         spreads.by_excess[k] = _bounded(spreads.by_excess[k] + _EXCESS_RATE * step * line[EXCESS])
         for which in range(len(POSITIONS)):
             parts, (knot, share) = spreads.by_position[k, which], _knot(line[POSITIONS[which]])
             parts[knot] = _bounded(parts[knot] + step * (1.0 - share))
             parts[knot + 1] = _bounded(parts[knot + 1] + step * share)
+
+
+@inner_kernel
+def is_excused(spreads: Spreads, labels: Labels, line: Floats32, label: float, delay: int) -> bool:
+    """Take in a label. True if the interval that was sent for it should not be corrected for.
+
+    A burst of misses after a calm time is a change, which the model has left behind a few delays later. Bursts that
+    follow each other, as with seasons that no feature tells, are something that the intervals must allow for.
+    """
+    value = in_units(labels, label)
+    spreads.misses += _MISS_SHARE * (
+        (not line[SENT] <= value <= line[SENT + len(_LEVELS) - 1]) - spreads.misses
+    )
+    if spreads.misses > _BURST:
+        if labels.age > spreads.calm_from + _CALM_AGE:
+            spreads.excused_until = labels.age + _EXCUSED_DELAYS * delay * labels.variety
+        spreads.calm_from = labels.age
+    return bool(labels.age < spreads.excused_until)
 
 
 @inner_kernel
@@ -149,6 +179,12 @@ def _factor(spreads: Spreads, k: int, line: Floats32) -> float:
         low, high = spreads.by_position[k, which, knot], spreads.by_position[k, which, knot + 1]
         factor += low + share * (high - low)
     return float(factor)
+
+
+@inner_kernel
+def _factor_slope(spreads: Spreads, labels: Labels, line: Floats32, label: float, k: int) -> float:
+    spread = line[SHAPE] * level(spreads)
+    return _pinball_slope(labels, k, line[EXPECTED] + spread * _factor(spreads, k, line), spread, label)
 
 
 @inner_kernel

@@ -41,12 +41,11 @@ PROGRESS = np.dtype(
         *((name, "<f8") for name in ("next_trial", "next_width")),  # when a column or a node is judged
         ("drifted", "<i8"),  # the learner's version by which it had reacted to the last drift
         ("kept", "<f8"),  # the share of the window that outlived it
-        ("typical", "<f8"),  # how far the intervals that it spoilt count against the quantiles
         ("warned", "<i8"),
     ]
 )
 PROGRESS_LIMITS: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("multiplies", "kept", "typical", "warned"), (0, 1)),
+    **dict.fromkeys(("multiplies", "kept", "warned"), (0, 1)),
     **dict.fromkeys(("dispersion", "blend_squares"), (0, 1e100)),
     "scale": (1e-30, 1e30),
     "drifted": (0, 2**62),

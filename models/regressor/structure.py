@@ -45,7 +45,7 @@ from driftline.models.regressor.window import skill_kept, thin_rows
 
 MOST_CHANGES_A_LABEL = 4  # a drift, a layer, and a node of each layer
 _LARGE_ERROR, _TEST_PERIOD, _FIRST_TEST = 2.5, 32, 300.0
-_LEAST_KEPT, _DRIFT_DOUBT, _REACTION_AGE, _CALM_AGE = 0.02, 0.05, 256.0, 4_000.0
+_LEAST_KEPT, _DRIFT_DOUBT, _REACTION_AGE = 0.02, 0.05, 256.0
 _TRIAL_AGE, _ENOUGH_GAIN, _PAIR_CHANCE, _TRIES = 1_000.0, 0.003, 0.6, 8
 # For the multiplicative layer to start. It stops at twice these.
 _FEW_NEGATIVES, _MOST_DEVIATIONS = 0.01, 50.0
@@ -70,8 +70,6 @@ def watch_for_drift(model: Model, context: Context, step: int, relative_error: f
         # The cut is not exact, and a few rows of a distant concept would mislead.
         if progress.kept < _LEAST_KEPT:
             progress.kept, cut = 0.0, labels.learned
-        # Where drifts follow each other, as with seasons that no feature tells, the intervals must allow for them.
-        progress.typical = 1.0 if progress.drifted and spreads.age < _CALM_AGE else progress.kept
         progress.drifted, progress.next_width = (
             labels.learned + min(delay, int(_REACTION_AGE / labels.variety)),
             0.0,
