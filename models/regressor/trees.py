@@ -23,7 +23,7 @@ TREES, DEPTH = 80, 5
 LEAVES = 1 << DEPTH
 GROWN, WAITING = range(2)  # trees so far, and rows that have entered the window since the last
 _SAMPLE_ROWS, _SAMPLE_INPUTS, _BINS = 2_048, 10, 16
-_FIRST_ROWS, _SHORT_PERIOD, _PERIOD, _IDLE_FACTOR = 100, 32, 256, 4
+_FIRST_ROWS, _SHORT_PERIOD, _IDLE_FACTOR = 100, 32, 4
 _RATE, _RIDGE, _KEPT, _GAIN_KEPT = 0.25, 20.0, np.float32(0.999), 0.98
 
 Bytes = NDArray[np.uint8]
@@ -103,7 +103,7 @@ def ask_trees(forest: Forest, values: Floats32) -> float:
 @inner_kernel
 def tree_is_due(forest: Forest, rows: int, pays: bool) -> bool:
     """Trees are grown more often while the window is small, and while they pay."""
-    period = min(max(rows // 64, _SHORT_PERIOD), _PERIOD) * (1 if pays else _IDLE_FACTOR)
+    period = max(rows // 64, _SHORT_PERIOD) * (1 if pays else _IDLE_FACTOR)
     return bool(rows >= _FIRST_ROWS and forest.counts[WAITING] >= period)
 
 

@@ -38,7 +38,7 @@ def label(header: bytes, row_id: str, value: str | float, time: int) -> bytes:
 
 
 def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = False) -> list[bytes]:
-    ids, values = list(map(str.encode, batch.ids)), batch.values()
+    ids = list(map(str.encode, batch.ids))
     source, last = (
         _long(batch.partition) + encoded_name(batch.model_id),
         bytes([is_truncated]) * (batch.target == CLASS),
@@ -51,7 +51,7 @@ def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = Fals
         repeat(header),
         map(size, map(len, ids)),
         ids,
-        map({value: optional_label(value) for value in set(values)}.__getitem__, values),
+        _predicted(batch),
         _listed(batch.listed()),
         repeat(b"\0"),
         longs(batch.versions),
@@ -59,6 +59,13 @@ def predictions(header: bytes, batch: PredictionBatch, is_truncated: bool = Fals
         ends,
     )
     return list(map(b"".join, zip(*columns, strict=False)))
+
+
+def _predicted(batch: PredictionBatch) -> Iterable[bytes]:
+    values = batch.values()
+    if batch.target != CLASS and None not in values:  # unlike classes, numbers hardly ever repeat
+        return map(_tagged_double, repeat(2), values)
+    return map({value: optional_label(value) for value in set(values)}.__getitem__, values)
 
 
 def feature_value(value: Value) -> bytes:
