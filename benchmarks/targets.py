@@ -37,15 +37,18 @@ def numbers(bench: Workspace) -> None:
     _show_recovery(bench)
 
 
-def _show_recovery(bench: Workspace, changes: int = 6, delay: int = 1_000) -> None:
+def _show_recovery(bench: Workspace, changes: int = 20, delay: int = 1_000) -> None:
     """The coverage on `trips`, for each `delay` rows after a change. The first are predicted before any new label."""
     rows = (changes + 1) * TRIPS_BLOCK
     arrivals = open_arrivals(SourceSettings("trips", limit=rows, target="number"))
     labels = np.array([label for arrival in arrivals for label in arrival.labels.labels], float)
     said = _evaluate(bench, 0, "trips", "--limit", rows, "--label-delay", delay)
     covered = ((said[:, 1] <= labels) & (labels <= said[:, -1]))[TRIPS_BLOCK:]
-    shares = covered.reshape(changes, -1, delay).mean(axis=(0, 2))
-    print(f"trips: coverage, %, after a change: {', '.join(f'{100 * share:.1f}' for share in shares)}")
+    means = covered.reshape(changes // 2, 2, -1, delay).mean(axis=(0, 3))
+    for change, shares in zip(("begin", "end"), means, strict=True):
+        print(
+            f"trips: coverage, %, after roadworks {change}: {', '.join(f'{100 * one:.1f}' for one in shares)}"
+        )
 
 
 def _show_peers(stream: Stream) -> None:

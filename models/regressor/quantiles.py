@@ -92,7 +92,6 @@ def judge_factors(
     A run of errors to one side is over by the time that late labels tell of it, so they shift the interval less.
     They still set its width.
     """
-    spread = line[SHAPE] * level(spreads)
     slopes = (
         _factor_slope(spreads, labels, line, label, 0),
         _factor_slope(spreads, labels, line, label, 1),

@@ -66,12 +66,28 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_with_labels_1000_rows_late_coverage_is_back_within_3000_labels_of_a_change(name):
-    features, labels = curve(13_000)
-    noise = np.random.default_rng(1).normal(size=13_000)
-    result = played(features, CHANGES[name](labels, np.arange(13_000) >= 6_000, noise), delay=1_000)
-    assert abs(result.coverage(slice(6_000, 7_000)) - 80) > 15
-    assert 78 < result.coverage(slice(10_000, None)) < 82 and 76 < result.coverage(slice(10_000, 11_000)) < 84
-    assert [6_000 < version < 6_200 for version in result.versions("drift")] == [True] * (name != "calmer")
+    """Chance moves the coverage of 1,000 rows by about 2 points, so that is the mean of four streams."""
+    noise, coverages = np.random.default_rng(10).normal(size=13_000), []
+    for seed in range(4):
+        features, labels = curve(13_000, seed)
+        result = played(features, CHANGES[name](labels, np.arange(13_000) >= 6_000, noise), delay=1_000)
+        assert abs(result.coverage(slice(6_000, 7_000)) - 80) > 15
+        assert [6_000 < version < 6_200 for version in result.versions("drift")] == [True] * (
+            name != "calmer"
+        )
+        coverages.append([result.coverage(slice(10_000, last)) for last in (11_000, None)])
+    assert np.mean(coverages, axis=0) == pytest.approx(80, abs=2)
+
+
+def test_the_misses_of_one_change_do_not_widen_the_intervals_for_long():
+    """The change is too small to make the old rows obsolete, so all their misses come back."""
+    coverages = []
+    for seed in range(3):
+        features, labels = curve(13_000, seed)
+        noise = np.random.default_rng(seed + 10).exponential(3, 13_000)
+        result = played(features, labels + noise - 3 * (np.arange(13_000) >= 6_000), delay=1_000)
+        coverages.append(result.coverage(slice(10_000, None)))
+    assert 78 < np.mean(coverages) < 82
 
 
 def test_a_slow_rise_of_the_errors_gives_a_warning_before_the_drift():
