@@ -1,6 +1,6 @@
 """A peer on a Parquet stream of two classes, whose labels come late: `delayed PEER FILE`.
 
-The file has the columns `time`, `label_time` and `label`. A peer gets the best of the settings in `numbers`. That is
+The file has the columns `time`, `label_time` and `label`. A peer gets the best of the settings in `regressors`. That is
 picked on the scored rows, which flatters it.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 
-from benchmarks.peers import numbers
+from benchmarks.peers import regressors
 from benchmarks.peers.regressors import LIGHTGBM_SETTINGS, WABBIT_SETTINGS, Stream
 from driftline.models.numeric.arrays import Floats
 
@@ -60,7 +60,7 @@ def vowpal_wabbit(stream: Stream) -> tuple[list[Floats], float]:
 def lightgbm(stream: Stream) -> tuple[list[Floats], float]:
     """Its time is the mean over the settings."""
     started = time.perf_counter()
-    runs = [numbers.lightgbm(stream, settings | {"objective": "binary"}) for settings in LIGHTGBM_SETTINGS]
+    runs = [regressors.lightgbm(stream, settings | {"objective": "binary"}) for settings in LIGHTGBM_SETTINGS]
     return runs, (time.perf_counter() - started) / len(runs)
 
 
