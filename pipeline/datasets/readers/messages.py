@@ -90,7 +90,7 @@ class Messages:
             log.warning("%s: %d message(s) were left out, and would be dead letters. %s", name, count, first)
 
 
-def batches(messages: Iterator[tuple[int, KafkaMessage]]) -> Iterator[tuple[Sequence[int], Any]]:
+def batches(messages: Iterator[tuple[int, KafkaMessage | bytes]]) -> Iterator[tuple[Sequence[int], Any]]:
     """Each batch's lines and messages."""
     while batch := list(islice(messages, _BATCH)):
         lines, messages_alone = zip(*batch, strict=True)
@@ -138,9 +138,10 @@ def read_json_lines(open_lines: Callable[[], Iterator[str]], settings: SourceSet
     return Messages("JSON Lines", _bare(islice(lines, None if settings.is_dump else settings.limit)))
 
 
-def _bare(values: Iterable[tuple[int, bytes]]) -> Iterator[tuple[Sequence[int], Any]]:
+def _bare(values: Iterator[tuple[int, bytes]]) -> Iterator[tuple[Sequence[int], Any]]:
     """Console consumers print a tombstone as null."""
-    return batches((at, PlainMessage(None if one == b"null\n" else one, time=NO_TIME)) for at, one in values)
+    for lines, batch in batches(values):
+        yield lines, [PlainMessage(None if one == b"null\n" else one, None, None, NO_TIME) for one in batch]
 
 
 def _parsed(number: int, line: bytes) -> Any:
