@@ -42,8 +42,12 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
 
 
 class _Compiler(Compiler):  # type: ignore[misc]
+    library_type = JITCodeLibrary
+
     def compile_extra(self, function: Any) -> Any:
         """Compiling makes millions of objects that stay in use, and the collector would scan them over and over."""
+        self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         was_enabled = gc.isenabled()
         gc.disable()
         try:
@@ -51,13 +55,6 @@ class _Compiler(Compiler):  # type: ignore[misc]
         finally:
             if was_enabled:
                 gc.enable()
-
-
-class _CompactCompiler(_Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _CompactLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
 
 
 class _CompactLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -68,13 +65,6 @@ class _CompactLibrary(JITCodeLibrary):  # type: ignore[misc]
         tuning.loop_unrolling = tuning.loop_interleaving = False
         builder = create_pass_builder(self._codegen._tm, tuning)
         builder.getModulePassManager().run(self._final_module, builder)
-
-
-class _CalleeCompiler(Compiler):  # type: ignore[misc]
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _CalleeLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
 
 
 class _CalleeLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -91,3 +81,11 @@ class _CalleeLibrary(JITCodeLibrary):  # type: ignore[misc]
     def _get_module_for_linking(self) -> Any:
         self._ensure_finalized()
         return self._for_callers
+
+
+class _CompactCompiler(_Compiler):
+    library_type = _CompactLibrary
+
+
+class _CalleeCompiler(_Compiler):
+    library_type = _CalleeLibrary
