@@ -33,6 +33,7 @@ _PAGE_BYTES = 8 << 20
 # Beside what a row counts for: its entry, and its share of a copy while the pages go to disk.
 _MEMORY_AN_ENTRY = {WAITING: 256, EARLY: 128, SETTLED: 128}
 _SHARE_OF_MEMORY = {WAITING: 1, EARLY: 1 / 16, SETTLED: 1 / 16}
+_SHARE_FOR_DUE_ROWS = 1 / 32  # of memory, for rows that are on disk too
 _MOST_FETCHED_BYTES = 32 << 20
 _SPARSE_PAGES_A_SEAL = 16
 _MOST_SPILLED_A_SEAL = 24 * PAGE_ROWS  # entries, since predictions wait while they are copied
@@ -193,7 +194,7 @@ class Pager:
         store.renew()
 
     def _give_back(self, now: int) -> None:
-        self._store.give_back(now, self.memory // 32)
+        self._store.give_back(now, int(self.memory * _SHARE_FOR_DUE_ROWS))
 
     def _has_spilled(self, queue: int) -> bool:
         return bool(queue in self._store.pages["queue"][self._store.pages["is_on_disk"]])
