@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import Workspace
 from driftline.models.base.registry import create_learner
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.task import Task
@@ -28,7 +28,7 @@ def _payments(first: int, cards: np.ndarray) -> tuple[FeatureBatch, LabelBatch]:
     ]
     ids, times = [f"r{first + row}" for row in range(len(cards))], _GAP * (first + np.arange(len(cards)))
     reports = LabelBatch(ids[:-200:100], times[:-200:100] + 1_000, ["fraud"] * len(ids[:-200:100]))
-    return FeatureBatch(ids, times, Rows.from_records(records)), reports
+    return FeatureBatch(ids, times, rows_of(records)), reports
 
 
 def _task(has_entity: bool) -> Task:

@@ -17,6 +17,7 @@ from benchmarks.harness import Figures, Process, Workspace, compare
 from benchmarks.streams import Backlog
 from driftline.models.base.registry import create_learner
 from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.core.monitors.inputs.monitor import InputMonitor
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.offline import run_offline
@@ -112,7 +113,7 @@ def _rows_until_named(stream: FeatureBatch, fault: str) -> Iterator[float]:
                     record[column] = damage(record[column]) if damage else values[0]
             monitor = InputMonitor()
             monitor.observe(stream.rows[:start], stream.times)
-            events = monitor.observe(Rows.from_records(records), stream.times[start:]).events
+            events = monitor.observe(rows_of(records), stream.times[start:]).events
             yield next((event.row + 1 for event in events if event.feature == column), np.inf)
 
 

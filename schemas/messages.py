@@ -107,7 +107,7 @@ class FeatureBatch:
 
     @staticmethod
     def empty() -> "FeatureBatch":
-        return FeatureBatch([], np.empty(0, np.int64), Rows.from_records([]))
+        return FeatureBatch([], np.empty(0, np.int64), Rows.empty())
 
     @staticmethod
     def concatenate(parts: Sequence["FeatureBatch"]) -> "FeatureBatch":

@@ -9,7 +9,7 @@ import numpy as np
 from driftline.models.base.protocol import Learner
 from driftline.models.base.steps import PREDICT, Steps
 from driftline.models.inputs.rows import Rows, Value
-from driftline.models.inputs.tables import predict_only
+from driftline.models.inputs.tables import predict_only, rows_of
 from driftline.models.numeric.arrays import Floats, Ints
 from driftline.models.numeric.growing import grown
 from driftline.models.storage.container import pack, unpack
@@ -66,7 +66,7 @@ def _restore(learner: Learner) -> Learner:
 
 def _ask(learner: Learner) -> Learner:
     before = _stored(learner)
-    learner.run(predict_only(Rows.from_records([{"x": 1e3, "shop": "unseen", "new": 1.0}, {}])))
+    learner.run(predict_only(rows_of([{"x": 1e3, "shop": "unseen", "new": 1.0}, {}])))
     _require(_stored(learner) == before, "Predicting must change nothing in a learner")
     return learner
 
@@ -79,7 +79,7 @@ def _stream() -> tuple[Rows, Ints]:
     ]
     records[100] = {}
     is_late = (np.arange(_ROWS) > 600) & (numbers[:, 2] > 1)
-    return Rows.from_records(records), np.where(is_late, 2, numbers[:, 0] > 0)
+    return rows_of(records), np.where(is_late, 2, numbers[:, 0] > 0)
 
 
 def _play(learner: Learner, sizes: Sequence[int], between: Callable[[Learner], Learner]) -> Floats:

@@ -9,11 +9,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import CLASS
 from driftline.models.base.segment import Change
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import Outcome, Steps, Structure
 from driftline.models.errors import BadInputError, UnknownFeaturesWarning
+from driftline.models.inputs.booleans import with_known_booleans
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.inputs.tables import Tables, predict_only, share_no_feature
@@ -78,6 +80,10 @@ class BaseLearner(ABC):
         """The `feature_key` of each feature that it has learned, in any order; none if it cannot tell."""
         return np.zeros(0, np.uint64)
 
+    def input_keys(self) -> Keys:
+        """Likewise, but a feature that it has learned as text has keys of categories."""
+        return np.zeros(0, np.uint64)
+
     def _saved_width(self, classes: int) -> int:
         """The length of a line of saved outputs."""
         return 0
@@ -109,7 +115,7 @@ class BaseLearner(ABC):
     def _ask(self, X: Any) -> Floats:
         """A predict step for each row of a caller's table."""
         outcomes = []
-        for rows in self.tables.batches(X, self.feature_keys()):
+        for rows in self.tables.batches(X, self.input_keys()):
             if self.knows_none_of(rows):
                 warnings.warn(UnknownFeaturesWarning(), stacklevel=4)
             outcomes.append(self.run(predict_only(rows)).probabilities)
@@ -190,6 +196,12 @@ class BaseLearner(ABC):
             f", {key}={value!r}" for key, value in asdict(self.settings).items() if value != defaults[key]
         )
         return f"{type(self).__name__}(seed={self.seed}{''.join(changed)})"
+
+
+def as_learned(rows: Rows, learner: Learner, *known: Keys) -> Rows:
+    """With each feature's name, and the form of its booleans, as the learner has them, or else as in `known`."""
+    inputs = learner.input_keys() if isinstance(learner, BaseLearner) else np.zeros(0, np.uint64)
+    return with_known_booleans(rows, inputs).named_as(learner.feature_keys(), *known)
 
 
 def _read_settings(settings_type: type[Settings], stored: Stored) -> dict[str, Any]:

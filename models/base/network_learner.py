@@ -129,6 +129,9 @@ class Network(BaseLearner):
     def feature_keys(self) -> Keys:
         return self._encoder.keys & ~CATEGORY
 
+    def input_keys(self) -> Keys:
+        return self._encoder.keys
+
     def _stored_parts(self) -> Tree:
         self._recover()
         network = self.schema.write(self._state())

@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
-from driftline.models.inputs.words import items_of, words_of
 from driftline.models.numeric.arrays import Floats, Ints, Keys
 
 Value = float | bool | str | Sequence[str | None] | None
@@ -98,42 +97,8 @@ class Rows:
     aliases: Mapping[int, Sequence[str]] = field(default_factory=dict)  # other names, by `feature_key`
 
     @classmethod
-    def from_records(cls, records: Iterable[Record], keep_texts: bool = False) -> "Rows":
-        starts, keys, values = [0], list[int](), list[float]()
-        names: dict[str | int, None] = {}
-        texts: dict[int, str] = {}  # by cell
-        owners, features, lists = list[int](), list[int](), list[Sequence[str | None]]()
-        aliases = {}
-        for row, record in enumerate(records):
-            for name, value in record.items() if isinstance(record, Mapping) else enumerate(record):
-                names[name], members = None, list[str | None]()
-                if isinstance(value, str):
-                    if value in BLANKS:
-                        continue
-                    texts[len(keys)] = value
-                    key, one = category_cell(feature_key(name), value)
-                    keys.append(key)
-                    values.append(one)
-                    members += words_of(value)
-                elif isinstance(value, list | tuple):
-                    members += items_of(value)
-                    aliases[feature_key(name)] = (first_item(str(name)),)
-                elif value is not None:
-                    keys.append(feature_key(name))
-                    values.append(value)  # type: ignore[arg-type]
-                if members:
-                    owners.append(row)
-                    features.append(feature_key(name))
-                    lists.append(members)
-            starts.append(len(keys))
-        return cls(
-            np.array(starts, np.int64),
-            np.array(keys, np.uint64),
-            np.array(values, np.float64),
-            names_by_key(names),
-            text_array(len(keys), texts) if keep_texts else None,
-            aliases,
-        ).with_members(features, lists, owners, range(len(lists)))
+    def empty(cls) -> Self:
+        return cls(np.zeros(1, np.int64), np.zeros(0, np.uint64), np.zeros(0))
 
     @classmethod
     def from_matrix(cls, matrix: Floats, names: Sequence[str] | None = None) -> Self:
@@ -183,7 +148,7 @@ class Rows:
         return Rows(starts, keys, values, self.names, all_texts, self.aliases)
 
     def records(self) -> list[dict[str, Value]]:
-        """Each row by name, as `from_records` takes it. Needs `names`, and `texts` if there are categories."""
+        """Each row by name, as `rows_of` takes it. Needs `names`, and `texts` if there are categories."""
         names = [self.names[key] for key in (self.keys & ~np.uint64(CATEGORY_MASK)).tolist()]
         values = self.values.astype(object)
         if (is_category := (self.keys & np.uint64(CATEGORY_MASK)) != 0).any():
@@ -264,7 +229,7 @@ class Rows:
         keys, texts = np.concatenate([part.keys for part in parts]), None
         if any(part.texts is not None for part in parts):
             texts = np.concatenate(
-                [text_array(len(part.keys), {}) if part.texts is None else part.texts for part in parts]
+                [np.empty(len(part.keys), object) if part.texts is None else part.texts for part in parts]
             )
         return Rows(
             starts_of(np.concatenate([np.diff(part.starts) for part in parts])),
@@ -279,13 +244,6 @@ class Rows:
 def names_by_key(names: Iterable[str | int]) -> dict[int, str]:
     """`Rows.names` for features of these names or positions."""
     return {feature_key(name): str(name) for name in names}
-
-
-def text_array(size: int, texts: Mapping[int, str]) -> Texts:
-    """`Rows.texts` for `size` cells, given the text at each position that has one."""
-    array = np.empty(size, object)
-    array[list(texts)] = np.array(list(texts.values()), object)
-    return array
 
 
 @lru_cache(maxsize=8)

@@ -1,10 +1,10 @@
 """From a Python caller's arrays, lists and data frames to steps, and from classes back to their labels."""
 
 import math
-import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from fractions import Fraction
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
-from driftline.models.inputs.doubts import QUOTED_NUMBERS, TextDoubts
+from driftline.models.inputs.booleans import with_known_booleans
 from driftline.models.inputs.limits import BadRecordError
-from driftline.models.inputs.rows import CATEGORY_MASK, Rows, Value, is_member, names_by_key
+from driftline.models.inputs.rows import CATEGORY_MASK, Record, Rows
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
-from driftline.models.inputs.texts import code_text, is_blank, label_text, spelled_as
-from driftline.models.inputs.values import as_text, plain
+from driftline.models.inputs.texts import is_blank, label_text, spelled_as
+from driftline.models.inputs.values import as_text
 from driftline.models.numeric.arrays import Ints, Keys
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Schema, Stored
@@ -25,7 +25,6 @@ from driftline.models.storage.stored import Schema, Stored
 Label = str | bool | int | float
 
 _ROWS_A_BATCH = 4_096
-_PANDAS_MISSING = ("<NA>", "NaT")
 
 
 def _with_classes(old: Stored) -> Tree:
@@ -61,77 +60,51 @@ def class_name(label: Label) -> str:
         ) from None
 
 
-def cell_value(cell: Any) -> Value:
-    """A time is its milliseconds since 1970, as on the topics."""
-    if cell is None or isinstance(cell, str):
-        return cell
-    try:
-        value = cell if isinstance(cell, float | int | Fraction) else plain(cell)
-        if type(value) is list and all(item is None or isinstance(item, str) for item in value):
-            return value
-        return as_text(value) if isinstance(value, bytes | str) else None if value is None else float(value)
-    except (BadRecordError, TypeError, OverflowError):
-        raise BadInputError(
-            f"X holds {cell!r}. Turn it into a number, text, a list of text, a time or None."
-        ) from None
+def rows_of(records: Iterable[Record], keep_texts: bool = False) -> Rows:
+    """A row from each dict or list, in which every field is a feature."""
+    return _reader(FeatureSelection(), keep_texts, "nobody")(records)
+
+
+def _reader(selection: FeatureSelection, keep_texts: bool, warns: str) -> Callable[[Any], Rows]:
+    from driftline.schemas.records.reader import RowReader  # the learners' one use of the package above them
+
+    return RowReader(selection, keep_texts, warns).rows
 
 
 class Tables:
-    """Reads a caller's tables, and remembers their width and the types of their labels.
+    """Reads a caller's tables as a stream reads its records, and remembers their width and the types of their labels.
 
-    `mapping` is the field mapping that a model file carries. With one, named rows are read as a stream's are.
+    `mapping` is the field mapping that a model file carries. Without one, every field is a feature.
     """
 
     def __init__(self) -> None:
+        self.mapping: FeatureSelection | None = None
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
         self._categories: set[str] = set()  # the columns that were taught with pandas' type `category`
-        self._mapping: FeatureSelection | None = None
-        self._reader: Callable[[Sequence[Mapping[str, Any]]], Rows] | None = None
-        self._doubts = TextDoubts()
-
-    @property
-    def mapping(self) -> FeatureSelection | None:
-        return self._mapping
-
-    @mapping.setter
-    def mapping(self, mapping: FeatureSelection | None) -> None:
-        self._mapping, self._reader = mapping, None
-        if mapping is not None:  # the learners' one use of the package that reads a stream's records
-            from driftline.schemas.records.reader import RowReader
-
-            self._reader = RowReader(mapping).rows
+        self._reader: tuple[object, Callable[[Any], Rows]] | None = None  # after what it was made from
 
     def batches(self, table: Any, known: Keys) -> Iterator[Rows]:
-        """At least one batch. `known` is the learner's feature keys."""
+        """At least one batch. `known` is the learner's input keys."""
         rows, _ = self._read(table, known)
         return (rows[first : first + _ROWS_A_BATCH] for first in range(0, len(rows) or 1, _ROWS_A_BATCH))
 
     def labelled_batches(
-        self, table: Any, y: Any, known: Keys, classes: Sequence[str]
-    ) -> Iterator[tuple[Rows, list[str]]]:
-        """Everything is checked before the first batch, so a refused call teaches nothing."""
+        self, table: Any, y: Any, known: Keys, classes: Sequence[str] | None
+    ) -> Iterator[tuple[Rows, list[Any]]]:
+        """With each label's class, or without `classes` its number. A refused call gives no batch."""
         rows, columns = self._read(table, known)
         labels = _labels(y, len(rows))
-        names = [class_name(label) for label in labels]
-        names = list(map(spelled_as(names, classes).__getitem__, names))
-        self._remember(table, columns)
-        for first in range(0, len(rows), _ROWS_A_BATCH):
-            span = slice(first, first + _ROWS_A_BATCH)
-            self._labels = dict(zip(names[span][::-1], labels[span][::-1], strict=True)) | self._labels
-            yield rows[span], names[span]
-
-    def numbered_batches(self, table: Any, y: Any, known: Keys) -> Iterator[tuple[Rows, list[float]]]:
-        """Like `labelled_batches`, for labels that are numbers."""
-        rows, columns = self._read(table, known)
-        numbers = [_label_number(label) for label in _labels(y, len(rows))]
-        self._remember(table, columns)
-        for first in range(0, len(rows), _ROWS_A_BATCH):
-            yield rows[first : first + _ROWS_A_BATCH], numbers[first : first + _ROWS_A_BATCH]
-
-    def _remember(self, table: Any, columns: int | None) -> None:
+        targets: list[Any] = list(map(_label_number if classes is None else class_name, labels))
+        if classes is not None:
+            targets = list(map(spelled_as(targets, classes).__getitem__, targets))
         self._columns = self._columns or columns
         self._categories |= _category_columns(table)
+        for first in range(0, len(rows), _ROWS_A_BATCH):
+            span = slice(first, first + _ROWS_A_BATCH)
+            if classes is not None:
+                self._labels = dict(zip(targets[span][::-1], labels[span][::-1], strict=True)) | self._labels
+            yield rows[span], targets[span]
 
     def keep_labels(self, classes: Sequence[str]) -> None:
         """Forget the labels that did not become classes."""
@@ -159,12 +132,12 @@ class Tables:
     def _read(self, table: Any, known: Keys) -> tuple[Rows, int | None]:
         """The rows, and the table's width if its columns have no names."""
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
-            return self._read_records(table).named_as(known), None
-        coded = _category_columns(table) | self._coded & set(map(str, getattr(table, "columns", ())))
-        if coded:
-            table = table.astype({name: object for name in table.columns if str(name) in coded})
-        matrix = _as_matrix(table)
+            return self._rows(table, self.mapping, self._categories, known), None
         names = [str(name) for name in getattr(table, "columns", ())] or None
+        mapping, coded = self.mapping if names else None, self._categories | _category_columns(table)
+        has_rules = names and (coded or (mapping and (mapping.categorical or not mapping.own_messages)))
+        # Left to itself, a frame would turn whole numbers beside fractions into floats, and a code would lose digits.
+        matrix = _as_matrix(table.astype(object) if has_rules and hasattr(table, "astype") else table)
         if names and len(set(names)) < len(names):
             raise BadInputError("X has two columns of the same name. Rename one.")
         if not names and self._columns not in (None, matrix.shape[1]):
@@ -172,63 +145,30 @@ class Tables:
                 f"X has {matrix.shape[1]} columns, but the learner was taught with {self._columns}. "
                 "Give NaN for a missing value, or give the rows as dicts."
             )
-        if names and self.mapping and not self.mapping.own_messages:
-            cells = np.asarray(table, object).tolist()  # with each column's own type
-            rows = self._read_records([dict(zip(names, map(_as_field, row), strict=True)) for row in cells])
-        elif matrix.dtype.kind in "biuf":
-            rows = Rows.from_matrix(matrix, names)
+        if matrix.dtype.kind in "biuf" and not has_rules and f"{OWN_FIELD}." not in "".join(names or ()):
+            rows = Rows.from_matrix(matrix, names)  # the same, and far faster
         else:
-            columns = names or [str(position) for position in range(matrix.shape[1])]
-            cells = [list(row) for row in matrix] if matrix.dtype.kind in "Mm" else matrix.tolist()
-            rows = self._flat_rows([dict(zip(columns, row, strict=True)) for row in cells], coded)
-        rows = rows.named_as(known)
-        if share_no_feature(rows.keys, known):
+            cells = matrix if matrix.dtype.kind in "Mm" else matrix.tolist()
+            records = [dict(zip(names or count(), row, strict=False)) for row in cells]
+            rows = self._rows(records, mapping, coded, known)
+        if share_no_feature(rows.keys, known & ~np.uint64(CATEGORY_MASK)):
             raise BadInputError(
                 "The learner knows none of X's columns. Give them as it was taught them: by name, in a data "
                 "frame or dicts, or by position, in an array."
             )
         return rows, None if names else matrix.shape[1]
 
-    def _read_records(self, records: Sequence[Mapping[str, Any]]) -> Rows:
-        if self._mapping and self._reader:
-            are_messages = all(isinstance(record.get(OWN_FIELD), dict | list) for record in records)
-            if are_messages or not self._mapping.own_messages:
-                return self._reader(records)
-        return self._flat_rows(records, self._coded)
-
-    @property
-    def _coded(self) -> set[str]:
-        """The columns whose numbers are categories. A mapping of Driftline's own messages names its entities."""
-        entities = self._mapping.categorical if self._mapping and self._mapping.own_messages else ()
-        return self._categories.union(entities)
-
-    def _flat_rows(self, records: Sequence[Mapping[str, Any]], coded: Collection[str] = ()) -> Rows:
-        """The numbers of the `coded` columns are categories."""
-        cells = [
-            {name: _code(cell) if str(name) in coded else cell_value(cell) for name, cell in record.items()}
-            for record in records
-        ]
-        for name in dict.fromkeys(
-            name for row in cells[:_ROWS_A_BATCH] for name in row if type(row[name]) is str
-        ):
-            texts = (text for row in cells if isinstance(text := row.get(name), str))
-            if (
-                str(name) not in coded
-                and (doubt := self._doubts.doubt(str(name), texts))
-                and doubt[0] == QUOTED_NUMBERS
-            ):
-                warnings.warn(
-                    f"The column {name!r} holds numbers as text, such as {doubt[1]!r}, so each is a category of its "
-                    "own. If they are amounts, turn them into floats.",
-                    stacklevel=2,
-                )
-        rows = Rows.from_records(cells)
-        if coded:  # and stay whole
-            is_coded = np.isin(
-                rows.keys & ~np.uint64(CATEGORY_MASK), np.array(list(names_by_key(coded)), np.uint64)
-            )
-            rows.values[is_coded & is_member(rows.keys, rows.values)] = -np.nan
-        return rows
+    def _rows(
+        self, records: Sequence[Any], mapping: FeatureSelection | None, coded: set[str], known: Keys
+    ) -> Rows:
+        if not self._reader or self._reader[0] != (mapping, coded):
+            selection, has_flags = mapping or FeatureSelection(), bool(mapping and not mapping.own_messages)
+            if selection.own_messages:  # a caller may give a message, or only its features
+                selection = replace(selection, own_messages=None, reserved=())
+            if not has_flags:
+                selection = replace(selection, categorical=(*selection.categorical, *coded))
+            self._reader = (mapping, set(coded)), _reader(selection, False, "log" if has_flags else "python")
+        return with_known_booleans(self._reader[1](records), known).named_as(known)
 
 
 def _labels(y: Any, rows: int) -> list[Any]:
@@ -251,20 +191,6 @@ def _category_columns(table: Any) -> set[str]:
     """Those of a pandas frame that it declares as categories."""
     dtypes: Any = getattr(getattr(table, "dtypes", None), "items", tuple)()
     return {str(name) for name, dtype in dtypes if str(dtype).startswith(("category", "dictionary"))}
-
-
-def _code(cell: Any) -> str | None:
-    if isinstance(cell, str):
-        return cell
-    value = (
-        plain(cell) if isinstance(cell, int | float | np.generic) or _as_field(cell) is None else str(cell)
-    )
-    return None if value is None or value != value else code_text(value)
-
-
-def _as_field(cell: Any) -> Any:
-    """A data frame's cell, with pandas's missing values as None."""
-    return None if str(cell) in _PANDAS_MISSING and not isinstance(cell, str) else cell
 
 
 def _as_matrix(table: Any) -> NDArray[Any]:

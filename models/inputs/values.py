@@ -9,12 +9,12 @@ from uuid import UUID
 
 import numpy as np
 
-from driftline.models.inputs.limits import BadRecordError, shown
+from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 
 DAY = 86_400_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
 
-_MILLISECOND = timedelta(milliseconds=1)
 _MAX_DECIMAL_BYTES = 64
 _MAX_SCALE = 150  # with the limit on bytes, this keeps every decimal within a float's range
 
@@ -27,6 +27,10 @@ class LocalTime(Milliseconds):
     """A time that has no zone, counted as if it were in UTC."""
 
 
+NUMBER_TYPES = frozenset({float, int, bool, Milliseconds, LocalTime})
+_PLAIN = NUMBER_TYPES | {str, bytes, type(None)}
+
+
 @dataclass(frozen=True, slots=True)
 class Unset:
     """In a record, a field that has its schema's default, and so may never have been set."""
@@ -36,8 +40,8 @@ class Unset:
 
 def since_epoch(moment: datetime) -> int:
     if moment.tzinfo is None:
-        return LocalTime((moment.replace(tzinfo=UTC) - EPOCH) // _MILLISECOND)
-    return (moment - EPOCH) // _MILLISECOND
+        return LocalTime((moment.replace(tzinfo=UTC) - EPOCH) // MILLISECOND)
+    return (moment - EPOCH) // MILLISECOND
 
 
 def decimal(unscaled: bytes, scale: int) -> float | int:
@@ -64,29 +68,26 @@ def as_text(value: str | float | bytes) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def plain(value: Any) -> Any:
-    """What a topic would give for a value of a Python caller's record. Containers are copied one level deep."""
+def plain(value: Any, depth: int = 0) -> Any:
+    """What a topic would give for a Python value, at every depth. One that no topic has stays as it is."""
+    if type(value) in _PLAIN or depth > MAX_DEPTH:
+        return value
     match value:
-        case np.datetime64():
-            return plain(value.astype("datetime64[us]").item())
-        case np.timedelta64():
-            return plain(value.astype("timedelta64[us]").item())
+        case float() | np.floating():
+            return float(value)
         case np.ndarray() | np.generic():
-            return value.tolist()
-        case Mapping():
-            return dict(value)
+            kind = value.dtype.kind  # Python's times have no nanoseconds
+            return plain((value.astype(f"{kind}8[us]") if kind in "Mm" else value).tolist(), depth + 1)
+        case dict() | Mapping():
+            return {name: plain(inner, depth + 1) for name, inner in value.items()}
         case list() | tuple():
-            return list(value)
-        case set() | frozenset():
-            return sorted(value, key=str)
+            return [plain(item, depth + 1) for item in value]
+        case set() | frozenset():  # as text, because a list of numbers is read by position
+            return sorted(as_text(plain(item)) for item in value if item is not None)
         case Decimal() if value.is_finite() and value.as_tuple().exponent == 0:
             return int(value)  # whole, so that it can be an id
-        case Decimal() | float():
-            return float(value)
         case str() | UUID():
             return str.__str__(value) if isinstance(value, str) else str(value)
-        case None | bool() | int() | bytes():
-            return value
         case _ if str(value) in ("<NA>", "NaT"):  # pandas's missing values
             return None
         case datetime():
@@ -96,5 +97,5 @@ def plain(value: Any) -> Any:
         case time():
             return Milliseconds(since_epoch(datetime.combine(date(1970, 1, 1), value)) % DAY)
         case timedelta():
-            return Milliseconds(value // timedelta(milliseconds=1))
-    raise BadRecordError("invalid", f"{shown(value)} is not a number, text, a time, a record or a list")
+            return Milliseconds(value // MILLISECOND)
+    return int(value) if isinstance(value, int) else float(value) if hasattr(value, "__float__") else value

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from driftline.models.base.learner import as_learned
 from driftline.models.base.protocol import Learner
 from driftline.models.files import save_models
 from driftline.pipeline.cli.options.outputs import Outputs
@@ -111,7 +112,7 @@ def _pairs(arrivals: Arrivals, learner: Learner, finely: bool) -> Iterator[tuple
     rows = 0
     for arrival in arrivals:
         features, labels = arrival.features, arrival.labels
-        if features and not rows and learner.knows_none_of(features.rows.named_as(learner.feature_keys())):
+        if features and not rows and learner.knows_none_of(as_learned(features.rows, learner)):
             click.echo(
                 "Note: the model knows none of these features. Was it trained on other names?", err=True
             )

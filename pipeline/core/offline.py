@@ -7,7 +7,7 @@ import numpy as np
 
 from driftline.models.base.protocol import Learner
 from driftline.models.base.registry import learner_from_snapshot
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, due_times
 from driftline.pipeline.core.monitors.monitors import Monitors
@@ -55,7 +55,7 @@ def compile_kernels(learner: Learner) -> None:
         TaskSettings(positive_label="1", flag_rate=0.5) if target_of(learner).has_classes else TaskSettings()
     )
     scratch = Task(learner_from_snapshot(learner.snapshot()), settings)
-    rows = FeatureBatch(["a", "b"], np.array([1, 4]), Rows.from_records([[0.0], [1.0]]))
+    rows = FeatureBatch(["a", "b"], np.array([1, 4]), rows_of([[0.0], [1.0]]))
     scratch.process(scratch.next_batch(rows, LabelBatch(["a"], np.array([3]), ["1"]), (CAUGHT_UP, CAUGHT_UP)))
     store = from_snapshot(snapshot(scratch), 0).join.store
     store.find(np.zeros(1, np.uint64))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from driftline.models.base.learner import as_learned
 from driftline.models.base.protocol import Learner
 from driftline.models.files import naming_file
 from driftline.models.inputs.rows import Rows
@@ -119,8 +120,8 @@ class Task:
         label_count = int(np.count_nonzero(is_label))
         features = features[: len(is_label) - label_count]
         if features.rows.aliases:  # Only the monitors know a feature whose rows all still wait.
-            keys = self.learner.feature_keys(), self.monitors.feature_keys()
-            features = replace(features, rows=features.rows.named_as(*keys))
+            rows = as_learned(features.rows, self.learner, self.monitors.feature_keys())
+            features = replace(features, rows=rows)
         labels = self.target.known_labels(labels[:label_count], self.learner, self.classes, self.settings)
         return Batch(features, labels, is_label, wall_time, max_bytes)
 

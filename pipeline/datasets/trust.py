@@ -73,7 +73,7 @@ class Trust:
         return notes
 
     def first_rows(self) -> Rows:
-        return Rows.concatenate([Rows.from_records([]), *self._sample])
+        return Rows.concatenate([Rows.empty(), *self._sample])
 
     def _classes_are_sorted(self, disorder: float) -> bool:
         counts, total = self._counts, self._counts.total()

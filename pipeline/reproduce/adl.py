@@ -121,7 +121,7 @@ def _run(name: str, learner: Classifier, stream: str, source: SourceSettings) ->
 
 
 def _chunks(blocks: Iterable[Examples]) -> Iterator[tuple[Rows, Sequence[str]]]:
-    rows, labels = Rows.from_records([]), list[str]()
+    rows, labels = Rows.empty(), list[str]()
     for block in blocks:
         if None in block.labels:
             raise BadInputError("The experiment needs a label on every row. Remove the rows without one.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from driftline.models.base.learner import as_learned
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.inputs.rows import CATEGORY_MASK, feature_key
@@ -103,7 +104,7 @@ class Scorer:
 
     def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
         if features.rows.aliases:
-            features = replace(features, rows=features.rows.named_as(model.learner.feature_keys()))
+            features = replace(features, rows=as_learned(features.rows, model.learner))
         if model.broken:
             rows = features.rows
             is_broken = np.isin(rows.keys & ~np.uint64(CATEGORY_MASK), np.array(model.broken, np.uint64))

@@ -16,8 +16,7 @@ from xxhash import xxh3_64_hexdigest
 from driftline.models.base.protocol import Learner
 from driftline.models.errors import DriftlineError
 from driftline.models.files import naming_file, read_model_file
-from driftline.models.inputs.rows import Rows
-from driftline.models.inputs.tables import predict_only
+from driftline.models.inputs.tables import predict_only, rows_of
 from driftline.models.storage.container import pack
 from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.settings import TaskSettings
@@ -225,7 +224,7 @@ class ModelKeeper:
         for partition, model in models.by_partition.items():
             if partition not in before or before[partition].model_id != model.model_id:
                 learner = model.learner
-                learner.run(predict_only(Rows.from_records([{}])))  # which compiles, so that no request does
+                learner.run(predict_only(rows_of([{}])))  # which compiles, so that no request does
                 if model.histories:
                     model.histories.compile_kernels()
                 log.info(

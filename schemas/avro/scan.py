@@ -12,6 +12,7 @@ from itertools import compress
 
 import numpy as np
 
+from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_TEXT, BadRecordError
 from driftline.models.inputs.rows import (
     CATEGORY_MASK,
@@ -28,6 +29,7 @@ from driftline.schemas.avro.longs import Bytes, read_long
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import FeatureBatch, LabelBatch
+from driftline.schemas.records.fields import names_and_aliases
 from driftline.schemas.records.reader import NO_KEY, RowReader
 from driftline.schemas.records.times import TIMES
 
@@ -70,7 +72,8 @@ class Scan:
         if (own := reader.own_cells(names, texts)) is None:
             return None
         for name in dict.fromkeys(compress(names, texts)):
-            reader.watch_own(name, self._texts_of(name, names, texts))
+            if (feature := reader.own_feature(name)).is_feature:
+                reader.doubts.of_texts(feature, self._texts_of(name, names, texts))
         positions, position_names = _positions(-int(self._cells.min(initial=0)))
         own_keys, own_values, words = own
         table = np.concatenate((own_keys, positions))
@@ -81,7 +84,10 @@ class Scan:
             cells, starts, values = cells[is_kept], starts_of(is_kept)[starts], values[is_kept]
         by_key = position_names | names_by_key(set(names)) if names else position_names
         kept_texts = np.array(texts + [None] * len(positions), object)[cells] if reader.keep_texts else None
-        rows = Rows(starts, table[cells], values, by_key, kept_texts)
+        booleans = [
+            (reader.own_feature(name), text) for name, text in zip(names, texts, strict=True) if text in MARKS
+        ]
+        rows = Rows(starts, table[cells], values, by_key, kept_texts, names_and_aliases((), (), booleans)[1])
         if any(words):
             found = np.flatnonzero(np.array([*map(bool, words), *[False] * len(positions)])[cells])
             features = (own_keys & ~np.uint64(CATEGORY_MASK)).tolist()

@@ -13,7 +13,6 @@ from driftline.schemas.mapping.locator import Locator, is_outside_value
 from driftline.schemas.mapping.settings import FieldMapping
 from driftline.schemas.messages import FeatureBatch, Rejection
 from driftline.schemas.records.connect import SNAPSHOT, UPDATE
-from driftline.schemas.records.doubts import NumberDoubts
 from driftline.schemas.records.paths import ABSENT
 from driftline.schemas.records.reader import RowReader
 from driftline.schemas.records.table import Table
@@ -30,7 +29,6 @@ class FeatureDecoder(Decoder[FeatureBatch]):
             self._skipped |= dict.fromkeys((UPDATE, SNAPSHOT), ("update", "only an insert is a row"))
         selection = mapping.selection
         self.rows = RowReader(selection)
-        self._doubts = NumberDoubts(self.rows.is_numeric)
         named = dict.fromkeys((*selection.include, *selection.categorical, *selection.numeric))
         self._outside = [Locator(one, "--include", self._read_key) for one in named if is_outside_value(one)]
         self._pass_through = mapping.pass_through and PassThrough(mapping.pass_through, self._read_key)
@@ -38,7 +36,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
 
     def decode(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)
-        self._doubts.warn(batch.rows)
+        self.rows.doubts.of_numbers(batch.rows)
         headers = [message.headers() for message in messages]
         if any(headers):
             rejected = {rejection.index for rejection in rejections}
@@ -53,7 +51,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
     def with_records(self, messages: Any) -> tuple[tuple[FeatureBatch, RecordBatch], list[Rejection]]:
         """The rows, and beside them their records, which in a history hold the labels too."""
         features = self._features(batch := self.records(messages))
-        self._doubts.warn(features.rows)
+        self.rows.doubts.of_numbers(features.rows)
         return (features, batch), batch.rejections
 
     def _features(self, batch: RecordBatch) -> FeatureBatch:

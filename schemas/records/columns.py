@@ -5,26 +5,26 @@ defines what a record means and alone rejects.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count, islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
 
+from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cells, starts_of
 from driftline.models.inputs.selection import OWN_FIELD
 from driftline.models.inputs.texts import code_text
-from driftline.models.inputs.values import LocalTime, Milliseconds
+from driftline.models.inputs.values import NUMBER_TYPES
 from driftline.models.inputs.words import words_of_each
+from driftline.schemas.records.doubts import Doubts
 from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
 from driftline.schemas.records.table import Coded, Column, Table
 
-Watch = Callable[[Field, Iterable[str | None]], None]
 _Leaves = Iterator[tuple[Field, Column]]  # each column is an array of numbers, coded text, or a list of sets
 
 _NULL = type(None)
-_NUMBERS = frozenset({float, int, bool, Milliseconds, LocalTime, _NULL})
 _SPARSEST = 4  # a table with more places than this for each value is slower than the general path
 
 
@@ -33,20 +33,21 @@ class _UnusualError(Exception):
 
 
 def read_columns(
-    records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree, watch: Watch, keep_texts: bool
+    records: Sequence[dict[Any, Any]], own_messages: bool, tree: FieldTree, doubts: Doubts, keep_texts: bool
 ) -> Rows | None:
     """A row from each record, or None if the batch is not usual."""
     try:
         leaves = list(islice(_all_leaves(records, own_messages, tree), MAX_FEATURES + 1))
     except (_UnusualError, BadRecordError, OverflowError, ValueError):
         return None
-    return _rows(leaves, len(records), watch, keep_texts) if len(leaves) <= MAX_FEATURES else None
+    return _rows(leaves, len(records), doubts, keep_texts) if len(leaves) <= MAX_FEATURES else None
 
 
-def _rows(leaves: Sequence[tuple[Field, Column]], size: int, watch: Watch, keep_texts: bool) -> Rows:
+def _rows(leaves: Sequence[tuple[Field, Column]], size: int, doubts: Doubts, keep_texts: bool) -> Rows:
     keys = np.tile(np.array([feature.key for feature, _ in leaves], np.uint64), (size, 1))
     values, texts = np.empty(keys.shape, order="F"), np.empty(keys.shape, object) if keep_texts else None
     features, lists, indexes = list[int](), list[Any](), list[Any]()
+    booleans = list[tuple[Field, str]]()
     for at, (feature, column) in enumerate(leaves):
         if type(column) is Coded:
             is_whole = "categorical" in feature.flags
@@ -55,9 +56,10 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, watch: Watch, keep_
             if not BLANKS.isdisjoint(distinct):
                 own_values[[text in BLANKS for text in distinct]] = np.nan
             keys[:, at], values[:, at] = own_keys[column.indexes], own_values[column.indexes]
+            booleans += zip(repeat(feature), sorted(MARKS.keys() & distinct))
             if texts is not None:
                 texts[:, at] = np.array(distinct, object)[column.indexes]
-            watch(feature, map(distinct.__getitem__, column.indexes.data))
+            doubts.of_texts(feature, map(distinct.__getitem__, column.indexes.data))
             members, order = [] if is_whole else words_of_each(distinct), column.indexes
         elif type(column) is list:
             values[:, at], members, order = np.nan, column, np.arange(size)
@@ -70,7 +72,7 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, watch: Watch, keep_
     present = np.isfinite(values := np.ascontiguousarray(values))
     cells = slice(None) if present.all() else present.ravel()
     sets = [feature for feature, column in leaves if type(column) is list]
-    names, aliases = names_and_aliases((feature for feature, _ in leaves), sets)
+    names, aliases = names_and_aliases((feature for feature, _ in leaves), sets, booleans)
     starts, kept = starts_of(present.sum(axis=1)), None if texts is None else texts.ravel()[cells]
     rows = Rows(starts, keys.ravel()[cells], values.ravel()[cells], names, kept, aliases)
     return rows.with_members(features, lists, np.tile(np.arange(size), len(indexes)), np.ravel(indexes))
@@ -119,8 +121,6 @@ def _leaves(column: Column, field: Field, depth: int, tree: FieldTree) -> _Leave
     if dict not in kinds and list not in kinds:
         if field.is_feature:
             yield field, _typed(field, column, kinds)
-        else:  # a Python caller's tuple, say, may hold a feature
-            _require(kinds <= _NUMBERS | {str, bytes})
         return
     _require(len(kinds - {_NULL}) == 1 and depth <= MAX_DEPTH)
     if _NULL in kinds:
@@ -156,7 +156,7 @@ def _by_position(lists: Column) -> Mapping[Any, Column]:
 def _typed(feature: Field, column: Column, kinds: set[type]) -> Column:
     """Python's values as coded text, or as an array of numbers."""
     is_code, is_amount = "categorical" in feature.flags, "numeric" in feature.flags
-    _require(kinds <= _NUMBERS | {str} and not (is_code and is_amount))
+    _require(kinds - NUMBER_TYPES <= {str, _NULL} and not (is_code and is_amount))
     if is_code or (str in kinds and not is_amount):
         _require(kinds - {_NULL} in ({str}, {int}, {bool}, set()))
         places = defaultdict[Any, int](count().__next__)

@@ -1,53 +1,132 @@
-"""Notices numbers and labels that are probably not read as they were meant. Every way of reading shares this."""
+"""Notices text, numbers and labels that are probably not read as they were meant. Every way of reading shares this."""
 
 import logging
 import math
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator
+import warnings
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 
-from driftline.models.inputs.doubts import NUMBER
 from driftline.models.inputs.limits import shown
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
+from driftline.models.inputs.words import words_of
 from driftline.models.numeric.arrays import Floats, Ints
+from driftline.schemas.records.fields import Field
 
 log = logging.getLogger(__name__)
 
 FEW_CLASSES = 20
-_MOST_FIELDS = 1_000  # that are watched
-_MOST_WARNINGS = 20
-ROWS_OF_NUMBERS = 100
+NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+_MOST_FIELDS, _MOST_WARNINGS = 1_000, 20
+_ENOUGH_TEXTS, _ENOUGH_QUOTED, _ENOUGH_ROWS = 1_000, 12, 100
 _FEWEST_ENTITIES, _MOST_DISTINCT, _MOST_ENTITIES = 50, 0.98, 5
+_TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[T ]\d")
 _CODE_NAME = re.compile(
     r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))"
     r"(?i:id|card|account|customer|user|merchant|terminal|zip|zipcode|postcode|mcc|sku|code)(?i:_?(?:no|num|number))?$"
 )
+_QUOTED_NUMBERS = (
+    "The field %a holds numbers in quotes, such as %s, so each is a category of its own. If they are amounts, give "
+    "the field to --numeric. If they are codes, give it to --categorical."
+)
+_MIXED = (
+    "The field %a holds both numbers and text, such as %s, which is read as a category. If all are amounts, give "
+    "the field to --numeric. If they are codes, give it to --categorical."
+)
+_NEVER_REPEATS = (
+    f"The field %a has hardly repeated a value in {_ENOUGH_TEXTS}, such as %s, and a category teaches only when it "
+    "comes again. Give it to --exclude, or send its parts as fields. If it is the row's time, give it to "
+    "--time-field, and if it is an id that does recur, to --categorical."
+)
+_WHOLE_PROSE = (
+    "The field %a is free text, such as %s, but --categorical or --text-column keeps it whole, so it teaches "
+    "nothing. Without that flag, its words are learned."
+)
 
 
-class NumberDoubts:
-    """Warns once of the features of the first rows that look like ids or codes, and are read as amounts."""
+class Doubts:
+    """Looks at the first values of each feature, and warns of it at most once.
 
-    def __init__(self, is_numeric: Callable[[str], bool]) -> None:
-        self._is_numeric, self._first = is_numeric, Rows.from_records([])
+    `warns` is "log", or "python" for a caller who has no flags and hears only of numbers as text, or "nobody".
+    """
 
-    def warn(self, rows: Rows) -> None:
-        if (wanted := ROWS_OF_NUMBERS - len(self._first)) <= 0:
+    def __init__(self, numeric: Container[str], warns: str) -> None:
+        self._numeric, self._warns = numeric, warns
+        self._seen = dict[str, tuple[set[int], Counter[str]]]()  # texts' hashes, and counts by kind
+        self._warned, self._first = set[str](), Rows.empty()
+
+    def of_texts(self, feature: Field, texts: Iterable[str | None]) -> None:
+        """Give each row's text once."""
+        feature.is_watched &= feature.name in self._seen or len(self._seen) < _MOST_FIELDS
+        if not feature.is_watched:
+            return
+        distinct, counts = self._seen.setdefault(feature.name, (set(), Counter()))
+        for text in filter(None, texts):
+            counts["cells"] += 1
+            if hash(text) not in distinct:
+                distinct.add(hash(text))
+                counts[_kind(text)] += 1
+            doubt = _doubt(counts, len(distinct), "categorical" in feature.flags)
+            if doubt or counts["cells"] >= _ENOUGH_TEXTS:
+                feature.is_watched, self._seen[feature.name] = False, (set(), Counter())
+                self._warn(doubt, feature, text)
+                return
+
+    def of_text_among_numbers(self, feature: Field, text: str) -> None:
+        feature.has_numbers = False
+        self._warn(_MIXED, feature, text)
+
+    def _warn(self, doubt: str | None, feature: Field, text: str) -> None:
+        if not doubt or feature.name in self._warned or len(self._warned) >= _MOST_WARNINGS:
+            return
+        if self._warns == "log":
+            self._warned.add(feature.name)
+            log.warning(doubt, feature.name, shown(text))
+        elif self._warns == "python" and doubt is _QUOTED_NUMBERS:
+            found = (
+                f"The column {feature.name!r} holds numbers as text, such as {text!r}, so each is a category"
+            )
+            warnings.warn(f"{found} of its own. If they are amounts, turn them into floats.", stacklevel=2)
+
+    def of_numbers(self, rows: Rows) -> None:
+        """Warns of the features of the first rows that look like ids or codes, and are read as amounts."""
+        if (wanted := _ENOUGH_ROWS - len(self._first)) <= 0:
             return
         first = self._first = Rows.concatenate([self._first, rows[:wanted]])
-        if len(first) < ROWS_OF_NUMBERS:
-            return
-        codes = (
-            name for key, name in first.names.items() if _are_codes(name, first.values[first.keys == key])
-        )
-        if names := [name for name in codes if not self._is_numeric(name)]:
+        named = first.names.items() if len(first) == _ENOUGH_ROWS else ()
+        codes = (name for key, name in named if _are_codes(name, first.values[first.keys == key]))
+        if names := [name for name in codes if name not in self._numeric]:
             log.warning(
                 "The numbers in %s look like ids or codes, and are read as amounts. Give those that recur to --entity "
                 "or --categorical, and a row's own to --exclude. If they are amounts, give them to --numeric.",
                 ", ".join(map(shown, names[:_MOST_WARNINGS])),
             )
+
+
+def _doubt(counts: Counter[str], distinct: int, is_code: bool) -> str | None:
+    """`counts` has the number of cells, and that of the distinct texts of each kind."""
+    if not is_code and counts["number"] >= max(_ENOUGH_QUOTED, 0.8 * distinct):
+        return _QUOTED_NUMBERS
+    if (cells := counts["cells"]) < _ENOUGH_TEXTS:
+        return None
+    if is_code:
+        return _WHOLE_PROSE if counts["prose"] > 0.9 * cells else None
+    # Prose that never repeats is still learned by its words.
+    return _NEVER_REPEATS if distinct == cells > 2 * counts["prose"] or 2 * counts["time"] > cells else None
+
+
+def _kind(text: str) -> str:
+    """JSON in a string is not prose."""
+    if NUMBER.fullmatch(text := text[:100]):
+        return "number"
+    if _TIME.match(text):
+        return "time"
+    words = [word for word in words_of(text) if not word.isdecimal()]
+    return "prose" if len(words) > 1 and not text.startswith("{") else "other"
 
 
 def _are_codes(name: str, numbers: Floats) -> bool:

@@ -1,22 +1,21 @@
 """Flattens nested records. What the selection says of each path is worked out once, and kept in a tree."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_DEPTH, MAX_FIELDS, MAX_TEXT, BadRecordError, too_deep
 from driftline.models.inputs.rows import MAX_FEATURES, feature_key, first_item
 from driftline.models.inputs.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
 from driftline.models.inputs.texts import code_text
-from driftline.models.inputs.values import plain
 from driftline.models.inputs.words import items_of
 from driftline.schemas.records.connect import PAYLOAD
 from driftline.schemas.records.paths import names_of
 
 _MAX_REMEMBERED_FIELDS = 5 * MAX_FEATURES
 _MAX_PATHS = 16
-_SCALARS = frozenset({float, int, str, bool, bytes, type(None)})
 _TEXTS, _CODES = frozenset({str}), frozenset({str, int, float})
 _ANY_LISTS_ITEM = re.compile(r"\*.*\.\d+$")
 
@@ -33,6 +32,8 @@ class Field:
     paths: tuple[str, ...] = ()  # by each name that it has had, the oldest first
     aliases: tuple[str, ...] = ()  # the other names by which a model may know it
     may_be_set: bool = False  # if not, a list in it is read by position
+    is_watched: bool = True  # whether its texts are still looked at, for the warnings
+    has_numbers: bool = False  # since its last text
     children: dict[Any, "Field"] = field(default_factory=dict)
 
     @property
@@ -69,12 +70,13 @@ class FieldTree:
         """The field that holds a record's features, and its depth."""
         return (self.child(self.root, OWN_FIELD), 2) if own_messages else (self.root, 1)
 
-    def leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
+    def leaves(self, node: Any, parent: Field, depth: int) -> list[tuple[Field, Any]]:
         """The selected values and sets in a dict or a list, which is the value of `parent`."""
         self._visited = 0
-        return self._leaves(node, parent, depth)
+        self._add_leaves(found := list[tuple[Field, Any]](), node, parent, depth)
+        return found
 
-    def _leaves(self, node: Any, parent: Field, depth: int) -> Iterator[tuple[Field, Any]]:
+    def _add_leaves(self, found: list[tuple[Field, Any]], node: Any, parent: Field, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise too_deep()
         self._visited += len(node)
@@ -83,16 +85,11 @@ class FieldTree:
         known = parent.children
         for step, value in node.items() if type(node) is dict else enumerate(node):
             child = known.get(step) or self.child(parent, step)
-            if child.is_skipped:
-                continue
-            if type(value) not in _SCALARS:
-                if type(value) is not dict and type(value) is not list:
-                    value = plain(value)
-                if type(value) is dict or (type(value) is list and not child.holds_set(value)):
-                    yield from self._leaves(value, child, depth + 1)
-                    continue
-            if child.is_feature:
-                yield child, value
+            if type(value) is dict or (type(value) is list and not child.holds_set(value)):
+                if not child.is_skipped:
+                    self._add_leaves(found, value, child, depth + 1)
+            elif child.is_feature:
+                found.append((child, value))
 
     def child(self, parent: Field, step: Any) -> Field:
         if known := parent.children.get(step):
@@ -130,7 +127,11 @@ class FieldTree:
         is_skipped = "exclude" in flags or is_reserved
         is_feature = not is_skipped and (not selection.include or "include" in flags)
         is_skipped = is_skipped or not (is_feature or step is PAYLOAD or self._leads_to_included(spellings))
-        others = (*reversed(aliases), *(paths if in_envelope else ()))
+        # Earlier releases kept the whole path of a field in an envelope, and of a library's column `features.x`.
+        others = (
+            *reversed(aliases),
+            *(paths if in_envelope or steps[-1].startswith(f"{OWN_FIELD}.") else ()),
+        )
         may_be_set = is_feature and "numeric" not in flags and not self._names_items(spellings)
         roles = is_feature, is_skipped, in_envelope
         return Field(paths[-1], name, feature_key(name), flags, *roles, paths, others, may_be_set)
@@ -153,11 +154,12 @@ class FieldTree:
 
 
 def names_and_aliases(
-    features: Iterable[Field], sets: Iterable[Field]
+    features: Iterable[Field], sets: Iterable[Field], texts: Iterable[tuple[Field, Any]]
 ) -> tuple[dict[int, str], dict[int, tuple[str, ...]]]:
-    """`Rows.names` and `Rows.aliases`."""
+    """`Rows.names` and `Rows.aliases`. `texts` are those that could be booleans."""
     distinct = dict.fromkeys(features)
     aliases = {one.key: one.aliases for one in distinct if one.aliases}
+    aliases |= {one.key: (*one.aliases, MARKS[text]) for one, text in texts if "categorical" not in one.flags}
     for one in dict.fromkeys(sets):
         distinct[one], aliases[one.key] = None, (*one.aliases, *map(first_item, (one.name, *one.aliases)))
     return {one.key: one.name for one in distinct}, aliases

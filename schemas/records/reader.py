@@ -1,26 +1,26 @@
 """Reads the selected fields of nested records as rows of cells."""
 
 import logging
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from driftline.models.errors import BadInputError
-from driftline.models.inputs.doubts import TextDoubts
+from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, category_cells
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import code_text
-from driftline.models.inputs.values import as_text
+from driftline.models.inputs.values import NUMBER_TYPES, as_text, plain
 from driftline.models.inputs.words import words_of, words_of_each
 from driftline.models.numeric.arrays import Floats, Keys
 from driftline.schemas.records.columns import read_columns
 from driftline.schemas.records.connect import Envelopes, without_schema
+from driftline.schemas.records.doubts import Doubts
 from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
 from driftline.schemas.records.table import Table
 
@@ -30,30 +30,35 @@ ROWS_BEFORE_WARNING = 1_000  # of a flag that has matched no field
 WORTH_COLUMNS = 32  # records in a batch
 _SHORT_TEXT = 40  # characters in one that may well come again
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
-
+_BOOLEANS = frozenset(MARKS)
+_TOO_MANY = f"more than {MAX_FEATURES} features: use --include or --exclude"
 NO_KEY = 0  # of a missing value
 
-_Members = tuple[Field, Sequence[str | None], bool]  # and whether they are a set's, and not a text's
+_Members = tuple[
+    Field, Sequence[str | None], int, bool
+]  # their row, and whether they are a set's, not a text's
 _Cell = tuple[Field, int, float, str | None]  # the feature, the key, the value, and a category's text
 
 
 class RowReader:
-    """For one thread at a time. With `keep_texts`, rows have the text of each category."""
+    """For one thread at a time. With `keep_texts`, rows have the text of each category. For `warns`, see Doubts."""
 
-    def __init__(self, selection: FeatureSelection, keep_texts: bool = False) -> None:
-        self.keep_texts = keep_texts
-        self._own_messages = selection.own_messages
-        self._tree, self._doubts, self._envelopes = FieldTree(selection), TextDoubts(), Envelopes()
-        self._rows_seen = 0
+    def __init__(self, selection: FeatureSelection, keep_texts: bool = False, warns: str = "log") -> None:
+        self.keep_texts, self._own_messages = keep_texts, selection.own_messages
+        self._tree, self._envelopes, self._rows_seen = FieldTree(selection), Envelopes(), 0
+        self.doubts = Doubts(self._tree.numeric, warns)
+        if warns != "log":
+            self._tree.unmatched.clear()
 
-    def rows(self, records: Iterable[Mapping[str, Any]]) -> Rows:
-        """A row from each of a Python caller's records, which need no id or time. Raises BadInputError."""
+    def rows(self, records: Iterable[Any]) -> Rows:
+        """A row from each of a Python caller's dicts or lists, which need no id or time. Raises BadInputError."""
         try:
-            rows, errors = self.read([self._envelopes.open(without_schema(dict(one))) for one in records])
+            named = (dict(enumerate(one)) if type(one) is list else one for one in map(plain, records))
+            rows, errors = self.read([self._envelopes.open(without_schema(one)) for one in named])
             if errors:
                 raise next(iter(errors.values()))
-        except BadRecordError as error:
-            raise BadInputError(f"A record cannot be used: {error.detail}.") from None
+        except (BadRecordError, OverflowError, TypeError) as error:  # the last two are from float()
+            raise BadInputError(f"A record cannot be used: {error}.") from None
         return rows
 
     def read(self, records: Sequence[dict[Any, Any]]) -> tuple[Rows, dict[int, BadRecordError]]:
@@ -61,7 +66,7 @@ class RowReader:
         rows, errors = None, dict[int, BadRecordError]()
         is_worth = len(records) >= WORTH_COLUMNS or isinstance(records, Table)
         if is_worth and (own_messages := self._are_own(records)) is not None:
-            rows = read_columns(records, own_messages, self._tree, self._watch, self.keep_texts)
+            rows = read_columns(records, own_messages, self._tree, self.doubts, self.keep_texts)
         if rows is None:
             rows = self._one_by_one(records, errors)
         self._rows_seen += len(rows)
@@ -78,7 +83,7 @@ class RowReader:
 
         None if a code is a number, or has another spelling, which only `read` turns into its text.
         """
-        features = {name: self._own_feature(name) for name in dict.fromkeys(names)}
+        features = {name: self.own_feature(name) for name in dict.fromkeys(names)}
         free = [text or "" for text in texts]
         by_name = {name: feature.key if feature.is_feature else NO_KEY for name, feature in features.items()}
         owners = np.fromiter(map(by_name.__getitem__, names), np.uint64, len(names))
@@ -93,19 +98,7 @@ class RowReader:
                 free[at] = ""
         return keys, values, words_of_each(free)
 
-    def watch_own(self, name: str, texts: Iterable[str | None]) -> None:
-        self._watch(self._own_feature(name), texts)
-
-    def _watch(self, feature: Field, texts: Iterable[str | None]) -> None:
-        """Give each row's text once, for the warnings."""
-        if feature.is_feature:
-            self._doubts.warn(feature.name, texts, "categorical" in feature.flags)
-
-    def is_numeric(self, name: str) -> bool:
-        """Whether --numeric matches a feature that has been read."""
-        return name in self._tree.numeric
-
-    def _own_feature(self, name: str) -> Field:
+    def own_feature(self, name: str) -> Field:
         return self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
 
     def _are_own(self, records: Sequence[dict[Any, Any]]) -> bool | None:
@@ -118,59 +111,63 @@ class RowReader:
         return answers.pop() if len(answers) == 1 else None
 
     def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
-        starts, cells, members, owners = [0], list[_Cell](), list[_Members](), list[int]()
+        starts, cells, members = [0], list[_Cell](), list[_Members]()
         for index, record in enumerate(records):
+            before = len(members)
             try:
-                own_cells, own_members = self._cells(record, bool(self._are_own([record])))
+                self._add_cells(record, len(starts) - 1, cells, members)
+                if len(cells) - starts[-1] > MAX_FEATURES or len(members) - before > MAX_FEATURES:
+                    raise BadRecordError("over_limit", _TOO_MANY)
+                starts.append(len(cells))
             except BadRecordError as error:
                 errors[index] = error
-                continue
-            cells += own_cells
-            members += own_members
-            owners += [len(starts) - 1] * len(own_members)
-            starts.append(len(cells))
+                del cells[starts[-1] :], members[before:]
         features, keys, values, texts = zip(*cells, strict=True) if cells else ((), (), (), ())
-        names, aliases = names_and_aliases(features, (feature for feature, _, is_set in members if is_set))
-        by_feature, with_numbers = defaultdict(list), set(keys)
-        for feature, text in compress(zip(features, texts, strict=True), texts):
-            by_feature[feature].append(text)
-        for feature, own_texts in by_feature.items():
-            self._watch(feature, own_texts)
-            if feature.key in with_numbers:
-                self._doubts.warn_of_mixed(feature.name, own_texts[0])
+        sets = [feature for feature, _, _, is_set in members if is_set]
+        booleans = (
+            () if _BOOLEANS.isdisjoint(texts) else [(one[0], one[3]) for one in cells if one[3] in MARKS]
+        )
+        names, aliases = names_and_aliases(features, sets, booleans)
         kept = np.array(texts, object) if self.keep_texts else None
         rows = Rows(
             np.array(starts), np.array(keys, np.uint64), np.array(values, float), names, kept, aliases
         )
-        with_members, lists = [one[0].key for one in members], [one[1] for one in members]
-        return rows.with_members(with_members, lists, owners, range(len(owners)))
+        if not members:
+            return rows
+        owners, lists, places, _ = zip(*members, strict=True)
+        return rows.with_members([feature.key for feature in owners], lists, places, range(len(lists)))
 
-    def _cells(self, record: dict[Any, Any], is_own: bool) -> tuple[list[_Cell], list[_Members]]:
+    def _add_cells(
+        self, record: dict[Any, Any], row: int, cells: list[_Cell], members: list[_Members]
+    ) -> None:
+        is_own = bool(self._are_own([record]))
         node = record.get(OWN_FIELD) if is_own else record
         if type(node) is not dict and type(node) is not list:
             detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
             raise BadRecordError("invalid", detail)
-        cells, members = list[_Cell](), list[_Members]()
         for feature, value in self._tree.leaves(node, *self._tree.start(is_own)):
             kind, is_code = type(value), "categorical" in feature.flags
-            if (kind is str or kind is bytes) and "numeric" in feature.flags:
+            if kind not in NUMBER_TYPES and "numeric" in feature.flags and kind in (str, bytes):
                 kind, value = float, _number(feature, as_text(value))
-            if value is None or (kind is float and not math.isfinite(value)):
+            if value is None or (kind is float and not isfinite(value)):
                 continue
-            if kind is list:
-                members.append((feature, feature.items(value), True))
-            elif not (is_code or kind is str or kind is bytes):
+            if kind in NUMBER_TYPES and not is_code:
+                feature.has_numbers = True
                 cells.append((feature, feature.key, value, None))
+            elif kind is list:
+                members.append((feature, feature.items(value), row, True))
+            elif not (kind is str or kind is bytes or is_code):
+                remedy = "Turn it into a number, text, a time, a list, a dict or None"
+                raise BadRecordError("invalid", f"{feature.path!a} holds {shown(value)}. {remedy}")
             elif (text := code_text(value) if is_code else as_text(value)) not in BLANKS:
                 key, one, words = (_recent if len(text) <= _SHORT_TEXT else _of_text)(feature.key, text)
                 cells.append((feature, key, one, text))
                 if words and not is_code:
-                    members.append((feature, words, False))
-        if len(cells) > MAX_FEATURES or len(members) > MAX_FEATURES:
-            raise BadRecordError(
-                "over_limit", f"more than {MAX_FEATURES} features: use --include or --exclude"
-            )
-        return cells, members
+                    members.append((feature, words, row, False))
+                if feature.has_numbers:
+                    self.doubts.of_text_among_numbers(feature, text)
+                if feature.is_watched:
+                    self.doubts.of_texts(feature, [text])
 
 
 def _of_text(feature: int, text: str) -> tuple[int, float, list[str]]:

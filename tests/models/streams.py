@@ -8,6 +8,7 @@ import numpy as np
 
 from driftline.models.base.steps import NOT_REVISED, PREDICT, Steps
 from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 
 # Files that releases wrote. Never make one anew: add another, with the answers that its models gave.
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -76,7 +77,7 @@ def play(learner, features, labels, *, delay=0, label_batch=1, sizes=(4096,), be
 def as_rows(features):
     if isinstance(features, Rows):
         return features
-    return Rows.from_matrix(features) if isinstance(features, np.ndarray) else Rows.from_records(features)
+    return Rows.from_matrix(features) if isinstance(features, np.ndarray) else rows_of(features)
 
 
 def plane(count, width=4, seed=0):

@@ -8,7 +8,8 @@ from itertools import pairwise
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.rows import category_cell, feature_key
+from driftline.models.inputs.words import words_of
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import PlainMessage
@@ -95,7 +96,18 @@ def named(rows):
 
 
 def cells_of(*records):
-    return cells(Rows.from_records(records))
+    """`cells` of flat records, worked out without the reader."""
+
+    def of(name, value):
+        if not isinstance(value, str | list):
+            return [] if value is None or not math.isfinite(value) else [(feature_key(name), value)]
+        whole, members = ([], value) if isinstance(value, list) else ([value], words_of(value))
+        signed = [(text, 1) for text in whole] + [(text, -1) for text in dict.fromkeys(members)]
+        found = [(category_cell(feature_key(name), text), sign) for text, sign in signed if text]
+        return [(key, sign * one) for (key, one), sign in found]
+
+    pairs = (one.items() if isinstance(one, dict) else enumerate(one) for one in records)
+    return [sorted(cell for pair in one for cell in of(*pair)) for one in pairs]
 
 
 def reasons(rejections):

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driftline.models.inputs.rows import BLANKS, Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import FeatureBatch
@@ -51,11 +52,11 @@ def outcomes(label):
     return st.lists(st.fixed_dictionaries(fields), min_size=1, max_size=4)
 
 
-def details_of(records, format):
+def details_of(records, format, rows=None):
     if format == "earlier":
         names = "id", "features", "context"
         return [json.dumps([*map(one.get, names), "m-1", one["model_version"]]).encode() for one in records]
-    rows = Rows.from_records([one["features"] for one in records], keep_texts=True)
+    rows = rows or rows_of([one["features"] for one in records], keep_texts=True)
     times, contexts = np.zeros(len(records), np.int64), [one["context"] for one in records]
     described = describe_rows(FeatureBatch([one["id"] for one in records], times, rows, contexts), format)
     versions = np.array([one["model_version"] for one in records])
@@ -94,9 +95,8 @@ def test_an_outcome_has_what_came_whichever_format_its_row_waited_in(data, targe
 
 @pytest.mark.parametrize("format", ["avro", "json"])
 def test_a_number_that_is_not_finite_is_null_and_details_that_are_cut_short_are_none(format):
-    (packed,) = details_of(
-        [{"id": "a", "features": {"x": np.inf}, "context": None, "model_version": 7}], format
-    )
+    rows = Rows.from_matrix(np.array([[np.inf]]), ["x"])
+    (packed,) = details_of([{"id": "a", "context": None, "model_version": 7}], format, rows)
     damaged = [b"", packed[:5], packed[:20], packed[:1] + b"\xff\xff\xff\x7f" + packed[5:]]
     assert unpack_details([packed, *damaged]) == [("a", {"x": None}, None, "m-1", 7), *[None] * 4]
     assert not any(column.is_present.any() for column in encoded_details(damaged, format))

@@ -15,7 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from driftline.models.base.registry import create_learner
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.models.numeric.arrays import Floats, Keys
 from driftline.pipeline.core.entities.history import MAX_NUMBERS, MOST_FEATURES
 from driftline.pipeline.core.entities.kernel import NewRows
@@ -71,7 +71,7 @@ class RequestHistories:
 
     def compile_kernels(self) -> None:
         scratch = StreamHistories(Task(create_learner("sgd"), self._settings))
-        scratch.enrich(FeatureBatch(["a"], np.array([0]), Rows.from_records([{}])))
+        scratch.enrich(FeatureBatch(["a"], np.array([0]), rows_of([{}])))
 
     def _count(self, ids: Sequence[str], rows: NewRows) -> Floats:
         return self._entities.take_rows(self._settings, rows)

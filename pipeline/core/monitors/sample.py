@@ -45,7 +45,7 @@ class RowSample:
     def rows(self, count: int = _MAX_ROWS) -> Rows:
         """The latest `count`."""
         if not self._rows:
-            return Rows.from_records([])
+            return Rows.empty()
         keys, values = zip(*list(self._rows)[-count:], strict=True)
         return Rows(starts_of([len(row) for row in keys]), np.concatenate(keys), np.concatenate(values))
 

@@ -119,7 +119,7 @@ class TimeColumn(ColumnReader):
         if pa.types.is_timestamp(cells.type):
             self.format = USUAL_TEXT
             is_local = self.has_zone and not cells.type.tz
-            return list(map(plain, cells.to_pylist())) if is_local else cells.to_numpy(zero_copy_only=False)
+            return plain(cells.to_pylist()) if is_local else cells.to_numpy(zero_copy_only=False)
         cells = with_nulls(as_strings(cells), MISSING | self._missing | {"NaT"})
         self.format = self.format or self._detect_format(cells)
         if self.format in UNITS and (numbers := self._plain_numbers(cells)) is not None:

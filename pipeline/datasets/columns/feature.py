@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from driftline.models.inputs.booleans import MARKS
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.pipeline.datasets.columns import spelling
 from driftline.pipeline.datasets.columns.column import SAMPLE, ColumnReader, as_strings, with_nulls
@@ -19,12 +20,14 @@ from driftline.schemas.records.table import Coded
 log = logging.getLogger(__name__)
 
 _MOST_CODES, _FEW_WORDS = 20, 10
+_LETTERS = {"t": 1.0, "f": 0.0}  # PostgreSQL's booleans
 
 
 class FeatureColumn(ColumnReader):
     """Its kind is fixed by the first block in which it has a value."""
 
-    _rows, _is_checked, _holds_lists = 0, False, False
+    _rows, _is_checked, _holds_lists, _holds_letters = 0, False, False, False
+    mark: str | None = None  # if its numbers were written as booleans
     _are_codes: bool | None = None  # whether most values are a few capitals, as countries and regions are
 
     def read(self, cells: Cells) -> Floats | Coded | list[Any]:
@@ -35,7 +38,7 @@ class FeatureColumn(ColumnReader):
             self.kind = self.kind or (NUMBER if np.isfinite(numbers).any() else None)
             return self._without_missing(numbers)
         if self._are_codes is None:
-            self._look_at_first(with_nulls(as_strings(cells), MISSING | self._missing).drop_null()[:SAMPLE])
+            self._look_at_first(with_nulls(as_strings(cells), MISSING | self._missing).drop_null())
         nulls = spelling.NULLS if self.forced or self._are_codes else MISSING
         texts, indexes, is_missing = self._distinct(cells, nulls)
         if self._holds_lists:
@@ -47,16 +50,29 @@ class FeatureColumn(ColumnReader):
         self._rows += len(cells)
         if self.kind == TEXT:
             return Coded(pc.if_else(is_missing, "", texts).to_pylist(), indexes)
-        values = list(map(self._number, texts.to_pylist()))
+        values = list(map(self._number, words := texts.to_pylist()))
+        self.mark = self.mark or next(filter(None, map(MARKS.get, words)), None)
+        if None in values and self._holds_letters:  # they were two letters of several
+            return [words[at] if values[at] is None else values[at] for at in indexes.tolist()]
         if None in values:
             raise self._not_a_number(texts, indexes, values.index(None))
         return self._without_missing(np.array(values))[indexes]
 
-    def _look_at_first(self, words: Cells) -> None:
-        if len(words):
-            self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
-            if not self._is_typed and self.kind == self.forced and holds_lists(words):
-                self.kind, self._holds_lists = TEXT, True
+    def _look_at_first(self, cells: Cells) -> None:
+        if not len(words := cells[:SAMPLE]):
+            return
+        self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
+        if self._is_typed or self.kind != self.forced:
+            return
+        if holds_lists(words):
+            self.kind, self._holds_lists = TEXT, True
+        elif words[0].as_py() in _LETTERS and set(cells.unique().to_pylist()) <= _LETTERS.keys():
+            self.kind, self._holds_letters = self.kind or NUMBER, True
+            if self.kind == TEXT:
+                remedy = "If a topic has true and false there, leave out the flag that keeps them text"
+                log.warning(
+                    "Column %s holds only t and f, which are read as codes. %s.", shown(self.name), remedy
+                )
 
     def _without_missing(self, numbers: Floats) -> Floats:
         missing = [number for number in map(self._parsed, self._missing) if number is not None]
@@ -67,7 +83,8 @@ class FeatureColumn(ColumnReader):
             return number
         word = cell.strip()
         is_missing = word.lower() in spelling.NO_NUMBER or word in self._missing
-        return np.nan if is_missing else spelling.BOOLEANS.get(word.lower())
+        is_letter = self._holds_letters and word in _LETTERS
+        return np.nan if is_missing else _LETTERS[word] if is_letter else spelling.BOOLEANS.get(word.lower())
 
     def _infer_kind(self, texts: Cells, indexes: Ints, is_word: Flags) -> None:
         """Fix the kind if it is still open, and warn once if categories seem the wrong reading."""

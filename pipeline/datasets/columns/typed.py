@@ -1,17 +1,19 @@
 """Gives each column of a file the type that its role in the mapping needs, as a topic's producer would have."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.values import plain
 from driftline.pipeline.datasets.columns.column import IdColumn, LabelColumn, TimeColumn, as_strings
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
 from driftline.pipeline.datasets.columns.spelling import NEVER
 from driftline.pipeline.datasets.readers.messages import Messages
-from driftline.pipeline.datasets.readers.parquet import nested_values
 from driftline.pipeline.datasets.readers.table import TEXT, Block, Sheet, cell_errors, listed, shown
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.records.fields import FieldTree
@@ -29,6 +31,7 @@ class TypedColumns:
         absent, tree = frozenset(map(str.strip, (*missing, *sheet.missing))), FieldTree(mapping.selection)
         fields = {at: field for field, at in tree.leaves(self._shape, tree.root, 1)}
         self.features = {at: FeatureColumn(sheet, at, fields[at].flags, absent) for at in sorted(fields)}
+        self._keys = {at: field.key for at, field in fields.items()}
         self._readers, self.roles = dict[int, Any](self.features), dict[str, Any]()
         for role, name, kind, more in (
             ("id", mapping.id_field, IdColumn, ()),
@@ -48,6 +51,11 @@ class TypedColumns:
                     own = (mapping.label_time_format, mapping.label_time_unit) if more else (None, None)
                     column.format, column.unit = own[0] or mapping.time_format, own[1] or mapping.time_unit
                     column.has_zone = bool(mapping.time_zone)
+
+    def marked(self, rows: Rows) -> Rows:
+        """With the marks of the columns whose numbers were written as booleans."""
+        marks = {self._keys[at]: (one.mark,) for at, one in self.features.items() if one.mark}
+        return replace(rows, aliases={**marks, **rows.aliases})
 
     def summary(self) -> str:
         """Call it after the first block, which settles the kinds."""
@@ -70,7 +78,7 @@ class TypedColumns:
 
     def _typed(self, at: int, cells: Any) -> Any:
         if pa.types.is_nested(cells.type):
-            return nested_values(cells)
+            return plain(cells.to_pylist(maps_as_pydicts="lossy"))
         if at in self._readers:
             return self._readers[at].read(cells)
         return (

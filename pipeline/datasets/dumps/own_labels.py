@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from driftline.models.inputs.doubts import NUMBER
 from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import MAX_CLASSES
 from driftline.models.inputs.texts import is_blank, is_same_class, usual_labels
@@ -19,7 +18,7 @@ from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping.decoder import RecordBatch
 from driftline.schemas.mapping.event_time import EventTimes
-from driftline.schemas.records.doubts import FEW_CLASSES, LabelDoubts
+from driftline.schemas.records.doubts import FEW_CLASSES, NUMBER, LabelDoubts
 from driftline.schemas.records.paths import ABSENT
 from driftline.schemas.records.table import Coded, Column, as_list
 from driftline.schemas.records.times import NO_TIME

@@ -24,7 +24,6 @@ from driftline.pipeline.datasets.readers.table import (
     block_rows,
     check_width,
 )
-from driftline.schemas.records.connect import converted_inside
 
 _FLOATS = (pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
 _NUMBERS = (*_FLOATS, pa.types.is_integer, pa.types.is_boolean, pa.types.is_temporal)
@@ -52,11 +51,6 @@ def read_parquet(path: Path) -> Sheet:
 
 def _schema_and_rows(part: tuple[Any, Any]) -> tuple[Any, int]:
     return (file := ParquetFile(part[0])).schema_arrow, file.metadata.num_rows
-
-
-def nested_values(cells: Cells) -> list[Any]:
-    """Lists and maps, with the values that an Avro topic would give."""
-    return list(converted_inside(cells.to_pylist(maps_as_pydicts="lossy"), plain))
 
 
 def _in_folder(folder: Path) -> list[tuple[Any, dict[str, Any]]]:

@@ -7,8 +7,7 @@ from driftline.models import SGDMLP
 from driftline.models.base import reasons
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.base.registry import BUILT_IN, create_learner
-from driftline.models.inputs.rows import Rows
-from driftline.models.inputs.tables import predict_only, predict_then_learn
+from driftline.models.inputs.tables import predict_only, predict_then_learn, rows_of
 from driftline.models.storage.container import pack
 from tests.models.streams import mixed
 
@@ -30,7 +29,7 @@ def payments(count):
 @every_learner
 def test_the_first_reason_for_a_flag_is_its_true_cause(name):
     records, causes = payments(8_000)
-    steps = predict_then_learn(Rows.from_records(records), ["fraud" if cause else "ok" for cause in causes])
+    steps = predict_then_learn(rows_of(records), ["fraud" if cause else "ok" for cause in causes])
     learner, late = create_learner(name), np.arange(8_000) >= 6_000
     outcome, found = run_with_reasons(learner, steps, 2, "fraud", late)
     assert not any(found[:6_000])
@@ -44,7 +43,7 @@ def test_the_first_reason_for_a_flag_is_its_true_cause(name):
 @every_learner
 def test_reasons_change_no_result_however_the_work_is_cut(name, monkeypatch):
     records, labels = mixed(700)
-    steps = predict_then_learn(Rows.from_records(records), labels.astype(str).tolist())
+    steps = predict_then_learn(rows_of(records), labels.astype(str).tolist())
     plain, whole, cut = (create_learner(name) for _ in range(3))
     expected, (_, found) = plain.run(steps), run_with_reasons(whole, steps, 3)
     monkeypatch.setattr(reasons, "_NUMBERS_A_CALL", 700)
@@ -57,7 +56,7 @@ def test_reasons_change_no_result_however_the_work_is_cut(name, monkeypatch):
 def test_a_contribution_is_the_fall_in_log_odds_without_the_feature():
     records, labels = mixed(500)
     learner, row = SGDMLP().partial_fit(records, labels), {"a": 2.0, "b": 45.0, "shop": "s1", "unknown": 1.0}
-    _, [found] = run_with_reasons(learner, predict_only(Rows.from_records([row])), None, "1")
+    _, [found] = run_with_reasons(learner, predict_only(rows_of([row])), None, "1")
     chances = learner.predict_proba([row, *({**row, name: None} for name, _ in found)])[:, 1]
     log_odds = np.log(chances / (1 - chances))
     assert {name for name, _ in found} == {"a", "b", "shop"}
@@ -67,5 +66,5 @@ def test_a_contribution_is_the_fall_in_log_odds_without_the_feature():
 
 def test_a_class_that_was_never_learned_has_no_reasons():
     records, labels = mixed(50)
-    steps = predict_only(Rows.from_records(records[:2]))
+    steps = predict_only(rows_of(records[:2]))
     assert run_with_reasons(SGDMLP().partial_fit(records, labels), steps, 3, "fraud")[1] == [None, None]

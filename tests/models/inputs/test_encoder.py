@@ -4,8 +4,9 @@ import pytest
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import PREDICT
 from driftline.models.inputs.encoder import Encoder
-from driftline.models.inputs.rows import Rows, category_key, feature_key
+from driftline.models.inputs.rows import category_key, feature_key
 from driftline.models.inputs.scaling import CLIP
+from driftline.models.inputs.tables import rows_of
 from tests.models.streams import as_rows
 
 
@@ -85,7 +86,7 @@ def test_a_feature_that_only_comes_and_goes_shows_its_presence():
 def test_missing_and_unknown_values_are_zero_and_are_not_admitted_by_predicting():
     encoder = Encoder(Settings())
     learn(encoder, [{"x": 1.0, "day": "mon"}, {"x": 2.0, "day": "tue"}])
-    rows = Rows.from_records([{"x": np.nan, "day": "wed", "y": 1.0}, {"x": -np.inf}, {"day": "tue"}])
+    rows = rows_of([{"x": np.nan, "day": "wed", "y": 1.0}, {"x": -np.inf}, {"day": "tue"}])
     inputs = encoder.encode(rows, np.arange(3), np.full(3, PREDICT))
     assert inputs.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0, 1]]
 

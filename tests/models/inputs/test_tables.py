@@ -8,10 +8,11 @@ import pytest
 from driftline.models import SGDMLP
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
+from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.inputs.tables import Tables
 from tests.models.streams import plane, play
-from tests.schemas.support import cells, cells_of
+from tests.schemas.support import cells, cells_of, mapped
 
 FEATURES, LABELS = plane(600, width=3)
 
@@ -91,7 +92,7 @@ def test_a_frames_columns_go_by_name_as_a_dicts_keys_do():
         (FEATURES, np.eye(2)[LABELS], r"its shape is \(600, 2\)"),
         (FEATURES[:2], [1, np.nan], "must be text, a number or a boolean, not nan"),
         (FEATURES[:2], [1, None], "not None"),
-        ([[1, 2, {3}]], [1], "Turn it into a number"),
+        ([[1, 2, object()]], [1], "Turn it into a number"),
     ],
 )
 def test_a_wrong_table_is_refused_and_teaches_nothing(features, labels, message):
@@ -152,3 +153,37 @@ def test_a_column_that_was_taught_as_categories_stays_so_in_any_form(kind):
         [*frame.to_dict("records")],
     ):
         np.testing.assert_array_equal(learner.predict_proba(other), learner.predict_proba(frame))
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_a_dict_gives_the_row_that_its_json_gives_on_a_topic(copies):
+    record = {"card": {"country": "DE", "limit": 5}, "sizes": [1.5, None, 3], "tags": ["a b"], "gift": True}
+    record |= {
+        "note": "Left at the door",
+        "gap": "?",
+        "features": {"x": 1},
+        "price": {"scale": 1, "value": "DA=="},
+    }
+    expected = {
+        "card.country": "DE",
+        "card.limit": 5,
+        "sizes.0": 1.5,
+        "sizes.2": 3,
+        "tags": ["a b"],
+        "gift": 1,
+    }
+    expected = cells_of(expected | {"note": "Left at the door", "x": 1, "price": 1.2}) * copies
+    assert cells(mapped("features", [record | {"id": 1}] * copies, include=("*",))[0].rows) == expected
+    in_numpy = record | {"sizes": np.array([1.5, np.nan, 3]), "tags": {np.str_("a b")}, "gift": np.True_}
+    for table in (
+        [record] * copies,
+        [in_numpy] * copies,
+        pytest.importorskip("pandas").DataFrame([record] * copies),
+    ):
+        assert cells(next(Tables().batches(table, np.zeros(0, np.uint64)))) == expected
+
+
+def test_a_model_that_knows_a_column_by_its_whole_path_keeps_it():
+    known = Rows.from_matrix(np.ones((1, 1)), ["features.x"])
+    for table in ([{"features.x": 1}], Frame(**{"features.x": [1.0]})):
+        assert cells(next(Tables().batches(table, known.keys))) == cells(known)

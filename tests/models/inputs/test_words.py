@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from driftline.models.inputs.rows import MAX_ROW_MEMBERS, Rows, category_cell, feature_key, is_member
+from driftline.models.inputs.rows import MAX_ROW_MEMBERS, category_cell, feature_key, is_member
+from driftline.models.inputs.tables import rows_of
 from driftline.models.inputs.words import MAX_MEMBERS, words_of
 
 
@@ -29,7 +30,7 @@ def test_the_words_of_a_text(text, words):
 
 
 def test_a_text_keeps_its_category_and_a_set_has_only_members():
-    rows = Rows.from_records([{"note": "Late fee", "x": -2.0}, {}, {"tags": ["A b", "", "c", "c"]}], True)
+    rows = rows_of([{"note": "Late fee", "x": -2.0}, {}, {"tags": ["A b", "", "c", "c"]}], True)
     members = is_member(rows.keys, rows.values)
     assert rows.starts.tolist() == [0, 4, 4, 8]
     assert rows.texts[members].tolist() == ["late", "fee", "A b", "c"]
@@ -41,16 +42,16 @@ def test_a_text_keeps_its_category_and_a_set_has_only_members():
 
 def test_the_members_of_a_field_and_of_a_row_are_bounded():
     text = " ".join(f"w{number}" for number in range(200_000))
-    assert len(Rows.from_records([{"text": text}]).keys) == 1 + MAX_MEMBERS
+    assert len(rows_of([{"text": text}]).keys) == 1 + MAX_MEMBERS
     wide = {f"f{number}": text.split()[:1_000] for number in range(20)}
-    rows = Rows.from_records([wide, dict(reversed(wide.items()))])
+    rows = rows_of([wide, dict(reversed(wide.items()))])
     assert np.diff(rows.starts).tolist() == [MAX_ROW_MEMBERS] * 2
     assert rows[:1].keys.tolist() == rows[1:].keys.tolist()
 
 
 def test_a_model_that_learned_a_list_by_position_goes_on_so():
-    rows = Rows.from_records([{"tags": ["a", None, "b", "a"]}, {"tags": ["b"]}])
-    by_position = Rows.from_records([{"tags.0": "a", "tags.2": "b", "tags.3": "a"}, {"tags.0": "b"}])
+    rows = rows_of([{"tags": ["a", None, "b", "a"]}, {"tags": ["b"]}])
+    by_position = rows_of([{"tags.0": "a", "tags.2": "b", "tags.3": "a"}, {"tags.0": "b"}])
     renamed = rows.named_as(by_position.keys)
     present = np.isfinite(renamed.values)
     assert renamed.keys[present].tolist() == by_position.keys.tolist()

@@ -8,7 +8,8 @@ import pytest
 from driftline.models import KalmanADL
 from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.files import load_models
-from driftline.models.inputs.rows import Rows, category_cells, category_key, cell_identity, feature_key
+from driftline.models.inputs.rows import category_cells, category_key, cell_identity, feature_key
+from driftline.models.inputs.tables import rows_of
 from driftline.models.kalman_adl.categories.columns import PACE, PRIOR
 from driftline.models.storage.container import pack
 from tests.models.streams import FIXTURES, play
@@ -125,7 +126,7 @@ def test_a_row_that_was_stored_with_only_its_key_finds_what_its_id_has_learned()
     user = np.random.default_rng(0).integers(300, size=6_000)
     learner = KalmanADL()
     play(learner, with_ids(user=user), user % 2)
-    rows = Rows.from_records(with_ids(user=range(300)))
+    rows = rows_of(with_ids(user=range(300)))
     assert play(learner, replace(rows, values=np.ones(300)), np.arange(300) % 2).accuracy() == 100
     assert len(learner.snapshot()["network"]["categories"]["entries"]["key"]) == 300
 

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.builtin import payments
@@ -58,7 +58,7 @@ def campaigns(days, rows_a_day, seed):
     )
     converts = random.logistic(size=count) < log_odds
     times = START + (DAY * times).astype(np.int64)
-    rows = Rows.from_records(
+    rows = rows_of(
         {"campaign": f"c{c}", "site": f"s{s}", "interest": x}
         for c, s, x in zip(campaign, site, interest, strict=True)
     )
@@ -86,7 +86,7 @@ def test_a_common_class_that_is_reported_in_a_nightly_file_is_learned_well():
     kind, amount, lead = random.integers(12, size=count), *random.random((2, count))
     chances = np.where((amount > random.random(12)[kind]) & (lead > 0.4), 0.7, 0.08)
     is_reported = random.random(count) < chances
-    rows = Rows.from_records(
+    rows = rows_of(
         {"kind": f"k{k}", "amount": a, "lead": b} for k, a, b in zip(kind, amount, lead, strict=True)
     )
     reported = np.flatnonzero(is_reported)

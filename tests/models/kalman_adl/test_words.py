@@ -6,8 +6,7 @@ import pytest
 from driftline.models import KalmanADL
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.base.registry import BUILT_IN, create_learner, learner_from_snapshot
-from driftline.models.inputs.rows import Rows
-from driftline.models.inputs.tables import predict_then_learn
+from driftline.models.inputs.tables import predict_then_learn, rows_of
 from driftline.models.storage.container import pack
 from tests.models.streams import plane, play
 
@@ -54,7 +53,7 @@ def test_a_default_that_is_revised_does_not_count_against_its_words():
 def test_every_learner_learns_a_set_and_names_the_member_that_decides(name):
     records, labels = tagged(6_000)
     assert play(create_learner(name), records, labels).accuracy(5_000) > 97
-    steps = predict_then_learn(Rows.from_records(records, keep_texts=True), labels.astype(str).tolist())
+    steps = predict_then_learn(rows_of(records, keep_texts=True), labels.astype(str).tolist())
     explained = labels & (np.arange(6_000) >= 5_900)
     found = run_with_reasons(create_learner(name), steps, 1, "True", explained)[1]
     assert {found[row][0][0] for row in np.flatnonzero(explained)} == {"tags: t7"}

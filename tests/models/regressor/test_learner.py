@@ -13,6 +13,7 @@ from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps, number_la
 from driftline.models.errors import BadInputError
 from driftline.models.files import load_models, save_models
 from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.models.regressor import learner as module
 from driftline.models.storage.container import ArchiveError, pack, unpack
 from tests.models.regressor.streams import conversions, curve, eventful, play
@@ -72,7 +73,7 @@ def test_the_example_runs():
 def test_neither_batching_nor_restoring_nor_predicting_changes_a_bit(make, settings, how):
     def ask_and_restore(learner):
         before = stored(learner)
-        learner.run(Steps(Rows.from_records([{"a": 1e9, "shop": "new"}]), NOTHING_SAVED, [0], [PREDICT], ()))
+        learner.run(Steps(rows_of([{"a": 1e9, "shop": "new"}]), NOTHING_SAVED, [0], [PREDICT], ()))
         assert stored(learner) == before
         return restore(learner)
 
@@ -182,7 +183,7 @@ def test_reasons_are_in_the_labels_unit_and_change_no_result(monkeypatch):
     records = [{"far": a, "noise": b, "rain": "yes" if c > 0 else "no"} for a, b, c, _ in features.tolist()]
     label = np.full(3_000, PREDICT)
     label[1::2] = number_labels(100 + 20 * features[:, 0] + 10 * np.sign(features[:, 2]))
-    steps = Steps(Rows.from_records(records), NOTHING_SAVED, np.arange(3_000) // 2, label, ())
+    steps = Steps(rows_of(records), NOTHING_SAVED, np.arange(3_000) // 2, label, ())
     monkeypatch.setattr(reasons, "_NUMBERS_A_CALL", 20_000)
     outcome, found = reasons.run_with_reasons(KalmanADLRegressor(), steps, 3)
     np.testing.assert_equal(astuple(outcome), astuple(KalmanADLRegressor().run(steps)))
@@ -206,7 +207,7 @@ def test_saved_outputs_that_are_not_numbers_are_refused():
 def test_an_edited_snapshot_is_sound_or_refused(count):
     records, labels = eventful(1_500)
     tree, refused = KalmanADLRegressor().partial_fit(records[-400:], labels[-400:]).snapshot(), 0
-    rows = Rows.from_records(records[-100:])
+    rows = rows_of(records[-100:])
     for edit, network in edited(tree["network"], count):
         try:
             learner = learner_from_snapshot(unpack(pack(tree | {"network": network})))

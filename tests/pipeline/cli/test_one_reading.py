@@ -7,8 +7,8 @@ import pytest
 
 from driftline.models import SGDMLP
 from driftline.models.files import load_models, read_model_file, save_models
-from driftline.models.inputs.rows import Rows, feature_key
-from driftline.models.inputs.tables import predict_then_learn
+from driftline.models.inputs.rows import feature_key
+from driftline.models.inputs.tables import predict_then_learn, rows_of
 from tests.pipeline.cli.test_evaluate import evaluate, summary
 
 SGD = ("--learner", "sgd")
@@ -40,9 +40,7 @@ def test_a_history_of_booleans_in_any_spelling_is_right_on_its_topic(tmp_path, s
 
 def test_a_model_whose_classes_were_stored_in_another_spelling_keeps_them(tmp_path):
     learner = SGDMLP()
-    learner.run(
-        predict_then_learn(Rows.from_records({"x": x} for _, x, _ in ROWS), [str(y) for *_, y in ROWS])
-    )
+    learner.run(predict_then_learn(rows_of({"x": x} for _, x, _ in ROWS), [str(y) for *_, y in ROWS]))
     save_models(tmp_path / "m", [learner])
     topic = jsonl(tmp_path / "t.jsonl", ({"id": row, "x": x, "label": label} for row, x, label in ROWS))
     flags = "--id-field", "id", "--load-model", tmp_path / "m", "--save-model", tmp_path / "m"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.base.registry import create_learner
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
@@ -36,9 +36,7 @@ def columns(messages):
     rows = [message for message in messages if isinstance(message, Row)]
     labels = [message for message in messages if isinstance(message, Label)]
     return (
-        FeatureBatch(
-            _ids(rows), _times(rows), Rows.from_records([row.features for row in rows], keep_texts=True)
-        ),
+        FeatureBatch(_ids(rows), _times(rows), rows_of([row.features for row in rows], keep_texts=True)),
         LabelBatch(_ids(labels), _times(labels), [label.label for label in labels]),
     )
 

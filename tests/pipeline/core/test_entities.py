@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from driftline.models.errors import BadInputError
 from driftline.models.files import save_models
-from driftline.models.inputs.rows import Rows, feature_key
+from driftline.models.inputs.rows import feature_key
+from driftline.models.inputs.tables import rows_of
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.entities.kernel import read_cells
@@ -240,7 +241,7 @@ def test_a_burst_on_one_card_is_learned_and_named_in_the_reasons():
 
 
 def test_an_entity_is_told_from_others_by_all_64_bits():
-    rows = Rows.from_records({"card": f"c{number}"} for number in range(1_000))
+    rows = rows_of({"card": f"c{number}"} for number in range(1_000))
     fields, no_numbers = np.array([[feature_key("card")]], np.uint64), np.zeros(0, np.uint64)
     ids, _ = read_cells(rows.starts, rows.keys, rows.values, fields, no_numbers)
     assert np.unpackbits(ids.view(np.uint8), axis=1).mean(axis=0) == pytest.approx([0.5] * 64, abs=0.08)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.datasets.arrivals import open_arrivals
 from driftline.pipeline.datasets.settings import SourceSettings
 
@@ -28,7 +28,7 @@ def read(source, chunk_rows=4096, **settings):
     arrivals = open_arrivals(SourceSettings(str(source), keep_texts=True, **settings), chunk_rows)
     contents, labels = Contents(arrivals.description), {}
     for arrival in arrivals:
-        sent = Rows.from_records(arrival.records(), keep_texts=True)
+        sent = rows_of(arrival.records(), keep_texts=True)
         assert sent.names.items() <= arrival.features.rows.names.items()
         rows = arrival.features.rows  # a stream keeps a text whole by its own --categorical
         for part in (

@@ -95,6 +95,8 @@ def write_files(folder, records):
     frame.to_json(folder / "pandas.jsonl", orient="records", lines=True, date_format="iso")
     write_text(folder / "spreadsheet.csv", records, ";", "", in_a_spreadsheet)
     write_text(folder / "database.tsv", records, "\t", "\\N", in_a_database)
+    letters = [one | {"is_gift": {True: "t", False: "f"}.get(one["is_gift"])} for one in records]
+    write_text(folder / "postgresql.csv", letters, ",", "", in_a_database)
     with (folder / "table.avro").open("wb") as file:
         fastavro.writer(file, AVRO, records)
     return sorted(folder.iterdir())

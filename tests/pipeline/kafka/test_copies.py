@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from driftline.models.errors import DriftlineError
-from driftline.models.inputs.rows import Rows, feature_key
+from driftline.models.inputs.rows import feature_key
+from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.kafka.input.copies import decode_copied_features, decode_copied_labels, encode_copies
 from driftline.schemas.messages import FeatureBatch, LabelBatch, PlainMessage
 
@@ -21,9 +22,7 @@ def test_a_copy_keeps_names_texts_context_and_trace_headers():
         [{"card": 7}, None, {"card": None}, None],
         [None, [("traceparent", b"00-ab")], None, None],
     )
-    batch = FeatureBatch(
-        list("abcd"), np.arange(4), Rows.from_records(RECORDS, keep_texts=True), context, headers
-    )
+    batch = FeatureBatch(list("abcd"), np.arange(4), rows_of(RECORDS, keep_texts=True), context, headers)
     copy, _ = decode_copied_features(sent(batch))
     assert (copy.ids, copy.times.tolist(), copy.rows.records()) == (batch.ids, [0, 1, 2, 3], RECORDS)
     assert (copy.context, copy.headers, copy.rows.keys.tolist()) == (
@@ -36,7 +35,7 @@ def test_a_copy_keeps_names_texts_context_and_trace_headers():
 
 
 def test_copies_of_the_first_release_are_read_among_new_ones():
-    rows = Rows.from_records(RECORDS[:1])
+    rows = rows_of(RECORDS[:1])
     old = PlainMessage(struct.pack("<Bq", 1, 9) + rows.keys.tobytes() + rows.values.tobytes(), b"old")
     copy, _ = decode_copied_features([old, *sent(FeatureBatch(["new"], np.array([10]), rows))])
     assert (copy.ids, copy.times.tolist(), copy.rows.starts.tolist()) == (["old", "new"], [9, 10], [0, 2, 4])
@@ -47,7 +46,7 @@ def test_copies_of_the_first_release_are_read_among_new_ones():
 
 
 def test_a_row_whose_names_would_not_fit_a_message_goes_without_them():
-    rows = Rows.from_records([{f"{column}{'x' * 200}": 1.0 for column in range(5_000)}])
+    rows = rows_of([{f"{column}{'x' * 200}": 1.0 for column in range(5_000)}])
     (message,) = sent(FeatureBatch(["wide"], np.array([0]), rows))
     assert len(message.value()) < 100_000
     assert decode_copied_features([message])[0].rows.keys.tolist() == rows.keys.tolist()
@@ -61,6 +60,6 @@ def test_another_program_s_message_is_named(decode, value):
 
 
 def test_a_copy_keeps_the_aliases_of_its_features():
-    rows = replace(Rows.from_records(RECORDS[:1]), aliases={feature_key("amount"): ("total", "sum")})
+    rows = replace(rows_of(RECORDS[:1]), aliases={feature_key("amount"): ("total", "sum")})
     copy, _ = decode_copied_features(sent(FeatureBatch(["a"], np.array([1]), rows)))
     assert (copy.rows.names, copy.rows.aliases) == (rows.names, {feature_key("amount"): ["total", "sum"]})

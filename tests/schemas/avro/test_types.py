@@ -9,6 +9,7 @@ import pytest
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from driftline.schemas.avro.schema import AvroSchema
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
@@ -139,7 +140,7 @@ def test_a_field_that_is_renamed_with_an_alias_stays_the_same_field(tmp_path, co
     messages = [avro(schema, {"ref": 7, "total": 2.5, "pan": 4111})] * count
     batch, _ = decode(Codec("avro", mapping), "features", messages)
     assert (batch.ids, cells(batch.rows)) == (["7"] * count, cells_of({"total": 2.5}) * count)
-    old, new = (Rows.from_records([{name: 2.5}]) for name in ("amount", "total"))
+    old, new = (rows_of([{name: 2.5}]) for name in ("amount", "total"))
     assert cells(batch.rows.named_as(old.keys)) == cells(old) * count
     assert cells(batch.rows.named_as(new.keys, old.keys)) == cells(new) * count
     assert cells(Rows.concatenate([old, batch.rows]).named_as()) == cells(old) * (1 + count)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.tables import rows_of
 from tests.schemas.support import NEW_YEAR, TIMESTAMP, cells, cells_of, mapped, reasons
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
@@ -65,7 +65,7 @@ def test_a_mapping_written_for_the_whole_envelope_gives_the_names_that_a_stored_
     envelope = {"schema": struct(x={"type": "int64"}), "payload": {"x": 1}}
     batch, _ = mapped("features", [envelope], [b"r"], id_field="@key", **flags)
     for name in ("x", "payload.x"):
-        rows = batch.rows.named_as(Rows.from_records([{name: 0}]).keys)
+        rows = batch.rows.named_as(rows_of([{name: 0}]).keys)
         assert cells(rows) == cells_of({name: 1}) and rows.names[int(rows.keys[0])] == name
 
 

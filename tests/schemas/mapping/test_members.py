@@ -66,7 +66,7 @@ def test_a_data_frame_gives_words_and_sets_but_a_category_stays_whole():
     frame = pandas.DataFrame([{"note": "Late fee", "tags": ("a", "b"), "city": "New York"}]).astype(
         {"city": "category"}
     )
-    [rows] = Tables().batches(frame, Rows.from_records([]).keys)
+    [rows] = Tables().batches(frame, Rows.empty().keys)
     [plain], [city] = cells_of({"note": "Late fee", "tags": ["a", "b"]}), cells_of({"city": "New York"})
     assert cells(rows) == [sorted(plain + [cell for cell in city if cell[1] > 0])]
 

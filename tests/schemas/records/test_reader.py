@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, category_cell, category_cells, feature_key
 from driftline.models.inputs.selection import FeatureSelection
+from driftline.models.inputs.tables import rows_of
 from driftline.models.storage.stored import Stored
 from driftline.schemas.records import reader as reader_module
 from driftline.schemas.records.fields import FieldTree
@@ -48,7 +49,7 @@ def test_a_batch_read_by_columns_is_what_its_records_are_one_by_one(data, select
     assert [at in errors for at in range(4)] == [bool(error) for _, error in singles]
     expected = [record for single, _ in singles for record in single.records()]
     assert rows.records()[: len(expected)] == expected
-    assert sorted(rows.keys.tolist()) == sorted(Rows.from_records(rows.records()).keys.tolist())
+    assert sorted(rows.keys.tolist()) == sorted(rows_of(rows.records()).keys.tolist())
 
 
 def test_usual_batches_are_read_by_columns(monkeypatch):
@@ -75,7 +76,7 @@ def test_a_python_callers_values_are_read_as_a_topic_gives_them():
     reader = RowReader(FeatureSelection(), keep_texts=True)
     expected = {name: read for name, (_, read) in values.items()} | {"nested.pair.0": 1, "nested.pair.1.0": 2}
     assert reader.rows([record]).records() == [expected]
-    with pytest.raises(BadInputError, match="not a number, text"):
+    with pytest.raises(BadInputError, match="'x' holds 1j"):
         reader.rows([{"x": 1j}])
 
 
@@ -94,11 +95,11 @@ def test_a_selection_is_stored_whole():
 
 def test_rows_keep_names_and_texts_through_slicing_and_concatenation():
     records = [{"a": 1.0, "b": "x"}, {}, {"c": "é", "d": "", "e": None}]
-    parts = [Rows.from_records([record], keep_texts=True) for record in records]
+    parts = [rows_of([record], keep_texts=True) for record in records]
     rows = Rows.concatenate(parts)
     assert rows[1:].records() == [{}, {"c": "é"}]
     assert rows.take(np.array([2, 0])).records() == [{"c": "é"}, records[0]]
     keys, values = category_cells(feature_key("b"), ["x", "é"])
     assert list(zip(keys, values, strict=True)) == [category_cell(feature_key("b"), text) for text in "xé"]
     with pytest.raises(ValueError, match="keep_texts"):
-        Rows.from_records(records).records()
+        rows_of(records).records()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from driftline.models.inputs.rows import MAX_FEATURES, Rows, category_key, feature_key, names_by_key
+from driftline.models.inputs.tables import rows_of
 from driftline.models.storage.container import pack, unpack
 from driftline.models.storage.stored import Stored
 from driftline.pipeline.core.monitors.inputs.monitor import InputMonitor
@@ -125,7 +126,7 @@ def test_a_change_becomes_the_new_normal_only_after_many_rows_and_a_week(apart, 
 
 def test_rows_with_no_usable_feature_are_counted():
     monitor = InputMonitor()
-    events_of(Rows.from_records([{}, {"a": None}, {"a": np.inf}, {"a": 0}, {"b": "x"}]), monitor)
+    events_of(rows_of([{}, {"a": None}, {"a": np.inf}, {"a": 0}, {"b": "x"}]), monitor)
     assert monitor.empty_rows == 3
 
 
@@ -167,7 +168,7 @@ def test_batches_and_restarts_change_nothing():
 
 def test_a_value_that_returns_every_week_is_new_only_once():
     days = np.arange(28 * 900) // 900 % 7
-    events = events_of(Rows.from_records({"weekday": f"day{day}"} for day in days))
+    events = events_of(rows_of({"weekday": f"day{day}"} for day in days))
     assert [event for event in events if event.row > 8 * 900] == []
 
 
@@ -178,6 +179,6 @@ def test_text_and_a_set_are_each_one_feature():
         return {"tags": tags, "note": None if row >= 13_000 else f"word{row % 50} and word{row % 7}"}
 
     random, monitor = np.random.default_rng(0), InputMonitor()
-    events = events_of(Rows.from_records(map(record, range(15_000))), monitor)
+    events = events_of(rows_of(map(record, range(15_000))), monitor)
     assert changes(events) == [("tags", "stuck"), ("tags", "recovered"), ("note", "missing")]
     assert sorted(monitor.names) == ["note", "tags"]
