@@ -14,8 +14,7 @@ import numba
 import numpy as np
 import xxhash
 
-from driftline.models.numeric import simd
-from driftline.models.numeric.linking import Kernel
+from driftline.models.numeric import linking, lowering, simd
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,7 +29,7 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Like `kernel`, for a small helper of a hot loop, where passing arrays would cost more than the work."""
-    return _compile(function, inline="always")
+    return _compile(function, _nrt=False, forceinline=True)
 
 
 def kernel_without_refcounts(function: Function) -> Function:
@@ -56,13 +55,13 @@ def _compile(function: Function, **options: Any) -> Function:
     # on goes into the cache's name. An imported kernel's name holds such a hash, which covers indirect imports.
     ingredients = [
         repr((options, _FAST_MATH, bool(numba.config.BOUNDSCHECK))),
-        _digest(function.__code__.co_filename),
+        *map(_digest, (function.__code__.co_filename, linking.__file__, lowering.__file__)),
         *_describe_all(function.__globals__),
     ]
     # From the code's own name, since several modules may compile one function, in any order.
     digest = xxhash.xxh32_hexdigest("\n".join(ingredients).encode())
     function.__qualname__ = f"{function.__code__.co_qualname}_{digest}"
-    return cast(Function, Kernel(function, options | {"nopython": True, "fastmath": set(_FAST_MATH)}))
+    return cast(Function, linking.Kernel(function, options | {"nopython": True, "fastmath": set(_FAST_MATH)}))
 
 
 def _describe_all(names: Mapping[str, Any]) -> Iterator[str]:

@@ -1,20 +1,38 @@
 """Makes machine code only for the kernels that Python calls.
 
 numba optimises each function and makes its machine code, and does both again in every caller, at every level.
-Here a kernel that another kernel calls is only translated to LLVM's language. It is optimised once, as a part of
-the outermost caller.
+It also compiles a function anew for each constant that it is called with. Here a kernel that another kernel calls
+is only translated to LLVM's language, once for each list of types. It is optimised as a part of the outermost caller.
 """
 
 import gc
 from functools import cached_property
-from types import FunctionType
 from typing import Any
 
 from llvmlite.binding import Linkage, create_pass_builder, create_pipeline_tuning_options
 from numba import types
+from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.core.targetconfig import ConfigStack
+from numba.core.typing.templates import AbstractTemplate
+
+from driftline.models.numeric.lowering import Lowering, scalar_signature
+
+_NEEDLESS_PASSES = (
+    untyped_passes.InlineInlinables,
+    untyped_passes.WithLifting,
+    typed_passes.NoPythonSupportedFeatureValidation,
+)
+# These serve only functions that allocate.
+_PASSES_FOR_REFERENCES = (
+    untyped_passes.InlineClosureLikes,
+    typed_passes.InlineOverloads,
+    typed_passes.NopythonRewrites,
+    typed_passes.IRLegalization,
+)
+_resolve, _call_types = types.Function.get_call_type, dict[Any, Any]()
 
 
 class Kernel(CPUDispatcher):  # type: ignore[misc]
@@ -27,60 +45,108 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         self.enable_caching()
 
     @cached_property
-    def _callee(self) -> Any:
-        own = self.py_func
-        copy = FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
-        copy.__qualname__ = own.__qualname__ + "_callee"  # which names its cache
-        options = self._options | {"no_cpython_wrapper": True}
-        callee = CPUDispatcher(copy, {}, options, pipeline_class=_CalleeCompiler)
-        callee.enable_caching()
-        return callee
-
-    @property
     def _numba_type_(self) -> Any:
-        return types.Dispatcher(self._callee)
+        options = self._options | {"no_cpython_wrapper": True}
+        compiler = CPUDispatcher(self.py_func, {}, options, pipeline_class=_CalleeCompiler)._compiler
+        signatures: dict[tuple[Any, ...], Any] = {}
+
+        def signature(_: Any, arguments: Any, keywords: Any) -> Any:
+            parameters, kinds = compiler.fold_argument_types(arguments, keywords)
+            kinds = tuple(map(types.unliteral, kinds))
+            if kinds not in signatures:
+                callee = compiler.compile(kinds, None)
+                self.targetctx.insert_user_function((compiler, kinds), callee.fndesc, [callee.library])
+                signatures[kinds] = callee.signature.replace(pysig=parameters)
+            return signatures[kinds]
+
+        members = {"key": compiler, "generic": signature, "get_impl_key": lambda _, s: (compiler, s.args)}
+        return types.Function(type(self.py_func.__name__, (AbstractTemplate,), members))
 
 
-class _Compiler(Compiler):  # type: ignore[misc]
-    library_type = JITCodeLibrary
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    counts_references = True
 
-    def compile_extra(self, function: Any) -> Any:
-        """Compiling makes millions of objects that stay in use, and the collector would scan them over and over."""
-        self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if was_enabled:
-                gc.enable()
+    def _optimize_functions(self, module: Any) -> None:
+        """Only so that needless counts of references go early. All else is left to the final module's passes."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions if self.counts_references else ():
+            if not function.is_declaration and not function.name.startswith("_ZN7cpython"):
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+    def finalize(self) -> None:
+        """Link each callee once, however many ways lead to it."""
+        callees_first: dict[Any, None] = {}
+
+        def visit(library: Any) -> None:
+            for callee in library._linking_libraries:
+                if callee not in callees_first:
+                    if isinstance(callee, _CalleeLibrary):
+                        visit(callee)
+                    callees_first[callee] = None
+
+        visit(self)
+        self._linking_libraries = list(reversed(callees_first))  # the linker drops what nothing calls yet
+        super().finalize()
 
 
-class _CompactLibrary(JITCodeLibrary):  # type: ignore[misc]
+class _CompactLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """Unrolling a large kernel's many short loops takes seconds, and makes it no faster."""
-        tuning = create_pipeline_tuning_options(speed_level=3)
+        tuning = create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization, tuning.slp_vectorization = True, False
         tuning.loop_unrolling = tuning.loop_interleaving = False
         builder = create_pass_builder(self._codegen._tm, tuning)
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class _CalleeLibrary(JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_final_module(self) -> None:
-        """Keep the functions for the callers to link, and mark this library's own copies as needing no code."""
-        self._for_callers = self._final_module.clone()
-        for function in self._for_callers.functions:
-            if not function.is_declaration and function.linkage == Linkage.external:
-                function.linkage = Linkage.linkonce_odr
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = Linkage.available_externally
+class _CalleeLibrary(_Library):
+    def finalize(self) -> None:
+        """Leave it to the outermost caller to link it, and to drop what is not used."""
+        for value in (*self._final_module.functions, *self._final_module.global_variables):
+            if not value.is_declaration and value.linkage in (Linkage.external, Linkage.common):
+                value.linkage = Linkage.linkonce_odr
+        self._shared_module, self._finalized = self._final_module, True
 
-    def _get_module_for_linking(self) -> Any:
-        self._ensure_finalized()
-        return self._for_callers
+
+class _Compiler(Compiler):  # type: ignore[misc]
+    library_type = _Library
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        needless = _NEEDLESS_PASSES + (() if self.state.flags.nrt else _PASSES_FOR_REFERENCES)
+        pipeline.passes = [
+            (Lowering if one is typed_passes.NativeLowering else one, purpose)
+            for one, purpose in pipeline.passes
+            if one not in needless
+        ]
+        return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        library = self.state.library = self.library_type(
+            self.state.targetctx.codegen(), function.__qualname__
+        )
+        library.counts_references = self.state.flags.nrt
+        library.enable_object_caching()
+        self.state.flags.no_compile = self.library_type is _CalleeLibrary
+        was_enabled, resolve = gc.isenabled(), types.Function.get_call_type
+        gc.disable()  # the collector would scan millions of objects that are still in use, over and over
+        types.Function.get_call_type = _call_type
+        try:
+            return super().compile_extra(function)
+        finally:
+            types.Function.get_call_type = resolve
+            if was_enabled:
+                gc.enable()
+
+
+def _call_type(function: Any, context: Any, kinds: Any, keywords: Any) -> Any:
+    """numba would try each of an operator's definitions anew, several times for each use."""
+    key = function, tuple(kinds), tuple(dict(keywords).items()), ConfigStack().top().nrt
+    if key not in _call_types:
+        signature = scalar_signature(function, kinds)
+        _call_types[key] = signature or _resolve(function, context, kinds, keywords)
+    return _call_types[key]
 
 
 class _CompactCompiler(_Compiler):

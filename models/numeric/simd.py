@@ -18,6 +18,7 @@ from numba.core import cgutils
 from numba.core.typing import templates
 
 from driftline.models.numeric.arrays import Floats32
+from driftline.models.numeric.lowering import element_address
 
 WIDTH = 16
 
@@ -206,12 +207,10 @@ def _place(array: Any, *index: Any) -> list[Any]:
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, *index: Any) -> Any:
-    array = context.make_array(kind)(context, builder, array)
-    checked = bool(context.enable_boundscheck)
-    if checked:
+    if context.enable_boundscheck:
         last_lane = [*index[:-1], builder.add(index[-1], index[-1].type(WIDTH - 1))]
-        cgutils.get_item_pointer(context, builder, kind, array, last_lane, boundscheck=True)
-    pointer = cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=checked)
+        element_address(context, builder, kind, array, last_lane, wraps=False)
+    pointer = element_address(context, builder, kind, array, index, wraps=False)
     return builder.bitcast(pointer, _FLOATS.as_pointer())
 
 
