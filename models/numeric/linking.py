@@ -55,7 +55,8 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
             kinds = tuple(map(types.unliteral, kinds))
             if kinds not in signatures:
                 callee = compiler.compile(kinds, None)
-                self.targetctx.insert_user_function((compiler, kinds), callee.fndesc, [callee.library])
+                libraries = [callee.library, *callee.library.callees()]
+                self.targetctx.insert_user_function((compiler, kinds), callee.fndesc, libraries)
                 signatures[kinds] = callee.signature.replace(pysig=parameters)
             return signatures[kinds]
 
@@ -75,19 +76,12 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
                 passes.run(function, builder)
 
     def finalize(self) -> None:
-        """Link each callee once, however many ways lead to it."""
-        callees_first: dict[Any, None] = {}
-
-        def visit(library: Any) -> None:
-            for callee in library._linking_libraries:
-                if callee not in callees_first:
-                    if isinstance(callee, _CalleeLibrary):
-                        visit(callee)
-                    callees_first[callee] = None
-
-        visit(self)
-        self._linking_libraries = list(reversed(callees_first))  # the linker drops what nothing calls yet
+        self._linking_libraries = self.callees()
         super().finalize()
+
+    def callees(self) -> list[Any]:
+        """Direct or not, and each after all of its callers, since the linker drops what nothing calls yet."""
+        return list(dict.fromkeys(reversed(self._linking_libraries)))[::-1]
 
 
 class _CompactLibrary(_Library):

@@ -20,7 +20,9 @@ def extremes(a, b):
     return min(a, b), max(a, b)
 
 
-@pytest.mark.parametrize("span", [(0, 5, 1), (1, 5, 3), (4, -1, -1), (2, -5, -2), (3, 3, 1), (4, 2, 1), (2, 4, -1)])
+@pytest.mark.parametrize(
+    "span", [(0, 5, 1), (1, 5, 3), (4, -1, -1), (2, -5, -2), (3, 3, 1), (4, 2, 1), (2, 4, -1)]
+)
 @pytest.mark.parametrize("columns", [slice(None), slice(None, None, 2)])
 def test_ranges_and_indices_mean_what_they_do_in_python(span, columns):
     ours, pythons = (np.arange(-9.5, 20).reshape(5, 6)[:, columns] for _ in range(2))
