@@ -93,6 +93,11 @@ class MessageReader:
             return schema.table(values, len(prefix)) if are_alike else None
         if self._reads_json and not self._given and _JSON_OBJECT.match(values[0]):
             return read_objects(values)
+        if self._given and not isinstance(self._given, AvroSchema) and not self._registry:
+            # One message of each schema and type first: a later one may show that an earlier one is not what it seems.
+            for value in {value[:7]: value for value in values if value[0] == 0}.values():
+                with suppress(BadRecordError):
+                    self._given.read(value, 5)
         return None
 
     def compile_kernels(self) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import DecodeError
@@ -31,7 +30,9 @@ class ProtobufSchema:
         self._named = None if message_name is None else self._find(message_name, files)
         if not self._file.message_type and not self._named:
             raise ValueError("a Protobuf schema with no message")
-        self._named_at = self._named and _indexes(self._named)
+        self._reordered: set[bytes | None] = (
+            set()
+        )  # the ids of the schemas whose types are not where this file's are
         self._by_indexes: dict[tuple[int, ...], Descriptor] = {}
 
     @classmethod
@@ -45,22 +46,30 @@ class ProtobufSchema:
     def read(self, message: bytes, start: int, writer: "ProtobufSchema | None" = None) -> Any:
         """In Confluent's wire format, where a path of indexes to the message's type follows the schema's id.
 
-        Those count in the `writer`'s version of the file. Without that, they are taken to count in this one.
+        Those count in the `writer`'s version of the file. Without that they count in this one, where another type may
+        since have taken a place. So only the first type, or a named one, is read, and only while nothing shows that.
         """
-        count, start = _varint(message, start)
+        schema_id, (count, start) = message[:start], _varint(message, start)
         indexes = []
         for _ in range(min(count, MAX_DEPTH)):
             index, start = _varint(message, start)
             indexes.append(index)
         path, payload = tuple(indexes) or (0,), message[start:]
         if writer:
-            return self._parse(self._wanted(writer._type_at(path).full_name), payload)
-        if self._named and path != self._named_at:
-            raise _unknown_type(f"it is type {list(path)} of its file, and {self._named.full_name} is not")
-        return self._parse(self._named or self._type_at(path), payload, is_unsure=True)
+            return self._record(self._wanted(writer._type_at(path).full_name), payload)
+        kind = self._type_at(path)
+        record = self._record(kind, payload, schema_id)
+        if kind != (self._named or (None if path[0] else kind)):
+            cause = f"it is type {list(path)} of its file, which --features-message or --labels-message does not name"
+            raise _unknown_type(cause)
+        if path[0] and schema_id in self._reordered:
+            raise _unknown_type(
+                "other messages of its schema show that its file has the types in another order"
+            )
+        return record
 
     def read_bare(self, message: bytes) -> Any:
-        return self._parse(self._named or self._type_at((0,)), message)
+        return self._record(self._named or self._type_at((0,)), message)
 
     def read_json(self, record: dict[str, Any]) -> Any:
         """From Protobuf's standard JSON, with what the binary message would give. Other fields stay."""
@@ -81,15 +90,16 @@ class ProtobufSchema:
                 return kind
         raise BadRecordError("other_type", f"the Protobuf message is a {name}")
 
-    def _parse(self, kind: Descriptor, payload: bytes, is_unsure: bool = False) -> Any:
+    def _record(self, kind: Descriptor, payload: bytes, unseen_schema: bytes | None = None) -> Any:
         try:
             parsed = GetMessageClass(kind).FromString(payload)
         except DecodeError:
             raise BadRecordError("malformed", f"cut short, or not a Protobuf {kind.full_name}") from None
         # The parser sets a field aside if it has a known number and another encoding, or is a new value of an enum.
-        unknowns: Any = UnknownFieldSet(parsed) if is_unsure else ()
+        unknowns: Any = UnknownFieldSet(parsed) if unseen_schema else ()
         for unknown in unknowns:
             if (field := kind.fields_by_number.get(unknown.field_number)) and not field.enum_type:
+                self._reordered.add(unseen_schema)
                 raise _unknown_type(f"it is no {kind.full_name}, as {field.name} has another type")
         return self._converters.of(kind)(parsed)
 
@@ -125,13 +135,6 @@ class ProtobufSchema:
                 return found
         known = ", ".join(message.name for message in self._file.message_type)
         raise ValueError(f"it has no message {name!r}, only {known}")
-
-
-def _indexes(kind: Descriptor) -> tuple[int, ...]:
-    if outer := kind.containing_type:
-        return *_indexes(outer), [inner.name for inner in outer.nested_types].index(kind.name)
-    file = FileDescriptorProto.FromString(kind.file.serialized_pb)
-    return ([one.name for one in file.message_type].index(kind.name),)
 
 
 def _unknown_type(cause: str) -> BadRecordError:

@@ -147,12 +147,16 @@ def cells_by_feature(rows: Rows) -> Iterator[tuple[int, str, Ints]]:
 
 def entity_advice(rows: Rows) -> str | None:
     """Names the features that have many different values, some of which recur, as cards and merchants do."""
-    names = []
+    names, with_words = [], rows.keys[is_member(rows.keys, rows.values)] & ~np.uint64(CATEGORY_MASK)
     for key, name, cells in cells_by_feature(rows):
         is_category = (rows.keys[cells] != key).all()
         distinct = len(np.unique(rows.keys[cells] if is_category else rows.values[cells]))
         recur = _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells)
-        if recur and (is_category or _are_codes(name, rows.values[cells])):
+        # --entity would keep it whole, and so lose its words. A merchant's name has several words too.
+        is_prose = (with_words == key).sum() > len(cells) and not _CODE_NAME.search(
+            re.sub("(?i)[._ ]?name$", "", name)
+        )
+        if recur and not is_prose and (is_category or _are_codes(name, rows.values[cells])):
             names.append(name)
     flags = " ".join(f"--entity {shlex.quote(name)}" for name in names[:_MOST_ENTITIES])
     advice = f"some fields look like entities, such as cards or users. To give each a history, add {flags}"

@@ -182,3 +182,24 @@ def test_protobufs_json_gives_the_features_of_the_binary_message(tmp_path):
     messages = [b"\x0a\1r\x10\5", b'{"id": "r", "itemCount": "5"}', b' {"id": "r", "item_count": 5}']
     assert named(decode(codec, "features", messages)[0].rows) == [{"item_count": 5, "is_gift": 0}] * 3
     assert reasons(decode(codec, "features", [b'{"id": "r", "itemCount": "x"}'])[1]) == ["invalid"]
+
+
+def test_without_a_registry_a_type_that_has_moved_is_not_read_as_the_one_now_in_its_place(tmp_path):
+    """The first version had Order and then Refund, whose fields fit an Order."""
+    text = 'syntax = "proto3"; message Coupon { int64 id = 1; string code = 2; }'
+    path = schema_file(tmp_path, text + "message Order { int64 id = 1; double amount = 2; }", "v2.proto")
+    v1, v2, first, second, body = (
+        b"\0\0\0\0\1",
+        b"\0\0\0\0\2",
+        b"\0",
+        b"\2\2",
+        b"\x08\7\x11" + bytes(7) + b"@",
+    )
+    refund, old_order, order = v1 + second + body, v1 + first + body, v2 + second + body
+    (rejection,) = decode(reading(path), "features", [refund])[1]
+    assert "--features-message" in rejection.detail and "--schema-registry-url" in rejection.detail
+    batch, rejections = decode(
+        reading(path, features_message="Order"), "features", [refund, old_order, order]
+    )
+    assert named(batch.rows) == [{"amount": 2}] and [one.index for one in rejections] == [0, 1]
+    assert reasons(rejections) == ["unknown_schema"] * 2

@@ -1,6 +1,7 @@
 """Finds in the samples what would keep `serve` from learning, and what would only make it learn badly."""
 
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _YEAR = 365 * _UNITS["d"]
 _ENOUGH_ROWS = 100  # to say that a field's values never repeat
 _EPOCH_SECONDS_2001 = 10**9
+_TIME = re.compile(r".{0,20}\d:\d\d.{0,25}")
 _OR_NUMBERS = "Check --label-field, or predict a quantity with --target number."
 
 
@@ -230,7 +232,11 @@ def _is_id_or_time(feature: FeatureSummary) -> bool:
             never_repeat and (np.mean(np.diff(numbers) > 0) > 0.9 or numbers.min() > _EPOCH_SECONDS_2001)
         )
     are_amounts = all(text.replace(".", "", 1).lstrip("-").isdecimal() for text in feature.categories)
-    is_prose = sum(not any(map(str.isdigit, word)) for word in feature.members) > _ENOUGH_ROWS
+    # Text that never repeats still teaches by the words that some of its rows share. The name of a month does not.
+    shared = (
+        count for word, count in feature.members.items() if 1 < count < feature.count and not word.isdecimal()
+    )
+    is_prose = 2 * sum(shared) >= feature.count and not all(map(_TIME.fullmatch, feature.categories))
     return len(feature.categories) > max(_ENOUGH_ROWS, 0.99 * feature.count) and not (are_amounts or is_prose)
 
 
