@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
-from driftline.models.numeric.arrays import Floats, Ints, Keys
+from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 
 Value = float | bool | str | Sequence[str | None] | None
 Record = Mapping[str, Value] | Sequence[Value]
@@ -77,7 +77,9 @@ def first_item(name: str) -> str:
 
 def starts_of(lengths: ArrayLike) -> Ints:
     """Where each of a run of pieces starts, and where the last one ends."""
-    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+    starts = np.zeros(len(lengths := np.asarray(lengths, np.int64)) + 1, np.int64)
+    lengths.cumsum(out=starts[1:])
+    return starts
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,16 +213,16 @@ class Rows:
     def __getitem__(self, span: slice) -> "Rows":
         first, last, _ = span.indices(len(self))
         cells = slice(self.starts[first], self.starts[last])
-        return self._with_cells(self.starts[first : last + 1] - cells.start, cells)
+        return self.with_cells(self.starts[first : last + 1] - cells.start, cells)
 
     def take(self, indexes: Ints) -> "Rows":
         """The rows at these positions, in this order."""
         lengths = np.diff(self.starts)[indexes]
         starts = starts_of(lengths)
         cells = np.arange(starts[-1]) + np.repeat(self.starts[indexes] - starts[:-1], lengths)
-        return self._with_cells(starts, cells)
+        return self.with_cells(starts, cells)
 
-    def _with_cells(self, starts: Ints, cells: slice | Ints) -> "Rows":
+    def with_cells(self, starts: Ints, cells: slice | Ints | Flags) -> "Rows":
         texts = None if self.texts is None else self.texts[cells]
         return Rows(starts, self.keys[cells], self.values[cells], self.names, texts, self.aliases)
 

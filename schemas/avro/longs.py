@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.numeric.jit import kernel
+from driftline.models.numeric.jit import inlined
 
 Bytes = NDArray[np.uint8]
 
 
-@kernel
+@inlined
 def read_long(data: Bytes, at: int, end: int) -> tuple[int, int]:
     bits = shift = 0
     while at < end and shift < 63:

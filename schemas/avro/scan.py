@@ -6,31 +6,27 @@ Names, categories and labels repeat, so the loop makes them symbols, and Python 
 Every reader returns the position after what it read. A position past `end` means "not usual", and stays so.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import compress
+from operator import itemgetter
 
 import numpy as np
 
-from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_TEXT, BadRecordError
 from driftline.models.inputs.rows import (
-    CATEGORY_MASK,
     MAX_FEATURES,
-    Rows,
-    feature_key,
-    names_by_key,
     starts_of,
 )
 from driftline.models.inputs.texts import label_text, number_texts
-from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
-from driftline.models.numeric.jit import kernel
+from driftline.models.numeric.arrays import Flags, Floats, Ints
+from driftline.models.numeric.jit import inlined, kernel
 from driftline.schemas.avro.longs import Bytes, read_long
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import FeatureBatch, LabelBatch
-from driftline.schemas.records.fields import names_and_aliases
-from driftline.schemas.records.reader import NO_KEY, RowReader
+from driftline.schemas.records.fields import Field
+from driftline.schemas.records.reader import NO_KEY, Cell, RowReader
 from driftline.schemas.records.times import TIMES
 
 # The branches of the unions, in the order of the .avsc files.
@@ -60,42 +56,29 @@ class Scan:
         )
 
     def features(self, reader: RowReader) -> FeatureBatch | None:
-        """None if some text turns out not to be usual."""
-        data, names, texts = self._data, [], list[str | None]()
+        """None if some text turns out not to be usual, or a code is a number."""
+        data, symbols, order = self._data, self._symbols.T.tolist(), self._cells
         try:
-            for start, name_stop, text_start, stop, _ in self._symbols.tolist():
-                names.append(data[start:name_stop].decode())
-                texts.append(None if stop == name_stop else data[text_start:stop].decode())
+            features = [_feature(reader, data[start:stop]) for start, stop in zip(*symbols[:2], strict=True)]
+            cells = [
+                _cell(reader, feature, None if stop == name_stop else data[start:stop].decode())
+                for feature, name_stop, start, stop in zip(features, *symbols[1:4], strict=True)
+            ]
             ids = self._id_texts()
         except UnicodeDecodeError:
             return None
-        if (own := reader.own_cells(names, texts)) is None:
-            return None
-        for name in dict.fromkeys(compress(names, texts)):
-            if (feature := reader.own_feature(name)).is_feature:
-                reader.doubts.of_texts(feature, self._texts_of(name, names, texts))
-        positions, position_names = _positions(-int(self._cells.min(initial=0)))
-        own_keys, own_values, words = own
-        table = np.concatenate((own_keys, positions))
-        cells, starts = self._cells, self._starts
-        values = self._values * np.concatenate((own_values, np.ones(len(positions))))[cells]
-        if (table == NO_KEY).any():
-            is_kept = table[cells] != NO_KEY
-            cells, starts, values = cells[is_kept], starts_of(is_kept)[starts], values[is_kept]
-        by_key = position_names | names_by_key(set(names)) if names else position_names
-        kept_texts = np.array(texts + [None] * len(positions), object)[cells] if reader.keep_texts else None
-        booleans = [
-            (reader.own_feature(name), text) for name, text in zip(names, texts, strict=True) if text in MARKS
+        positions, their_cells = _positions(reader, -int(order.min(initial=0)))
+        features, cells = features + positions, cells + their_cells
+        coded_numbers = [
+            one.is_code and cell[0] == one.key for one, cell in zip(features, cells, strict=True)
         ]
-        rows = Rows(starts, table[cells], values, by_key, kept_texts, names_and_aliases((), (), booleans)[1])
-        if any(words):
-            found = np.flatnonzero(np.array([*map(bool, words), *[False] * len(positions)])[cells])
-            features = (own_keys & ~np.uint64(CATEGORY_MASK)).tolist()
-            rows = rows.with_members(features, words, starts.searchsorted(found, "right") - 1, cells[found])
-        return FeatureBatch(ids, self._times, rows)
-
-    def _texts_of(self, name: str, names: list[str], texts: list[str | None]) -> Iterator[str | None]:
-        yield from (texts[cell] for cell in self._cells.tolist() if cell >= 0 and names[cell] == name)
+        if any(coded_numbers) and np.array(coded_numbers)[order].any():
+            return None
+        for feature in dict.fromkeys(compress(features, map(itemgetter(2), cells))):
+            reader.doubts.of_texts(feature, (cells[at][2] for at in order.data if features[at] is feature))
+        return FeatureBatch(
+            ids, self._times, reader.assembled(features, cells, self._starts, order, self._values)
+        )
 
     def labels(self, as_numbers: bool) -> LabelBatch | None:
         try:
@@ -111,11 +94,26 @@ class Scan:
         return self._ids.tobytes().decode().split("\0")[:-1]
 
 
+@lru_cache(maxsize=MAX_FEATURES)
+def _feature(reader: RowReader, name: bytes) -> Field:
+    return reader.own_feature(name.decode())
+
+
 @lru_cache(maxsize=8)
-def _positions(width: int) -> tuple[Keys, dict[int, str]]:
-    """The keys of a list's features, and their names. The keys run backwards: position p is the symbol -1 - p."""
-    keys = np.array([feature_key(position) for position in reversed(range(width))], np.uint64)
-    return keys, names_by_key(range(width))
+def _positions(reader: RowReader, width: int) -> tuple[list[Field], list[Cell]]:
+    """A list's features, and their cells. They run backwards: position p is the symbol -1 - p."""
+    features = list(map(reader.own_feature, reversed(range(width))))
+    return features, [_cell(reader, feature, None) for feature in features]
+
+
+def _cell(reader: RowReader, feature: Field, text: str | None) -> Cell:
+    """That of a number has the value 1, and the rows' numbers multiply it."""
+    cell = (
+        (feature.key, 1.0, None, ())
+        if text is None
+        else feature.cells.get(text) or reader.cell(feature, text)
+    )
+    return cell if cell and feature.is_feature else (NO_KEY, 1.0, None, ())
 
 
 @lru_cache(maxsize=4096)
@@ -123,13 +121,13 @@ def _label(field: bytes) -> str:
     return label_text(own_schema("labels").read(b"\0" + field + b"\0", 0)["label"])
 
 
-@kernel
+@inlined
 def _text(data: Bytes, at: int, end: int, longest: int) -> tuple[int, int]:
     size, at = read_long(data, at, end)
     return at, at + size if 0 <= size <= longest else end + 1
 
 
-@kernel
+@inlined
 def _value(data: Bytes, at: int, end: int, kind: int, longest: int) -> tuple[float, int, int]:
     """The number, where its text starts, and the next position."""
     number, start, bits = 1.0, at, 0
@@ -149,7 +147,7 @@ def _value(data: Bytes, at: int, end: int, kind: int, longest: int) -> tuple[flo
     return number, start, at
 
 
-@kernel
+@inlined
 def _intern(data: Bytes, slots: Ints, symbols: Ints, start: int, name_stop: int, text: int, stop: int) -> int:
     """The symbol of these bytes, or -1 if there is no room. The last slot counts the symbols."""
     code = 0
@@ -173,7 +171,7 @@ def _intern(data: Bytes, slots: Ints, symbols: Ints, start: int, name_stop: int,
     return -1
 
 
-@kernel
+@inlined
 def _features(
     data: Bytes,
     at: int,

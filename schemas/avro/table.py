@@ -13,7 +13,7 @@ from fastavro.read import LOGICAL_READERS
 from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.numeric.jit import kernel
+from driftline.models.numeric.jit import outer_kernel
 from driftline.schemas.avro.longs import Bytes, read_long
 from driftline.schemas.records.table import Table
 
@@ -115,7 +115,7 @@ def _column(data: bytes, schema: dict[str, Any], values: Ints, stops: Ints, pres
     return column.tolist()
 
 
-@kernel
+@outer_kernel
 def _read(
     data: Bytes, bounds: Ints, start: int, steps: Ints, values: Ints, stops: Ints, present: Flags
 ) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.texts import is_blank
-from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, as_text, since_epoch
+from driftline.models.inputs.values import DAY, EPOCH, MILLISECOND, LocalTime, Milliseconds, as_text
 from driftline.models.numeric.arrays import Ints
 from driftline.schemas.mapping.settings import FieldMapping
 from driftline.schemas.records import times
@@ -56,7 +56,10 @@ class EventTimes:
                 return if_within(values, TIMES)
             if kinds == {str} and not self._zone:
                 if not self._pattern and {text[7:8] for text in values} == {"-"}:
-                    return if_within(list(map(since_epoch, map(datetime.fromisoformat, values))), TIMES)
+                    moments = list(map(datetime.fromisoformat, values))
+                    epoch = EPOCH if moments[0].tzinfo else EPOCH.replace(tzinfo=None)
+                    with suppress(TypeError):  # if only some have a zone
+                        return if_within([(one - epoch) // MILLISECOND for one in moments], TIMES)
                 if not self._own_messages:
                     known = {text: self.read(text, NO_TIME) for text in dict.fromkeys(values)}
                     return if_within(list(map(known.__getitem__, values)), TIMES[1:])
@@ -118,4 +121,7 @@ class EventTimes:
 
 def if_within(values: list[int] | Ints, allowed: range) -> Ints | None:
     array = np.asarray(values, np.int64)
-    return array if ((allowed.start <= array) & (array < allowed.stop)).all() else None
+    is_within = (
+        not len(array) or allowed.start <= array[array.argmin()] <= array[array.argmax()] < allowed.stop
+    )
+    return array if is_within else None

@@ -32,7 +32,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         named = dict.fromkeys((*selection.include, *selection.categorical, *selection.numeric))
         self._outside = [Locator(one, "--include", self._read_key) for one in named if is_outside_value(one)]
         self._pass_through = mapping.pass_through and PassThrough(mapping.pass_through, self._read_key)
-        self._can_scan &= not (self._pass_through or any(map(str.isdecimal, selection.categorical)))
+        self._can_scan &= not self._pass_through
 
     def decode(self, messages: Messages) -> tuple[FeatureBatch, list[Rejection]]:
         batch, rejections = super().decode(messages)
@@ -65,7 +65,7 @@ class FeatureDecoder(Decoder[FeatureBatch]):
         rows, errors = self.rows.read(batch.records)
         batch.reject(errors)
         context = self._pass_through.contexts(batch.records, batch.messages) if self._pass_through else None
-        times = np.array(batch.columns["times"], np.int64)
+        times = np.asarray(batch.columns["times"], np.int64)
         return FeatureBatch(batch.columns["ids"], times, rows, context)
 
     def _scan(self, header: bytes, values: Values, timestamps: Ints) -> tuple[FeatureBatch | None, Flags]:

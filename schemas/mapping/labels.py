@@ -62,10 +62,10 @@ class LabelDecoder(Decoder[LabelBatch]):
             else:
                 batch.convert("labels", values, lambda value, at: self._read_label(batch, value, at))
         self._add_ids_and_times(batch)
-        times = np.array(batch.columns["times"], np.int64)
+        times = np.asarray(batch.columns["times"], np.int64)
         # A default that stands for an unset field is no label in an id's first record. Such a label is dated one
         # millisecond before its row, by which the join knows to ignore it.
-        times -= np.array(batch.columns.get("unset", 0), np.int64)
+        times = times - np.array(batch.columns["unset"], np.int64) if "unset" in batch.columns else times
         return LabelBatch(batch.columns["ids"], times, batch.columns["labels"]), batch.rejections
 
     def _with_defaults(self, batch: RecordBatch, values: list[Any]) -> list[Any]:

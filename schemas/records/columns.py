@@ -50,8 +50,7 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, doubts: Doubts, kee
     booleans = list[tuple[Field, str]]()
     for at, (feature, column) in enumerate(leaves):
         if type(column) is Coded:
-            is_whole = "categorical" in feature.flags
-            distinct = list(map(code_text, column.texts)) if is_whole else column.texts
+            distinct = list(map(code_text, column.texts)) if feature.is_code else column.texts
             own_keys, own_values = category_cells(feature.key, distinct)
             if not BLANKS.isdisjoint(distinct):
                 own_values[[text in BLANKS for text in distinct]] = np.nan
@@ -60,7 +59,7 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, doubts: Doubts, kee
             if texts is not None:
                 texts[:, at] = np.array(distinct, object)[column.indexes]
             doubts.of_texts(feature, map(distinct.__getitem__, column.indexes.data))
-            members, order = [] if is_whole else words_of_each(distinct), column.indexes
+            members, order = [] if feature.is_code else words_of_each(distinct), column.indexes
         elif type(column) is list:
             values[:, at], members, order = np.nan, column, np.arange(size)
         else:
@@ -155,7 +154,7 @@ def _by_position(lists: Column) -> Mapping[Any, Column]:
 
 def _typed(feature: Field, column: Column, kinds: set[type]) -> Column:
     """Python's values as coded text, or as an array of numbers."""
-    is_code, is_amount = "categorical" in feature.flags, "numeric" in feature.flags
+    is_code, is_amount = feature.is_code, "numeric" in feature.flags
     _require(kinds - NUMBER_TYPES <= {str, _NULL} and not (is_code and is_amount))
     if is_code or (str in kinds and not is_amount):
         _require(kinds - {_NULL} in ({str}, {int}, {bool}, set()))

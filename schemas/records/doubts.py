@@ -56,29 +56,30 @@ class Doubts:
 
     def __init__(self, numeric: Container[str], warns: str) -> None:
         self._numeric, self._warns = numeric, warns
-        self._seen = dict[str, tuple[set[int], Counter[str]]]()  # texts' hashes, and counts by kind
+        self._seen = dict[str, tuple[set[int], Counter[str]] | None]()  # texts' hashes and counts, until done
         self._warned, self._first = set[str](), Rows.empty()
 
     def of_texts(self, feature: Field, texts: Iterable[str | None]) -> None:
         """Give each row's text once."""
-        feature.is_watched &= feature.name in self._seen or len(self._seen) < _MOST_FIELDS
-        if not feature.is_watched:
+        if feature.has_numbers and (text := next(filter(None, texts := iter(texts)), None)):
+            feature.has_numbers = False
+            self._warn(_MIXED, feature, text)
+        if feature.name not in self._seen and len(self._seen) < _MOST_FIELDS:
+            self._seen[feature.name] = set(), Counter()
+        if not (seen := self._seen.get(feature.name)):
+            feature.is_watched = False
             return
-        distinct, counts = self._seen.setdefault(feature.name, (set(), Counter()))
+        distinct, counts = seen
         for text in filter(None, texts):
             counts["cells"] += 1
             if hash(text) not in distinct:
                 distinct.add(hash(text))
                 counts[_kind(text)] += 1
-            doubt = _doubt(counts, len(distinct), "categorical" in feature.flags)
+            doubt = _doubt(counts, len(distinct), feature.is_code)
             if doubt or counts["cells"] >= _ENOUGH_TEXTS:
-                feature.is_watched, self._seen[feature.name] = False, (set(), Counter())
+                self._seen[feature.name] = None
                 self._warn(doubt, feature, text)
                 return
-
-    def of_text_among_numbers(self, feature: Field, text: str) -> None:
-        feature.has_numbers = False
-        self._warn(_MIXED, feature, text)
 
     def _warn(self, doubt: str | None, feature: Field, text: str) -> None:
         if not doubt or feature.name in self._warned or len(self._warned) >= _MOST_WARNINGS:

@@ -14,7 +14,7 @@ from driftline.models.inputs.words import items_of
 from driftline.schemas.records.connect import PAYLOAD
 from driftline.schemas.records.paths import names_of
 
-_MAX_REMEMBERED_FIELDS = 5 * MAX_FEATURES
+_MAX_REMEMBERED = 5 * MAX_FEATURES  # fields and texts
 _MAX_PATHS = 16
 _TEXTS, _CODES = frozenset({str}), frozenset({str, int, float})
 _ANY_LISTS_ITEM = re.compile(r"\*.*\.\d+$")
@@ -32,14 +32,16 @@ class Field:
     paths: tuple[str, ...] = ()  # by each name that it has had, the oldest first
     aliases: tuple[str, ...] = ()  # the other names by which a model may know it
     may_be_set: bool = False  # if not, a list in it is read by position
+    is_code: bool = False  # whether --categorical covers it
     is_watched: bool = True  # whether its texts are still looked at, for the warnings
     has_numbers: bool = False  # since its last text
+    cells: dict[str, Any] = field(default_factory=dict)  # of its first texts
     children: dict[Any, "Field"] = field(default_factory=dict)
 
     @property
     def item_types(self) -> frozenset[type]:
         """A list that has only these, and nulls, is a set."""
-        return _CODES if "categorical" in self.flags else _TEXTS
+        return _CODES if self.is_code else _TEXTS
 
     def holds_set(self, value: Any) -> bool:
         if not self.may_be_set or type(value) is not list:
@@ -48,7 +50,7 @@ class Field:
 
     def items(self, value: list[Any]) -> Sequence[str | None]:
         items = items_of(value)
-        if "categorical" not in self.flags:
+        if not self.is_code:
             return items
         return [None if item is None or item != item else code_text(item) for item in items]
 
@@ -73,7 +75,8 @@ class FieldTree:
     def leaves(self, node: Any, parent: Field, depth: int) -> list[tuple[Field, Any]]:
         """The selected values and sets in a dict or a list, which is the value of `parent`."""
         self._visited = 0
-        self._add_leaves(found := list[tuple[Field, Any]](), node, parent, depth)
+        found: list[tuple[Field, Any]] = []
+        self._add_leaves(found, node, parent, depth)
         return found
 
     def _add_leaves(self, found: list[tuple[Field, Any]], node: Any, parent: Field, depth: int) -> None:
@@ -94,17 +97,22 @@ class FieldTree:
     def child(self, parent: Field, step: Any) -> Field:
         if known := parent.children.get(step):
             return known
-        self._remembered += 1
-        if self._remembered > _MAX_REMEMBERED_FIELDS:  # names that never repeat must not fill the memory
-            self._forget(self.root)
-            self._remembered = 0
+        self.make_room()
         child = parent.children[step] = self._describe(parent, step)
         return child
+
+    def make_room(self) -> None:
+        """Call it before a field or a text is remembered, so that those that never repeat do not fill the memory."""
+        self._remembered += 1
+        if self._remembered > _MAX_REMEMBERED:
+            self._forget(self.root)
+            self._remembered = 0
 
     def _forget(self, parent: Field) -> None:
         for child in parent.children.values():
             self._forget(child)
         parent.children.clear()
+        parent.cells.clear()
 
     def _describe(self, parent: Field, step: Any) -> Field:
         selection, in_envelope = self._selection, parent.in_envelope or step is PAYLOAD
@@ -133,8 +141,8 @@ class FieldTree:
             *(paths if in_envelope or steps[-1].startswith(f"{OWN_FIELD}.") else ()),
         )
         may_be_set = is_feature and "numeric" not in flags and not self._names_items(spellings)
-        roles = is_feature, is_skipped, in_envelope
-        return Field(paths[-1], name, feature_key(name), flags, *roles, paths, others, may_be_set)
+        roles, is_code = (is_feature, is_skipped, in_envelope), "categorical" in flags
+        return Field(paths[-1], name, feature_key(name), flags, *roles, paths, others, may_be_set, is_code)
 
     def _names_items(self, spellings: set[str]) -> bool:
         """Whether the positions in a list here have a meaning: a flag names one, or it is a row of features."""
@@ -156,10 +164,12 @@ class FieldTree:
 def names_and_aliases(
     features: Iterable[Field], sets: Iterable[Field], texts: Iterable[tuple[Field, Any]]
 ) -> tuple[dict[int, str], dict[int, tuple[str, ...]]]:
-    """`Rows.names` and `Rows.aliases`. `texts` are those that could be booleans."""
+    """`Rows.names` and `Rows.aliases`. Those of `texts` that are booleans give marks."""
     distinct = dict.fromkeys(features)
     aliases = {one.key: one.aliases for one in distinct if one.aliases}
-    aliases |= {one.key: (*one.aliases, MARKS[text]) for one, text in texts if "categorical" not in one.flags}
+    aliases |= {
+        one.key: (*one.aliases, MARKS[text]) for one, text in texts if text in MARKS and not one.is_code
+    }
     for one in dict.fromkeys(sets):
         distinct[one], aliases[one.key] = None, (*one.aliases, *map(first_item, (one.name, *one.aliases)))
     return {one.key: one.name for one in distinct}, aliases

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from itertools import compress
-from math import isfinite
+from math import isfinite, nan
 from typing import Any
 
 import numpy as np
@@ -12,12 +10,12 @@ import numpy as np
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import BadRecordError, shown
-from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, category_cells
+from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, starts_of
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import NUMBER_TYPES, as_text, plain
-from driftline.models.inputs.words import words_of, words_of_each
-from driftline.models.numeric.arrays import Floats, Keys
+from driftline.models.inputs.words import words_of
+from driftline.models.numeric.arrays import Ints
 from driftline.schemas.records.columns import read_columns
 from driftline.schemas.records.connect import Envelopes, without_schema
 from driftline.schemas.records.doubts import Doubts
@@ -28,16 +26,17 @@ log = logging.getLogger(__name__)
 
 ROWS_BEFORE_WARNING = 1_000  # of a flag that has matched no field
 WORTH_COLUMNS = 32  # records in a batch
-_SHORT_TEXT = 40  # characters in one that may well come again
+_SHORT_TEXT, _MOST_TEXTS = (
+    40,
+    5_000,
+)  # a feature keeps the cells of its first short texts, which may well come again
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
 _BOOLEANS = frozenset(MARKS)
 _TOO_MANY = f"more than {MAX_FEATURES} features: use --include or --exclude"
-NO_KEY = 0  # of a missing value
+NO_KEY = 0  # of a cell that is left out, as that of a set is, which has only its members
 
-_Members = tuple[
-    Field, Sequence[str | None], int, bool
-]  # their row, and whether they are a set's, not a text's
-_Cell = tuple[Field, int, float, str | None]  # the feature, the key, the value, and a category's text
+# The key, the value, a category's text, and the words or the items.
+Cell = tuple[int, float, str | None, Sequence[str | None]]
 
 
 class RowReader:
@@ -63,7 +62,8 @@ class RowReader:
 
     def read(self, records: Sequence[dict[Any, Any]]) -> tuple[Rows, dict[int, BadRecordError]]:
         """A row from each usable record, and the fault of each other one by its position."""
-        rows, errors = None, dict[int, BadRecordError]()
+        errors: dict[int, BadRecordError] = {}
+        rows = None
         is_worth = len(records) >= WORTH_COLUMNS or isinstance(records, Table)
         if is_worth and (own_messages := self._are_own(records)) is not None:
             rows = read_columns(records, own_messages, self._tree, self.doubts, self.keep_texts)
@@ -76,29 +76,7 @@ class RowReader:
             self._tree.unmatched.clear()
         return rows, errors
 
-    def own_cells(
-        self, names: Sequence[str], texts: Sequence[str | None]
-    ) -> tuple[Keys, Floats, list[list[str]]] | None:
-        """Of numbers and categories in the `features` of own messages, with their words. NO_KEY for no cell.
-
-        None if a code is a number, or has another spelling, which only `read` turns into its text.
-        """
-        features = {name: self.own_feature(name) for name in dict.fromkeys(names)}
-        free = [text or "" for text in texts]
-        by_name = {name: feature.key if feature.is_feature else NO_KEY for name, feature in features.items()}
-        owners = np.fromiter(map(by_name.__getitem__, names), np.uint64, len(names))
-        keys, values = category_cells(owners, free)
-        is_number = np.array([text is None for text in texts], bool)
-        keys[is_number], values[is_number] = owners[is_number], 1.0
-        keys[(owners == NO_KEY) | np.array([text in BLANKS for text in texts], bool)] = NO_KEY
-        if coded := {name for name, feature in features.items() if "categorical" in feature.flags}:
-            for at in compress(range(len(names)), map(coded.__contains__, names)):
-                if texts[at] != code_text(free[at]):
-                    return None
-                free[at] = ""
-        return keys, values, words_of_each(free)
-
-    def own_feature(self, name: str) -> Field:
+    def own_feature(self, name: str | int) -> Field:
         return self._tree.child(self._tree.child(self._tree.root, OWN_FIELD), name)
 
     def _are_own(self, records: Sequence[dict[Any, Any]]) -> bool | None:
@@ -111,74 +89,95 @@ class RowReader:
         return answers.pop() if len(answers) == 1 else None
 
     def _one_by_one(self, records: Sequence[dict[Any, Any]], errors: dict[int, BadRecordError]) -> Rows:
-        starts, cells, members = [0], list[_Cell](), list[_Members]()
+        features: list[Field] = []
+        cells: list[Cell] = []
+        starts = [0]
         for index, record in enumerate(records):
-            before = len(members)
             try:
-                self._add_cells(record, len(starts) - 1, cells, members)
-                if len(cells) - starts[-1] > MAX_FEATURES or len(members) - before > MAX_FEATURES:
+                self._add_cells(record, features, cells)
+                if len(cells) - starts[-1] > MAX_FEATURES:
                     raise BadRecordError("over_limit", _TOO_MANY)
                 starts.append(len(cells))
             except BadRecordError as error:
                 errors[index] = error
-                del cells[starts[-1] :], members[before:]
-        features, keys, values, texts = zip(*cells, strict=True) if cells else ((), (), (), ())
-        sets = [feature for feature, _, _, is_set in members if is_set]
-        booleans = (
-            () if _BOOLEANS.isdisjoint(texts) else [(one[0], one[3]) for one in cells if one[3] in MARKS]
-        )
-        names, aliases = names_and_aliases(features, sets, booleans)
-        kept = np.array(texts, object) if self.keep_texts else None
-        rows = Rows(
-            np.array(starts), np.array(keys, np.uint64), np.array(values, float), names, kept, aliases
-        )
-        if not members:
-            return rows
-        owners, lists, places, _ = zip(*members, strict=True)
-        return rows.with_members([feature.key for feature in owners], lists, places, range(len(lists)))
+                del features[starts[-1] :], cells[starts[-1] :]
+        return self.assembled(features, cells, np.array(starts))
 
-    def _add_cells(
-        self, record: dict[Any, Any], row: int, cells: list[_Cell], members: list[_Members]
-    ) -> None:
-        is_own = bool(self._are_own([record]))
+    def _add_cells(self, record: dict[Any, Any], features: list[Field], cells: list[Cell]) -> None:
+        is_own = self._own_messages is not False and bool(self._are_own([record]))
         node = record.get(OWN_FIELD) if is_own else record
         if type(node) is not dict and type(node) is not list:
             detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
             raise BadRecordError("invalid", detail)
         for feature, value in self._tree.leaves(node, *self._tree.start(is_own)):
-            kind, is_code = type(value), "categorical" in feature.flags
-            if kind not in NUMBER_TYPES and "numeric" in feature.flags and kind in (str, bytes):
-                kind, value = float, _number(feature, as_text(value))
-            if value is None or (kind is float and not isfinite(value)):
-                continue
-            if kind in NUMBER_TYPES and not is_code:
+            if type(value) in NUMBER_TYPES and not feature.is_code and isfinite(value):
                 feature.has_numbers = True
-                cells.append((feature, feature.key, value, None))
-            elif kind is list:
-                members.append((feature, feature.items(value), row, True))
-            elif not (kind is str or kind is bytes or is_code):
-                remedy = "Turn it into a number, text, a time, a list, a dict or None"
-                raise BadRecordError("invalid", f"{feature.path!a} holds {shown(value)}. {remedy}")
-            elif (text := code_text(value) if is_code else as_text(value)) not in BLANKS:
-                key, one, words = (_recent if len(text) <= _SHORT_TEXT else _of_text)(feature.key, text)
-                cells.append((feature, key, one, text))
-                if words and not is_code:
-                    members.append((feature, words, row, False))
-                if feature.has_numbers:
-                    self.doubts.of_text_among_numbers(feature, text)
-                if feature.is_watched:
-                    self.doubts.of_texts(feature, [text])
+                cells.append((feature.key, value, None, ()))
+            elif value is not None and (
+                cell := (type(value) is str and feature.cells.get(value)) or self.cell(feature, value)
+            ):
+                cells.append(cell)
+                if (feature.is_watched or feature.has_numbers) and cell[2]:
+                    self.doubts.of_texts(feature, [cell[2]])
+            else:
+                continue
+            features.append(feature)
+
+    def cell(self, feature: Field, value: Any) -> Cell | None:
+        """Of any value but a null. None if it is missing."""
+        if type(value) is list:
+            return NO_KEY, 0.0, None, feature.items(value)
+        text = value if type(value) is str and not feature.flags else _text_or_amount(feature, value)
+        if type(text) is float:
+            return (feature.key, text, None, ()) if isfinite(text) else None
+        if text in BLANKS:
+            return None
+        key, one = category_cell(feature.key, text)
+        cell = key, one, text, () if feature.is_code else words_of(text) or ()
+        if type(value) is str and len(value) <= _SHORT_TEXT and len(feature.cells) < _MOST_TEXTS:
+            self._tree.make_room()
+            feature.cells[value] = cell
+        return cell
+
+    def assembled(
+        self, features: list[Field], cells: list[Cell], starts: Ints, order: Any = ..., numbers: Any = None
+    ) -> Rows:
+        """The rows of these features' cells, taken in this `order`, and with their values multiplied by any `numbers`."""
+        keys, values, texts, members = zip(*cells, strict=True) if cells else [()] * 4
+        has_gaps, has_texts = NO_KEY in keys, any(texts)
+        sets = (
+            [features[at] for at, one in enumerate(cells) if one[3] and one[0] == NO_KEY] if has_gaps else ()
+        )
+        booleans = () if _BOOLEANS.isdisjoint(texts) else zip(features, texts, strict=True)
+        names, aliases = names_and_aliases(features, sets, booleans)
+        if numbers is None or has_texts:
+            own = np.array(values, float)[order]
+            numbers = own if numbers is None else own * numbers
+        kept = np.array(texts, object)[order] if self.keep_texts else None
+        rows = Rows(starts, np.array(keys, np.uint64)[order], numbers, names, kept, aliases)
+        if has_gaps:
+            rows = rows.with_cells(starts_of(is_kept := rows.keys != NO_KEY)[starts], is_kept)
+        if not any(members):
+            return rows
+        indexes = np.arange(len(cells))[order]
+        found = np.flatnonzero(np.fromiter(map(bool, members), bool)[indexes])
+        owners = starts.searchsorted(found, "right") - 1
+        return rows.with_members([one.key for one in features], members, owners, indexes[found])
 
 
-def _of_text(feature: int, text: str) -> tuple[int, float, list[str]]:
-    return *category_cell(feature, text), words_of(text)
-
-
-_recent = lru_cache(maxsize=20_000)(_of_text)
-
-
-def _number(feature: Field, text: str) -> float | None:
-    try:
-        return None if text.strip().lower() in _NO_NUMBER else float(text)
-    except ValueError:
-        raise BadRecordError("invalid", f"{feature.path!a} is --numeric, but holds {shown(text)}") from None
+def _text_or_amount(feature: Field, value: Any) -> Any:
+    """As the feature's flags ask. A missing value is NaN."""
+    if type(value) in (str, bytes) and "numeric" in feature.flags:
+        text = as_text(value)
+        try:
+            value = nan if text.strip().lower() in _NO_NUMBER else float(text)
+        except ValueError:
+            raise BadRecordError(
+                "invalid", f"{feature.path!a} is --numeric, but holds {shown(text)}"
+            ) from None
+    if type(value) is float and not (feature.is_code and isfinite(value)):
+        return value
+    if feature.is_code or type(value) in (str, bytes):
+        return code_text(value) if feature.is_code else as_text(value)
+    remedy = "Turn it into a number, text, a time, a list, a dict or None"
+    raise BadRecordError("invalid", f"{feature.path!a} holds {shown(value)}. {remedy}")

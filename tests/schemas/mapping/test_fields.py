@@ -126,7 +126,7 @@ def test_what_is_left_out_counts_against_no_limit(flags):
 
 
 def test_endless_new_names_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr("driftline.schemas.records.fields._MAX_REMEMBERED_FIELDS", 500)
+    monkeypatch.setattr("driftline.schemas.records.fields._MAX_REMEMBERED", 500)
     monkeypatch.setattr(
         "driftline.schemas.records.fields.feature_key", len
     )  # which has a bounded cache of its own
