@@ -23,6 +23,7 @@ from dataclasses import replace
 from confluent_kafka import KafkaException
 
 from driftline.pipeline.core.join.store.folder import DamagedFolderError, StateFolder
+from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.core.status import Observer
 from driftline.pipeline.core.targets import TARGETS
@@ -136,6 +137,8 @@ class Service:
             self.codec = self.codec.copy(replace(self.codec.mapping, **held), outcomes=outcomes)
         else:
             with_held(given.join, None, given.given)  # refuses flags that contradict each other
+            if not given.learner.model_file:  # and learners that do not suit their flags
+                ModelGroup(self.settings.learner.fresh()).configure(self.settings.learner)
 
         entities = given.given.get("entities")
         if entities is None and is_new and (warm_start := given.learner.warm_start):

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from driftline.models.errors import BadInputError
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.kafka.history.settings import HistorySettings
+from driftline.pipeline.kafka.topics.names import partition_count
 from driftline.pipeline.scoring.sources import TopicSource
 from tests.pipeline.kafka.history.streams import SECOND, WEEK, Stream, at, truth
 from tests.pipeline.kafka.rig import QUICK
@@ -186,3 +188,10 @@ def test_a_shared_model_learns_each_label_once_through_a_kill(streams):
     scores = [report.status.overall for report in served.reports.values()]
     assert sum(score.squared_error for score in scores) == pytest.approx(np.square(errors).sum())
     assert np.std(errors[-500:]) < 0.5 * np.std(list(map(price, range(2_000))))
+
+
+def test_a_learner_that_cannot_predict_numbers_is_refused_before_any_topic_is_made(streams):
+    stream = streams()
+    with pytest.raises(BadInputError, match="sgd"):
+        stream.serve(learner=LearnerChoice("sgd", target="number"))
+    assert not partition_count(stream.cluster, stream.topics.state)
