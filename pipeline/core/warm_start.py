@@ -50,6 +50,10 @@ class WarmStart:
     def entities(self) -> tuple[Entity, ...]:
         return tuple(tuple(name.text() for name in one.items(least=1)) for one in self.stored["entities"])
 
+    @property
+    def default_label(self) -> str | None:
+        return label.text() if (label := self.stored.get("default_label")) else None
+
     def histories(self) -> Entities:
         entities = Entities.from_state(self.stored["histories"])
         for page in self.stored["histories"]["pages"]:
@@ -63,10 +67,7 @@ class WarmStart:
             task.join.known = Known(
                 *(stored["known"][name].integer(MIN_STREAM_TIME) for name in Known._fields)
             )
-        is_alike = (settings.default_label, settings.window) == (
-            stored["default_label"].value,
-            stored["window"].value,
-        )
+        is_alike = (settings.default_label, settings.window) == (self.default_label, stored["window"].value)
         if is_alike and (delays := stored.get("delays")):
             reports = task.join.reports = Reports()
             reports.table = LifeTable.from_state(delays["table"])

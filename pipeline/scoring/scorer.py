@@ -46,6 +46,7 @@ class ServedModel:
     flag_rate: float | None = None  # if that set the threshold
     broken: tuple[int, ...] = ()  # the keys of the features whose values the stream takes to be missing
     histories: RequestHistories | None = None  # with --entity
+    default_label: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,14 +133,19 @@ class Scorer:
 
     def _decision(self, model: ServedModel) -> TaskSettings:
         label, threshold = self._settings.positive_label or model.positive_label, self._settings.threshold
+        classes, default = model.learner.classes, model.default_label
         if label is not None:
-            label = spelled_as([label], model.learner.classes, filter(None, [model.positive_label]))[label]
+            label = spelled_as([label], classes, filter(None, [model.positive_label]))[label]
+        if default is not None:
+            default = spelled_as([default], classes)[default]
+        flag_rate = None
         if threshold is None and label == model.positive_label:
             threshold = model.threshold
             if threshold is not None and model.flag_rate:
-                self._flag_rate.fixed_threshold = threshold
-                return TaskSettings(positive_label=label, flag_rate=model.flag_rate)
-        return TaskSettings(positive_label=label, threshold=threshold)
+                self._flag_rate.fixed_threshold, threshold, flag_rate = threshold, None, model.flag_rate
+        return TaskSettings(
+            default_label=default, positive_label=label, threshold=threshold, flag_rate=flag_rate
+        )
 
     def _codec(self, stored: FeatureSelection | None) -> Codec:
         if stored not in self._codecs:

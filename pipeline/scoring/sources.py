@@ -63,10 +63,13 @@ class FileSource:
             return None
         learners, mapping, stream = read_model_file(self._path)
         with naming_file(self._path):
-            histories = _own_histories(WarmStart.from_state(stream)) if stream else None
+            start = WarmStart.from_state(stream) if stream else None
+            histories, default = (_own_histories(start), start.default_label) if start else (None, None)
         self._identity = identity
         served = [
-            ServedModel(one, _content_id(one), status.st_mtime, mapping, histories=histories)
+            ServedModel(
+                one, _content_id(one), status.st_mtime, mapping, histories=histories, default_label=default
+            )
             for one in learners
         ]
         return Models(dict(enumerate(served)), len(served))
@@ -193,6 +196,7 @@ def _served(checkpoint: Checkpoint, histories: RequestHistories | None) -> Serve
         header.flag_rate,
         header.broken,
         histories,
+        header.default_label,
     )
 
 

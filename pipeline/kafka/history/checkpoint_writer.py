@@ -41,6 +41,7 @@ class CurrentModels:
     flag_rate: float | None = None
     has_entities: bool = False
     broken: tuple[int, ...] = ()
+    default_label: str | None = None
 
     @property
     def version(self) -> int:
@@ -97,7 +98,8 @@ class CheckpointWriter:
             or not _is_same_model(last := self.headers[-1], models)
         ):
             return True
-        if (last.positive_label, last.is_shared) != (models.positive_label, self._settings.shared):
+        labels = models.positive_label, models.default_label
+        if (last.positive_label, last.default_label) != labels or last.is_shared != self._settings.shared:
             return True
         interval = self._settings.publish or USUAL_PUBLISHING
         if (last.threshold, last.broken, last.placement) != (
@@ -141,6 +143,7 @@ class CheckpointWriter:
             model_version=models.version,
             learners=models.learner_names,
             positive_label=models.positive_label,
+            default_label=models.default_label,
             threshold=models.threshold,
             offsets={self._partition: ends[outcomes]} if finds_offset else dict(offsets or {}),
             predictions=models.predictions,

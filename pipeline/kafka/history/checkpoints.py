@@ -64,6 +64,7 @@ class CheckpointHeader:
     model_version: int
     learners: Mapping[str, str]  # the learner's name by the model's, the live model first
     positive_label: str | None
+    default_label: str | None
     threshold: float | None
     flag_rate: float | None  # if that set the threshold
 
@@ -178,6 +179,7 @@ def _header_tree(header: CheckpointHeader) -> Tree:
         "models": list(header.learners),
         "learners": list(header.learners.values()),
         "positive_label": header.positive_label,
+        "default_label": header.default_label,
         "threshold": header.threshold,
         "offsets": np.array(list(header.offsets.items()), np.int64).reshape(-1, 2),
         "predictions": header.predictions,
@@ -208,6 +210,7 @@ def _read_header(stored: Stored, partition: int) -> CheckpointHeader:
         model_version=stored["model_version"].integer(),
         learners=dict(zip(names, stored["learners"].texts(len(names)), strict=True)),
         positive_label=None if positive is None else positive.text(),
+        default_label=default.text() if (default := stored.get("default_label")) else None,
         threshold=None if threshold is None else threshold.number(),
         offsets=dict(stored["offsets"].array(np.int64, None, 2, least=0).tolist()),
         predictions=stored["predictions"].integer(),

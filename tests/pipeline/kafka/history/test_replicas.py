@@ -12,7 +12,7 @@ from driftline.pipeline.kafka.history.settings import HistorySettings
 from driftline.pipeline.scoring.sources import TopicSource
 from driftline.schemas.codec import Codec
 from driftline.schemas.messages import PlainMessage
-from tests.pipeline.kafka.history.streams import WEEK, at, truth
+from tests.pipeline.kafka.history.streams import SECOND, WEEK, at, truth
 from tests.pipeline.scoring.replicas import replica
 from tests.support import eventually
 
@@ -50,6 +50,18 @@ def await_refusal(client, cause):
 def assert_same_answers(stream, client, numbers):
     sent = {one["id"]: one for one in stream.read("predictions")}
     assert client.predict(records(numbers)) == [sent[f"r{n}"] for n in numbers]
+
+
+def test_a_model_that_has_learned_only_reports_gives_no_answer(streams, follow):
+    stream = streams()
+    stream.rows(range(600))
+    stream.labels(range(600), label=lambda truth: "fraud")
+    watcher = stream.serve(join=TaskSettings(default_label="ok", window=200 * SECOND), **PUBLISHING)
+    assert watcher.total("model_version") > 0
+    with follow(stream) as client:
+        await_models(client, watcher)
+        (answer,) = client.predict(records([600]))
+        assert (answer["prediction"], answer["probabilities"]) == (None, {})
 
 
 def test_with_only_a_history_it_follows_the_model_and_the_threshold(streams, follow, monkeypatch):
