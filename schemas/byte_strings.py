@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from struct import Struct
 from typing import Any, overload
 
 import numpy as np
@@ -56,8 +57,8 @@ class ByteStrings(Sequence[bytes]):
         return len(self.starts)
 
     def __iter__(self) -> Iterator[bytes]:
-        data, ends = self.data.tobytes(), self.starts + self.lengths
-        return iter([data[start:end] for start, end in zip(self.starts.tolist(), ends.tolist(), strict=True)])
+        layout = b"%ds" * len(self) % tuple(self.lengths.tolist())
+        return iter(Struct(layout).unpack(self.items(np.uint8)[0].data))
 
     @overload
     def __getitem__(self, which: int) -> bytes: ...

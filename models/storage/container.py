@@ -11,7 +11,7 @@ import struct
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from driftline.models.errors import BadInputError
 
@@ -35,7 +35,7 @@ class NewerArchiveError(ArchiveError):
 
 def pack(tree: Tree) -> bytes:
     """Serialise nested dicts and lists of JSON values and numeric arrays, record arrays included."""
-    blocks: list[bytes] = []
+    blocks: list[Any] = []
     size = 0
 
     def describe(array: Any) -> Any:
@@ -44,13 +44,15 @@ def pack(tree: Tree) -> bytes:
             return array.item()
         if not isinstance(array, np.ndarray) or array.dtype.hasobject:
             raise TypeError(f"cannot store {type(array).__name__}")
-        blocks.append(array.tobytes())
+        blocks.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         offset, size = size, size + array.nbytes
         return {"$array": [np.lib.format.dtype_to_descr(array.dtype), array.shape, offset]}
 
     text = json.dumps(tree, default=describe, separators=(",", ":")).encode()
-    body = b"".join([_LENGTH.pack(len(text)), text, *blocks])
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, xxh3_64_intdigest(body)) + body
+    body, checksum = [_LENGTH.pack(len(text)), text, *blocks], xxh3_64()
+    for part in body:
+        checksum.update(part)
+    return b"".join([_HEADER.pack(_MAGIC, FORMAT_VERSION, checksum.intdigest()), *body])
 
 
 def unpack(data: bytes) -> Tree:

@@ -181,6 +181,7 @@ def _keep_the_heap_compact() -> None:
     if platform.libc_ver()[0] == "glibc":
         import ctypes
 
-        mmap_threshold, arena_max = -3, -8  # mallopt's names
-        for option, value in ((mmap_threshold, 2 << 20), (arena_max, 2)):
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # mallopt's names
+        # What a turn frees is kept for the next, because fresh pages from the system are slow to touch.
+        for option, value in ((trim_threshold, 64 << 20), (mmap_threshold, 2 << 20), (arena_max, 2)):
             ctypes.CDLL(None).mallopt(option, value)

@@ -30,6 +30,10 @@ class MapFormat(ABC):
         """With `in_union` as values of an outcome's features, of which one that is not finite is null."""
 
     @abstractmethod
+    def _texts(self, texts: Sequence[str]) -> ByteStrings:
+        """As values of an outcome's features."""
+
+    @abstractmethod
     def _feature(self, value: Any) -> bytes: ...
 
     @abstractmethod
@@ -74,7 +78,7 @@ class MapFormat(ABC):
             if rows.texts is None:
                 raise ValueError("These rows have categories, and were read without keep_texts.")
             texts = rows.texts[cells[is_text]].tolist()
-            columns.append(once_each(self._feature, texts).spread(is_text))
+            columns.append(self._texts(texts).spread(is_text))
         entries = self._grouped(joined(*columns), starts_of(~is_member)[rows.starts])
         if not has_set.any():
             return entries
@@ -99,6 +103,10 @@ class _Avro(MapFormat):
         tagged, is_finite = np.empty(len(numbers), "u1, <f8"), np.isfinite(numbers)
         tagged["f0"], tagged["f1"] = 2 * is_finite, numbers
         return ByteStrings.of_lines(tagged).cut(1 + 8 * is_finite)
+
+    def _texts(self, texts: Sequence[str]) -> ByteStrings:
+        encoded = ByteStrings.of(map(str.encode, texts))
+        return joined(b"\4", templates.long_column(encoded.lengths), encoded)
 
     def _feature(self, value: Any) -> bytes:
         return templates.feature_value(value)
@@ -130,6 +138,9 @@ class _Json(MapFormat):
     def _numbers(self, numbers: Floats, in_union: bool) -> ByteStrings:
         return json_numbers(numbers)
 
+    def _texts(self, texts: Sequence[str]) -> ByteStrings:
+        return json_values(texts)
+
     def _feature(self, value: Any) -> bytes:
         return json_value(value)
 
@@ -148,6 +159,21 @@ MAP_FORMATS: dict[str, MapFormat] = {one.name: one for one in (_Avro(), _Json())
 def json_value(value: Any) -> bytes:
     """A copy, because each of orjson's results keeps a buffer of kilobytes."""
     return memoryview(orjson.dumps(value)).tobytes()
+
+
+def json_values(values: Sequence[Any]) -> ByteStrings:
+    """Each of these scalars. An indented list has one on each line, and no JSON string holds a line break."""
+    data = np.frombuffer(bytearray(orjson.dumps([*values, 0], option=orjson.OPT_INDENT_2)), np.uint8)
+    breaks = np.flatnonzero(data == ord("\n"))[:-1]
+    return ByteStrings(data, breaks[:-1] + len("\n  "), np.diff(breaks) - len("\n  ,"))
+
+
+def json_strings(texts: ByteStrings) -> ByteStrings:
+    """Of texts in UTF-8. Most need only their quotes."""
+    data = texts.items(np.uint8)[0]
+    if ((data < ord(" ")) | (data > ord("~")) | (data == ord('"')) | (data == ord("\\"))).any():
+        return json_values([text.decode(errors="replace") for text in texts])
+    return joined(b'"', texts, b'"')
 
 
 def json_numbers(numbers: Floats | Ints | Flags) -> ByteStrings:

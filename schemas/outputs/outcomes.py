@@ -9,7 +9,7 @@ from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.avro import templates
 from driftline.schemas.byte_strings import ByteStrings, joined
 from driftline.schemas.outputs.details import Nullable
-from driftline.schemas.outputs.maps import json_numbers, json_value, once_each
+from driftline.schemas.outputs.maps import json_numbers, json_strings, json_value, json_values, once_each
 
 _Columns = list[ByteStrings | bytes]
 
@@ -71,8 +71,7 @@ def json_outcomes(listed_field: str, columns: OutcomeColumns, partition: int) ->
         return [null, *(one.where(is_present) for one in parts)]
 
     def text(column: Nullable) -> _Columns:
-        texts = once_each(lambda one: json_value(one.decode(errors="replace")), list(column.values))
-        return optional(column.is_present, texts)
+        return optional(column.is_present, json_strings(column.values))
 
     def entries(column: Nullable) -> _Columns:
         start, end = (ByteStrings.repeated(brace, len(column.values)) for brace in (b"{", b"}"))
@@ -83,18 +82,18 @@ def json_outcomes(listed_field: str, columns: OutcomeColumns, partition: int) ->
         "event_time": [json_numbers(columns.event_time)],
         "features": entries(columns.features),
         "context": entries(columns.context),
-        "prediction": [once_each(json_value, columns.prediction)],
+        "prediction": [json_values(columns.prediction)],
         listed_field: [b"{", columns.listed.cut(columns.listed.lengths, skipping=1), b"}"],
         "model_id": text(columns.model_id),
         "model_version": optional(
             columns.model_version.is_present, json_numbers(columns.model_version.values)
         ),
-        "outcome": [once_each(json_value, columns.outcome)],
-        "label": [once_each(json_value, columns.label)],
+        "outcome": [json_values(columns.outcome)],
+        "label": [json_values(columns.label)],
         "label_time": optional(columns.label_time.is_present, json_numbers(columns.label_time.values)),
         "learned": [json_numbers(columns.learned)],
         "partition": [b"%d" % partition],
-        "provisional_label": [once_each(json_value, columns.provisional_label)],
+        "provisional_label": [json_values(columns.provisional_label)],
     }
     parts: _Columns = []
     for name, value in fields.items():

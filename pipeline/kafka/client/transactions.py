@@ -152,20 +152,21 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
     for topic, partition, records in sends:
         for record in records:
             try:
-                if len(record) == 2 or (len(record) == 3 and not record[2]):  # keywords are slow
+                if len(record) == 2 or (len(record) == 3 and not record[2]):
                     produce(topic, record[1], record[0], partition)
                 elif len(record) == 3:
-                    produce(topic, record[1], record[0], partition, headers=list(record[2] or ()))
+                    produce(topic, record[1], record[0], partition, None, None, 0, list(record[2] or ()))
                 else:
-                    produce(topic, record[1], record[0], partition, **_extras(*record[2:]))
+                    produce(topic, record[1], record[0], partition, *_extras(*record[2:]))
             except BufferError:
                 flush()
-                produce(topic, record[1], record[0], partition, **_extras(*record[2:]))
+                produce(topic, record[1], record[0], partition, *_extras(*record[2:]))
     flush()
 
 
-def _extras(headers: Headers | None = None, timestamp: int | None = None) -> dict[str, Any]:
-    return {"headers": list(headers or ()), "timestamp": max(timestamp or 0, 0)}  # 0 stands for now
+def _extras(headers: Headers | None = None, timestamp: int | None = None) -> tuple[Any, ...]:
+    """The rest of `produce`'s arguments, by position because keywords are slow. A timestamp of 0 stands for now."""
+    return None, None, max(timestamp, 0) if timestamp else 0, list(headers or ())
 
 
 def _abort(producer: Producer) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import filterfalse
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -126,7 +127,9 @@ class Inbox(Generic[Decoded]):
                 self.add(kept)
             self.reach(int(offsets[-1]) + 1)
             return
-        timestamps = np.array([time for _, time in map(Message.timestamp, messages)], np.int64)
+        timestamps = np.fromiter(
+            map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages)
+        )
         batch, rejections = self._decode(messages)
         good = np.arange(len(messages))
         if rejections:
@@ -190,7 +193,7 @@ class Inbox(Generic[Decoded]):
             origin = (last_header(original.headers(), REDRIVEN_HEADER) or b"")[:19]
             return origin.isdigit() and backlog.start <= int(origin) < (message.offset() or 0) < backlog.stop
 
-        return list(filterfalse(is_copy, messages))
+        return list(filterfalse(is_copy, messages)) if any(map(Message.headers, messages)) else messages
 
     def _without_copies(self, messages: list[Message], good: Ints) -> Ints:
         """Positions in `good`, but for redriven copies of recovered messages, which would count twice."""

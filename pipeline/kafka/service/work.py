@@ -1,6 +1,7 @@
 """What one partition gives a transaction."""
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -23,6 +24,6 @@ class TurnResults:
         for send in sends:
             if send.records:
                 self.sends.append(send)
-                self.bytes += sum([len(record[1] or b"") for record in send.records])
+                self.bytes += sum(map(len, filter(None, map(itemgetter(1), send.records))))
                 headers = [record[2] for record in send.records if len(record) > 2]
                 self.bytes += sum([len(value or b"") for some in headers if some for _, value in some])
