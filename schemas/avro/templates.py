@@ -162,7 +162,8 @@ def longs(numbers: Ints) -> list[bytes]:
     if len(numbers) < _WORTH_VECTORISING:
         return list(map(_long, numbers.tolist()))
     # numpy drops a string's trailing zero bytes, which leaves just the encoding, except that of 0.
-    return [text or b"\0" for text in _groups(numbers).view(f"S{len(_SHIFTS)}").ravel().tolist()]
+    groups = _groups(numbers)
+    return [text or b"\0" for text in groups.view(f"S{groups.shape[1]}").ravel().tolist()]
 
 
 def long_column(numbers: Ints) -> ByteStrings:
@@ -172,7 +173,8 @@ def long_column(numbers: Ints) -> ByteStrings:
 
 def _groups(numbers: Ints) -> Bytes:
     """Each number's encoding, padded with zeros."""
-    rest = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)[:, None] >> _SHIFTS
+    bits = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)
+    rest = bits[:, None] >> _SHIFTS[: np.count_nonzero(bits.max(initial=1) >> _SHIFTS)]
     groups: Bytes = rest.astype(np.uint8) | (rest > 0x7F) * np.uint8(0x80)
     return groups
 
