@@ -72,20 +72,13 @@ class Codec:
         self._writers: dict[str, MessageWriter] = {}
         self.features = FeatureDecoder(self._readers["features"], mapping, id_required, one_topic)
         self.labels = LabelDecoder(self._readers["labels"], mapping, one_topic)
-        self._writes_outcomes = outcomes
-        self._options = {
-            "one_topic": one_topic,
-            "id_required": id_required,
-            "outcomes": outcomes,
-        }
+        self._options = {"one_topic": one_topic, "id_required": id_required, "outcomes": outcomes}
         self.keep_texts = keep_texts
 
     def copy(self, mapping: FieldMapping | None = None, **options: bool) -> Codec:
         """The same codec with decoders of its own, for another thread or another mapping."""
-        mapping = mapping or self.mapping
-        return Codec(
-            self.format, mapping, self._registry, **self._options | {"keep_texts": self.keep_texts} | options
-        )
+        options = self._options | {"keep_texts": self.keep_texts} | options
+        return Codec(self.format, mapping or self.mapping, self._registry, **options)
 
     @property
     def keep_texts(self) -> bool:
@@ -121,7 +114,7 @@ class Codec:
         self.decode_labels([])
         self._readers["labels"].compile_kernels()
         self._readers["features"].compile_kernels()
-        for role in ("predictions", "events", "dead_letters", *["outcomes"] * self._writes_outcomes):
+        for role in ("predictions", "events", "dead_letters", *["outcomes"] * self._options["outcomes"]):
             self._writer(role).avro_header()
 
     def encode_outcomes(self, columns: OutcomeColumns, listed_field: str, partition: int) -> ByteStrings:

@@ -6,7 +6,7 @@ Times are milliseconds since the epoch.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -40,7 +40,6 @@ Headers = Sequence[tuple[str, bytes | None]]
 Outgoing = tuple[str | bytes | None, bytes, Headers | None]  # a record to produce: key, value, headers
 Context = dict[str, Any]  # each --pass-through field's value: anything that JSON can hold
 Reasons = Sequence[tuple[str, float]]  # (feature, contribution), the largest first
-_Item = TypeVar("_Item")
 
 
 def last_header(headers: Headers | None, name: str) -> bytes | None:
@@ -79,83 +78,61 @@ class PlainMessage:
         return 1, self.time
 
 
+class Columns:
+    """For a dataclass of equally long columns, which are lists, arrays or Rows. One that is None is absent."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(getattr(self, self.__slots__[0]))
+
+    def _columns(self) -> list[Any]:
+        return [getattr(self, name) for name in self.__slots__]
+
+    def __getitem__(self, span: slice) -> Self:
+        return type(self)(*[None if column is None else column[span] for column in self._columns()])
+
+    def take(self, indexes: Ints) -> Self:
+        """The rows at these positions, in this order."""
+
+        def taken(column: Any) -> Any:
+            return [column[at] for at in indexes.tolist()] if type(column) is list else column.take(indexes)
+
+        return type(self)(*[None if column is None else taken(column) for column in self._columns()])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        def joined(*columns: Any) -> Any:
+            if isinstance(columns[0], np.ndarray | Rows):
+                return (Rows if type(columns[0]) is Rows else np).concatenate(columns)
+            filled = (column or [None] * len(part) for column, part in zip(columns, parts, strict=True))
+            return None if None in columns and not any(columns) else list(chain.from_iterable(filled))
+
+        return cls(*map(joined, *(part._columns() for part in parts)))
+
+
 @dataclass(frozen=True, slots=True)
-class FeatureBatch:
+class FeatureBatch(Columns):
     ids: list[str]
     times: Ints
     rows: Rows
     context: list[Context | None] | None = None  # None without --pass-through
     headers: list[Headers | None] | None = None  # each row's trace headers; None if no row has any
 
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, span: slice) -> "FeatureBatch":
-        context, headers = self.context and self.context[span], self.headers and self.headers[span]
-        return FeatureBatch(self.ids[span], self.times[span], self.rows[span], context, headers)
-
-    def take(self, indexes: Ints) -> "FeatureBatch":
-        """The rows at these positions, in this order."""
-        order = indexes.tolist()
-        return FeatureBatch(
-            [self.ids[at] for at in order],
-            self.times[indexes],
-            self.rows.take(indexes),
-            self.context and [self.context[at] for at in order],
-            self.headers and [self.headers[at] for at in order],
-        )
-
     @staticmethod
     def empty() -> "FeatureBatch":
         return FeatureBatch([], np.empty(0, np.int64), Rows.empty())
 
-    @staticmethod
-    def concatenate(parts: Sequence["FeatureBatch"]) -> "FeatureBatch":
-        return FeatureBatch(
-            list(chain.from_iterable(part.ids for part in parts)),
-            np.concatenate([part.times for part in parts]),
-            Rows.concatenate([part.rows for part in parts]),
-            _joined([(part.context, len(part)) for part in parts]),
-            _joined([(part.headers, len(part)) for part in parts]),
-        )
-
-
-def _joined(columns: Sequence[tuple[list[_Item | None] | None, int]]) -> list[_Item | None] | None:
-    """Concatenates optional columns, each given with its number of rows."""
-    if not any(column for column, _ in columns):
-        return None
-    return list(chain.from_iterable(column or [None] * count for column, count in columns))
-
 
 @dataclass(frozen=True, slots=True)
-class LabelBatch:
+class LabelBatch(Columns):
     ids: list[str]
     times: Ints
     labels: list[str]
 
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, span: slice) -> "LabelBatch":
-        return LabelBatch(self.ids[span], self.times[span], self.labels[span])
-
-    def take(self, indexes: Ints) -> "LabelBatch":
-        """The labels at these positions, in this order."""
-        order = indexes.tolist()
-        ids, labels = [self.ids[at] for at in order], [self.labels[at] for at in order]
-        return LabelBatch(ids, self.times[indexes], labels)
-
     @staticmethod
     def empty() -> "LabelBatch":
         return LabelBatch([], np.empty(0, np.int64), [])
-
-    @staticmethod
-    def concatenate(parts: Sequence["LabelBatch"]) -> "LabelBatch":
-        return LabelBatch(
-            list(chain.from_iterable(part.ids for part in parts)),
-            np.concatenate([part.times for part in parts]),
-            list(chain.from_iterable(part.labels for part in parts)),
-        )
 
 
 class Listed(NamedTuple):

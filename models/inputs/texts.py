@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,10 +16,7 @@ from driftline.models.numeric.arrays import Floats
 
 _EXACT_FLOATS = 2**53
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
-_BOOLEANS = {
-    "true": ("1", "t"),
-    "false": ("0", "f"),
-}  # with their other spellings; PostgreSQL exports t and f
+_BOOLEANS = {"true": ("1", "t"), "false": ("0", "f")}  # with their other spellings
 
 
 def id_text(value: Any) -> str:
@@ -38,6 +35,12 @@ def code_text(value: str | float | bytes) -> str:
     if whole := _WHOLE_FLOAT.fullmatch(value):
         return whole[1]
     return value.lower() if value.lower() in _BOOLEANS else value
+
+
+def code_texts(texts: Sequence[str]) -> Sequence[str]:
+    """`code_text` of each. A quick look shows that most columns need no change."""
+    joined = "".join(texts).lower()
+    return list(map(code_text, texts)) if any(part in joined for part in (".0", *_BOOLEANS)) else texts
 
 
 def label_text(value: Any) -> str:

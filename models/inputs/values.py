@@ -13,8 +13,8 @@ from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 
 DAY = 86_400_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MILLISECOND = timedelta(milliseconds=1)
 
+_MILLISECOND = timedelta(milliseconds=1)
 _MAX_DECIMAL_BYTES = 64
 _MAX_SCALE = 150  # with the limit on bytes, this keeps every decimal within a float's range
 
@@ -40,8 +40,8 @@ class Unset:
 
 def since_epoch(moment: datetime) -> int:
     if moment.tzinfo is None:
-        return LocalTime((moment.replace(tzinfo=UTC) - EPOCH) // MILLISECOND)
-    return (moment - EPOCH) // MILLISECOND
+        return LocalTime((moment.replace(tzinfo=UTC) - EPOCH) // _MILLISECOND)
+    return (moment - EPOCH) // _MILLISECOND
 
 
 def decimal(unscaled: bytes, scale: int) -> float | int:
@@ -97,5 +97,5 @@ def plain(value: Any, depth: int = 0) -> Any:
         case time():
             return Milliseconds(since_epoch(datetime.combine(date(1970, 1, 1), value)) % DAY)
         case timedelta():
-            return Milliseconds(value // MILLISECOND)
+            return Milliseconds(value // _MILLISECOND)
     return int(value) if isinstance(value, int) else float(value) if hasattr(value, "__float__") else value

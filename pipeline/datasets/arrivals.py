@@ -12,7 +12,7 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, Value
 from driftline.pipeline.datasets.builtin.catalogue import CATALOGUE, open_dataset
 from driftline.pipeline.datasets.examples import Dataset, Examples
-from driftline.pipeline.datasets.schedule import Labels, LabelSchedule
+from driftline.pipeline.datasets.schedule import LabelSchedule
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.pipeline.datasets.trust import Trust
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -111,8 +111,8 @@ class Arrivals:
             numbers = range(schedule.rows_sent, schedule.rows_sent + len(chunk))
             ids = chunk.ids or [f"{prefix}{row}" for row in numbers]
             times, labels = schedule.advance(chunk, ids)
-            yield Arrival(FeatureBatch(ids, times, rows), _label_batch(labels), chunk)
-        if rest := _label_batch(schedule.finish()):
+            yield Arrival(FeatureBatch(ids, times, rows), labels.batch(), chunk)
+        if rest := schedule.finish().batch():
             yield Arrival(FeatureBatch.empty(), rest, _NO_EXAMPLES)
 
     def _merged(self, blocks: Iterable[Examples], label_file: "LabelFile") -> Iterator[Arrival]:
@@ -132,10 +132,6 @@ class Arrivals:
             for start in range(0, len(block), self._chunk_rows):
                 span = slice(start, start + self._chunk_rows)
                 yield block[span], rows[span]
-
-
-def _label_batch(labels: Labels) -> LabelBatch:
-    return LabelBatch(labels.ids.tolist(), labels.due, labels.texts.tolist())
 
 
 def open_arrivals(settings: SourceSettings, chunk_rows: int = 4096) -> Arrivals:

@@ -7,20 +7,21 @@ win a tie in the merge, so a label cannot go while more rows may come with its o
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.datasets.examples import Examples
+from driftline.schemas.messages import Columns, LabelBatch
 
 START_TIME = 1_767_225_600_000
 _END = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True, slots=True)
-class Labels:
+class Labels(Columns):
     """Labels with their rows' numbers. `due` is a row number in the first queue, and a time in the second."""
 
     due: Ints
@@ -28,11 +29,12 @@ class Labels:
     ids: NDArray[np.object_]
     texts: NDArray[np.object_]
 
-    def __getitem__(self, index: slice | Ints) -> Self:
-        return type(self)(self.due[index], self.rows[index], self.ids[index], self.texts[index])
-
     def in_order(self) -> Self:
-        return self if (self.due[1:] >= self.due[:-1]).all() else self[np.argsort(self.due, kind="stable")]
+        is_sorted = (self.due[1:] >= self.due[:-1]).all()
+        return self if is_sorted else self.take(np.argsort(self.due, kind="stable"))
+
+    def batch(self) -> LabelBatch:
+        return LabelBatch(self.ids.tolist(), self.due, self.texts.tolist())
 
 
 _NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, object), np.empty(0, object))
@@ -55,8 +57,7 @@ class _LabelQueue:
             if cut < len(run.due):
                 waiting.append(run[cut:] if cut else run)
         self._runs = waiting
-        columns = ([getattr(run, name) for run in ready] for name in Labels.__slots__)
-        return Labels(*map(np.concatenate, columns)).in_order()
+        return Labels.concatenate(ready).in_order()
 
 
 class LabelSchedule:
@@ -72,9 +73,7 @@ class LabelSchedule:
         self.rows_sent += len(block)
         rows = np.arange(first, self.rows_sent)
         ids, texts = np.fromiter(row_ids, object, len(rows)), np.fromiter(block.labels, object, len(rows))
-        labelled = (
-            np.flatnonzero(np.not_equal(texts, np.array(None))) if None in block.labels else slice(None)
-        )
+        labelled: Any = np.not_equal(texts, np.array(None)) if None in block.labels else slice(None)
         if block.label_times is None:
             follows = (rows // self._batch + 1) * self._batch - 1 + self._delay
             self._by_row.hold(Labels(follows, rows, ids, texts)[labelled])

@@ -14,15 +14,13 @@ from operator import itemgetter
 import numpy as np
 
 from driftline.models.inputs.limits import MAX_TEXT, BadRecordError
-from driftline.models.inputs.rows import (
-    MAX_FEATURES,
-    starts_of,
-)
+from driftline.models.inputs.rows import MAX_FEATURES, starts_of
 from driftline.models.inputs.texts import label_text, number_texts
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.models.numeric.jit import inlined, kernel
-from driftline.schemas.avro.longs import Bytes, read_long
 from driftline.schemas.avro.schema import own_schema
+from driftline.schemas.avro.table import read_long
+from driftline.schemas.byte_strings import Bytes
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 from driftline.schemas.records.fields import Field
@@ -69,16 +67,13 @@ class Scan:
             return None
         positions, their_cells = _positions(reader, -int(order.min(initial=0)))
         features, cells = features + positions, cells + their_cells
-        coded_numbers = [
-            one.is_code and cell[0] == one.key for one, cell in zip(features, cells, strict=True)
-        ]
-        if any(coded_numbers) and np.array(coded_numbers)[order].any():
+        is_code = [one.is_code and cell[0] == one.key for one, cell in zip(features, cells, strict=True)]
+        if any(is_code) and np.array(is_code)[order].any():
             return None
         for feature in dict.fromkeys(compress(features, map(itemgetter(2), cells))):
             reader.doubts.of_texts(feature, (cells[at][2] for at in order.data if features[at] is feature))
-        return FeatureBatch(
-            ids, self._times, reader.assembled(features, cells, self._starts, order, self._values)
-        )
+        rows = reader.assembled(features, cells, self._starts, order, self._values)
+        return FeatureBatch(ids, self._times, rows)
 
     def labels(self, as_numbers: bool) -> LabelBatch | None:
         try:
@@ -108,11 +103,8 @@ def _positions(reader: RowReader, width: int) -> tuple[list[Field], list[Cell]]:
 
 def _cell(reader: RowReader, feature: Field, text: str | None) -> Cell:
     """That of a number has the value 1, and the rows' numbers multiply it."""
-    cell = (
-        (feature.key, 1.0, None, ())
-        if text is None
-        else feature.cells.get(text) or reader.cell(feature, text)
-    )
+    number = feature.key, 1.0, None, ()
+    cell = number if text is None else feature.cells.get(text) or reader.cell(feature, text)
     return cell if cell and feature.is_feature else (NO_KEY, 1.0, None, ())
 
 
@@ -253,13 +245,5 @@ def _scan(
             id_bytes += id_stop - id_start + 1
             ids[id_bytes - 1], usual[message], times[rows], starts[rows + 1] = 0, True, time, used
             rows += 1
-    used = starts[rows]
-    return (
-        usual,
-        ids[:id_bytes],
-        times[:rows],
-        starts[: rows + 1],
-        cells[:used],
-        values[:used],
-        symbols[: slots[-1]],
-    )
+    used, known = starts[rows], symbols[: slots[-1]]
+    return usual, ids[:id_bytes], times[:rows], starts[: rows + 1], cells[:used], values[:used], known

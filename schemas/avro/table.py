@@ -13,8 +13,8 @@ from fastavro.read import LOGICAL_READERS
 from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Flags, Ints
-from driftline.models.numeric.jit import outer_kernel
-from driftline.schemas.avro.longs import Bytes, read_long
+from driftline.models.numeric.jit import inlined, outer_kernel
+from driftline.schemas.byte_strings import Bytes
 from driftline.schemas.records.table import Table
 
 _RECORD, _LONG, _DOUBLE, _FLOAT, _BOOLEAN, _SIZED = range(6)
@@ -26,6 +26,7 @@ _KINDS = {
     "float": _FLOAT,
     "boolean": _BOOLEAN,
 }
+_BITS = {"float": np.float32, "double": np.float64}
 # A step reads one field. If it is a union with null, that branch's index is given, and the step after the field.
 _KIND, _NULL_BRANCH, _AFTER = range(3)
 _MAX_STEPS = 512
@@ -49,15 +50,9 @@ class TableReader:
         """Each message's record is from `start` on. `record` reads one whole."""
         data = b"".join(messages)
         bounds = starts_of(np.fromiter(map(len, messages), np.int64, len(messages)))
-        shape = len(self._steps), len(messages)
-        values, stops, present = (
-            np.zeros(shape, np.int64),
-            np.zeros(shape, np.int64),
-            np.zeros(shape, np.bool_),
-        )
-        if not _read(
-            np.frombuffer(data, np.uint8), bounds, start, np.array(self._steps), values, stops, present
-        ):
+        values, stops = np.zeros((2, len(self._steps), len(messages)), np.int64)
+        steps, present = np.array(self._steps), np.zeros(values.shape, np.bool_)
+        if not _read(np.frombuffer(data, np.uint8), bounds, start, steps, values, stops, present):
             return None
         try:
             columns = [
@@ -93,26 +88,33 @@ class TableReader:
 
 
 def _column(data: bytes, schema: dict[str, Any], values: Ints, stops: Ints, present: Flags) -> list[Any]:
-    kind, values, items = schema["type"], values[present], list[Any]()
+    kind, values = schema["type"], values[present]
+    if kind == "float":
+        values = values.astype(np.uint32)
+    items = (values != 0 if kind == "boolean" else values.view(_BITS.get(kind, np.int64))).tolist()
     if kind in ("string", "bytes"):
-        items = [
-            data[start:stop] for start, stop in zip(values.tolist(), stops[present].tolist(), strict=True)
-        ]
+        items = [data[start:stop] for start, stop in zip(items, stops[present].tolist(), strict=True)]
         items = list(map(bytes.decode, items)) if kind == "string" else items
-    elif kind == "float":
-        items = values.astype(np.uint32).view(np.float32).tolist()
-    else:
-        items = (
-            values.view(np.float64) if kind == "double" else values != 0 if kind == "boolean" else values
-        ).tolist()
     if "logicalType" in schema:
         convert = LOGICAL_READERS[f"{kind}-{schema['logicalType']}"]
         items = [convert(item, schema, None) for item in items]
     if len(items) == len(present):
-        return items
+        return list(items)
     column = np.empty(len(present), object)
     column[present] = np.fromiter(items, object, len(items))
     return column.tolist()
+
+
+@inlined
+def read_long(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The number, and the position after it, which is past `end` if it is cut short."""
+    bits = shift = 0
+    while at < end and shift < 63:
+        bits |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if data[at - 1] < 0x80:
+            return (bits >> 1) ^ -(bits & 1), at
+    return 0, end + 1
 
 
 @outer_kernel

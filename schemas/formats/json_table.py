@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from driftline.models.inputs.rows import starts_of
 from driftline.models.numeric.arrays import Ints
 from driftline.models.numeric.jit import inlined, kernel, outer_kernel
+from driftline.schemas.byte_strings import Bytes
 from driftline.schemas.records.columns import is_dense
 from driftline.schemas.records.connect import INFINITY_START, may_need_schema
 from driftline.schemas.records.table import Table
 
-Bytes = NDArray[np.uint8]
 Spans = NDArray[np.int32]  # by path and message: where the value starts and stops, or zeros
 
 _MAX_PATHS = 256

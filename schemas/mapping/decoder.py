@@ -82,11 +82,10 @@ class Decoder(ABC, Generic[Batch]):
         self._reader, self._foreign, self._envelopes = reader, mapping.foreign, Envelopes()
         id_field, time_field = fields
         self._id = Locator(ID if id_field is None else id_field, f"{flag}id-field", self._read_key)
-        self._time = Locator(
-            EVENT_TIME if time_field is None else time_field, f"{flag}time-field", self._read_key
-        )
-        self._times = EventTimes(mapping, flag)
         self._time_required, self._id_required = bool(time_field), True
+        time_field = EVENT_TIME if time_field is None else time_field
+        self._time = Locator(time_field, f"{flag}time-field", self._read_key)
+        self._times = EventTimes(mapping, flag)
         self._skipped = dict(_NO_ROWS)  # by a change event's operation, the reason and the detail
         self._read_deletes_if_named(self._id.field)
         self._can_scan = not self._foreign and reader.format == "avro"

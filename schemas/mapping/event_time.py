@@ -5,13 +5,14 @@ import re
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.texts import is_blank
-from driftline.models.inputs.values import DAY, EPOCH, MILLISECOND, LocalTime, Milliseconds, as_text
+from driftline.models.inputs.values import DAY, LocalTime, Milliseconds, as_text, since_epoch
 from driftline.models.numeric.arrays import Ints
 from driftline.schemas.mapping.settings import FieldMapping
 from driftline.schemas.records import times
@@ -22,6 +23,8 @@ from driftline.schemas.records.times import NO_TIME, TIMES, UNITS, USUAL_TEXT, p
 log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][+-]?\d+)?")
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_IN_UTC = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?Z?")  # or with no zone
 _PLAINLY_MILLISECONDS = range(10**12, 10**13)  # 2001 to 2286
 # Once dates such as 20260301 outnumber other numbers of their length by this many, those others are wrong dates.
 _DATES_THAT_DECIDE = 3
@@ -55,11 +58,8 @@ class EventTimes:
             if kinds == {Milliseconds} or (kinds == {LocalTime} and not self._zone):
                 return if_within(values, TIMES)
             if kinds == {str} and not self._zone:
-                if not self._pattern and {text[7:8] for text in values} == {"-"}:
-                    moments = list(map(datetime.fromisoformat, values))
-                    epoch = EPOCH if moments[0].tzinfo else EPOCH.replace(tzinfo=None)
-                    with suppress(TypeError):  # if only some have a zone
-                        return if_within([(one - epoch) // MILLISECOND for one in moments], TIMES)
+                if not self._pattern and (found := _from_iso(values)) is not None:
+                    return if_within(found, TIMES)
                 if not self._own_messages:
                     known = {text: self.read(text, NO_TIME) for text in dict.fromkeys(values)}
                     return if_within(list(map(known.__getitem__, values)), TIMES[1:])
@@ -119,9 +119,16 @@ class EventTimes:
         return time
 
 
+def _from_iso(texts: list[str]) -> list[int] | Ints | None:
+    """If all start as ISO 8601 does. Raises ValueError."""
+    forms = set(lines := "\n".join(texts).encode().translate(_ZEROS).split(b"\n"))
+    if len(lines) == len(texts) and all(map(_IN_UTC.fullmatch, forms)):  # numpy reads no other zone
+        return np.array(list(map(str.removesuffix, texts, repeat("Z"))), "datetime64[ms]").view(np.int64)
+    are_iso = all(form[7:8] == b"-" for form in forms)
+    return list(map(since_epoch, map(datetime.fromisoformat, texts))) if are_iso else None
+
+
 def if_within(values: list[int] | Ints, allowed: range) -> Ints | None:
     array = np.asarray(values, np.int64)
-    is_within = (
-        not len(array) or allowed.start <= array[array.argmin()] <= array[array.argmax()] < allowed.stop
-    )
-    return array if is_within else None
+    ends = (array.item(array.argmin()), array.item(array.argmax())) if len(array) else ()
+    return array if all(map(allowed.__contains__, ends)) else None

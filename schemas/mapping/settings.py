@@ -58,10 +58,8 @@ class FieldMapping:
     def from_selection(cls, selection: FeatureSelection) -> Self:
         """For reading features as the stream of a model file did. The id and the time are where they were."""
         id_field, time_field, *_ = (*selection.reserved, ID, EVENT_TIME)
-        id_flag, time_flag = (
-            None if id_field == ID else id_field,
-            None if time_field == EVENT_TIME else time_field,
-        )
+        id_flag = None if id_field == ID else id_field
+        time_flag = None if time_field == EVENT_TIME else time_field
         return cls(id_field=id_flag, time_field=time_flag, stored_selection=selection)
 
     def with_entities(self, entities: Iterable[Iterable[str]]) -> Self:

@@ -30,9 +30,7 @@ class ProtobufSchema:
         self._named = None if message_name is None else self._find(message_name, files)
         if not self._file.message_type and not self._named:
             raise ValueError("a Protobuf schema with no message")
-        self._reordered: set[bytes | None] = (
-            set()
-        )  # the ids of the schemas whose types are not where this file's are
+        self._reordered = set[bytes | None]()  # the ids of schemas whose types are in another order
         self._by_indexes: dict[tuple[int, ...], Descriptor] = {}
 
     @classmethod

@@ -15,7 +15,7 @@ from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cells, starts_of
 from driftline.models.inputs.selection import OWN_FIELD
-from driftline.models.inputs.texts import code_text
+from driftline.models.inputs.texts import code_text, code_texts
 from driftline.models.inputs.values import NUMBER_TYPES
 from driftline.models.inputs.words import words_of_each
 from driftline.schemas.records.doubts import Doubts
@@ -50,7 +50,7 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, doubts: Doubts, kee
     booleans = list[tuple[Field, str]]()
     for at, (feature, column) in enumerate(leaves):
         if type(column) is Coded:
-            distinct = list(map(code_text, column.texts)) if feature.is_code else column.texts
+            distinct = code_texts(column.texts) if feature.is_code else column.texts
             own_keys, own_values = category_cells(feature.key, distinct)
             if not BLANKS.isdisjoint(distinct):
                 own_values[[text in BLANKS for text in distinct]] = np.nan
@@ -160,6 +160,8 @@ def _typed(feature: Field, column: Column, kinds: set[type]) -> Column:
         _require(kinds - {_NULL} in ({str}, {int}, {bool}, set()))
         places = defaultdict[Any, int](count().__next__)
         indexes = np.fromiter(map(places.__getitem__, column), np.int64, len(column))
+        if kinds == {str}:
+            return Coded(list(places), indexes)
         texts = [one if type(one) is str else "" if one is None else code_text(one) for one in places]
         return Coded(texts, indexes)
     if str in kinds:

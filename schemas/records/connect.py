@@ -177,15 +177,11 @@ def _with_documents(event: dict[Any, Any]) -> dict[Any, Any]:
         kind = next(iter(value)) if type(value) is dict and len(value) == 1 else None
         return _MONGODB_TYPES[kind](value[kind]) if kind in _MONGODB_TYPES else value
 
-    texts = [
-        name for name in _ROWS if "op" in event and type(event.get(name)) is str and event[name][:1] == "{"
-    ]
+    if "op" not in event:
+        return event
+    texts = [name for name in _ROWS if type(event.get(name)) is str and event[name][:1] == "{"]
     try:
-        return (
-            event | {one: converted_inside(orjson.loads(event[one]), typed) for one in texts}
-            if texts
-            else event
-        )
+        return event | {one: converted_inside(orjson.loads(event[one]), typed) for one in texts}
     except (OverflowError, TypeError, ValueError):
         raise BadRecordError("invalid", "the change event's document is not MongoDB's JSON") from None
 

@@ -33,6 +33,10 @@ _QUOTED_NUMBERS = (
     "The field %a holds numbers in quotes, such as %s, so each is a category of its own. If they are amounts, give "
     "the field to --numeric. If they are codes, give it to --categorical."
 )
+_IN_PYTHON = (
+    "The column %r holds numbers as text, such as %r, so each is a category of its own. If they are amounts, turn "
+    "them into floats."
+)
 _MIXED = (
     "The field %a holds both numbers and text, such as %s, which is read as a category. If all are amounts, give "
     "the field to --numeric. If they are codes, give it to --categorical."
@@ -88,10 +92,7 @@ class Doubts:
             self._warned.add(feature.name)
             log.warning(doubt, feature.name, shown(text))
         elif self._warns == "python" and doubt is _QUOTED_NUMBERS:
-            found = (
-                f"The column {feature.name!r} holds numbers as text, such as {text!r}, so each is a category"
-            )
-            warnings.warn(f"{found} of its own. If they are amounts, turn them into floats.", stacklevel=2)
+            warnings.warn(_IN_PYTHON % (feature.name, text), stacklevel=2)
 
     def of_numbers(self, rows: Rows) -> None:
         """Warns of the features of the first rows that look like ids or codes, and are read as amounts."""
@@ -154,9 +155,8 @@ def entity_advice(rows: Rows) -> str | None:
         distinct = len(np.unique(rows.keys[cells] if is_category else rows.values[cells]))
         recur = _FEWEST_ENTITIES <= distinct <= _MOST_DISTINCT * len(cells)
         # --entity would keep it whole, and so lose its words. A merchant's name has several words too.
-        is_prose = (with_words == key).sum() > len(cells) and not _CODE_NAME.search(
-            re.sub("(?i)[._ ]?name$", "", name)
-        )
+        is_name = _CODE_NAME.search(re.sub("(?i)[._ ]?name$", "", name))
+        is_prose = (with_words == key).sum() > len(cells) and not is_name
         if recur and not is_prose and (is_category or _are_codes(name, rows.values[cells])):
             names.append(name)
     flags = " ".join(f"--entity {shlex.quote(name)}" for name in names[:_MOST_ENTITIES])

@@ -136,10 +136,8 @@ class FieldTree:
         is_feature = not is_skipped and (not selection.include or "include" in flags)
         is_skipped = is_skipped or not (is_feature or step is PAYLOAD or self._leads_to_included(spellings))
         # Earlier releases kept the whole path of a field in an envelope, and of a library's column `features.x`.
-        others = (
-            *reversed(aliases),
-            *(paths if in_envelope or steps[-1].startswith(f"{OWN_FIELD}.") else ()),
-        )
+        had_whole_path = in_envelope or steps[-1].startswith(f"{OWN_FIELD}.")
+        others = (*reversed(aliases), *(paths if had_whole_path else ()))
         may_be_set = is_feature and "numeric" not in flags and not self._names_items(spellings)
         roles, is_code = (is_feature, is_skipped, in_envelope), "categorical" in flags
         return Field(paths[-1], name, feature_key(name), flags, *roles, paths, others, may_be_set, is_code)

@@ -26,10 +26,7 @@ log = logging.getLogger(__name__)
 
 ROWS_BEFORE_WARNING = 1_000  # of a flag that has matched no field
 WORTH_COLUMNS = 32  # records in a batch
-_SHORT_TEXT, _MOST_TEXTS = (
-    40,
-    5_000,
-)  # a feature keeps the cells of its first short texts, which may well come again
+_SHORT_TEXT, _MOST_TEXTS = 40, 5_000  # a feature keeps the cells of its first short texts
 _NO_NUMBER = BLANKS | {"na", "n/a", "null", "none"}
 _BOOLEANS = frozenset(MARKS)
 _TOO_MANY = f"more than {MAX_FEATURES} features: use --include or --exclude"
@@ -113,9 +110,7 @@ class RowReader:
             if type(value) in NUMBER_TYPES and not feature.is_code and isfinite(value):
                 feature.has_numbers = True
                 cells.append((feature.key, value, None, ()))
-            elif value is not None and (
-                cell := (type(value) is str and feature.cells.get(value)) or self.cell(feature, value)
-            ):
+            elif cell := (type(value) is str and feature.cells.get(value)) or self.cell(feature, value):
                 cells.append(cell)
                 if (feature.is_watched or feature.has_numbers) and cell[2]:
                     self.doubts.of_texts(feature, [cell[2]])
@@ -124,9 +119,9 @@ class RowReader:
             features.append(feature)
 
     def cell(self, feature: Field, value: Any) -> Cell | None:
-        """Of any value but a null. None if it is missing."""
-        if type(value) is list:
-            return NO_KEY, 0.0, None, feature.items(value)
+        """None if the value is missing."""
+        if value is None or type(value) is list:
+            return (NO_KEY, 0.0, None, feature.items(value)) if value else None
         text = value if type(value) is str and not feature.flags else _text_or_amount(feature, value)
         if type(text) is float:
             return (feature.key, text, None, ()) if isfinite(text) else None
@@ -142,15 +137,13 @@ class RowReader:
     def assembled(
         self, features: list[Field], cells: list[Cell], starts: Ints, order: Any = ..., numbers: Any = None
     ) -> Rows:
-        """The rows of these features' cells, taken in this `order`, and with their values multiplied by any `numbers`."""
+        """The rows of these features' cells, in this `order`, with their values multiplied by any `numbers`."""
         keys, values, texts, members = zip(*cells, strict=True) if cells else [()] * 4
-        has_gaps, has_texts = NO_KEY in keys, any(texts)
-        sets = (
-            [features[at] for at, one in enumerate(cells) if one[3] and one[0] == NO_KEY] if has_gaps else ()
-        )
+        has_gaps = NO_KEY in keys
+        sets = [features[at] for at, key in enumerate(keys if has_gaps else ()) if not key and members[at]]
         booleans = () if _BOOLEANS.isdisjoint(texts) else zip(features, texts, strict=True)
         names, aliases = names_and_aliases(features, sets, booleans)
-        if numbers is None or has_texts:
+        if numbers is None or any(texts):
             own = np.array(values, float)[order]
             numbers = own if numbers is None else own * numbers
         kept = np.array(texts, object)[order] if self.keep_texts else None
@@ -168,16 +161,17 @@ class RowReader:
 def _text_or_amount(feature: Field, value: Any) -> Any:
     """As the feature's flags ask. A missing value is NaN."""
     if type(value) in (str, bytes) and "numeric" in feature.flags:
-        text = as_text(value)
-        try:
-            value = nan if text.strip().lower() in _NO_NUMBER else float(text)
-        except ValueError:
-            raise BadRecordError(
-                "invalid", f"{feature.path!a} is --numeric, but holds {shown(text)}"
-            ) from None
+        value = _number(feature, as_text(value))
     if type(value) is float and not (feature.is_code and isfinite(value)):
         return value
     if feature.is_code or type(value) in (str, bytes):
         return code_text(value) if feature.is_code else as_text(value)
     remedy = "Turn it into a number, text, a time, a list, a dict or None"
     raise BadRecordError("invalid", f"{feature.path!a} holds {shown(value)}. {remedy}")
+
+
+def _number(feature: Field, text: str) -> float:
+    try:
+        return nan if text.strip().lower() in _NO_NUMBER else float(text)
+    except ValueError:
+        raise BadRecordError("invalid", f"{feature.path!a} is --numeric, but holds {shown(text)}") from None

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.values import plain
 from driftline.pipeline.datasets.columns.column import IdColumn, LabelColumn, TimeColumn, as_strings
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
 from driftline.pipeline.datasets.columns.spelling import NEVER
+from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.readers.messages import Messages
 from driftline.pipeline.datasets.readers.table import TEXT, Block, Sheet, cell_errors, listed, shown
 from driftline.schemas.mapping import FieldMapping
@@ -52,10 +52,11 @@ class TypedColumns:
                     column.format, column.unit = own[0] or mapping.time_format, own[1] or mapping.time_unit
                     column.has_zone = bool(mapping.time_zone)
 
-    def marked(self, rows: Rows) -> Rows:
-        """With the marks of the columns whose numbers were written as booleans."""
+    def described(self, block: Examples) -> Examples:
+        """With its features' names, and the marks of the columns whose numbers were written as booleans."""
         marks = {self._keys[at]: (one.mark,) for at, one in self.features.items() if one.mark}
-        return replace(rows, aliases={**marks, **rows.aliases})
+        rows = replace(block.rows(), aliases={**marks, **block.rows().aliases})
+        return replace(block, values=rows, names=list(rows.names.values()))
 
     def summary(self) -> str:
         """Call it after the first block, which settles the kinds."""

@@ -63,10 +63,7 @@ def read_sheet(sheet: Sheet, settings: SourceSettings) -> Dataset:
     check_width(len(columns.features), MAX_FEATURES)
     are_names = (label := columns.roles.get("label")) is not None and bool(label.forced or label.kind == TEXT)
     blocks = _examples(columns.messages(first), mapping, settings, True, are_names)
-    blocks = (
-        replace(one, values=columns.marked(one.values), names=list(one.values.names.values()))
-        for one in blocks
-    )
+    blocks = map(columns.described, blocks)
     blocks = chain([next(blocks)], blocks)
     return Dataset(f"{sheet.form}; {columns.summary()}", blocks, sheet.total_rows)
 

@@ -69,10 +69,8 @@ def _data(pieces: Iterator[str], delimiter: str, layout: TextLayout, limit: int 
     pieces = _without_lines(pieces, line - 1)
     for piece in pieces:
         if (block := _regular(piece, delimiter, layout, line)) is None:
-            rows = _without_summary(
-                _split(lines_of(chain([piece], pieces)), delimiter, line - 1, layout.width)
-            )
-            yield from table.blocks_of(_data_rows(rows, layout), layout.width, limit)
+            rows = _split(lines_of(chain([piece], pieces)), delimiter, line - 1, layout.width)
+            yield from table.blocks_of(_data_rows(_without_summary(rows), layout), layout.width, limit)
             return
         yield block[:limit]
         line += len(block)
@@ -108,7 +106,7 @@ def _regular(text: str, delimiter: str, layout: TextLayout, first_line: int) -> 
         or any(_has_row(columns, row) for row in ([""] * len(columns), layout.header) if row)
         or any(pc.not_equal(extra, "").true_count for extra in columns[width:])
     )
-    return None if is_irregular else Block(columns[:width], range(first_line, first_line + len(cells)))
+    return None if is_irregular else Block(columns[:width], first_line + np.arange(len(cells)))
 
 
 def _has_row(columns: list[Cells], texts: Sequence[str]) -> bool:

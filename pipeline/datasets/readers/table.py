@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from driftline.models.errors import BadInputError
@@ -29,7 +30,7 @@ class BadCellError(Exception):
 @dataclass(frozen=True, slots=True)
 class Block:
     columns: Sequence[Cells]
-    lines: Sequence[int]  # where each row is in the file
+    lines: Any  # where each row is in the file: a sequence, or an array
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -87,7 +88,7 @@ def blocks_of(rows: Iterable[NumberedRow], width: int, limit: int | None) -> Ite
                 break
         if not lines:
             return
-        yield Block([pa.array(cells[column::width], pa.string()) for column in range(width)], lines)
+        yield Block([pa.array(cells[column::width], pa.string()) for column in range(width)], np.array(lines))
 
 
 def even_blocks(blocks: Iterable[Block], width: int) -> Iterator[Block]:
@@ -106,12 +107,8 @@ def even_blocks(blocks: Iterable[Block], width: int) -> Iterator[Block]:
 
 
 def _joined(blocks: Sequence[Block]) -> Block:
-    blocks = list(filter(len, blocks))
     columns = zip(*(block.columns for block in blocks), strict=True)
-    lines: Sequence[int] = range(blocks[0].lines[0], blocks[-1].lines[-1] + 1)
-    if len(lines) > sum(map(len, blocks)):
-        lines = list(chain(*(block.lines for block in blocks)))
-    return Block([pa.concat_arrays(parts) for parts in columns], lines)
+    return Block(list(map(pa.concat_arrays, columns)), np.concatenate([block.lines for block in blocks]))
 
 
 def check_width(columns: int, most: int = MAX_COLUMNS) -> None:

@@ -210,6 +210,20 @@ def test_each_time_is_read_by_its_own_form():
     assert times_of([seconds], time_unit="ms") == ([seconds], [])
 
 
+@pytest.mark.parametrize("end", ["", "Z", ".9999Z", ".123456789", "+01:00"])
+@pytest.mark.parametrize("start", ["2026-03-01T16:08:59", "1969-12-31 23:59:59", "0001-01-02T00:00:00"])
+def test_iso_times_in_a_batch_are_what_they_are_beside_a_bad_one(start, end):
+    for bad in (
+        "2026-02-30T00:00:00Z",
+        "0000-01-01T00:00:00",
+        "2026-01-01T00:00:60Z",
+        f"{start}\n{start}",
+        "NaT",
+    ):
+        times, (_,) = times_of([start + end, bad], include=("*",))
+        assert times_of([start + end] * 2, include=("*",)) == (times * 2, [])
+
+
 def test_a_counter_of_seconds_is_warned_of_and_never_taken_for_a_date(caplog):
     assert times_of([20260100 - 99, 20260101], include=("*",)) == ([20260001000, 20260101000], [])
     assert len(caplog.messages) == 1 and "1970-08-23" in caplog.text and "--label-time-format" in caplog.text
