@@ -1,18 +1,21 @@
-"""One table, as each tool writes it, gives the same rows and labels from a file, from a topic and over HTTP."""
+"""One table, as each tool writes it, gives the same rows and labels from a file, from a topic, over HTTP and in Python."""
 
 import csv
 import json
 from datetime import UTC, datetime
 from functools import partial
+from itertools import product
 from unittest.mock import patch
 
 import fastavro
+import numpy as np
 import pytest
 from google.protobuf import descriptor_pool, json_format, message_factory
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from driftline.models import SGDMLP
+from driftline.models.inputs.tables import Tables
 from driftline.pipeline.scoring.scorer import Scorer
 from driftline.schemas.codec import Codec
 from driftline.schemas.mapping import FieldMapping
@@ -114,8 +117,7 @@ def schemas(tmp_path_factory):
     return (schema_file(folder, AVRO),), (folder / "row.desc",), kind
 
 
-@pytest.fixture(scope="module")
-def post(tmp_path_factory):
+def posting(folder, **options):
     """Posts records to a replica, and gives the rows that reach its model."""
 
     def post(records):
@@ -124,13 +126,25 @@ def post(tmp_path_factory):
         return [row for call in predict.call_args_list for row in cells(call.args[3].rows)]
 
     learner, selection = SGDMLP().partial_fit([{"amount": 1}], ["ok"]), FieldMapping(**FLAGS).selection
-    with serving(tmp_path_factory.mktemp("score") / "model", [learner], selection) as client:
+    with serving(folder / "model", [learner], selection, **options) as client:
         yield post
+
+
+@pytest.fixture(scope="module")
+def post(tmp_path_factory):
+    yield from posting(tmp_path_factory.mktemp("score"))
+
+
+@pytest.fixture(scope="module")
+def post_protobuf(tmp_path_factory, schemas):
+    yield from posting(tmp_path_factory.mktemp("score"), mapping=FieldMapping(features_schema=schemas[1]))
 
 
 @settings(max_examples=15, deadline=None, phases=[Phase.generate])
 @given(st.lists(ROWS, max_size=6), st.sampled_from([1, 32]))
-def test_every_export_gives_the_same_rows_and_labels(schemas, post, tmp_path_factory, drawn, copies):
+def test_every_export_gives_the_same_rows_and_labels(
+    schemas, post, post_protobuf, tmp_path_factory, drawn, copies
+):
     rows = [FIRST, *drawn] * copies
     times = [START + 1_000 * at for at in range(len(rows))]
     records = [
@@ -157,5 +171,13 @@ def test_every_export_gives_the_same_rows_and_labels(schemas, post, tmp_path_fac
         batch, labels = (decode(codec, role, values)[0] for role in ("features", "labels"))
         assert (cells(batch.rows), batch.times.tolist(), labels.labels) == expected, name
         assert batch.ids == labels.ids == list(map(str, range(len(rows)))), name
-        if not schema:
-            assert post(list(map(json.loads, values))) == expected[0], name
+        if name not in ("Avro", "Protobuf"):  # which are not JSON, the one thing that `score` takes
+            assert (post_protobuf if schema else post)(list(map(json.loads, values))) == expected[0], name
+
+    tables, frame = Tables(), pandas.DataFrame(records)
+    declared = frame.drop(columns=["id", "at", "fraud"]).astype(
+        dict.fromkeys(FLAGS["categorical"], "category")
+    )
+    for mapping, table in ((None, declared), *product([FieldMapping(**FLAGS).selection], (frame, records))):
+        tables.mapping = mapping
+        assert cells(next(tables.batches(table, np.zeros(0, np.uint64)))) == expected[0]
