@@ -28,7 +28,7 @@ class LocalTime(Milliseconds):
 
 
 NUMBER_TYPES = frozenset({float, int, bool, Milliseconds, LocalTime})
-_PLAIN = NUMBER_TYPES | {str, bytes, type(None)}
+SCALAR_TYPES = NUMBER_TYPES | {str, bytes, type(None)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ def as_text(value: str | float | bytes) -> str:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """What a topic would give for a Python value, at every depth. One that no topic has stays as it is."""
-    if type(value) in _PLAIN or depth > MAX_DEPTH:
+    if type(value) in SCALAR_TYPES or depth > MAX_DEPTH:
         return value
     match value:
         case float() | np.floating():

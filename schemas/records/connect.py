@@ -19,7 +19,7 @@ Convert = Callable[[Any], Any]
 PAYLOAD = object()  # the one key of an opened envelope. No record's own field can be mistaken for it.
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 INSERT, UPDATE, SNAPSHOT, DELETE, TRUNCATE, MESSAGE = "c", "u", "r", "d", "t", "m"
-INFINITIES = 9_223_372_036_825_200_000, -9_223_372_036_832_400_000  # PostgreSQL's, as times of any unit
+INFINITIES = {9_223_372_036_825_200_000, -9_223_372_036_832_400_000}  # PostgreSQL's, as times of any unit
 INFINITY_START = b"92233720368"  # the digits that both start with
 
 _ROWS = ("before", "after")

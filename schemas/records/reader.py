@@ -13,11 +13,11 @@ from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, starts_of
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import code_text
-from driftline.models.inputs.values import NUMBER_TYPES, as_text, plain
+from driftline.models.inputs.values import NUMBER_TYPES, SCALAR_TYPES, as_text, plain
 from driftline.models.inputs.words import words_of
 from driftline.models.numeric.arrays import Ints
 from driftline.schemas.records.columns import read_columns
-from driftline.schemas.records.connect import Envelopes, without_schema
+from driftline.schemas.records.connect import INFINITIES, Envelopes, without_schema
 from driftline.schemas.records.doubts import Doubts
 from driftline.schemas.records.fields import Field, FieldTree, names_and_aliases
 from driftline.schemas.records.table import Table
@@ -49,8 +49,7 @@ class RowReader:
     def rows(self, records: Iterable[Any]) -> Rows:
         """A row from each of a Python caller's dicts or lists, which need no id or time. Raises BadInputError."""
         try:
-            named = (dict(enumerate(one)) if type(one) is list else one for one in map(plain, records))
-            rows, errors = self.read([self._envelopes.open(without_schema(one)) for one in named])
+            rows, errors = self.read([self._envelopes.open(_as_decoded(one)) for one in records])
             if errors:
                 raise next(iter(errors.values()))
         except (BadRecordError, OverflowError, TypeError) as error:  # the last two are from float()
@@ -156,6 +155,15 @@ class RowReader:
         found = np.flatnonzero(np.fromiter(map(bool, members), bool)[indexes])
         owners = starts.searchsorted(found, "right") - 1
         return rows.with_members([one.key for one in features], members, owners, indexes[found])
+
+
+def _as_decoded(record: Any) -> Any:
+    """What decoding its JSON would give. Most rows are flat, and need no change."""
+    is_flat = type(record) is dict and SCALAR_TYPES.issuperset(map(type, record.values()))
+    if is_flat and INFINITIES.isdisjoint(record.values()):
+        return record
+    record = plain(record)
+    return without_schema(dict(enumerate(record)) if type(record) is list else record)
 
 
 def _text_or_amount(feature: Field, value: Any) -> Any:
