@@ -35,6 +35,14 @@ class EncodedSegment(NamedTuple):
 @inlined
 def softmax(scores: Floats, classes: int) -> None:
     """Turn the first `classes` scores into probabilities, in place."""
+    if classes == 2:  # the same, without a branch that the processor would often guess wrongly
+        gap = scores[1] - scores[0]
+        less = math.exp(max(-abs(gap), -40.0))
+        scores[0], scores[1] = (
+            (less if gap > 0.0 else 1.0) / (1.0 + less),
+            (1.0 if gap > 0.0 else less) / (1.0 + less),
+        )
+        return
     top, total = scores[0], 0.0
     for c in range(1, classes):
         top = max(top, scores[c])

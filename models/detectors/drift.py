@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Floats, Ints
-from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.numeric.jit import inlined, inner_kernel
 from driftline.models.storage.stored import Stored
 
 STABLE = -1
 WARNING, DRIFT = 0, 1  # as in steps.DRIFT_LEVELS
+_CUT_MASK = (1 << 20) - 1  # no window is longer
 
 
 class DriftTest(NamedTuple):
@@ -54,21 +55,30 @@ def record_error(totals: Ints, seen: Ints, wrong: bool) -> None:
     seen[0] += 1
 
 
-@kernel
+@inner_kernel
+def _lowest_bound(totals: Ints, earlier: int, margins: Floats, skipped: int) -> int:
+    """The bound's bits, which order as it does. Its last bits say which cut has it, so that the loop vectorises."""
+    lowest = 2**63 - 1
+    for n in range(len(totals)):
+        bound = np.float64((totals[n] - earlier) / (skipped + n + 1) + margins[n])
+        lowest = min(lowest, (bound.view(np.int64) | _CUT_MASK) - (skipped + n + 1))
+    return lowest
+
+
+@inner_kernel
 def check_drift(test: DriftTest) -> tuple[int, int]:
     """STABLE, WARNING or DRIFT, and how many labels ago the cut lies. A drift empties the test."""
     totals, margins = test.totals, test.margins
     size = min(test.seen[0], len(margins))
     first = (test.seen[0] - size) % len(totals)
     rate = (totals[test.seen[0] % len(totals)] - totals[first]) / max(size, 1)
-    cut, cut_rate, count = size, rate, size - 1
-    while count > 0:
-        slot = first + count if first + count < len(totals) else first + count - len(totals)
-        errors = totals[slot] - totals[first]
-        excess = errors - max((cut_rate + margins[cut - 1] - margins[count - 1]) * count, 0.0)
-        if excess < 0.0:
-            cut, cut_rate = count, errors / count
-        count -= max(int(excess), 1)  # a label less is at most an error less, so no cut between is lower
+    before_end = min(size, len(totals) - 1 - first)  # of the ring
+    lowest = min(
+        _lowest_bound(totals[first + 1 : first + 1 + before_end], totals[first], margins, 0),
+        _lowest_bound(totals[: size - before_end], totals[first], margins[before_end:], before_end),
+    )
+    cut = _CUT_MASK - (lowest & _CUT_MASK)
+    cut_rate = (totals[(first + cut) % len(totals)] - totals[first]) / max(cut, 1)
     if cut == size or rate <= cut_rate:
         return STABLE, 0
     evidence = (rate - cut_rate) ** 2 * 2.0 * cut * size / (size - cut)

@@ -4,7 +4,7 @@ import math
 
 from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED
 from driftline.models.base.steps import NOT_REVISED
-from driftline.models.kalman_adl.categories.columns import CROSS_TRIAL, replace_idle_crosses
+from driftline.models.kalman_adl.categories.columns import CROSS_PERIOD, replace_idle_crosses
 from driftline.models.kalman_adl.categories.effects import learn_effects
 from driftline.models.kalman_adl.dormancy import (
     HISTORY_PART,
@@ -101,7 +101,7 @@ def learn(
         review(model, log, step.number)
         lower_first_floor(progress, step.commonest)
         age_pool(model.ensemble, REVIEW_PERIOD, progress.learned, space.pool)
-    if progress.learned % (CROSS_TRIAL // 2) == 0:
+    if progress.learned % CROSS_PERIOD == 0:
         progress.last_pair = replace_idle_crosses(model.columns, progress.last_pair)
 
 

@@ -60,7 +60,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
                 signatures[kinds] = callee.signature.replace(pysig=parameters)
             return signatures[kinds]
 
-        members = {"key": compiler, "generic": signature, "get_impl_key": lambda _, s: (compiler, s.args)}
+        members = {"key": self.py_func, "generic": signature, "get_impl_key": lambda _, s: (compiler, s.args)}
         return types.Function(type(self.py_func.__name__, (AbstractTemplate,), members))
 
 

@@ -13,9 +13,9 @@ def exp(x: Vector) -> Vector:
     """Of numbers up to 16, to 1 part in 10⁵ near 0. A floor at -40 keeps out denormal numbers, which are slow."""
     x = maximum(x, -40.0) * (1 / 32)
     power = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-    for _ in range(5):
-        power *= power
-    return power
+    fourth = (power * power) * (power * power)
+    sixteenth = (fourth * fourth) * (fourth * fourth)
+    return sixteenth * sixteenth
 
 
 @kernel_without_refcounts

@@ -18,7 +18,14 @@ import numpy as np
 
 from driftline.models.inputs.vocabulary import CATEGORY, WHOLE_SET
 from driftline.models.kalman_adl.categories.columns import MAX_TEXT_COLUMNS
-from driftline.models.kalman_adl.categories.table import ABSENT, CategoryTable, find, find_all, insert
+from driftline.models.kalman_adl.categories.table import (
+    ABSENT,
+    CategoryTable,
+    find,
+    find_all,
+    insert,
+    prefetch_entries,
+)
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.regressor.fields import IDENTITY, INPUT, KEY, MOST_MEMBERS, Fields, field_of, mixed
@@ -152,6 +159,7 @@ def find_terms(columns: Records, table: CategoryTable, fields: Fields, members: 
         if place != NONE:
             categories[term, KEY] = categories[term, IDENTITY] = fields.members[member, KEY]
             terms.sizes[place] += 1
+    prefetch_entries(table, categories[:count])
     find_all(table, categories[:count], terms.entries[:count])
     return int(count)
 

@@ -18,6 +18,7 @@ MAX_TEXT_COLUMNS = 64
 MAX_CROSSES = 6
 NOT_CROSSED = -1
 CROSS_TRIAL = 2_048  # in labels. A column's gain fades over as many.
+CROSS_PERIOD = CROSS_TRIAL // 2  # labels between replacements of crosses
 PRIOR, PACE, RECENCY = range(3)  # a column's parameters, which `effects` explains and learns
 
 Column = Any  # one record of COLUMN

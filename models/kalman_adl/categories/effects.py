@@ -21,7 +21,6 @@ from driftline.models.kalman_adl.categories.columns import (
     PRIOR,
     RECENCY,
     is_set,
-    read_categories,
 )
 from driftline.models.kalman_adl.categories.filters import ONE, TINY, correct_filters, filter_variance
 from driftline.models.kalman_adl.categories.members import (
@@ -48,6 +47,7 @@ from driftline.models.numeric.jit import inner_kernel
 # through the parameters, are proportional to the derivatives of the focus class's log odds.
 EFFECT, COUNT, BY_RECENCY, BY_PACE, BY_PRIOR = range(5)
 SUMMARY_WIDTH = 5
+LOOKAHEAD = 4  # in steps
 
 _RECENT_DECAY = np.float32(0.75)
 _OBSERVED_SHARE = 0.3  # of the squared error in the curvature, which keeps a surprise from overshooting
@@ -59,6 +59,7 @@ class RowEffects(NamedTuple):
     """What the table holds for the row in hand."""
 
     categories: Keys  # [column, KEY or IDENTITY]; 0 if the row has none
+    coming: Keys  # those of the next steps, by their number modulo LOOKAHEAD
     entries: Ints  # per column
     sets: Ints  # the places of the columns that are sets
     members: Records  # [set, member]
@@ -73,6 +74,7 @@ class RowEffects(NamedTuple):
         sets = np.flatnonzero(is_set(columns))
         return cls(
             categories=np.zeros((len(columns), 2), np.uint64),
+            coming=np.zeros((LOOKAHEAD, len(columns), 2), np.uint64),
             entries=np.zeros(len(columns), np.int64),
             sets=sets,
             members=np.zeros((len(sets), MAX_MEMBERS), MEMBER),
@@ -88,9 +90,8 @@ class RowEffects(NamedTuple):
 def look_up(
     columns: Records, table: CategoryTable, keys: Keys, values: Floats, class_prior: Floats32, row: RowEffects
 ) -> None:
-    """Fill in `row` from its cells."""
+    """Fill in the rest of `row` from its categories and cells."""
     filters, offsets, total_variances = table.filters, row.offsets, row.total_variances
-    read_categories(columns, keys, values, row.categories)
     find_all(table, row.categories, row.entries)
     for c in range(len(offsets)):
         offset = total = np.float32(0.0)

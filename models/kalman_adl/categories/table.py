@@ -102,13 +102,23 @@ def find(table: CategoryTable, key: np.uint64, identity: np.uint64) -> int:
 
 
 @inner_kernel
+def prefetch_buckets(table: CategoryTable, categories: Keys) -> None:
+    for place in range(len(categories)):
+        prefetch(table.buckets, _bucket(table, categories[place, 0]))
+
+
+@inner_kernel
+def prefetch_entries(table: CategoryTable, categories: Keys) -> None:
+    for place in range(len(categories)):
+        entry = table.buckets[_bucket(table, categories[place, 0])]
+        prefetch(table.entries, entry)
+        prefetch(table.entries, entry + 1)  # an entry may lie across two lines of the cache
+        prefetch(table.filters, entry)
+
+
+@inner_kernel
 def find_all(table: CategoryTable, categories: Keys, entries: Ints) -> None:
-    """`find` for each line of a key and an identity; ABSENT for the key 0. The waits for memory overlap."""
-    for place in range(len(entries)):
-        entries[place] = table.buckets[_bucket(table, categories[place, 0])]
-    for place in range(len(entries)):
-        prefetch(table.entries, entries[place])
-        prefetch(table.filters, entries[place])
+    """`find` for each line of a key and an identity; ABSENT for the key 0."""
     for place in range(len(entries)):
         key = categories[place, 0]
         entries[place] = find(table, key, categories[place, 1]) if key else ABSENT
@@ -131,7 +141,7 @@ def insert(table: CategoryTable, key: np.uint64, learned: int, generator: Keys) 
     for part in range(table.filters.shape[1]):
         for c in range(table.filters.shape[2]):
             table.filters[entry, part, c] = 0.0
-    _link(table, entry)
+    _append(table, entry)
     return int(entry)
 
 
@@ -154,10 +164,16 @@ def _choose_stale(table: CategoryTable, learned: int, generator: Keys) -> int:
 
 
 @inner_kernel
-def _link(table: CategoryTable, entry: int) -> None:
+def _append(table: CategoryTable, entry: int) -> None:
+    """At the end of its chain, since the older entries are asked for more often."""
     bucket = _bucket(table, table.entries[entry].key)
-    table.entries[entry].next = table.buckets[bucket]
-    table.buckets[bucket] = entry
+    last, table.entries[entry].next = table.buckets[bucket], ABSENT
+    if last == ABSENT:
+        table.buckets[bucket] = entry
+        return
+    while table.entries[last].next != ABSENT:
+        last = table.entries[last].next
+    table.entries[last].next = entry
 
 
 @inner_kernel
@@ -175,4 +191,4 @@ def _unlink(table: CategoryTable, entry: int) -> None:
 @inner_kernel
 def _link_all(table: CategoryTable) -> None:
     for entry in range(table.counts[USED]):
-        _link(table, entry)
+        _append(table, entry)

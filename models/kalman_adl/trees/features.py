@@ -15,6 +15,7 @@ from driftline.models.inputs.rows import CATEGORY_MASK, is_member
 from driftline.models.kalman_adl.categories.columns import KEY, NOT_CROSSED, is_set
 from driftline.models.kalman_adl.categories.effects import BY_RECENCY, COUNT, EFFECT, SUMMARY_WIDTH
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
+from driftline.models.numeric.growing import aligned_zeros
 from driftline.models.numeric.jit import inlined, inner_kernel
 from driftline.models.numeric.simd import padded
 
@@ -22,6 +23,7 @@ LARGEST_VALUE, MISSING = 1e37, -2e37
 # A source is KINDS · number + kind. The first three kinds are those of a column's summary.
 CODE, INPUT, FOCUS_CHANCE, FOCUS_CLASS, KINDS = range(3, 8)
 _CATEGORY = np.uint64(CATEGORY_MASK)
+_GUESSES = 256
 _is_member = inlined(is_member)
 
 
@@ -47,15 +49,17 @@ def wanted_sources(columns: Records, input_keys: Keys, long_term: bool) -> Ints:
 class TreeRow(NamedTuple):
     by_source: Floats32
     values: Floats32  # per feature of the forest in hand, in whole vectors
-    leaves: Floats32  # per tree, the leaf that the row reaches
+    nodes: Floats32  # per tree, how far along its level the row is
     sorted_keys: Keys  # of the inputs
     sources: Ints  # per sorted key
+    guesses: Ints  # by a cell's place in its row, modulo their number: the sorted key that was there last
 
     @classmethod
     def of(cls, columns: int, input_keys: Keys, trees: int) -> Self:
         order = np.argsort(input_keys)
-        by_source, values = np.zeros((2, padded(KINDS * max(columns, len(order), 1))), np.float32)
-        return cls(by_source, values, np.zeros(trees, np.float32), input_keys[order], KINDS * order + INPUT)
+        by_source, values = aligned_zeros((2, padded(KINDS * max(columns, len(order), 1))), np.float32)
+        nodes, guesses = aligned_zeros((trees,), np.float32), np.zeros(_GUESSES, np.int64)
+        return cls(by_source, values, nodes, input_keys[order], KINDS * order + INPUT, guesses)
 
 
 @inner_kernel
@@ -80,10 +84,13 @@ def read_sources(
     for cell in range(len(keys) if len(known) else 0):
         if _is_member(keys[cell], values[cell]):
             continue
-        low, span = 0, len(known)
-        while span > 1:  # a binary search without branches
-            half = span >> 1
-            low, span = low + half * (known[low + half] <= keys[cell]), span - half
+        low = row.guesses[cell % _GUESSES]
+        if known[low] != keys[cell]:
+            low, span = 0, len(known)
+            while span > 1:  # a binary search without branches
+                half = span >> 1
+                low, span = low + half * (known[low + half] <= keys[cell]), span - half
+            row.guesses[cell % _GUESSES] = low
         if known[low] == keys[cell] and math.isfinite(values[cell]):
             by_source[row.sources[low]] = min(max(values[cell], -LARGEST_VALUE), LARGEST_VALUE)
 
@@ -92,6 +99,6 @@ def read_sources(
 def pick_features(row: TreeRow, sources: Ints, most_labels: float) -> None:
     """Fill `row.values` for a forest, after `read_sources`. A category with more labels is known only by its code."""
     for feature in range(len(sources)):
-        source, kind = sources[feature], sources[feature] % KINDS
+        source, kind = sources[feature], np.int64(np.uint32(sources[feature]) % np.uint32(KINDS))
         is_hidden = (kind < CODE) & (row.by_source[source - kind + COUNT] > most_labels)
         row.values[feature] = np.float32(0.0) if is_hidden else row.by_source[source]

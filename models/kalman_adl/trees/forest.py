@@ -125,27 +125,37 @@ def sum_trees(forest: Forest, row: TreeRow, learned: int, scores: Floats) -> Non
     pick_features(row, forest.sources, _FREQUENT * learned if forest.is_long_term else math.inf)
     trees = min(forest.boosting[0].grown, TREES)
     for first in range(0, trees, WIDTH):
-        store(_reach_leaves(forest, first, row.values), row.leaves, first)
+        store(0.0, row.nodes, first)
+    for level in range(DEPTH):
+        for first in range(0, trees, WIDTH):  # within a level, so that no step waits for the last
+            store(_descend(forest, level, first, load(row.nodes, first), row.values), row.nodes, first)
     for c in range(len(scores)):
         total = np.float32(0.0)
-        for tree in range(trees):
-            total += forest.leaves[tree, np.uint32(row.leaves[tree]), c]
+        if is_negated(c, len(scores)):
+            total -= np.float32(scores[0])
+        else:
+            for tree in range(trees):
+                total += forest.leaves[tree, np.uint32(row.nodes[tree]), c]
         scores[c] = total
 
 
 @inner_kernel
-def _reach_leaves(forest: Forest, first: int, values: Floats32) -> Vector:
-    """The row's leaf in each of a vector of trees. A level's nodes are all read, which needs no branches."""
-    features, thresholds, nodes = forest.features, forest.thresholds, broadcast(0.0)
-    for level in range(DEPTH):
-        feature = threshold = value = reach = broadcast(0.0)
-        for node in range((1 << level) - 1, (2 << level) - 1):
-            feature = where_less(nodes, node, feature, load(features, node, first))
-            threshold = where_less(nodes, node, threshold, load(thresholds, node, first))
-        for at in range(0, len(forest.reaches), WIDTH):
-            value = where_less(feature, 0.0, value, permute(load(values, at), feature))
-            reach = where_less(feature, 0.0, reach, permute(load(forest.reaches, at), feature))
-            feature -= WIDTH
-        is_within = where_less(reach, value - threshold, 0.0, 1.0)
-        nodes = nodes + nodes + 1.0 + where_less(threshold, value, is_within, 0.0)
-    return nodes - (LEAVES - 1)
+def is_negated(c: int, classes: int) -> bool:
+    """Of two classes, the second has the first's errors and leaves, negated."""
+    return c == 1 and classes == 2
+
+
+@inner_kernel
+def _descend(forest: Forest, level: int, first: int, nodes: Vector, values: Floats32) -> Vector:
+    """A step down in each of a vector of trees. A level's nodes, numbered from 0, are all read, without branches."""
+    feature = threshold = value = reach = passed = broadcast(0.0)
+    for node in range((1 << level) - 1, (2 << level) - 1):
+        feature = where_less(nodes, passed, feature, load(forest.features, node, first))
+        threshold = where_less(nodes, passed, threshold, load(forest.thresholds, node, first))
+        passed += 1.0
+    for at in range(0, len(forest.reaches), WIDTH):
+        value = where_less(feature, 0.0, value, permute(load(values, at), feature))
+        reach = where_less(feature, 0.0, reach, permute(load(forest.reaches, at), feature))
+        feature -= WIDTH
+    is_within = where_less(reach, value - threshold, 0.0, 1.0)
+    return nodes + nodes + where_less(threshold, value, is_within, 0.0)

@@ -8,15 +8,14 @@ better, and falls otherwise. The long-term forest keeps its first rate.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from driftline.models.kalman_adl.trees.forest import LEAVES, TREES, Boosting, Forest
+from driftline.models.kalman_adl.trees.forest import LEAVES, NO_SPLIT, TREES, Boosting, Forest, is_negated
 from driftline.models.kalman_adl.trees.sampling import CURVATURE, SLOPE, GrowthSpace, sample_window
 from driftline.models.kalman_adl.trees.splits import choose_splits
 from driftline.models.kalman_adl.trees.window import Window
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
-from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, store, where_less
+from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, permute, store, where_less
 from driftline.models.numeric.simd_math import exp
 
 _LEAST_RATE, _MOST_RATE = 0.02, 0.35
@@ -42,20 +41,20 @@ def tree_is_due(forest: Forest, window: Window, is_eager: bool) -> bool:
 @inner_kernel
 def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Keys) -> None:
     boosting, rows = forest.boosting[0], min(window.added[0], window.limit)
-    leaves_reached, tree = space.leaves_reached[:rows], _fade_all(forest, window.scores, rows)
+    tree = _fade_all(forest, window.scores, rows)
     if boosting.grown >= TREES:
-        _route(forest, tree, window.values, leaves_reached, space.ends)
-        _add_leaves(forest.leaves[tree], -1.0, leaves_reached, window.scores)
+        _route(forest, tree, window.values, rows, space)
+        _add_leaves(forest.leaves[tree], -1.0, rows, space, window.scores)
     predict_window(forest, window, rows, space.chances)
     if forest.is_long_term:
         _fit_biases(forest, window, rows, space.chances)
         predict_window(forest, window, rows, space.chances)
     sampled_rows, sampled_features = sample_window(forest, window, rows, space, generator)
     choose_splits(forest, tree, space, sampled_rows, sampled_features, generator)
-    _route(forest, tree, window.values, leaves_reached, space.ends)
+    _route(forest, tree, window.values, rows, space)
     _adapt_rate(boosting)
-    forest.strengths[tree] = _fit_leaves(forest, tree, window, leaves_reached, space)
-    _add_leaves(forest.leaves[tree], 1.0, leaves_reached, window.scores)
+    forest.strengths[tree] = _fit_leaves(forest, tree, window, space.reached[:rows], space)
+    _add_leaves(forest.leaves[tree], 1.0, rows, space, window.scores)
     span = 0.0
     for row in range(rows):
         span += window.weights[row]
@@ -81,34 +80,44 @@ def _fade_all(forest: Forest, scores: Floats32, rows: int) -> int:
 
 
 @inner_kernel
-def _route(forest: Forest, tree: int, values: Floats32, reached: NDArray[np.uint8], ends: Floats32) -> None:
-    """Fill `reached` with each row's leaf. Every node tests every row, from the last node up, as that vectorises."""
-    block = ends.shape[1]
-    for first in range(0, len(reached), block):
-        count = min(block, len(reached) - first)
+def _route(forest: Forest, tree: int, values: Floats32, rows: int, space: GrowthSpace) -> None:
+    """Fill in each row's leaf. Every split tests every row, from the last node up, as that vectorises."""
+    ends, lines, block = space.ends, space.lines, space.ends.shape[1]
+    for node in range(LEAVES - 2, -1, -1):
+        lines[node] = lines[2 * node + 1] if forest.thresholds[node, tree] == np.float32(NO_SPLIT) else node
+    for first in range(0, rows, block):
+        count = min(block, rows - first)
         for node in range(LEAVES - 2, -1, -1):
-            feature, threshold = int(forest.features[node, tree]), forest.thresholds[node, tree]
-            last = threshold + forest.reaches[feature]
-            for row in range(0, count, WIDTH):
-                value, low = load(values, feature, first + row), load(ends, 2 * node + 1, row)
-                high = where_less(last, value, low, load(ends, 2 * node + 2, row))
+            feature, threshold = np.uint32(forest.features[node, tree]), forest.thresholds[node, tree]
+            last, lows, highs = threshold + forest.reaches[feature], lines[2 * node + 1], lines[2 * node + 2]
+            for row in range(0, count if lines[node] == node else 0, WIDTH):
+                value, low = load(values, feature, first + row), load(ends, lows, row)
+                high = where_less(last, value, low, load(ends, highs, row))
                 store(where_less(threshold, value, high, low), ends, node, row)
-        for row in range(count):
-            reached[first + row] = np.int32(ends[0, row])
+        for row in range(0, count, WIDTH):
+            store(load(ends, lines[0], row), space.reached, first + row)
 
 
 @inner_kernel
-def _add_leaves(leaves: Floats32, sign: float, reached: NDArray[np.uint8], scores: Floats32) -> None:
+def _add_leaves(leaves: Floats32, sign: float, rows: int, space: GrowthSpace, scores: Floats32) -> None:
+    """After `_route`."""
     for c in range(len(scores)):
-        for row in range(len(reached)):
-            scores[c, row] += np.float32(sign) * leaves[reached[row], c]
+        for leaf in range(LEAVES):
+            space.leaves[leaf] = sign * leaves[leaf, c]
+        low, high = load(space.leaves, 0), load(space.leaves, WIDTH)
+        for row in range(0, rows, WIDTH):
+            leaf = load(space.reached, row)
+            added = where_less(leaf, WIDTH, permute(low, leaf), permute(high, leaf))
+            store(load(scores, c, row) + added, scores, c, row)
 
 
 @inner_kernel
-def predict_window(forest: Forest, window: Window, rows: int, chances: Floats32) -> None:
-    """A softmax for a vector of rows at a time."""
-    classes = len(window.scores)
-    for row in range(0, rows, WIDTH):
+def predict_window(forest: Forest, window: Window, latest: int, chances: Floats32) -> None:
+    """For at least this many of the latest rows. It is a softmax for a vector of rows at a time."""
+    classes, rows = len(window.scores), min(window.added[0], window.limit)
+    row = (window.added[0] - 1) % window.limit // WIDTH * WIDTH + WIDTH
+    for _ in range(0, min(latest + WIDTH, rows), WIDTH):
+        row = (row or window.limit) - WIDTH
         top, total = broadcast(-math.inf), broadcast(0.0)
         for c in range(classes):
             start = broadcast(forest.biases[c]) if forest.is_long_term else load(window.starts, c, row)
@@ -142,27 +151,23 @@ def _adapt_rate(boosting: Boosting) -> None:
 
 
 @inner_kernel
-def _sum_errors(
-    window: Window, chances: Floats32, c: int, reached: NDArray[np.uint8], sums: Floats32
-) -> None:
+def _sum_errors(window: Window, chances: Floats32, c: int, reached: Floats32, sums: Floats32) -> None:
     """Fill in each leaf's slope and curvature for one class."""
     for leaf in range(LEAVES):
         sums[leaf, SLOPE] = sums[leaf, CURVATURE] = 0.0
     for row in range(len(reached)):
-        chance, weight = chances[row], window.weights[row]
-        sums[reached[row], SLOPE] += weight * (np.float32(window.labels[row] == c) - chance)
-        sums[reached[row], CURVATURE] += weight * chance * (np.float32(1.0) - chance)
+        leaf, chance, weight = np.uint32(reached[row]), chances[row], window.weights[row]
+        sums[leaf, SLOPE] += weight * (np.float32(window.labels[row] == c) - chance)
+        sums[leaf, CURVATURE] += weight * chance * (np.float32(1.0) - chance)
 
 
 @inner_kernel
-def _fit_leaves(
-    forest: Forest, tree: int, window: Window, reached: NDArray[np.uint8], space: GrowthSpace
-) -> float:
+def _fit_leaves(forest: Forest, tree: int, window: Window, reached: Floats32, space: GrowthSpace) -> float:
     """Returns the tree's strength: the mean of its squared values, weighted by curvature."""
     sums, leaves, strength = space.leaf_sums, forest.leaves[tree], 0.0
     ridge = _LONG_TERM_RIDGE if forest.is_long_term else _RECENT_RIDGE
     for c in range(len(space.chances)):
-        if c == 1 and len(space.chances) == 2:  # of two classes, the second has the first's errors, negated
+        if is_negated(c, len(space.chances)):
             for leaf in range(LEAVES):
                 sums[leaf, SLOPE] = -sums[leaf, SLOPE]
         else:

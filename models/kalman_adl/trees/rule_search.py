@@ -17,10 +17,11 @@ from driftline.models.kalman_adl.trees.rules import CONDITIONS, RULE, Rule
 from driftline.models.kalman_adl.trees.window import Window
 from driftline.models.numeric.arrays import Floats32, Records
 from driftline.models.numeric.jit import inner_kernel
-from driftline.models.numeric.simd import WIDTH, broadcast, load, store, where_less
+from driftline.models.numeric.simd import WIDTH, broadcast, lane_min, load, maximum, store, where_less
+from driftline.models.numeric.simd_math import log
 
 FEW_HITS, MANY_HITS = 96, 384  # rows of the seed's label, by which a search reaches back
-_MOST_ROWS = 8_000
+SEARCHED_ROWS = 8_000  # at most
 _UNBOUNDED = 3e37
 # A range ends at the value of a row of the seed's label, so many such rows away from the seed.
 _RANKS = np.array([0, 1, 2, 3, 4, 5, 6, 8, 11, 15, 21, 29, 40, 55, 75, MANY_HITS])
@@ -38,13 +39,13 @@ class RuleSpace(NamedTuple):
 
     rule: Records  # one RULE
     rows: Places  # newest first
-    hit_values: Floats32
-    lanes: Floats32  # [6, lane]: lows and highs, and the observed and expected rows beyond each
+    hits: Floats32  # [3, hit]: their values, the rank of each, and the values in order
+    lanes: Floats32  # [4, lane]: lows and highs, and the observed and expected rows from each low on
 
     @classmethod
     def empty(cls) -> Self:
-        rows, values = np.zeros(_MOST_ROWS, np.uint16), np.zeros(MANY_HITS, np.float32)
-        return cls(np.zeros(1, RULE), rows, values, np.zeros((6, WIDTH), np.float32))
+        rows, values = np.zeros(SEARCHED_ROWS, np.uint16), np.zeros((3, MANY_HITS + WIDTH), np.float32)
+        return cls(np.zeros(1, RULE), rows, values, np.zeros((4, WIDTH), np.float32))
 
 
 @inner_kernel
@@ -89,12 +90,15 @@ def _evidence(observed: float, expected: float) -> float:
 @inner_kernel
 def _list_latest(window: Window, hits: int, places: Places) -> int:
     """Returns how many."""
-    count, label = 0, window.labels[(window.added[0] - 1) % window.limit]
-    for age in range(min(window.added[0], window.limit, len(places))):
-        row = (window.added[0] - 1 - age) % window.limit
-        if hits > 0 and window.weights[row] > 0.0:
+    count, row = 0, window.added[0] % window.limit
+    label = window.labels[(row or window.limit) - 1]
+    for _ in range(min(window.added[0], window.limit, len(places))):
+        row = (row or window.limit) - 1
+        if window.weights[row] > 0.0:
             places[count] = row
             count, hits = count + 1, hits - (window.labels[row] == label)
+            if hits == 0:
+                break
     return count
 
 
@@ -158,32 +162,37 @@ def _best_condition(
         hits_from, hits_above = hits_from + is_from * is_hit, hits_above + is_above * is_hit
         expected_from, expected_above = expected_from + is_from * share, expected_above + is_above * share
     store(hits_from, lanes, 2, 0)
-    store(hits_above, lanes, 3, 0)
-    store(expected_from, lanes, 4, 0)
-    store(expected_above, lanes, 5, 0)
+    store(expected_from, lanes, 3, 0)
     best = 0.0, own, own
     for low in range(WIDTH):
-        for high in range(WIDTH):
-            observed = float(lanes[2, low] - lanes[3, high])
-            widened = max(lanes[4, low] - lanes[5, high], 0.0) * (1.0 + 2.0 / observed)
-            evidence = _evidence(observed, widened + _UNSAMPLED)
-            if evidence > best[0]:
-                best = evidence, float(lanes[0, low]), float(lanes[1, high])
+        hits = lanes[2, low] - hits_above
+        widened = maximum(lanes[3, low] - expected_above, 0.0) * (1.0 + 2.0 / hits) + _UNSAMPLED
+        evidences = where_less(widened, hits, hits * log(hits / widened) - (hits - widened), 0.0)
+        most = -float(lane_min(0.0 - evidences))
+        if most > best[0]:
+            best = most, float(lanes[0, low]), float(lane_min(where_less(evidences, most, math.inf, highs)))
     return best
 
 
 @inner_kernel
 def _choose_ends(values: Floats32, labels: NDArray[np.uint16], rows: Places, space: RuleSpace) -> None:
     """Fill in the lanes of lows and highs."""
-    ordered, own, count, below, equal = space.hit_values, values[rows[0]], 0, 0, 0
+    hits, ranks, ordered = space.hits[0], space.hits[1], space.hits[2]
+    own, label, count, below, equal = values[rows[0]], labels[rows[0]], 0, 0, 0
     for row in rows:
-        if labels[row] == labels[rows[0]]:
-            place = count
-            while place > 0 and ordered[place - 1] > values[row]:
-                ordered[place] = ordered[place - 1]
-                place -= 1
-            ordered[place] = values[row]
-            count, below, equal = count + 1, below + (values[row] < own), equal + (values[row] == own)
+        hits[count] = values[row]
+        count += labels[row] == label
+    for first in range(0, count, WIDTH):  # sorting by counts needs no branches
+        some, lesser = load(hits, first), broadcast(0.0)
+        for hit in range(count):
+            lesser += where_less(hits[hit], some, 1.0, 0.0)
+        store(lesser, ranks, first)
+        store(-math.inf, ordered, first)
+    for hit in range(count):
+        ordered[int(ranks[hit])] = hits[hit]
+        below, equal = below + (hits[hit] < own), equal + (hits[hit] == own)
+    for hit in range(1, count):  # equal values have one rank
+        ordered[hit] = max(ordered[hit], ordered[hit - 1])
     for lane in range(WIDTH):
         low, high = below - _RANKS[lane], below + equal - 1 + _RANKS[lane]
         space.lanes[0, lane] = ordered[low] if low >= 0 else -_UNBOUNDED

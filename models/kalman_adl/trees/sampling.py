@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from driftline.models.kalman_adl.trees.forest import LEAVES, Forest
 from driftline.models.kalman_adl.trees.window import Window
-from driftline.models.numeric.arrays import Floats, Floats32, Keys
+from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
+from driftline.models.numeric.growing import aligned_zeros
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH
@@ -29,8 +30,10 @@ _GAIN_DECAY = 0.98
 class GrowthSpace(NamedTuple):
     """Scratch arrays for growing a tree."""
 
-    leaves_reached: NDArray[np.uint8]  # per row of the window
+    reached: Floats32  # per row of the window, its leaf
     ends: Floats32  # [node or leaf, row of a block]: the leaf that the row would reach from there
+    lines: Ints  # per node or leaf, its line of `ends`; a node without a split has its first child's
+    leaves: Floats32  # of one tree, for one class
     chances: Floats32  # [class, row]
     importances: Floats32  # per row
     odds: Floats  # per feature, of being sampled
@@ -47,10 +50,14 @@ class GrowthSpace(NamedTuple):
     def of(cls, forest: Forest, window: Window) -> Self:
         classes, rows = window.scores.shape
         sampled = _LONG_TERM_ROWS if forest.is_long_term else _RECENT_ROWS
+        ends = aligned_zeros((2 * LEAVES - 1, _BLOCK), np.float32)
+        ends[:] = np.arange(1 - LEAVES, LEAVES)[:, None]
         return cls(
-            leaves_reached=np.empty(rows, np.uint8),
-            ends=np.tile(np.arange(1.0 - LEAVES, LEAVES, dtype=np.float32)[:, None], _BLOCK),
-            chances=np.empty((classes, rows), np.float32),
+            reached=aligned_zeros((rows,), np.float32),
+            ends=ends,
+            lines=np.arange(len(ends)),
+            leaves=np.empty(LEAVES, np.float32),
+            chances=aligned_zeros((classes, rows), np.float32),
             importances=np.empty(rows, np.float32),
             odds=np.empty(len(window.values)),
             signs=np.empty(classes, np.float32),

@@ -10,7 +10,7 @@ from driftline.models.kalman_adl.trees.blend import blend
 from driftline.models.kalman_adl.trees.features import read_sources
 from driftline.models.kalman_adl.trees.forest import Forest, scores_to_chances, sum_trees
 from driftline.models.kalman_adl.trees.growth import grow_tree, predict_window, tree_is_due
-from driftline.models.kalman_adl.trees.rule_search import FEW_HITS, MANY_HITS, find_rule
+from driftline.models.kalman_adl.trees.rule_search import FEW_HITS, MANY_HITS, SEARCHED_ROWS, find_rule
 from driftline.models.kalman_adl.trees.rules import count_label, drop_rules, has_rules, keep_rule
 from driftline.models.kalman_adl.trees.window import Window, add_row, admission_weight, withdraw
 from driftline.models.kalman_adl.voters.label_history import COMMON
@@ -89,7 +89,7 @@ def renew_rules(model: ModelState, space: Workspace, step: Step) -> None:
         return
     progress.searched_until, progress.searches = paid_until, progress.searches + 1
     chances = space.long_growth.chances
-    predict_window(forest, window, min(window.added[0], window.limit), chances)
+    predict_window(forest, window, SEARCHED_ROWS, chances)
     # Few rows show a sudden pattern best, and many a sparse one.
     if find_rule(
         forest, window, chances[step.label], MANY_HITS if progress.searches % 2 else FEW_HITS, space.rule

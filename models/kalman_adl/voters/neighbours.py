@@ -65,15 +65,16 @@ class Search(NamedTuple):
     point: Floats32  # per axis, like the next two
     stretches: Floats32  # the roots of the relevances
     stretched: Floats32  # the point times those
-    closeness: Floats32  # per bucket, like the next two
+    closeness: Floats32  # per bucket, like the rest
+    labels: Floats32
     rounds: Floats32  # the place of the bucket's nearest row, less the bucket's number
     places: Ints
 
     @classmethod
     def within(cls, memory: Memory) -> Self:
         point, stretches, stretched = np.zeros((3, len(memory.relevances)), np.float32)
-        closeness, rounds = np.zeros((2, _BUCKETS), np.float32)
-        return cls(point, stretches, stretched, closeness, rounds, np.zeros(_BUCKETS, np.int64))
+        closeness, labels, rounds = np.zeros((3, _BUCKETS), np.float32)
+        return cls(point, stretches, stretched, closeness, labels, rounds, np.zeros(_BUCKETS, np.int64))
 
 
 @inner_kernel
@@ -81,17 +82,18 @@ def ask_neighbours(
     memory: Memory, search: Search, inputs: Floats32, learned: int, near: Floats32, wide: Floats32
 ) -> None:
     """Fill `near` and `wide` with each class's share of the two votes."""
-    for c in range(len(near)):
-        near[c] = wide[c] = 0.0
     _locate(inputs, search.point)
     found, _ = _find(memory, search, learned)
     low, high = load(search.closeness, 0), load(search.closeness, WIDTH)
-    near_share = np.float32(1.0 / lane_sum(_sixth(low) + _sixth(high)))
-    wide_share = np.float32(1.0 / lane_sum(low + high))
+    near_low, near_high = _sixth(low), _sixth(high)
+    near_total, wide_total = lane_sum(near_low + near_high), lane_sum(low + high)
     for n in range(found):
-        label = memory.labels[search.places[n]]
-        near[label] += near_share * _sixth(search.closeness[n])
-        wide[label] += wide_share * search.closeness[n]
+        search.labels[n] = memory.labels[search.places[n]]
+    for c in range(len(near)):
+        is_low = where_less(_squared(load(search.labels, 0) - c), 0.5, 1.0, 0.0)
+        is_high = where_less(_squared(load(search.labels, WIDTH) - c), 0.5, 1.0, 0.0)
+        near[c] = lane_sum(is_low * near_low + is_high * near_high) / near_total
+        wide[c] = lane_sum(is_low * low + is_high * high) / wide_total
 
 
 @inner_kernel
