@@ -14,7 +14,7 @@ import numpy as np
 from driftline.models.detectors.significance import TREND, read_trends
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys, Records
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel
 from driftline.models.numeric.randomness import normal, normals
 from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, padded, store
 from driftline.models.numeric.simd_math import exp, sigmoid
@@ -172,7 +172,7 @@ def _tile(lines: int) -> Floats32:
     return space[first : first + lines * _TILE].reshape(lines, _TILE)
 
 
-@kernel_without_refcounts
+@inlined
 def _multiply(weights: Floats | Floats32, tile: Floats32, product: Floats32) -> None:
     for node in range(len(weights)):
         a = b = c = d = broadcast(0.0)
@@ -186,14 +186,14 @@ def _multiply(weights: Floats | Floats32, tile: Floats32, product: Floats32) -> 
             store(sums, product, node, quarter * WIDTH)
 
 
-@kernel_without_refcounts
+@inlined
 def _activate(tile: Floats32) -> None:
     for node in range(len(tile)):
         for row in range(0, _TILE, WIDTH):
             store(sigmoid(load(tile, node, row)), tile, node, row)
 
 
-@kernel_without_refcounts
+@inlined
 def _classify(scores: Floats32, outputs: Floats) -> None:
     """The softmax of each row. It is finished in double precision, so that it sums to 1."""
     for row in range(0, _TILE, WIDTH):
@@ -210,7 +210,7 @@ def _classify(scores: Floats32, outputs: Floats) -> None:
             outputs[row, c] = scores[c, row] / total
 
 
-@kernel_without_refcounts
+@inlined
 def _copy_to_next_layer(active: Floats32, squared: bool, layer_input: Floats32) -> None:
     for node in range(len(active)):
         for row in range(0, _TILE, WIDTH):

@@ -17,7 +17,7 @@ from driftline.models.adl.network import (
 from driftline.models.base.segment import NODE_ADDED, NODE_PRUNED, softmax
 from driftline.models.detectors.significance import bias_is_high, reset_minima, variance_is_high
 from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
-from driftline.models.numeric.jit import kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel
 from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH, broadcast, lane_sum, load, store
 from driftline.models.numeric.simd_math import sigmoid
@@ -109,7 +109,7 @@ def _train(network: Network, layer: int, chunk: TrainingChunk, generator: Keys, 
         )
 
 
-@kernel_without_refcounts
+@inlined
 def _activate(
     weights: Floats32, layer: int, nodes: int, layer_input: Floats32, length: int, active: Floats32
 ) -> None:
@@ -122,7 +122,7 @@ def _activate(
         store(sigmoid(load(active, node)), active, node)
 
 
-@kernel_without_refcounts
+@inlined
 def _classify(heads: Floats, layer: int, nodes: int, active: Floats32, output: Floats) -> None:
     for c in range(len(output)):
         total = heads[layer, c, 0]
@@ -132,7 +132,7 @@ def _classify(heads: Floats, layer: int, nodes: int, active: Floats32, output: F
     softmax(output, len(output))
 
 
-@kernel_without_refcounts
+@inlined
 def _bias_and_variance(expected: Floats, squares: Floats, label: int) -> tuple[float, float]:
     bias = variance = 0.0
     for c in range(len(expected)):
@@ -155,7 +155,7 @@ def _prune_weakest(
     network.nodes[layer] = last
 
 
-@kernel_without_refcounts
+@inlined
 def _descend(
     weights: Floats32,
     head: Floats,

@@ -15,7 +15,7 @@ import numpy as np
 
 from driftline.models.inputs.rows import CATEGORY_MASK, is_member
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
-from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
 
@@ -101,7 +101,7 @@ def input_key(key: np.uint64, value: float, skips_ids: bool, max_categories: int
     return key | WHOLE_COLUMN if key & CATEGORY and max_categories == 0 else key
 
 
-@kernel_without_refcounts
+@inlined
 def find_slot(slots: Ints, keys: Keys, key: np.uint64) -> int:
     """Where `key` is in the hash table, or else where it would go."""
     slot = _hash(key) & (len(slots) - 1)

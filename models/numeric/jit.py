@@ -27,21 +27,16 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
-def inlined(function: Function) -> Function:
-    """Like `kernel`, for a small helper of a hot loop, where passing arrays would cost more than the work."""
-    return _compile(function, _nrt=False, forceinline=True)
-
-
-def kernel_without_refcounts(function: Function) -> Function:
+def inner_kernel(function: Function) -> Function:
     """Like `kernel`, for one that neither allocates nor returns an array. It counts no references, which is
     otherwise the main cost of passing tuples of arrays around. The kernels that it calls should do the same.
     """
-    return _compile(function, _nrt=False, forceinline=True)
-
-
-def inner_kernel(function: Function) -> Function:
-    """Like `kernel_without_refcounts`, but the compiler decides whether to copy it into its callers."""
     return _compile(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """Like `inner_kernel`, but it is always copied into its callers."""
+    return _compile(function, _nrt=False, forceinline=True)
 
 
 def outer_kernel(function: Function) -> Function:

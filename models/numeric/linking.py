@@ -58,6 +58,9 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
                 libraries = [callee.library, *callee.library.callees()]
                 self.targetctx.insert_user_function((compiler, kinds), callee.fndesc, libraries)
                 signatures[kinds] = callee.signature.replace(pysig=parameters)
+            result = self.targetctx.data_model_manager[signatures[kinds].return_type]
+            if result.contains_nrt_meminfo() and options.get("_nrt") is False and ConfigStack().top().nrt:
+                raise TypeError(f"{self.py_func.__name__} counts no references, so it must return no array.")
             return signatures[kinds]
 
         members = {"key": self.py_func, "generic": signature, "get_impl_key": lambda _, s: (compiler, s.args)}

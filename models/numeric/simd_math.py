@@ -2,13 +2,13 @@
 
 import math
 
-from driftline.models.numeric.jit import kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 from driftline.models.numeric.simd import Vector, exponent, mantissa, maximum, minimum
 
 _LN_2 = math.log(2.0)
 
 
-@kernel_without_refcounts
+@inlined
 def exp(x: Vector) -> Vector:
     """Of numbers up to 16, to 1 part in 10⁵ near 0. A floor at -40 keeps out denormal numbers, which are slow."""
     x = maximum(x, -40.0) * (1 / 32)
@@ -18,7 +18,7 @@ def exp(x: Vector) -> Vector:
     return sixteenth * sixteenth
 
 
-@kernel_without_refcounts
+@inlined
 def log(positive: Vector) -> Vector:
     """To about 1e-6."""
     z = (mantissa(positive) - 1.0) / (mantissa(positive) + 1.0)
@@ -27,7 +27,7 @@ def log(positive: Vector) -> Vector:
     return _LN_2 * exponent(positive) + z * series
 
 
-@kernel_without_refcounts
+@inlined
 def sigmoid(x: Vector) -> Vector:
     """To about 1e-6."""
     return 1.0 / (1.0 + exp(minimum(0.0 - x, 16.0)))

@@ -8,7 +8,7 @@ from driftline.models.kalman_adl.head_filter import TAIL_SHARE, correct, forget
 from driftline.models.kalman_adl.stored.limits import read_covariances, read_floats
 from driftline.models.numeric.arrays import Floats, Floats32
 from driftline.models.numeric.growing import grown
-from driftline.models.numeric.jit import inner_kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, inner_kernel
 from driftline.models.numeric.simd import WIDTH, broadcast, lane_sum, load, padded
 from driftline.models.storage.container import Tree
 from driftline.models.storage.stored import Stored
@@ -66,7 +66,7 @@ class Head(NamedTuple):
         self.tail[: self.size - full] = read_floats(stored["tail"], self.size - full, least=0.0, most=100.0)
 
 
-@kernel_without_refcounts
+@inlined
 def reset_features(head: Head, first: int, last: int) -> None:
     """Make these features new: no weight, and nothing known of it."""
     for feature in range(first, last):

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from driftline.models.numeric.arrays import Floats
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 from driftline.pipeline.core.join.index import LINKS
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
 
@@ -65,7 +65,7 @@ def clear(history: np.void) -> None:
         history["means"][number, 0] = history["means"][number, 1] = np.nan
 
 
-@kernel_without_refcounts
+@inlined
 def describe(
     history: np.void, time: int, numbers: Floats, rate: float, window: int, features: Floats
 ) -> None:
@@ -96,7 +96,7 @@ def describe(
         features[FIRST_NUMBER_FEATURE + 2 * number + 1] = recent - usual
 
 
-@kernel_without_refcounts
+@inlined
 def add_row(history: np.void, time: int, numbers: Floats) -> None:
     """A row from before the latest counts as it would if it had come in order."""
     gap, rows = time - history["row_time"], history["rows"]
@@ -113,7 +113,7 @@ def add_row(history: np.void, time: int, numbers: Floats) -> None:
                     history["means"][number, int(span == _USUAL)] = moved
 
 
-@kernel_without_refcounts
+@inlined
 def add_label(history: np.void, time: int, row_time: int, reports: int, is_first: bool, window: int) -> None:
     """`reports` is 1 if the row now has a report, -1 if it has one no longer, and otherwise 0."""
     gap = time - history["label_time"]

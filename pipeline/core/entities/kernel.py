@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from driftline.models.inputs.rows import CATEGORY_MASK, cell_identity, is_member
 from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys, Records
-from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel
 from driftline.pipeline.core.entities.history import USUAL_DISORDER, add_label, add_row, clear, describe
 from driftline.pipeline.core.join.index import NONE, WAITING, JoinIndex, find, forget, insert, move, oldest
 from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, StreamClock, tick
@@ -78,7 +78,7 @@ def read_cells(
     return ids, numbers
 
 
-@kernel_without_refcounts
+@inlined
 def take(histories: Histories, rows: NewRows, labels: NewLabels, features: Floats) -> None:
     """Fill `features[row, entity]`, which start as NaN. The index must have capacity for all the rows."""
     label = 0
@@ -90,7 +90,7 @@ def take(histories: Histories, rows: NewRows, labels: NewLabels, features: Float
             _take_row(histories, rows, row, features)
 
 
-@kernel_without_refcounts
+@inlined
 def _take_row(histories: Histories, rows: NewRows, row: int, features: Floats) -> None:
     index, totals, time = histories.table, histories.totals[0], rows.times[row]
     is_current = time >= _present(histories.clock) - USUAL_DISORDER
@@ -122,7 +122,7 @@ def _take_row(histories: Histories, rows: NewRows, row: int, features: Floats) -
         add_row(index.entries[slot], time, rows.numbers[row])
 
 
-@kernel_without_refcounts
+@inlined
 def _take_label(histories: Histories, labels: NewLabels, label: int) -> None:
     index, totals = histories.table, histories.totals[0]
     reports, is_first, row_time = labels.reports[label], labels.is_first[label], labels.row_times[label]
@@ -135,7 +135,7 @@ def _take_label(histories: Histories, labels: NewLabels, label: int) -> None:
             add_label(index.entries[slot], time, row_time, reports, is_first, histories.window)
 
 
-@kernel_without_refcounts
+@inlined
 def _present(clock: StreamClock) -> int:
     """How far the rows have surely come: the earlier of the last two times, or stream time if that is later."""
     counted, size = clock.reading[0]["counted"], len(clock.recent)
@@ -143,7 +143,7 @@ def _present(clock: StreamClock) -> int:
     return int(max(min(last, before), clock.reading[0]["now"]))
 
 
-@kernel_without_refcounts
+@inlined
 def _latest_believable(histories: Histories) -> int:
     """After a real gap, rows are believed again once stream time has followed. On a slow stream that lags far."""
     clock = histories.clock

@@ -3,7 +3,7 @@
 Order of arrival would not do: one row that is dated ten years ahead would keep all later ones from expiring.
 """
 
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 from driftline.pipeline.core.join.index import JoinIndex
 
 
@@ -13,13 +13,13 @@ def is_due(index: JoinIndex, now: int) -> bool:
     return bool(index.heap_size[0] > 0 and index.entries[index.heap[0]]["due"] < now)
 
 
-@kernel_without_refcounts
+@inlined
 def schedule(index: JoinIndex, slot: int) -> None:
     index.heap_size[0] += 1
     _place(index, slot, index.heap_size[0] - 1)
 
 
-@kernel_without_refcounts
+@inlined
 def unschedule(index: JoinIndex, slot: int) -> None:
     index.heap_size[0] -= 1
     last = index.heap[index.heap_size[0]]
@@ -27,7 +27,7 @@ def unschedule(index: JoinIndex, slot: int) -> None:
         _place(index, int(last), int(index.entries[slot]["heap_position"]))
 
 
-@kernel_without_refcounts
+@inlined
 def _place(index: JoinIndex, slot: int, position: int) -> None:
     """Fill a vacant position with the slot, moving it up or down as far as it belongs."""
     heap, size = index.heap, index.heap_size[0]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftline.models.numeric.arrays import Ints, Records
-from driftline.models.numeric.jit import inlined, kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel
 
 WAITING = 0  # a row that waits for its label, or for its window's end
 EARLY = 1  # a label that waits for its row
@@ -100,7 +100,7 @@ def oldest(index: JoinIndex, queue: int) -> int:
     return int(index.entries[queue]["newer"])
 
 
-@kernel_without_refcounts
+@inlined
 def find(index: JoinIndex, id_hash: np.uint64) -> int:
     slot = index.buckets[_bucket(index, id_hash)]
     while slot != NONE and index.entries[slot]["id"] != id_hash:
@@ -108,7 +108,7 @@ def find(index: JoinIndex, id_hash: np.uint64) -> int:
     return int(slot)
 
 
-@kernel_without_refcounts
+@inlined
 def add(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     slot = insert(index, queue, id_hash)
     entry = index.entries[slot]
@@ -118,7 +118,7 @@ def add(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     return slot
 
 
-@kernel_without_refcounts
+@inlined
 def insert(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     """The entry's other fields are those of the slot's last entry."""
     slot = oldest(index, FREE)
@@ -128,7 +128,7 @@ def insert(index: JoinIndex, queue: int, id_hash: np.uint64) -> int:
     return slot
 
 
-@kernel_without_refcounts
+@inlined
 def forget(index: JoinIndex, slot: int) -> None:
     entries = index.entries
     bucket = _bucket(index, entries[slot]["id"])
@@ -142,7 +142,7 @@ def forget(index: JoinIndex, slot: int) -> None:
     move(index, slot, FREE)
 
 
-@kernel_without_refcounts
+@inlined
 def move(index: JoinIndex, slot: int, queue: int) -> None:
     """Make an entry the newest of a queue."""
     entry = index.entries[slot]
@@ -173,14 +173,14 @@ def _hash(index: JoinIndex, slot: int) -> None:
     index.buckets[bucket] = slot
 
 
-@kernel_without_refcounts
+@inlined
 def _hash_all(index: JoinIndex) -> None:
     for slot in range(len(index.entries)):
         if index.entries[slot]["queue"] != FREE:
             _hash(index, slot)
 
 
-@kernel_without_refcounts
+@inlined
 def _free_from(index: JoinIndex, first: int) -> None:
     for slot in range(first, len(index.entries)):
         _link(index, slot, FREE)

@@ -20,7 +20,7 @@ The join knows nothing of features or the learner, so it runs ahead of them over
 import numpy as np
 
 from driftline.models.numeric.arrays import Flags, Records
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts, outer_kernel
+from driftline.models.numeric.jit import inlined, outer_kernel
 from driftline.pipeline.core.join.admission import admit, is_in_share
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add, find, forget, move
@@ -142,7 +142,7 @@ def _is_held(work: Work, row: np.void) -> bool:
     )
 
 
-@kernel_without_refcounts
+@inlined
 def _take_row(work: Work, message: np.void, slot: int) -> None:
     index, counts, progress = work.ids, work.counts[0], work.progress[0]
     if slot != NONE and _has_ended(work, index.entries[slot], message["time"]):
@@ -191,7 +191,7 @@ def _take_row(work: Work, message: np.void, slot: int) -> None:
     _wait_or_settle(work, slot, message["time"])
 
 
-@kernel_without_refcounts
+@inlined
 def _take_label(work: Work, message: np.void, slot: int) -> int:
     """Gives the label's outcome, or NONE if it now waits for its row."""
     index, rules, time = work.ids, work.rules, message["time"]
@@ -268,7 +268,7 @@ def _set_label(entry: np.void, message: np.void, ignored: bool) -> None:
     entry["home"] = NONE
 
 
-@kernel_without_refcounts
+@inlined
 def _count_report(work: Work, entry: np.void) -> None:
     """Ignored labels count too, so that ignoring a label has the same result as taking it back by a rewind."""
     if _paces_defaults(work):
@@ -278,7 +278,7 @@ def _count_report(work: Work, entry: np.void) -> None:
         count_report(work.pace[0], now)
 
 
-@kernel_without_refcounts
+@inlined
 def _wait_or_settle(work: Work, slot: int, time: int) -> None:
     """For a row that has just come, or has just got its first label."""
     entry, rules, progress = work.ids.entries[slot], work.rules, work.progress[0]
@@ -292,7 +292,7 @@ def _wait_or_settle(work: Work, slot: int, time: int) -> None:
     _wait(work, slot, time)
 
 
-@kernel_without_refcounts
+@inlined
 def _wait(work: Work, slot: int, time: int) -> None:
     """Schedule an entry. The models get a row's new label at once, unless they would then know nothing but reports."""
     entry, rules = work.ids.entries[slot], work.rules

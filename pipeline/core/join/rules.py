@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.numeric.arrays import Ints
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 from driftline.pipeline.core.join.deadlines import schedule
 from driftline.pipeline.core.join.index import FREE, NONE, SETTLED, WAITING, JoinIndex
 
@@ -39,7 +39,7 @@ def window_start(entry: np.void) -> int:
     return int(max(entry["time"], entry["arrival"]))
 
 
-@kernel_without_refcounts
+@inlined
 def set_deadline(entry: np.void, rules: Rules) -> None:
     entry["deadline"] = window_start(entry) + rules.window
     if entry["queue"] == WAITING and entry["label"] != NONE:
@@ -84,7 +84,7 @@ def is_sampled(rules: Rules, id_hash: np.uint64) -> bool:
     return bool(id_hash >> np.uint64(32) < rules.sample * 2.0**32)
 
 
-@kernel_without_refcounts
+@inlined
 def apply_rules(index: JoinIndex, rules: Rules, latest_arrival: int) -> None:
     """Bring every entry in line with changed rules, or with a stream time that fell to `latest_arrival`."""
     index.heap_size[0] = 0

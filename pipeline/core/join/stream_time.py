@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.numeric.arrays import Ints, Records
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 
 MIN_STREAM_TIME = -(1 << 61)  # before every event
 MAX_STREAM_TIME = 1 << 61  # after every event
@@ -69,7 +69,7 @@ def latest_time(times: Ints, window: int) -> int:
     return int(times.max(initial=MIN_STREAM_TIME))
 
 
-@kernel_without_refcounts
+@inlined
 def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
     recent, reading = clock.recent, clock.reading[0]
     now, counted, future = reading["now"], reading["counted"], wall_time + WRONG_BY

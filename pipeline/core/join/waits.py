@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftline.models.numeric.jit import inlined, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 from driftline.pipeline.core.activity import STILL_WAITS
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, forget, move, oldest
@@ -25,7 +25,7 @@ from driftline.pipeline.core.join.work import (
 )
 
 
-@kernel_without_refcounts
+@inlined
 def release_one(work: Work) -> int:
     """Deal with one entry that is overdue or over a cap. Gives GO_ON, or AT_END if there is none, or what it needs."""
     index, rules, now = work.ids, work.rules, window_time(work.pace, work.clock, work.limits.until)
@@ -82,7 +82,7 @@ def is_forgotten(work: Work, entry: np.void) -> bool:
     )
 
 
-@kernel_without_refcounts
+@inlined
 def take_first_due(work: Work) -> None:
     slot = int(work.ids.heap[0])
     entry = work.ids.entries[slot]
@@ -93,7 +93,7 @@ def take_first_due(work: Work) -> None:
         label_provisionally(work, slot, entry["due"] if entry["label"] == NONE else entry["label_time"])
 
 
-@kernel_without_refcounts
+@inlined
 def label_provisionally(work: Work, slot: int, time: int) -> None:
     """Give the models the label that an unscheduled row has so far, or else the default. It goes on waiting."""
     entry = work.ids.entries[slot]
@@ -102,7 +102,7 @@ def label_provisionally(work: Work, slot: int, time: int) -> None:
     schedule(work.ids, slot)
 
 
-@kernel_without_refcounts
+@inlined
 def expire(work: Work, slot: int) -> None:
     entry = work.ids.entries[slot]
     if entry["queue"] != SETTLED:
@@ -120,7 +120,7 @@ def expire(work: Work, slot: int) -> None:
     settle(work, slot, outcome, entry["deadline"])
 
 
-@kernel_without_refcounts
+@inlined
 def settle(work: Work, slot: int, outcome: int, time: int) -> None:
     """End the wait of an unscheduled row."""
     _update_entry(work, slot, outcome, time)
@@ -141,7 +141,7 @@ def remember(work: Work, slot: int, time: int) -> None:
     set_deadline(entry, work.rules)
 
 
-@kernel_without_refcounts
+@inlined
 def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
     entry, rules, progress = work.ids.entries[slot], work.rules, work.progress[0]
     row = entry["number"] - (work.counts[0]["predictions"] - progress["rows"])

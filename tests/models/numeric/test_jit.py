@@ -40,9 +40,9 @@ def test_the_cache_does_not_depend_on_the_order_of_imports(tmp_path):
 
 def test_the_checked_mode_catches_indices_and_vectors_that_overrun(tmp_path):
     (tmp_path / "reading.py").write_text("""if True:
-        from driftline.models.numeric.jit import kernel_without_refcounts
+        from driftline.models.numeric.jit import inlined
         from driftline.models.numeric.simd import lane_sum, load, store
-        @kernel_without_refcounts
+        @inlined
         def touch(array, way, place):
             if way == 2:
                 store(1.0, array, place)

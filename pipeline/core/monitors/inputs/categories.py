@@ -7,7 +7,7 @@ A new category becomes known only after two usual windows, so that a fault canno
 import numpy as np
 from numpy.typing import NDArray
 
-from driftline.models.numeric.jit import kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 
 CategoryTables = NDArray[np.uint16]  # [table, place]
 
@@ -20,7 +20,7 @@ _KNOWN = 3
 _FREQUENT = 6  # Each occurrence adds one up to this, and each collision takes one off.
 
 
-@kernel_without_refcounts
+@inlined
 def count_category(tables: CategoryTables, table: int, category: np.int32, may_add: bool) -> bool:
     """Whether the category is known."""
     place, tag = category & (TABLE_SIZE - 1), category >> 12
@@ -35,13 +35,13 @@ def count_category(tables: CategoryTables, table: int, category: np.int32, may_a
     return False
 
 
-@kernel_without_refcounts
+@inlined
 def age_new_categories(table: CategoryTables) -> None:
     for place in range(TABLE_SIZE):
         table[place] += 0 < (table[place] & _LEVEL_MASK) < _KNOWN
 
 
-@kernel_without_refcounts
+@inlined
 def forget_new_categories(table: CategoryTables) -> None:
     for place in range(TABLE_SIZE):
         if (table[place] & _LEVEL_MASK) < _KNOWN:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from driftline.models.inputs.rows import CATEGORY_MASK
 from driftline.models.numeric.arrays import Floats, Ints, Keys, Records
-from driftline.models.numeric.jit import kernel, kernel_without_refcounts
+from driftline.models.numeric.jit import inlined, kernel
 from driftline.pipeline.core.monitors.inputs.categories import CategoryTables, count_category
 from driftline.pipeline.core.monitors.inputs.shift import SHIFT_FIELDS, count_probes
 
@@ -74,7 +74,7 @@ def build_index(keys: Keys) -> FeatureIndex:
     return index
 
 
-@kernel_without_refcounts
+@inlined
 def _find(index: FeatureIndex, features: Records, cell_key: np.uint64) -> int:
     key = cell_key & ~np.uint64(CATEGORY_MASK)
     at = np.int64(key >> np.uint64(24)) & (len(index) - 1)
@@ -127,14 +127,14 @@ def count_rows(
     return len(starts) - 1, empty
 
 
-@kernel_without_refcounts
+@inlined
 def takes_turns(feature: np.void) -> bool:
     """Whether its values have each stayed for whole windows, as weekdays do. A new one is likely to return."""
     runs = feature["high"][RUN]
     return bool(feature["learned"][RUN] >= 2 and max(runs[0], runs[1]) >= WINDOW)
 
 
-@kernel_without_refcounts
+@inlined
 def _as_one(keys: Keys, values: Floats, first: int, end: int, turn: int) -> tuple[np.int32, np.int32]:
     """A category for the whole set that starts at `first`, and that of the item whose turn it is."""
     total, stop = 0, first
@@ -147,7 +147,7 @@ def _as_one(keys: Keys, values: Floats, first: int, end: int, turn: int) -> tupl
     )
 
 
-@kernel_without_refcounts
+@inlined
 def _count_value(feature: np.void, category: np.int32, value: float, bits: int, number: int) -> None:
     if category:
         feature["texts"] += 1

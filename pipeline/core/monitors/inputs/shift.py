@@ -9,7 +9,7 @@ text, it is the sum of the gaps, as a part of what the probes cover.
 import numpy as np
 
 from driftline.models.numeric.arrays import Floats, Records
-from driftline.models.numeric.jit import kernel_without_refcounts
+from driftline.models.numeric.jit import inlined
 
 PROBES = 8
 _RECENT_WINDOWS = 10
@@ -29,7 +29,7 @@ SHIFT_FIELDS = [
 ]
 
 
-@kernel_without_refcounts
+@inlined
 def count_probes(feature: np.void, category: np.int32, value: float) -> None:
     rounded = np.float32(min(max(value, -_LARGEST), _LARGEST))
     new = feature["next_probe"]
@@ -41,7 +41,7 @@ def count_probes(feature: np.void, category: np.int32, value: float) -> None:
         feature["probe_matches"][probe] += is_same_kind & (rounded <= feature["probe_values"][probe])
 
 
-@kernel_without_refcounts
+@inlined
 def update_shares(feature: np.void, rows: int) -> None:
     """At the end of a window. A probe's first window is incomplete, and its second overwrites it."""
     for probe in range(PROBES):
