@@ -61,7 +61,7 @@ def _lowest_bound(totals: Ints, earlier: int, margins: Floats, skipped: int) -> 
     lowest = 2**63 - 1
     for n in range(len(totals)):
         bound = np.float64((totals[n] - earlier) / (skipped + n + 1) + margins[n])
-        lowest = min(lowest, (bound.view(np.int64) | _CUT_MASK) - (skipped + n + 1))
+        lowest = min(lowest, (int(bound.view(np.int64)) | _CUT_MASK) - (skipped + n + 1))
     return lowest
 
 

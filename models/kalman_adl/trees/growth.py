@@ -32,9 +32,11 @@ _FIRST_TREES = 24
 def tree_is_due(forest: Forest, window: Window, is_eager: bool) -> bool:
     """Trees are grown more often at first. A long-term one costs in proportion to the window, and so waits longer."""
     boosting = forest.boosting[0]
-    period = _SHORT_PERIOD if is_eager or boosting.grown < _FIRST_TREES else _PERIOD
+    period = _PERIOD // 2 if is_eager or forest.is_long_term else _PERIOD
+    if boosting.grown < _FIRST_TREES or (is_eager and forest.is_long_term):
+        period = _SHORT_PERIOD
     if forest.is_long_term:
-        period = max(min(period, _PERIOD // 2), min(window.added[0], window.limit) // _TREES_A_WINDOW)
+        period = max(period, min(window.added[0], window.limit) // _TREES_A_WINDOW)
     return bool(boosting.waiting >= period and len(forest.biases) > 1 and len(forest.sources) > 0)
 
 
@@ -88,7 +90,7 @@ def _route(forest: Forest, tree: int, values: Floats32, rows: int, space: Growth
     for first in range(0, rows, block):
         count = min(block, rows - first)
         for node in range(LEAVES - 2, -1, -1):
-            feature, threshold = np.uint32(forest.features[node, tree]), forest.thresholds[node, tree]
+            feature, threshold = int(forest.features[node, tree]), forest.thresholds[node, tree]
             last, lows, highs = threshold + forest.reaches[feature], lines[2 * node + 1], lines[2 * node + 2]
             for row in range(0, count if lines[node] == node else 0, WIDTH):
                 value, low = load(values, feature, first + row), load(ends, lows, row)
@@ -156,7 +158,7 @@ def _sum_errors(window: Window, chances: Floats32, c: int, reached: Floats32, su
     for leaf in range(LEAVES):
         sums[leaf, SLOPE] = sums[leaf, CURVATURE] = 0.0
     for row in range(len(reached)):
-        leaf, chance, weight = np.uint32(reached[row]), chances[row], window.weights[row]
+        leaf, chance, weight = int(reached[row]), chances[row], window.weights[row]
         sums[leaf, SLOPE] += weight * (np.float32(window.labels[row] == c) - chance)
         sums[leaf, CURVATURE] += weight * chance * (np.float32(1.0) - chance)
 

@@ -19,7 +19,7 @@ from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH
 
 SLOPE, CURVATURE, FIRST_FEATURE = range(3)  # the columns of the sample
-_RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 1_500, 3_000, 16
+_RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 750, 3_000, 16
 _LONG_TERM_SHARE, _FEWEST_FEATURES = 0.3, 4
 _RECENT_POWER, _LONG_TERM_POWER = 0.5, 0.25  # of a feature's gain, in its odds of being drawn
 _BLOCK = 8 * WIDTH

@@ -86,7 +86,7 @@ def ask_neighbours(
     found, _ = _find(memory, search, learned)
     low, high = load(search.closeness, 0), load(search.closeness, WIDTH)
     near_low, near_high = _sixth(low), _sixth(high)
-    near_total, wide_total = lane_sum(near_low + near_high), lane_sum(low + high)
+    near_total, wide_total = lane_sum(near_low + near_high) + 1e-30, lane_sum(low + high) + 1e-30
     for n in range(found):
         search.labels[n] = memory.labels[search.places[n]]
     for c in range(len(near)):
