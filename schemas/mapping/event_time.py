@@ -130,5 +130,6 @@ def _from_iso(texts: list[str]) -> list[int] | Ints | None:
 
 def if_within(values: list[int] | Ints, allowed: range) -> Ints | None:
     array = np.asarray(values, np.int64)
-    ends = (array.item(array.argmin()), array.item(array.argmax())) if len(array) else ()
-    return array if all(map(allowed.__contains__, ends)) else None
+    if len(array) and not allowed.start <= array[array.argmin()] <= array[array.argmax()] < allowed.stop:
+        return None
+    return array

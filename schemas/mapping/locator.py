@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import reduce
 from itertools import chain, repeat
-from operator import contains, getitem, itemgetter
+from operator import contains, itemgetter
 from typing import Any
 
 from driftline.models.errors import BadInputError
@@ -66,12 +65,15 @@ class Locator:
             if ABSENT not in found or Renamed not in map(type, chain.from_iterable(records)):
                 return found
         steps = steps_to(records[0], self.field)
-        if steps and int not in map(type, steps) and reduce(getitem, steps, records[0]) is not None:
+        if steps and int not in map(type, steps):
             with suppress(LookupError, TypeError):  # the others most likely keep it where the first does
                 values: Any = records
                 for step in steps:
                     values = map(itemgetter(step), values)
-                return list(values)
+                if (found := list(values))[
+                    0
+                ] is not None:  # else the steps may have ended at a null on the way
+                    return found
         return [find(record, self.field) for record in records]
 
     def absence(self, record: dict[Any, Any], message: KafkaMessage) -> BadRecordError:

@@ -88,7 +88,7 @@ class FieldTree:
         known = parent.children
         for step, value in node.items() if type(node) is dict else enumerate(node):
             child = known.get(step) or self.child(parent, step)
-            if type(value) is dict or (type(value) is list and not child.holds_set(value)):
+            if (kind := type(value)) is dict or (kind is list and not child.holds_set(value)):
                 if not child.is_skipped:
                     self._add_leaves(found, value, child, depth + 1)
             elif child.is_feature:

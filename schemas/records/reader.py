@@ -100,16 +100,16 @@ class RowReader:
         return self.assembled(features, cells, np.array(starts))
 
     def _add_cells(self, record: dict[Any, Any], features: list[Field], cells: list[Cell]) -> None:
-        is_own = self._own_messages is not False and bool(self._are_own([record]))
+        is_own = bool(self._are_own([record])) if self._own_messages is None else self._own_messages
         node = record.get(OWN_FIELD) if is_own else record
         if type(node) is not dict and type(node) is not list:
             detail = f"no map or list in {OWN_FIELD!r}: for records of your own, set --id-field or --include"
             raise BadRecordError("invalid", detail)
         for feature, value in self._tree.leaves(node, *self._tree.start(is_own)):
-            if type(value) in NUMBER_TYPES and not feature.is_code and isfinite(value):
+            if (kind := type(value)) in NUMBER_TYPES and not feature.is_code and isfinite(value):
                 feature.has_numbers = True
                 cells.append((feature.key, value, None, ()))
-            elif cell := (type(value) is str and feature.cells.get(value)) or self.cell(feature, value):
+            elif cell := (kind is str and feature.cells.get(value)) or self.cell(feature, value):
                 cells.append(cell)
                 if (feature.is_watched or feature.has_numbers) and cell[2]:
                     self.doubts.of_texts(feature, [cell[2]])
@@ -138,15 +138,15 @@ class RowReader:
     ) -> Rows:
         """The rows of these features' cells, in this `order`, with their values multiplied by any `numbers`."""
         keys, values, texts, members = zip(*cells, strict=True) if cells else [()] * 4
-        has_gaps = NO_KEY in keys
+        has_gaps = not all(keys)
         sets = [features[at] for at, key in enumerate(keys if has_gaps else ()) if not key and members[at]]
         booleans = () if _BOOLEANS.isdisjoint(texts) else zip(features, texts, strict=True)
         names, aliases = names_and_aliases(features, sets, booleans)
         if numbers is None or any(texts):
-            own = np.array(values, float)[order]
+            own = np.fromiter(values, float, len(cells))[order]
             numbers = own if numbers is None else own * numbers
         kept = np.array(texts, object)[order] if self.keep_texts else None
-        rows = Rows(starts, np.array(keys, np.uint64)[order], numbers, names, kept, aliases)
+        rows = Rows(starts, np.fromiter(keys, np.uint64, len(cells))[order], numbers, names, kept, aliases)
         if has_gaps:
             rows = rows.with_cells(starts_of(is_kept := rows.keys != NO_KEY)[starts], is_kept)
         if not any(members):
