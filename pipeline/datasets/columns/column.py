@@ -35,7 +35,7 @@ class ColumnReader:
     """`flags` are the mapping's that match it, and `missing` is more spellings of "no value"."""
 
     def __init__(self, sheet: Sheet, index: int, flags: Collection[str], missing: frozenset[str]) -> None:
-        self.name, self._sheet, self._missing = sheet.names[index], sheet, missing
+        self.name, self._index, self._sheet, self._missing = sheet.names[index], index, sheet, missing
         self.forced = TEXT if "categorical" in flags else NUMBER if "numeric" in flags else None
         self.kind, self._is_typed = self.forced or sheet.kinds.get(index), index in sheet.kinds
         self._has_gaps = False  # or padding; then the plainest conversion would only fail again

@@ -13,14 +13,13 @@ from driftline.models.numeric.arrays import Flags, Floats, Ints
 from driftline.pipeline.datasets.columns import spelling
 from driftline.pipeline.datasets.columns.column import SAMPLE, ColumnReader, as_strings, with_nulls
 from driftline.pipeline.datasets.columns.lists import holds_lists, read_lists
-from driftline.pipeline.datasets.columns.spelling import MISSING, is_number
+from driftline.pipeline.datasets.columns.spelling import LETTERS, MISSING, is_number
 from driftline.pipeline.datasets.readers.table import NUMBER, TEXT, BadCellError, Cells, shown
 from driftline.schemas.records.table import Coded
 
 log = logging.getLogger(__name__)
 
 _MOST_CODES, _FEW_WORDS = 20, 10
-_LETTERS = {"t": 1.0, "f": 0.0}  # PostgreSQL's booleans
 
 
 class FeatureColumn(ColumnReader):
@@ -52,8 +51,6 @@ class FeatureColumn(ColumnReader):
             return Coded(pc.if_else(is_missing, "", texts).to_pylist(), indexes)
         values = list(map(self._number, words := texts.to_pylist()))
         self.mark = self.mark or next(filter(None, map(MARKS.get, words)), None)
-        if None in values and self._holds_letters:  # they were two letters of several
-            return [words[at] if values[at] is None else values[at] for at in indexes.tolist()]
         if None in values:
             raise self._not_a_number(texts, indexes, values.index(None))
         return self._without_missing(np.array(values))[indexes]
@@ -66,7 +63,7 @@ class FeatureColumn(ColumnReader):
             return
         if holds_lists(words):
             self.kind, self._holds_lists = TEXT, True
-        elif words[0].as_py() in _LETTERS and set(cells.unique().to_pylist()) <= _LETTERS.keys():
+        elif set(words.unique().to_pylist()) <= LETTERS.keys() and self._index in self._sheet.only_letters():
             self.kind, self._holds_letters = self.kind or NUMBER, True
             if self.kind == TEXT:
                 remedy = "If a topic has true and false there, leave out the flag that keeps them text"
@@ -83,8 +80,8 @@ class FeatureColumn(ColumnReader):
             return number
         word = cell.strip()
         is_missing = word.lower() in spelling.NO_NUMBER or word in self._missing
-        is_letter = self._holds_letters and word in _LETTERS
-        return np.nan if is_missing else _LETTERS[word] if is_letter else spelling.BOOLEANS.get(word.lower())
+        is_letter = self._holds_letters and word in LETTERS
+        return np.nan if is_missing else LETTERS[word] if is_letter else spelling.BOOLEANS.get(word.lower())
 
     def _infer_kind(self, texts: Cells, indexes: Ints, is_word: Flags) -> None:
         """Fix the kind if it is still open, and warn once if categories seem the wrong reading."""

@@ -17,6 +17,7 @@ NO_NUMBER = frozenset({text.lower() for text in MISSING} | {"none", "nil", "-", 
 NEVER = frozenset({"-1", "0000-00-00", "0000-00-00 00:00:00", "NaT", "None", "-"})
 may_mean_never = re.compile(r"(0|-\d+)([.,]0+)?|(0001|1900|1970)-01-01.*|9999-.*").fullmatch
 BOOLEANS = {"true": 1.0, "false": 0.0}
+LETTERS = {"t": 1.0, "f": 0.0}  # PostgreSQL's booleans
 # Rules out most words at once: text that does not match is neither a number, nor a boolean, nor missing.
 MAY_BE_NUMBER = r"(?i)^([^a-z]*|[^a-z]+e[^a-z]+|\W*(inf|infinity|true|false|n|n/?a|nan|nil|none|null)\W*)$"
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from driftline.models.inputs.rows import feature_key
 from driftline.models.inputs.values import plain
 from driftline.pipeline.datasets.columns.column import IdColumn, LabelColumn, TimeColumn, as_strings
 from driftline.pipeline.datasets.columns.feature import FeatureColumn
+from driftline.pipeline.datasets.columns.flags import distinct_names
 from driftline.pipeline.datasets.columns.spelling import NEVER
 from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.readers.messages import Messages
@@ -27,11 +29,17 @@ class TypedColumns:
     """`names` are the columns' fields, among which `mapping` names the id, the label and the times."""
 
     def __init__(self, sheet: Sheet, names: list[str], mapping: FieldMapping, missing: Sequence[str]) -> None:
-        self._sheet, self._names, self._shape = sheet, names, _nested(names)
+        self._sheet, self._names = sheet, names
         absent, tree = frozenset(map(str.strip, (*missing, *sheet.missing))), FieldTree(mapping.selection)
-        fields = {at: field for field, at in tree.leaves(self._shape, tree.root, 1)}
+        fields = {at: field for field, at in tree.leaves(_nested(names), tree.root, 1)}
         self.features = {at: FeatureColumn(sheet, at, fields[at].flags, absent) for at in sorted(fields)}
-        self._keys = {at: field.key for at, field in fields.items()}
+        # `features.x` and `x` are two columns, but would be one feature.
+        apart = dict(
+            zip(self.features, distinct_names([fields[at].name for at in self.features]), strict=True)
+        )
+        renamed = {at: names[at] + name.removeprefix(fields[at].name) for at, name in apart.items()}
+        self._shape = _nested([renamed.get(at, name) for at, name in enumerate(names)])
+        self._keys = {at: feature_key(name) for at, name in apart.items()}
         self._readers, self.roles = dict[int, Any](self.features), dict[str, Any]()
         for role, name, kind, more in (
             ("id", mapping.id_field, IdColumn, ()),

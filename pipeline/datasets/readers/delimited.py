@@ -8,6 +8,7 @@ import csv
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice, pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from driftline.models.errors import BadInputError
-from driftline.pipeline.datasets.columns.spelling import find_decimal_mark
+from driftline.pipeline.datasets.columns.spelling import LETTERS, MISSING, find_decimal_mark
 from driftline.pipeline.datasets.readers import table
 from driftline.pipeline.datasets.readers.layout import TextLayout, find_delimiter, find_layout, fits
 from driftline.pipeline.datasets.readers.opening import MAX_LINE, lines_of
@@ -45,6 +46,16 @@ def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSetti
     quoted = {number for number, line in enumerate(first_lines, skipped + 1) if line.startswith('"')}
     layout = find_layout(head, quoted, settings)
 
+    @cache
+    def only_letters() -> set[int]:
+        """The whole file decides, because one that is sorted by sex may start with only f."""
+        columns, allowed = set(range(layout.width)), {*LETTERS, *MISSING, *layout.missing, *settings.missing}
+        for block in _data(open_text(), delimiter, layout, settings.limit):
+            texts = {at: pc.utf8_trim_whitespace(block.columns[at].unique()).to_pylist() for at in columns}
+            if not (columns := {at for at in columns if allowed.issuperset(texts[at])}):
+                break
+        return columns
+
     blocks = table.even_blocks(_data(open_text(), delimiter, layout, settings.limit), layout.width)
     sample = list(islice(blocks, 1))
     decimal = settings.decimal or find_decimal_mark(_cells_with_marks(sample), delimiter)
@@ -53,7 +64,9 @@ def read_delimited(open_text: Callable[[], Iterator[str]], settings: SourceSetti
     form += f" from line {layout.first_line}" if layout.first_line > 1 else ""
     form += " and decimal commas" if decimal == "," else ""
     names = layout.header or table.positions(layout.width)
-    return Sheet(form, names, chain(sample, blocks), padded=True, decimal=decimal, missing=layout.missing)
+    return Sheet(
+        form, names, chain(sample, blocks), {}, True, decimal, layout.missing, only_letters=only_letters
+    )
 
 
 def _without_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
@@ -131,6 +144,7 @@ def _cells_with_marks(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:
 def _split(lines: Iterable[str], delimiter: str, skipped: int, width: int = 0) -> Iterator[NumberedRow]:
     """The rows that are not blank, each with the line on which it starts."""
     csv.field_size_limit(MAX_LINE)
+    lines = (_with_doubled_quotes(line, delimiter) if '\\"' in line else line for line in lines)
     if delimiter == "\t":
         lines = _with_quotes_as_text(lines, width - 1)
     if delimiter == " ":
@@ -151,6 +165,18 @@ def _split(lines: Iterable[str], delimiter: str, skipped: int, width: int = 0) -
             f"line {line}: a quoted cell is not closed properly, or is too long ({error}). "
             'Close it, and write a quote inside a cell as "".'
         ) from error
+
+
+def _with_doubled_quotes(line: str, delimiter: str) -> str:
+    """Spark puts a backslash before a quote in a cell. That is changed only if the line makes no other sense."""
+    mark = re.escape(delimiter)
+    usual, escaped = (
+        re.fullmatch(rf'(?:(?:"(?:{inside})*+"|[^"{mark}]*+)(?:{mark}|\n?\Z))++', line)
+        for inside in ('[^"]|""', r'[^"\\]|\\.')
+    )
+    if usual or not escaped:
+        return line
+    return re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else found[1], line)
 
 
 def _with_quotes_as_text(lines: Iterable[str], tabs: int) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """What every file reader yields: blocks of cells that are not yet interpreted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -60,6 +60,7 @@ class Sheet:
     missing: tuple[str, ...] = ()  # what the file says that it writes for "no value"
     total_rows: int | None = None
     line_word: str = "line"
+    only_letters: Callable[[], set[int]] = set  # reads ahead, for the columns that hold only t and f
 
 
 @contextmanager

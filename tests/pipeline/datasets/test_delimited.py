@@ -255,3 +255,14 @@ def test_quoted_cells_may_be_long_and_have_several_lines_in_tsv_too(load, place)
     for row, text in zip(rows, ["text", *texts], strict=True):
         row.insert(place, '"' + text.replace('"', '""') + '"')
     assert load(lines(*map("\t".join, rows))).column("text") == list(map(str.strip, texts))
+
+
+@pytest.mark.parametrize("mark", ",\t")
+def test_a_quote_may_be_escaped_as_spark_does_it(load, mark):
+    texts = {r'"say \"hi\", C:\\a"': r'say "hi", C:\a', r'"C:\"': "C:\\", r'"a \""b"""': r'a \"b"'}
+    rows = (f"{text}{mark}{row % 2}" for row, text in enumerate(texts))
+    assert load(lines(f"text{mark}label", *rows), header=True).column("text") == list(texts.values())
+
+
+def test_a_column_and_its_namesake_under_features_stay_two(load):
+    assert load(lines("features.x,x,label", "1,2,a", "3,4,b")).records[0] == {"x": 1, "x#1": 2}

@@ -1,4 +1,4 @@
-"""One table, as each tool writes it, gives the same rows and labels from a file, from a topic, over HTTP and in Python."""
+"""One table, as each tool writes it, gives the same rows and labels from a file, a topic, HTTP and Python."""
 
 import csv
 import json
