@@ -201,7 +201,8 @@ class BaseLearner(ABC):
 def as_learned(rows: Rows, learner: Learner, *known: Keys) -> Rows:
     """With each feature's name, and the form of its booleans, as the learner has them, or else as in `known`."""
     inputs = learner.input_keys() if isinstance(learner, BaseLearner) else np.zeros(0, np.uint64)
-    return with_known_booleans(rows, inputs).named_as(learner.feature_keys(), *known)
+    rows = with_known_booleans(rows, inputs)
+    return rows.named_as(learner.feature_keys(), *known) if rows.aliases else rows
 
 
 def _read_settings(settings_type: type[Settings], stored: Stored) -> dict[str, Any]:

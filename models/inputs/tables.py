@@ -14,7 +14,7 @@ from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.booleans import with_known_booleans
 from driftline.models.inputs.limits import BadRecordError
-from driftline.models.inputs.rows import CATEGORY_MASK, Record, Rows
+from driftline.models.inputs.rows import CATEGORY_MASK, Record, Rows, feature_key
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
 from driftline.models.inputs.texts import is_blank, label_text, spelled_as
 from driftline.models.inputs.values import as_text
@@ -25,6 +25,7 @@ from driftline.models.storage.stored import Schema, Stored
 Label = str | bool | int | float
 
 _ROWS_A_BATCH = 4_096
+_OWN_PREFIX = f"{OWN_FIELD}."
 
 
 def _with_classes(old: Stored) -> Tree:
@@ -99,7 +100,7 @@ class Tables:
         if classes is not None:
             targets = list(map(spelled_as(targets, classes).__getitem__, targets))
         self._columns = self._columns or columns
-        self._categories |= _category_columns(table)
+        self._categories |= _category_columns(table, known)
         for first in range(0, len(rows), _ROWS_A_BATCH):
             span = slice(first, first + _ROWS_A_BATCH)
             if classes is not None:
@@ -134,19 +135,19 @@ class Tables:
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
             return self._rows(table, self.mapping, self._categories, known), None
         names = [str(name) for name in getattr(table, "columns", ())] or None
-        mapping, coded = self.mapping if names else None, self._categories | _category_columns(table)
+        if names and len(set(names)) < len(names):
+            raise BadInputError("X has two columns of the same name. Rename one.")
+        mapping, coded = self.mapping if names else None, self._categories | _category_columns(table, known)
         has_rules = names and (coded or (mapping and (mapping.categorical or not mapping.own_messages)))
         # Left to itself, a frame would turn whole numbers beside fractions into floats, and a code would lose digits.
         matrix = _as_matrix(table.astype(object) if has_rules and hasattr(table, "astype") else table)
-        if names and len(set(names)) < len(names):
-            raise BadInputError("X has two columns of the same name. Rename one.")
         if not names and self._columns not in (None, matrix.shape[1]):
             raise BadInputError(
                 f"X has {matrix.shape[1]} columns, but the learner was taught with {self._columns}. "
                 "Give NaN for a missing value, or give the rows as dicts."
             )
-        if matrix.dtype.kind in "biuf" and not has_rules and f"{OWN_FIELD}." not in "".join(names or ()):
-            rows = Rows.from_matrix(matrix, names)  # the same, and far faster
+        if matrix.dtype.kind in "biuf" and not has_rules and _OWN_PREFIX not in "".join(names or ()):
+            rows = with_known_booleans(Rows.from_matrix(matrix, names), known)  # the same, and far faster
         else:
             cells = matrix if matrix.dtype.kind in "Mm" else matrix.tolist()
             records = [dict(zip(names or count(), row, strict=False)) for row in cells]
@@ -168,7 +169,16 @@ class Tables:
             if not has_flags:
                 selection = replace(selection, categorical=(*selection.categorical, *coded))
             self._reader = (mapping, set(coded)), _reader(selection, False, "log" if has_flags else "python")
-        return with_known_booleans(self._reader[1](records), known).named_as(known)
+        if (rows := self._reader[1](records)).aliases and not mapping and (apart := _kept_apart(records)):
+            rows = self._reader[1](apart)
+        return with_known_booleans(rows, known).named_as(known)
+
+
+def _kept_apart(records: Sequence[Any]) -> list[dict[Any, Any]] | None:
+    """A reader takes `features.x` for `x`. Beside an `x` it gets the prefix twice, and so keeps its name."""
+    names = set[Any]().union(*records)
+    new = {name: _OWN_PREFIX + name for name in names & {f"{_OWN_PREFIX}{name}" for name in names}}
+    return [{new.get(name, name): value for name, value in one.items()} for one in records] if new else None
 
 
 def _labels(y: Any, rows: int) -> list[Any]:
@@ -187,10 +197,16 @@ def _label_number(label: Any) -> float:
     raise BadInputError(f"A label must be a finite number, not {label!r:.60}. Leave that row out.")
 
 
-def _category_columns(table: Any) -> set[str]:
-    """Those of a pandas frame that it declares as categories."""
+def _category_columns(table: Any, known: Keys) -> set[str]:
+    """Those of a pandas frame that it declares as categories, unless the learner knows their values as they are."""
+
+    def is_known(name: Any) -> bool:
+        is_text = str in map(type, table[name].unique())
+        return feature_key(str(name)) in (known & ~np.uint64(CATEGORY_MASK) if is_text else known)
+
     dtypes: Any = getattr(getattr(table, "dtypes", None), "items", tuple)()
-    return {str(name) for name, dtype in dtypes if str(dtype).startswith(("category", "dictionary"))}
+    declared = (name for name, dtype in dtypes if str(dtype).startswith(("category", "dictionary")))
+    return {str(name) for name in declared if not is_known(name)}
 
 
 def _as_matrix(table: Any) -> NDArray[Any]:

@@ -119,8 +119,9 @@ class Task:
         is_label = order.merge(times, supplies, self.join.clock, self.settings.window, wall_time, limit)
         label_count = int(np.count_nonzero(is_label))
         features = features[: len(is_label) - label_count]
-        if features.rows.aliases:  # Only the monitors know a feature whose rows all still wait.
-            rows = as_learned(features.rows, self.learner, self.monitors.feature_keys())
+        # Only the monitors know a feature whose rows all still wait.
+        waiting = [self.monitors.feature_keys()] if features.rows.aliases else []
+        if (rows := as_learned(features.rows, self.learner, *waiting)) is not features.rows:
             features = replace(features, rows=rows)
         labels = self.target.known_labels(labels[:label_count], self.learner, self.classes, self.settings)
         return Batch(features, labels, is_label, wall_time, max_bytes)

@@ -104,8 +104,7 @@ class Scorer:
         return [answers[index] for index in range(len(messages))]
 
     def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
-        if features.rows.aliases:
-            features = replace(features, rows=as_learned(features.rows, model.learner))
+        features = replace(features, rows=as_learned(features.rows, model.learner))
         if model.broken:
             rows = features.rows
             is_broken = np.isin(rows.keys & ~np.uint64(CATEGORY_MASK), np.array(model.broken, np.uint64))

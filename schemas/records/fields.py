@@ -56,8 +56,10 @@ class Field:
 
 
 class FieldTree:
-    def __init__(self, selection: FeatureSelection) -> None:
-        self._selection = selection
+    """The limits on a record's size guard a service. A Python caller's own rows need none."""
+
+    def __init__(self, selection: FeatureSelection, has_limits: bool = True) -> None:
+        self._selection, self.has_limits = selection, has_limits
         self._patterns = [(flag, text) for flag in PATTERN_FLAGS for text in getattr(selection, flag)]
         self.unmatched = dict.fromkeys(self._patterns)  # the patterns that have matched no field yet
         self.numeric: set[str] = set()  # the first features that --numeric has matched
@@ -83,7 +85,7 @@ class FieldTree:
         if depth > MAX_DEPTH:
             raise too_deep()
         self._visited += len(node)
-        if self._visited > MAX_FIELDS:  # nulls and empty lists are no features, but each takes time
+        if self._visited > MAX_FIELDS and self.has_limits:  # nulls are no features, but each takes time
             raise BadRecordError("over_limit", f"more than {MAX_FIELDS} fields and list items")
         known = parent.children
         for step, value in node.items() if type(node) is dict else enumerate(node):
@@ -122,7 +124,7 @@ class FieldTree:
         paths = paths[:-1][:_MAX_PATHS] + paths[-1:]
         inner = [path.removeprefix("payload.") for path in paths] if in_envelope else paths
         *aliases, name = short = [path.removeprefix(f"{OWN_FIELD}.") for path in inner]
-        if len(name) > MAX_TEXT:
+        if len(name) > MAX_TEXT and self.has_limits:
             raise BadRecordError("over_limit", f"a field's name has more than {MAX_TEXT} characters")
         spellings, flags = {*paths, *inner, *short}, parent.flags
         for flag, text in self._patterns:

@@ -41,7 +41,7 @@ class RowReader:
 
     def __init__(self, selection: FeatureSelection, keep_texts: bool = False, warns: str = "log") -> None:
         self.keep_texts, self._own_messages = keep_texts, selection.own_messages
-        self._tree, self._envelopes, self._rows_seen = FieldTree(selection), Envelopes(), 0
+        self._tree, self._envelopes, self._rows_seen = FieldTree(selection, warns == "log"), Envelopes(), 0
         self.doubts = Doubts(self._tree.numeric, warns)
         if warns != "log":
             self._tree.unmatched.clear()
@@ -91,7 +91,7 @@ class RowReader:
         for index, record in enumerate(records):
             try:
                 self._add_cells(record, features, cells)
-                if len(cells) - starts[-1] > MAX_FEATURES:
+                if len(cells) - starts[-1] > MAX_FEATURES and self._tree.has_limits:
                     raise BadRecordError("over_limit", _TOO_MANY)
                 starts.append(len(cells))
             except BadRecordError as error:

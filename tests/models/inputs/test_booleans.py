@@ -3,6 +3,7 @@
 import json
 from itertools import product
 
+import pandas
 import pytest
 
 from driftline.models import SGDMLP
@@ -39,8 +40,6 @@ def taught(rows):
 @pytest.mark.parametrize(("first", "then"), list(product(FORMS, FORMS)))
 def test_a_model_gets_the_form_that_it_was_taught(tmp_path, first, then):
     learner = taught(rows := rows_in(*FORMS[first], tmp_path))
-    if then == "json booleans" and first != "csv letters":
-        rows = rows_in(*FORMS[then], tmp_path)  # nothing tells these from the numbers 0 and 1
     for count in (4, 40):
         given = as_learned(rows_in(*FORMS[then], tmp_path, count), learner)
         assert cells(given) == cells(rows)[:count] and given.records() == rows.records()[:count]
@@ -58,6 +57,25 @@ def test_t_and_f_among_other_letters_stay_categories(tmp_path):
     assert cells(as_learned(rows, SGDMLP())) == cells_of(*[{"cap": letter} for letter in "tfx"] * 5)
 
 
-def test_another_letter_far_down_is_a_category_beside_them(tmp_path):
-    (tmp_path / "a.csv").write_text(reading.lines("sex,label", *["f,a"] * 50_000, "f,b", "m,b"))
-    assert test_dumps.read(tmp_path / "a.csv", None)[0].rows[-2:].records() == [{"sex": 0}, {"sex": "m"}]
+def test_the_whole_file_decides_whether_letters_are_booleans(tmp_path):
+    start = ["f,f,t,,a", "f,f,f,,a"] * 11_000  # more than a block
+    (tmp_path / "a.csv").write_text(reading.lines("sex,rare,cap,new,label", *start, "m,t,x,t,b"))
+    rows = test_dumps.read(tmp_path / "a.csv", None)[0].rows
+    assert rows[:1].records() == [{"sex": "f", "rare": 0, "cap": "t"}]
+    assert rows[-1:].records() == [{"sex": "m", "rare": 1, "cap": "x", "new": 1}]
+
+
+@pytest.mark.parametrize("pair", ["ft", ("False", "True")])
+def test_a_model_that_learned_booleans_as_text_gets_every_form_so(pair):
+    learner = taught(rows_of({"gift": pair[flag]} for flag in FLAGS))
+    wanted = learner.predict_proba([{"gift": one} for one in pair]).tolist()
+    for other in ((False, True), ("false", "true")):
+        assert learner.predict_proba([{"gift": one} for one in other]).tolist() == wanted
+    assert learner.predict_proba(pandas.DataFrame({"gift": [False, True]})).tolist() == wanted
+
+
+@pytest.mark.parametrize("values", ["fm", ("f", 1)])
+def test_a_letter_that_a_model_knows_among_other_values_is_no_boolean(values):
+    learner = taught(rows_of({"x": values[flag]} for flag in FLAGS))
+    rows = rows_of({"x": one} for one in ("f", 0, 1))
+    assert cells(as_learned(rows, learner)) == cells(rows)

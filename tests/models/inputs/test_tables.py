@@ -187,3 +187,26 @@ def test_a_model_that_knows_a_column_by_its_whole_path_keeps_it():
     known = Rows.from_matrix(np.ones((1, 1)), ["features.x"])
     for table in ([{"features.x": 1}], Frame(**{"features.x": [1.0]})):
         assert cells(next(Tables().batches(table, known.keys))) == cells(known)
+
+
+def test_a_column_and_its_namesake_under_features_stay_two():
+    wanted = cells(Rows.from_matrix(np.array([[1.0, 2.0]]), ["x", "features.x"]))
+    for table in ([{"x": 1, "features.x": 2}], Frame(**{"x": [1.0], "features.x": [2.0]})):
+        assert cells(next(Tables().batches(table, np.zeros(0, np.uint64)))) == wanted
+
+
+def test_a_callers_row_may_be_wider_than_a_topics():
+    row = np.arange(50_001.0)
+    rows = next(Tables().batches([row.tolist()], np.zeros(0, np.uint64)))
+    assert cells(rows) == cells(Rows.from_matrix(row[None]))
+
+
+@pytest.mark.parametrize("values", [[70, 75], [False, True], ["1.0", "2.0"]])
+def test_a_model_that_knows_a_columns_values_keeps_them_under_the_type_category(values):
+    import pandas
+
+    frame = pandas.DataFrame({"zip": values * 20})
+    learner = SGDMLP().partial_fit(frame, ["a", "b"] * 20)
+    np.testing.assert_array_equal(
+        learner.predict_proba(frame.astype("category")), learner.predict_proba(frame)
+    )
