@@ -18,7 +18,7 @@ QUICK_PART, NEIGHBOURS_PART, TREES_PART, LONG_TERM_PART, HISTORY_PART = range(5)
 DORMANT_PARTS = len(PART_NAMES)
 PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED), (LONG_TERM, LONG_TERM))  # first and last
 
-_PRICES = (0.005, 0.01, 0.01, 0.003)  # per part, as shares of the loss
+_PRICES = (0.005, 0.01, 0.007, 0.003)  # per part, as shares of the loss
 TRIAL_GAIN = 6.0
 _DRIFT_GAIN = 30.0  # more, since a part does harm until it has forgotten the old concept
 _ENOUGH_GAIN, _MOST_GAIN = 1.5, 100.0

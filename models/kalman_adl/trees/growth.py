@@ -32,16 +32,15 @@ _FIRST_TREES = 24
 def tree_is_due(forest: Forest, window: Window, is_eager: bool) -> bool:
     """Trees are grown more often at first. A long-term one costs in proportion to the window, and so waits longer."""
     boosting = forest.boosting[0]
-    period = _PERIOD // 2 if is_eager or forest.is_long_term else _PERIOD
-    if boosting.grown < _FIRST_TREES or (is_eager and forest.is_long_term):
-        period = _SHORT_PERIOD
+    period = _SHORT_PERIOD if is_eager or boosting.grown < _FIRST_TREES else _PERIOD
     if forest.is_long_term:
-        period = max(period, min(window.added[0], window.limit) // _TREES_A_WINDOW)
+        period = max(min(period, _PERIOD // 2), min(window.added[0], window.limit) // _TREES_A_WINDOW)
     return bool(boosting.waiting >= period and len(forest.biases) > 1 and len(forest.sources) > 0)
 
 
 @inner_kernel
-def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Keys) -> None:
+def grow_tree(forest: Forest, window: Window, space: GrowthSpace, share: float, generator: Keys) -> None:
+    """Its splits are chosen on this `share` of a full sample."""
     boosting, rows = forest.boosting[0], min(window.added[0], window.limit)
     tree = _fade_all(forest, window.scores, rows)
     if boosting.grown >= TREES:
@@ -51,7 +50,7 @@ def grow_tree(forest: Forest, window: Window, space: GrowthSpace, generator: Key
     if forest.is_long_term:
         _fit_biases(forest, window, rows, space.chances)
         predict_window(forest, window, rows, space.chances)
-    sampled_rows, sampled_features = sample_window(forest, window, rows, space, generator)
+    sampled_rows, sampled_features = sample_window(forest, window, rows, space, share, generator)
     choose_splits(forest, tree, space, sampled_rows, sampled_features, generator)
     _route(forest, tree, window.values, rows, space)
     _adapt_rate(boosting)

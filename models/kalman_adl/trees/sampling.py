@@ -19,7 +19,7 @@ from driftline.models.numeric.randomness import uniform
 from driftline.models.numeric.simd import WIDTH
 
 SLOPE, CURVATURE, FIRST_FEATURE = range(3)  # the columns of the sample
-_RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 750, 3_000, 16
+_RECENT_ROWS, _LONG_TERM_ROWS, _FEATURES = 1_500, 3_000, 16
 _LONG_TERM_SHARE, _FEWEST_FEATURES = 0.3, 4
 _RECENT_POWER, _LONG_TERM_POWER = 0.5, 0.25  # of a feature's gain, in its odds of being drawn
 _BLOCK = 8 * WIDTH
@@ -73,11 +73,11 @@ class GrowthSpace(NamedTuple):
 
 @inner_kernel
 def sample_window(
-    forest: Forest, window: Window, rows: int, space: GrowthSpace, generator: Keys
+    forest: Forest, window: Window, rows: int, space: GrowthSpace, share: float, generator: Keys
 ) -> tuple[int, int]:
-    """Fill the sample, given the window's `space.chances`. Returns how many rows and features it has."""
+    """Fill a `share` of the sample, given the window's `space.chances`. Returns how many rows and features it has."""
     features = _draw_features(forest, space.odds, space.features, generator)
-    count, spacing = _draw_rows(window, rows, space, generator)
+    count, spacing = _draw_rows(window, rows, space, share, generator)
     sample, signs = space.sample, space.signs
     pivot = space.order[int(count * uniform(generator))]
     _divide_classes(space.chances[:, pivot], int(np.int64(window.labels[pivot])), signs, generator)
@@ -123,14 +123,16 @@ def _draw_features(forest: Forest, odds: Floats, features: NDArray[np.uint16], g
 
 
 @inner_kernel
-def _draw_rows(window: Window, rows: int, space: GrowthSpace, generator: Keys) -> tuple[int, float]:
+def _draw_rows(
+    window: Window, rows: int, space: GrowthSpace, share: float, generator: Keys
+) -> tuple[int, float]:
     """Systematic sampling into `space.order`. Returns how many, and the importance that is sure to be drawn."""
     total = 1e-30
     for row in range(rows):
         miss = max(np.float32(1.0) - space.chances[window.labels[row], row], np.float32(0.0))
         space.importances[row] = window.weights[row] * (miss + _LEAST_IMPORTANCE)
         total += space.importances[row]
-    spacing = total / len(space.sample)
+    spacing = total / (share * len(space.sample))
     drawn, scale = uniform(generator), 1.0 / spacing
     for row in range(rows):
         space.order[min(int(drawn), len(space.sample))] = row  # the last row to be put in a place keeps it

@@ -12,11 +12,12 @@ from driftline.models.kalman_adl.trees.sampling import CURVATURE, FIRST_FEATURE,
 from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
-from driftline.models.numeric.simd import WIDTH, broadcast, load, maximum, store, where_less
+from driftline.models.numeric.simd import WIDTH, broadcast, lane_min, load, maximum, store, where_less
 
 _FEWEST_ROWS = 8  # in a node that is split
 _RECENT_GAIN, _LONG_TERM_GAIN = 2.0, 15.0  # that a split must bring
 _RIDGE = 5.0
+_LANES = np.arange(WIDTH, dtype=np.float32)
 
 Places = NDArray[np.uint16]  # of rows in the sample
 
@@ -106,20 +107,24 @@ def _try_thresholds(
 ) -> int:
     """Fill `space.gains` for `space.thresholds`, and return the best lane. The totals are of all the rows."""
     sample, thresholds = space.sample, load(space.thresholds, 0)
-    high_slopes = high_curvatures = broadcast(0.0)
+    high_slopes = high_curvatures = odd_slopes = odd_curvatures = broadcast(0.0)
     ends = thresholds + reach
     for row in rows:
         values = broadcast(sample[row, column])
-        if reach == 1.0:
-            values = where_less(ends, values, thresholds, values)
-        high_slopes += where_less(thresholds, values, sample[row, SLOPE], 0.0)
-        high_curvatures += where_less(thresholds, values, sample[row, CURVATURE], 0.0)
+        values = where_less(ends, values, thresholds, values)
+        slopes = where_less(thresholds, values, high_slopes + sample[row, SLOPE], high_slopes)
+        curvatures = where_less(thresholds, values, high_curvatures + sample[row, CURVATURE], high_curvatures)
+        # Two sums take turns, so that neither waits for its last addition.
+        high_slopes, high_curvatures, odd_slopes, odd_curvatures = (
+            odd_slopes,
+            odd_curvatures,
+            slopes,
+            curvatures,
+        )
+    high_slopes, high_curvatures = high_slopes + odd_slopes, high_curvatures + odd_curvatures
     low_slopes, low_curvatures = slope - high_slopes, maximum(curvature - high_curvatures, 0.0)
     gains = high_slopes * high_slopes / (high_curvatures + _RIDGE) + low_slopes * low_slopes / (
         low_curvatures + _RIDGE
     )
     store(gains - slope * slope / (curvature + _RIDGE), space.gains, 0)
-    best = 0
-    for lane in range(WIDTH):
-        best = lane if space.gains[lane] > space.gains[best] else best
-    return best
+    return int(lane_min(where_less(gains, -lane_min(0.0 - gains), WIDTH - 1, load(_LANES, 0))))

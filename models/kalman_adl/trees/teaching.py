@@ -19,6 +19,7 @@ from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
 
 _LARGE_GAIN = 25.0  # of the recent trees, at which they are grown more often
+_SMALL_SAMPLE = 0.5  # the share of a full sample that they get below that gain
 _UNEXPECTED = 0.1  # a chance
 _LABELS_A_FEATURE = 8  # to wait for each search for a rule
 _SEARCHES_IN_HAND = 64  # that can be saved up
@@ -63,14 +64,15 @@ def teach_trees(
         blend(model.progress[0].blend_share, steady, long_term, work, start)
         sum_trees(forest, row, learned, work)
         add_row(forest, window, row, start, step.label, step.id, said[CLOCK], weight, work)
-        if tree_is_due(forest, window, model.gains[TREES_PART] > _LARGE_GAIN):
-            grow_tree(forest, window, space.growth, generator)
+        is_eager = model.gains[TREES_PART] > _LARGE_GAIN
+        if tree_is_due(forest, window, is_eager):
+            grow_tree(forest, window, space.growth, 1.0 if is_eager else _SMALL_SAMPLE, generator)
     if (
         long_weight > 0.0
         and long_term_works
         and tree_is_due(long_forest, long_window, step.commonest >= COMMON)
     ):
-        grow_tree(long_forest, long_window, space.long_growth, generator)
+        grow_tree(long_forest, long_window, space.long_growth, 1.0, generator)
     is_hit = count_label(model.rules, row.by_source, step.label, step.previous)
     is_rare = step.commonest >= COMMON and space.prior[step.label] < 0.5 and long_weight > 0.0
     return bool(is_rare and (is_hit or space.opinions[step.label, POOL] < _UNEXPECTED))

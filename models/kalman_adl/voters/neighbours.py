@@ -223,8 +223,8 @@ def _climb(
         for n in range(len(pulls)):
             block, place = divmod(np.uint32(places[n]), np.uint32(_BLOCK))
             slope += pulls[n] * (points[block, axis, place] - point[axis]) ** 2
-        step = _RATE * float(slope) * math.sqrt(relevances[axis] * len(point))
-        relevances[axis] *= math.exp(min(max(step, -0.5), 0.5))
+        step = min(max(_RATE * float(slope) * math.sqrt(relevances[axis] * len(point)), -0.5), 0.5)
+        relevances[axis] *= 1.0 + step * (1.0 + step * (0.5 + step / 6.0))  # about exp(step)
         mean += relevances[axis] / len(point)
     for axis in range(len(point)):
         relevances[axis] = (1.0 - _RETURN) * relevances[axis] / mean + _RETURN
