@@ -90,6 +90,9 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
 class _CompactLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """Unrolling a large kernel's many short loops takes seconds, and makes it no faster."""
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal  # so that unused arguments go, and constant ones
         tuning = create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization, tuning.slp_vectorization = True, False
         tuning.loop_unrolling = tuning.loop_interleaving = False
