@@ -182,7 +182,7 @@ def test_each_decile_of_scores_predicts_its_positives_at_one_in_a_thousand():
     for decile in deciles:
         predicted, true = said[decile].sum(), chances[decile].sum()
         assert true / 1.5 <= predicted <= 1.5 * true or abs(predicted - true) <= np.sqrt(true)
-    assert said[deciles[0]].sum() < 1.3 * chances[deciles[0]].sum()  # the floor has sunk
+    assert said[deciles[0]].mean() < 1e-4
 
 
 def test_errors_that_come_in_bursts_are_not_drifts():

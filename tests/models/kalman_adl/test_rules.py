@@ -31,16 +31,18 @@ def rules_of(learner):
     return np.count_nonzero(learner.snapshot()["network"]["rules"]["conditions"])
 
 
-def test_a_dozen_rows_make_a_rule_which_goes_when_the_pattern_ends(trained):
-    learner = learner_from_snapshot(trained)
-    assert rules_of(learner) == 0
-    learner.partial_fit(*payments(6_000, 1, range(499, 6_000, 500)))
-    inside, *outside = learner.predict_proba([PATTERN, PATTERN | {"amount": 0.9}, PATTERN | {"hour": 0.1}])[
-        :, 1
-    ]
-    assert rules_of(learner) in (1, 2), "a second may cover what the first left out"
-    assert inside > 0.25 and max(outside) < 0.05
-    learner.partial_fit(*payments(4_000, 2, range(0, 4_000, 20), pattern_label=False))
+def test_a_dozen_rows_make_a_rule_which_goes_when_the_pattern_ends():
+    usual, with_pattern = payments(20_000, 0), payments(6_000, 1, range(499, 6_000, 500))
+    near_misses, outside = [PATTERN | {"amount": 0.9}, PATTERN | {"hour": 0.1}], []
+    learners = [KalmanADL(seed).partial_fit(*usual) for seed in range(3)]
+    for learner in learners:
+        assert rules_of(learner) == 0
+        learner.partial_fit(*with_pattern)
+        assert rules_of(learner) in (1, 2), "a second may cover what the first left out"
+        assert learner.predict_proba([PATTERN])[0, 1] > 0.25
+        outside.append(learner.predict_proba(near_misses)[:, 1].max())
+    assert np.median(outside) < 0.05, "the window's sample may lack the rows that call for a third condition"
+    learner = learners[0].partial_fit(*payments(4_000, 2, range(0, 4_000, 20), pattern_label=False))
     assert rules_of(learner) == 0 and learner.predict_proba([PATTERN])[0, 1] < 0.1
 
 

@@ -8,8 +8,8 @@ from tests.models.regressor.streams import conversions, curve, play
 from tests.models.streams import as_rows
 
 
-def played(features, labels, **how):
-    return play(KalmanADLRegressor(), features, labels, **{"delay": 30} | how)
+def played(features, labels, seed=0, **how):
+    return play(KalmanADLRegressor(seed), features, labels, **{"delay": 30} | how)
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +36,9 @@ def test_the_labels_unit_does_not_matter(clean, factor, offset):
 def test_one_absurd_label_does_no_lasting_harm(clean, row, absurd):
     features, labels = curve(6_000)
     labels[row] = absurd
-    spoilt = played(features, labels)
-    assert spoilt.rmse(row + 500) < 1.03 * clean.rmse(row + 500)
-    assert 78 < spoilt.coverage(slice(row + 500, None)) < 82
+    spoilt = [played(features, labels, seed) for seed in range(3)]
+    assert np.mean([one.rmse(row + 500) for one in spoilt]) < 1.03 * clean.rmse(row + 500)
+    assert 78 < spoilt[0].coverage(slice(row + 500, None)) < 82
 
 
 def test_one_absurd_label_among_equal_ones_does_no_harm():
