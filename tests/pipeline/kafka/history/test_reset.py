@@ -53,7 +53,7 @@ def test_copies_that_were_still_unread_are_not_lost(streams, monkeypatch):
     stream = streams()
     stream.feed(50)
     with monkeypatch.context() as patch:
-        patch.setattr(Processor, "_next_batch", lambda *_: None)
+        patch.setattr(Processor, "_next_batch", lambda *_: (None, False))
         with stream.serving(repartition=1):
             eventually(lambda: stream.committed("features") == 50)
     stream.command("reset", "--yes", "--keep-offsets")
