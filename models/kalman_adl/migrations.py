@@ -143,6 +143,11 @@ def _network_from_2(stored: Stored, settings: Any, inputs: int, classes: int, ve
             "covariance": covariance,
         },
     }
+    if "categories" in old:
+        # The trends were averages of far fewer labels. Read as long ones, they would stall their parameters.
+        columns = old["categories"]["columns"]
+        columns = columns | {"trends": np.zeros_like(columns["trends"])}
+        new["categories"] = old["categories"] | {"columns": columns}
     if "trees" in old:
         new["trees"] = _trees_from_2(old["trees"], len(old["categories"]["columns"]["key"]), inputs, classes)
         new["gains"] = old["gains"] | {"long_term": 6.0}

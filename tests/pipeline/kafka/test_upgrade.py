@@ -17,10 +17,10 @@ from tests.pipeline.kafka.test_shared_model import version
 # killed in their first window or after it. The "settling" ones have --label-settle, and a tenth of their labels change.
 STREAMS = (
     *("untrained-1", "first-window-1", "first-window-2", "repartitioned-2", "challenger-2"),
-    *("later-window-history-2", "later-window-shared-2", "settling-shared-2"),
+    *("later-window-history-2", "later-window-shared-2", "settling-shared-2", "ids-2"),
 )
 STREAMS_IN_THE_SOAK = (
-    *("one-class-1", "ids-1", "untrained-2", "one-class-2", "ids-2"),
+    *("one-class-1", "ids-1", "untrained-2", "one-class-2"),
     *("killed-2", "shared-2", "history-2", "later-window-2", "settling-2"),
 )
 
