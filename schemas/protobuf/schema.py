@@ -30,6 +30,7 @@ class ProtobufSchema:
         self._named = None if message_name is None else self._find(message_name, files)
         if not self._file.message_type and not self._named:
             raise ValueError("a Protobuf schema with no message")
+        self._is_writers = False  # whether it is the very version that its messages were written with
         self._reordered = set[bytes | None]()  # the ids of schemas whose types are in another order
         self._by_indexes: dict[tuple[int, ...], Descriptor] = {}
 
@@ -39,7 +40,9 @@ class ProtobufSchema:
 
     @classmethod
     def from_registry(cls, text: str, references: Mapping[str, str], marked: str | None) -> Self:
-        return cls(descriptors.from_texts({**references, "driftline/schema.proto": text}), None, marked)
+        schema = cls(descriptors.from_texts({**references, "driftline/schema.proto": text}), None, marked)
+        schema._is_writers = True
+        return schema
 
     def read(self, message: bytes, start: int, writer: "ProtobufSchema | None" = None) -> Any:
         """In Confluent's wire format, where a path of indexes to the message's type follows the schema's id.
@@ -53,8 +56,8 @@ class ProtobufSchema:
             index, start = _varint(message, start)
             indexes.append(index)
         path, payload = tuple(indexes) or (0,), message[start:]
-        if writer:
-            return self._record(self._wanted(writer._type_at(path).full_name), payload)
+        if writer or self._is_writers:
+            return self._record(self._wanted((writer or self)._type_at(path).full_name), payload)
         kind = self._type_at(path)
         record = self._record(kind, payload, schema_id)
         if kind != (self._named or (None if path[0] else kind)):
