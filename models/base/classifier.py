@@ -74,7 +74,7 @@ class Classifier(BaseLearner):
         X is a 2-D array, a data frame, or a list of lists or of dicts. Text is a category, and None or NaN is
         a missing value. A label is text, a number or a boolean. After Ctrl-C, `version` says how far it got.
         """
-        for rows, names in self.tables.labelled_batches(X, y, self.input_keys(), self.classes):
+        for rows, names in self.tables.labelled_batches(X, y, self, self.classes):
             with ctrl_c_deferred():
                 self.run(predict_then_learn(rows, names))
                 self.tables.keep_labels(self.classes)

@@ -15,11 +15,11 @@ from driftline.models.base.segment import Change
 from driftline.models.base.settings import Settings
 from driftline.models.base.steps import Outcome, Steps, Structure
 from driftline.models.errors import BadInputError, UnknownFeaturesWarning
-from driftline.models.inputs.booleans import with_known_booleans
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.selection import FeatureSelection
+from driftline.models.inputs.spellings import in_known_forms
 from driftline.models.inputs.tables import Tables, predict_only, share_no_feature
-from driftline.models.numeric.arrays import Floats, Floats32, Ints, Keys
+from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints, Keys
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, Tree, pack, unpack
 from driftline.models.storage.migrations import FORMAT_1, LEARNER
 from driftline.models.storage.stored import Stored
@@ -84,6 +84,10 @@ class BaseLearner(ABC):
         """Likewise, but a feature that it has learned as text has keys of categories."""
         return np.zeros(0, np.uint64)
 
+    def knows_categories(self, keys: Keys, values: Floats) -> Flags:
+        """Whether it has learned the category of each of these cells."""
+        return np.isin(keys, self.input_keys())
+
     def _saved_width(self, classes: int) -> int:
         """The length of a line of saved outputs."""
         return 0
@@ -115,7 +119,7 @@ class BaseLearner(ABC):
     def _ask(self, X: Any) -> Floats:
         """A predict step for each row of a caller's table."""
         outcomes = []
-        for rows in self.tables.batches(X, self.input_keys()):
+        for rows in self.tables.batches(X, self):
             if self.knows_none_of(rows):
                 warnings.warn(UnknownFeaturesWarning(), stacklevel=4)
             outcomes.append(self.run(predict_only(rows)).probabilities)
@@ -199,10 +203,9 @@ class BaseLearner(ABC):
 
 
 def as_learned(rows: Rows, learner: Learner, *known: Keys) -> Rows:
-    """With each feature's name, and the form of its booleans, as the learner has them, or else as in `known`."""
-    inputs = learner.input_keys() if isinstance(learner, BaseLearner) else np.zeros(0, np.uint64)
-    rows = with_known_booleans(rows, inputs)
-    return rows.named_as(learner.feature_keys(), *known) if rows.aliases else rows
+    """With each feature's name and form as the learner has them. Failing that, a name as in `known`."""
+    features = (learner.feature_keys(), *known) if rows.aliases else ()
+    return in_known_forms(rows, learner if isinstance(learner, BaseLearner) else None, *features)
 
 
 def _read_settings(settings_type: type[Settings], stored: Stored) -> dict[str, Any]:

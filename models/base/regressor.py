@@ -50,7 +50,7 @@ class Regressor(BaseLearner):
         X is a 2-D array, a data frame, or a list of lists or of dicts. Text is a category, and None or NaN is
         a missing value. A label is a finite number, in any unit. After Ctrl-C, `version` says how far it got.
         """
-        for rows, numbers in self.tables.labelled_batches(X, y, self.input_keys(), None):
+        for rows, numbers in self.tables.labelled_batches(X, y, self, None):
             label = np.full(2 * len(rows), PREDICT)
             label[1::2] = number_labels(numbers)
             with ctrl_c_deferred():

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
 from driftline.models.errors import BadInputError
-from driftline.models.inputs.booleans import with_known_booleans
 from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import CATEGORY_MASK, Record, Rows, feature_key
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
+from driftline.models.inputs.spellings import Taught, in_known_forms
 from driftline.models.inputs.texts import is_blank, label_text, spelled_as
 from driftline.models.inputs.values import as_text
 from driftline.models.numeric.arrays import Ints, Keys
@@ -85,22 +85,22 @@ class Tables:
         self._categories: set[str] = set()  # the columns that were taught with pandas' type `category`
         self._reader: tuple[object, Callable[[Any], Rows]] | None = None  # after what it was made from
 
-    def batches(self, table: Any, known: Keys) -> Iterator[Rows]:
-        """At least one batch. `known` is the learner's input keys."""
-        rows, _ = self._read(table, known)
+    def batches(self, table: Any, learner: Taught) -> Iterator[Rows]:
+        """At least one batch."""
+        rows, _ = self._read(table, learner)
         return (rows[first : first + _ROWS_A_BATCH] for first in range(0, len(rows) or 1, _ROWS_A_BATCH))
 
     def labelled_batches(
-        self, table: Any, y: Any, known: Keys, classes: Sequence[str] | None
+        self, table: Any, y: Any, learner: Taught, classes: Sequence[str] | None
     ) -> Iterator[tuple[Rows, list[Any]]]:
         """With each label's class, or without `classes` its number. A refused call gives no batch."""
-        rows, columns = self._read(table, known)
+        rows, columns = self._read(table, learner)
         labels = _labels(y, len(rows))
         targets: list[Any] = list(map(_label_number if classes is None else class_name, labels))
         if classes is not None:
             targets = list(map(spelled_as(targets, classes).__getitem__, targets))
         self._columns = self._columns or columns
-        self._categories |= _category_columns(table, known)
+        self._categories |= _category_columns(table, learner.input_keys())
         for first in range(0, len(rows), _ROWS_A_BATCH):
             span = slice(first, first + _ROWS_A_BATCH)
             if classes is not None:
@@ -130,10 +130,11 @@ class Tables:
         self._labels = dict(zip(names, labels, strict=True))
         self._categories = set(stored["categories"].texts())
 
-    def _read(self, table: Any, known: Keys) -> tuple[Rows, int | None]:
+    def _read(self, table: Any, learner: Taught) -> tuple[Rows, int | None]:
         """The rows, and the table's width if its columns have no names."""
+        known = learner.input_keys()
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
-            return self._rows(table, self.mapping, self._categories, known), None
+            return in_known_forms(self._rows(table, self.mapping, self._categories), learner, known), None
         names = [str(name) for name in getattr(table, "columns", ())] or None
         if names and len(set(names)) < len(names):
             raise BadInputError("X has two columns of the same name. Rename one.")
@@ -147,11 +148,12 @@ class Tables:
                 "Give NaN for a missing value, or give the rows as dicts."
             )
         if matrix.dtype.kind in "biuf" and not has_rules and _OWN_PREFIX not in "".join(names or ()):
-            rows = with_known_booleans(Rows.from_matrix(matrix, names), known)  # the same, and far faster
+            rows = Rows.from_matrix(matrix, names)  # the same, and far faster
         else:
             cells = matrix if matrix.dtype.kind in "Mm" else matrix.tolist()
             records = [dict(zip(names or count(), row, strict=False)) for row in cells]
-            rows = self._rows(records, mapping, coded, known)
+            rows = self._rows(records, mapping, coded)
+        rows = in_known_forms(rows, learner, known)
         if share_no_feature(rows.keys, known & ~np.uint64(CATEGORY_MASK)):
             raise BadInputError(
                 "The learner knows none of X's columns. Give them as it was taught them: by name, in a data "
@@ -159,9 +161,7 @@ class Tables:
             )
         return rows, None if names else matrix.shape[1]
 
-    def _rows(
-        self, records: Sequence[Any], mapping: FeatureSelection | None, coded: set[str], known: Keys
-    ) -> Rows:
+    def _rows(self, records: Sequence[Any], mapping: FeatureSelection | None, coded: set[str]) -> Rows:
         if not self._reader or self._reader[0] != (mapping, coded):
             selection, has_flags = mapping or FeatureSelection(), bool(mapping and not mapping.own_messages)
             if selection.own_messages:  # a caller may give a message, or only its features
@@ -171,7 +171,7 @@ class Tables:
             self._reader = (mapping, set(coded)), _reader(selection, False, "log" if has_flags else "python")
         if (rows := self._reader[1](records)).aliases and not mapping and (apart := _kept_apart(records)):
             rows = self._reader[1](apart)
-        return with_known_booleans(rows, known).named_as(known)
+        return rows
 
 
 def _kept_apart(records: Sequence[Any]) -> list[dict[Any, Any]] | None:

@@ -24,8 +24,10 @@ import numpy as np
 from driftline.models.base.network_learner import NetworkLearner
 from driftline.models.base.segment import Change, EncodedSegment, new_log, read_log
 from driftline.models.base.steps import PREDICT, Structure
+from driftline.models.inputs.rows import cell_identity
 from driftline.models.kalman_adl.categories.columns import MAX_CROSSES, MAX_TEXT_COLUMNS
 from driftline.models.kalman_adl.categories.members import most_new_entries
+from driftline.models.kalman_adl.categories.table import ABSENT, find_all
 from driftline.models.kalman_adl.dormancy import (
     HISTORY_PART,
     LONG_TERM_PART,
@@ -40,7 +42,7 @@ from driftline.models.kalman_adl.settings import KalmanADLSettings
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Workspace
 from driftline.models.kalman_adl.stored import read_model, write_model
 from driftline.models.kalman_adl.voters.live_layers import LIVE
-from driftline.models.numeric.arrays import Floats32, Ints
+from driftline.models.numeric.arrays import Flags, Floats, Floats32, Ints, Keys
 from driftline.models.storage.container import Tree
 from driftline.models.storage.migrations import FORMAT_1
 from driftline.models.storage.stored import Stored
@@ -101,6 +103,11 @@ class KalmanADL(NetworkLearner):
         log = ChangeLog(lines, model.live.nodes, model.frozen.layers.nodes, model.frozen.voting)
         take_steps(segment, model, self._space, log, self._limits, self._generator)
         return read_log(lines)
+
+    def knows_categories(self, keys: Keys, values: Floats) -> Flags:
+        entries = np.empty(len(keys), np.int64)
+        find_all(self._model.table, np.column_stack([keys, cell_identity(keys, values)]), entries)
+        return np.where(entries == ABSENT, super().knows_categories(keys, values), True)
 
     def structure(self) -> Structure:
         """A category without an input is still learned. It is lost only when the table evicts it."""

@@ -3,14 +3,17 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import click
 
-from driftline.models.base.learner import as_learned
+from driftline.models.base.learner import BaseLearner, as_learned
 from driftline.models.base.protocol import Learner
 from driftline.models.files import save_models
+from driftline.models.inputs.rows import category_cells
 from driftline.pipeline.cli.options.outputs import Outputs
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.evaluation import Evaluation
@@ -41,6 +44,8 @@ def run(
     evaluations = [
         Evaluation(Task.start(choice, settings, folder=StateFolder(state_dir))) for choice in learners
     ]
+    if learners[0].model_file and isinstance(loaded := evaluations[0].task.learner, BaseLearner):
+        source = replace(source, count_known=partial(_count_known, loaded))
     arrivals = open_arrivals(source)
     click.echo(printable(arrivals.description), err=True)
     timelines = [Timeline(evaluation.task.learner.name) for evaluation in evaluations]
@@ -70,6 +75,10 @@ def run(
         click.echo(printable(f"Note: {note}"), err=True)
     if outputs.report:
         write_report(outputs.report, arrivals.name, timelines, arrivals.has_times)
+
+
+def _count_known(learner: BaseLearner, feature: int, texts: Sequence[str]) -> int:
+    return int(learner.knows_categories(*category_cells(feature, texts)).sum())
 
 
 def _run_one(evaluation: Evaluation, arrivals: Arrivals, timeline: Timeline, outputs: Outputs) -> list[str]:

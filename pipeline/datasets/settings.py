@@ -1,6 +1,6 @@
 """What to read, and when its labels arrive. The command line imports this, so it stays light."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from itertools import dropwhile
 from os.path import realpath
@@ -32,6 +32,8 @@ class SourceSettings:
     time_zone: str | None = None
     # Gives the Messages of "features" or of "labels". With it, `source` and `label_file` name topics, not files.
     topics: Callable[[str], Any] | None = None
+    # How many of these texts a loaded model has learned as categories of the feature with this key.
+    count_known: Callable[[int, Sequence[str]], int] = lambda feature, texts: 0
     is_own_avro: bool = False  # a file of Driftline's own messages, which is a dump whatever the flags
     may_be_one_column: bool = False  # as a file of reported ids is
 

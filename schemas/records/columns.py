@@ -60,6 +60,8 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, doubts: Doubts, kee
                 texts[:, at] = np.array(distinct, object)[column.indexes]
             doubts.of_texts(feature, map(distinct.__getitem__, column.indexes.data))
             members, order = [] if feature.is_code else words_of_each(distinct), column.indexes
+            if distinct is not column.texts:
+                members = list(map(feature.members_of_code, column.texts, distinct))
         elif type(column) is list:
             values[:, at], members, order = np.nan, column, np.arange(size)
         else:

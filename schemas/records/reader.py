@@ -127,7 +127,12 @@ class RowReader:
         if text in BLANKS:
             return None
         key, one = category_cell(feature.key, text)
-        cell = key, one, text, () if feature.is_code else words_of(text) or ()
+        cell = (
+            key,
+            one,
+            text,
+            feature.members_of_code(value, text) if feature.is_code else words_of(text) or (),
+        )
         if type(value) is str and len(value) <= _SHORT_TEXT and len(feature.cells) < _MOST_TEXTS:
             self._tree.make_room()
             feature.cells[value] = cell

@@ -1,6 +1,7 @@
 """Reads one feature's cells as numbers or as categories, the same in every block."""
 
 import logging
+from collections.abc import Callable, Sequence
 from math import isfinite
 from typing import Any
 
@@ -28,6 +29,10 @@ class FeatureColumn(ColumnReader):
     _rows, _is_checked, _holds_lists, _holds_letters = 0, False, False, False
     mark: str | None = None  # if its numbers were written as booleans
     _are_codes: bool | None = None  # whether most values are a few capitals, as countries and regions are
+
+    def __init__(self, count_known: Callable[[Sequence[str]], int], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._count_known = count_known
 
     def read(self, cells: Cells) -> Floats | Coded | list[Any]:
         numbers = None if self.kind == TEXT or self._has_gaps else self._plain_numbers(cells)
@@ -61,7 +66,7 @@ class FeatureColumn(ColumnReader):
         self._are_codes = 2 * pc.match_substring_regex(words, "^[A-Z]{2,5}$").true_count > len(words)
         if self._is_typed or self.kind != self.forced:
             return
-        if holds_lists(words):
+        if holds_lists(words) and not self._was_learned_whole(words.unique().to_pylist()):
             self.kind, self._holds_lists = TEXT, True
         elif set(words.unique().to_pylist()) <= LETTERS.keys() and self._index in self._sheet.only_letters():
             self.kind, self._holds_letters = self.kind or NUMBER, True
@@ -70,6 +75,10 @@ class FeatureColumn(ColumnReader):
                 log.warning(
                     "Column %s holds only t and f, which are read as codes. %s.", shown(self.name), remedy
                 )
+
+    def _was_learned_whole(self, texts: list[str]) -> bool:
+        """One match among many could be chance, as a model holds only hashes."""
+        return self._count_known(texts) >= min(len(texts), 2)
 
     def _without_missing(self, numbers: Floats) -> Floats:
         missing = [number for number in map(self._parsed, self._missing) if number is not None]

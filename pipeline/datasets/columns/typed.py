@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -17,6 +18,7 @@ from driftline.pipeline.datasets.columns.spelling import NEVER
 from driftline.pipeline.datasets.examples import Examples
 from driftline.pipeline.datasets.readers.messages import Messages
 from driftline.pipeline.datasets.readers.table import TEXT, Block, Sheet, cell_errors, listed, shown
+from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.records.fields import FieldTree
 from driftline.schemas.records.table import Table, table_of
@@ -28,11 +30,19 @@ _MOST_LEVELS = 16
 class TypedColumns:
     """`names` are the columns' fields, among which `mapping` names the id, the label and the times."""
 
-    def __init__(self, sheet: Sheet, names: list[str], mapping: FieldMapping, missing: Sequence[str]) -> None:
+    def __init__(
+        self, sheet: Sheet, names: list[str], mapping: FieldMapping, settings: SourceSettings
+    ) -> None:
         self._sheet, self._names = sheet, names
-        absent, tree = frozenset(map(str.strip, (*missing, *sheet.missing))), FieldTree(mapping.selection)
+        absent, tree = (
+            frozenset(map(str.strip, (*settings.missing, *sheet.missing))),
+            FieldTree(mapping.selection),
+        )
         fields = {at: field for field, at in tree.leaves(_nested(names), tree.root, 1)}
-        self.features = {at: FeatureColumn(sheet, at, fields[at].flags, absent) for at in sorted(fields)}
+        self.features = {
+            at: FeatureColumn(partial(settings.count_known, field.key), sheet, at, field.flags, absent)
+            for at, field in sorted(fields.items())
+        }
         # `features.x` and `x` are two columns, but would be one feature.
         apart = dict(
             zip(self.features, distinct_names([fields[at].name for at in self.features]), strict=True)

@@ -51,7 +51,7 @@ class LabelFile:
                     label_time_field=mapping.label_time_field or EVENT_TIME,
                     stored_selection=FeatureSelection(exclude=("*",)),
                 )
-                messages = TypedColumns(messages, distinct_names(messages.names), roles, ()).messages()
+                messages = TypedColumns(messages, distinct_names(messages.names), roles, own).messages()
                 mapping = replace(mapping, stored_selection=mapping.selection)
             decode = messages.codec(mapping, one_topic=settings.is_both_inputs).decode_labels
             self._rest: Iterator[LabelBatch] = (one for one, _ in messages.decoded(str(path), decode, False))

@@ -54,7 +54,7 @@ def read_sheet(sheet: Sheet, settings: SourceSettings) -> Dataset:
         return bool(times) and times.isdisjoint(MISSING | NEVER) and not any(map(may_mean_never, times))
 
     mapping = file_mapping(names, settings, is_label)
-    columns = TypedColumns(sheet, names, mapping, settings.missing)
+    columns = TypedColumns(sheet, names, mapping, settings)
     if not columns.features:
         cause = (
             "--include needs the columns to have the stream's names" if mapping.include else "Check the flags"

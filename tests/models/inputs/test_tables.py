@@ -10,7 +10,7 @@ from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows
 from driftline.models.inputs.selection import FeatureSelection
-from driftline.models.inputs.tables import Tables
+from driftline.models.inputs.tables import Tables, predict_then_learn
 from tests.models.streams import plane, play
 from tests.schemas.support import cells, cells_of, mapped
 
@@ -110,13 +110,13 @@ def test_1_and_true_are_one_class():
 def test_a_time_is_a_number_as_on_a_topic():
     day, rows = date(2026, 1, 1), Tables().batches
     for table in ([{"0": day}], [[datetime(2026, 1, 1)]], np.array([[day]], "datetime64[ns]")):
-        assert next(rows(table, np.zeros(0, np.uint64))).values.tolist() == [1_767_225_600_000]
+        assert next(rows(table, SGDMLP())).values.tolist() == [1_767_225_600_000]
 
 
 def test_a_frames_categories_are_categories_though_they_are_numbers():
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"zip": pandas.Categorical([7, None, 9]), "x": [1, 2, 3]})
-    rows = next(Tables().batches(frame, np.zeros(0, np.uint64)))
+    rows = next(Tables().batches(frame, SGDMLP()))
     assert cells(rows) == cells_of({"zip": "7", "x": 1}, {"x": 2}, {"zip": "9", "x": 3})
 
 
@@ -135,7 +135,7 @@ def test_the_entities_of_a_loaded_model_are_categories_in_flat_rows():
         [{"card": 7, "x": 0.5}],
         pytest.importorskip("pandas").DataFrame({"card": [7], "x": [0.5]}),
     ):
-        assert cells(next(tables.batches(table, np.zeros(0, np.uint64)))) == cells_of({"card": "7", "x": 0.5})
+        assert cells(next(tables.batches(table, SGDMLP()))) == cells_of({"card": "7", "x": 0.5})
 
 
 @pytest.mark.parametrize("kind", ["category", "dictionary"])
@@ -180,24 +180,25 @@ def test_a_dict_gives_the_row_that_its_json_gives_on_a_topic(copies):
         [in_numpy] * copies,
         pytest.importorskip("pandas").DataFrame([record] * copies),
     ):
-        assert cells(next(Tables().batches(table, np.zeros(0, np.uint64)))) == expected
+        assert cells(next(Tables().batches(table, SGDMLP()))) == expected
 
 
 def test_a_model_that_knows_a_column_by_its_whole_path_keeps_it():
     known = Rows.from_matrix(np.ones((1, 1)), ["features.x"])
+    (learner := SGDMLP()).run(predict_then_learn(known, ["a"]))
     for table in ([{"features.x": 1}], Frame(**{"features.x": [1.0]})):
-        assert cells(next(Tables().batches(table, known.keys))) == cells(known)
+        assert cells(next(Tables().batches(table, learner))) == cells(known)
 
 
 def test_a_column_and_its_namesake_under_features_stay_two():
     wanted = cells(Rows.from_matrix(np.array([[1.0, 2.0]]), ["x", "features.x"]))
     for table in ([{"x": 1, "features.x": 2}], Frame(**{"x": [1.0], "features.x": [2.0]})):
-        assert cells(next(Tables().batches(table, np.zeros(0, np.uint64)))) == wanted
+        assert cells(next(Tables().batches(table, SGDMLP()))) == wanted
 
 
 def test_a_callers_row_may_be_wider_than_a_topics():
     row = np.arange(50_001.0)
-    rows = next(Tables().batches([row.tolist()], np.zeros(0, np.uint64)))
+    rows = next(Tables().batches([row.tolist()], SGDMLP()))
     assert cells(rows) == cells(Rows.from_matrix(row[None]))
 
 

@@ -8,13 +8,13 @@ from itertools import product
 from unittest.mock import patch
 
 import fastavro
-import numpy as np
 import pytest
 from google.protobuf import descriptor_pool, json_format, message_factory
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from driftline.models import SGDMLP
+from driftline.models.base.learner import as_learned
 from driftline.models.inputs.tables import Tables
 from driftline.pipeline.scoring.scorer import Scorer
 from driftline.schemas.codec import Codec
@@ -140,6 +140,11 @@ def post_protobuf(tmp_path_factory, schemas):
     yield from posting(tmp_path_factory.mktemp("score"), mapping=FieldMapping(features_schema=schemas[1]))
 
 
+def as_given(rows):
+    """To a new model."""
+    return cells(as_learned(rows, SGDMLP()))
+
+
 @settings(max_examples=15, deadline=None, phases=[Phase.generate])
 @given(st.lists(ROWS, max_size=6), st.sampled_from([1, 32]))
 def test_every_export_gives_the_same_rows_and_labels(
@@ -155,7 +160,7 @@ def test_every_export_gives_the_same_rows_and_labels(
 
     for path in write_files(folder := tmp_path_factory.mktemp("export"), records):
         batch, labels = read(path, FieldMapping(**FLAGS))
-        assert (cells(batch.rows), batch.times.tolist(), [one[1] for one in labels]) == expected, path.name
+        assert (as_given(batch.rows), batch.times.tolist(), [one[1] for one in labels]) == expected, path.name
 
     avro_file, proto_file, kind = schemas
     as_json = partial(json_format.MessageToJson, always_print_fields_with_no_presence=True)
@@ -169,7 +174,7 @@ def test_every_export_gives_the_same_rows_and_labels(
     for name, (schema, values) in topics.items():
         codec = Codec("json", FieldMapping(**FLAGS, features_schema=schema, labels_schema=schema))
         batch, labels = (decode(codec, role, values)[0] for role in ("features", "labels"))
-        assert (cells(batch.rows), batch.times.tolist(), labels.labels) == expected, name
+        assert (as_given(batch.rows), batch.times.tolist(), labels.labels) == expected, name
         assert batch.ids == labels.ids == list(map(str, range(len(rows)))), name
         if name not in ("Avro", "Protobuf"):  # which are not JSON, the one thing that `score` takes
             assert (post_protobuf if schema else post)(list(map(json.loads, values))) == expected[0], name
@@ -180,4 +185,4 @@ def test_every_export_gives_the_same_rows_and_labels(
     )
     for mapping, table in ((None, declared), *product([FieldMapping(**FLAGS).selection], (frame, records))):
         tables.mapping = mapping
-        assert cells(next(tables.batches(table, np.zeros(0, np.uint64)))) == expected[0]
+        assert cells(next(tables.batches(table, SGDMLP()))) == expected[0]

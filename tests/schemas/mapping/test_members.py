@@ -5,7 +5,8 @@ import json
 import pandas
 import pytest
 
-from driftline.models.inputs.rows import Rows, is_member
+from driftline.models import SGDMLP
+from driftline.models.inputs.rows import is_member
 from driftline.models.inputs.tables import Tables
 from driftline.schemas.avro.schema import own_schema
 from driftline.schemas.codec import Codec
@@ -66,7 +67,7 @@ def test_a_data_frame_gives_words_and_sets_but_a_category_stays_whole():
     frame = pandas.DataFrame([{"note": "Late fee", "tags": ("a", "b"), "city": "New York"}]).astype(
         {"city": "category"}
     )
-    [rows] = Tables().batches(frame, Rows.empty().keys)
+    [rows] = Tables().batches(frame, SGDMLP())
     [plain], [city] = cells_of({"note": "Late fee", "tags": ["a", "b"]}), cells_of({"city": "New York"})
     assert cells(rows) == [sorted(plain + [cell for cell in city if cell[1] > 0])]
 
