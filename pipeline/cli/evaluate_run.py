@@ -60,8 +60,10 @@ def run(
     else:
         click.echo(summary_table(summaries))
     if outputs.save_model:
-        mapping = source.mapping
-        selection = mapping.selection if mapping and (mapping.foreign or mapping.entity_fields) else None
+        mapping, selection = source.mapping, None
+        if mapping and (mapping.foreign or mapping.entity_fields or arrivals.codes):
+            codes = dict.fromkeys((*mapping.selection.categorical, *arrivals.codes))
+            selection = replace(mapping.selection, categorical=tuple(codes))
         stream = evaluations[0].warm_start(arrivals.has_times).state()
         save_models(outputs.save_model, [evaluations[0].task.learner], selection, stream)
         if start_at:

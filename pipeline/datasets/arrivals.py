@@ -54,7 +54,7 @@ class Arrivals:
                 raise BadInputError(f"--entity {field!r} is no feature of the first rows. They have {some}.")
         self._unread: Iterable[Examples] | None = _limited(chain([first], dataset.blocks), settings.limit)
         self._unread_labels, self._sorted = label_file, None
-        self.name, self.notes = settings.source, list[str]()
+        self.name, self.codes, self.notes = settings.source, dataset.codes, list[str]()
         self.total_rows = dataset.total_rows and min(dataset.total_rows, settings.limit or dataset.total_rows)
         # Which of these the source has of its own. The others are made up.
         self.has_ids, self.has_times = first.ids is not None, first.times is not None

@@ -92,7 +92,8 @@ class Monitors:
         recent, overall = self._ranking.rankings()
         model = learner.name, learner.version.bit_length()
         lost = self._lost_features.get(
-            (model, (inputs.rows - 1) // SAMPLE_EVERY), lambda: self._sample.lost_features(learner)
+            (model, (inputs.rows - 1) // SAMPLE_EVERY),
+            lambda: self._sample.lost_features(learner, inputs.names_by_key()),
         )
         shifts, weighted_shift = self._shifts.get(
             (model, inputs.rows // WINDOW), lambda: self._weigh_shifts(learner, model)

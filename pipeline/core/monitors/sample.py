@@ -8,9 +8,11 @@ from typing import Self
 
 import numpy as np
 
+from driftline.models.base.learner import BaseLearner
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.base.steps import NOTHING_SAVED, PREDICT, Steps
+from driftline.models.inputs.limits import shown
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, starts_of
 from driftline.models.numeric.arrays import Floats, Keys
 from driftline.models.storage.container import Tree
@@ -21,11 +23,18 @@ from driftline.pipeline.core.monitors.status import Finding
 _MAX_ROWS = 64
 _MAX_CELLS = 1_024  # Each costs a prediction. A single row may have more.
 _LATEST_ROWS = 4
+_MOST_NAMES = 5
 
 
 def feature_keys(rows: Rows) -> set[int]:
     """Of the features that have a value in any of these rows."""
     return set((rows.keys[np.isfinite(rows.values)] & ~np.uint64(CATEGORY_MASK)).tolist())
+
+
+def _texts_and_numbers(keys: Keys) -> tuple[set[int], set[int]]:
+    """The features that have categories among these keys, and those that have numbers."""
+    features = keys & ~np.uint64(CATEGORY_MASK)
+    return set(features[features != keys].tolist()), set(features[features == keys].tolist())
 
 
 class RowSample:
@@ -49,18 +58,34 @@ class RowSample:
         keys, values = zip(*list(self._rows)[-count:], strict=True)
         return Rows(starts_of([len(row) for row in keys]), np.concatenate(keys), np.concatenate(values))
 
-    def lost_features(self, learner: Learner) -> list[Finding]:
-        """A finding if most of the model's features have given way to others.
+    def lost_features(self, learner: Learner, names: Mapping[int, str]) -> list[Finding]:
+        """A finding if most of the model's features have given way to others, or one of its codes to numbers.
 
         Absence alone is not enough, because features may be rare. The input monitors see a field that vanishes.
         """
         learned, present = set(learner.feature_keys().tolist()), feature_keys(self.rows(_LATEST_ROWS))
         shared = len(learned & present)
         if 2 * shared >= min(len(learned), len(present)):
-            return []
+            return self._lost_codes(learner, names)
         detail = (
             f"The latest rows have only {shared} of the {len(learned)} features that the model was trained on. "
             "Do they have the same names? `driftline check` shows how they are read."
+        )
+        return [Finding("features_lost", None, None, detail)]
+
+    def _lost_codes(self, learner: Learner, names: Mapping[int, str]) -> list[Finding]:
+        if not isinstance(learner, BaseLearner):
+            return []
+        rows = self.rows(_LATEST_ROWS)
+        texts, numbers = _texts_and_numbers(learner.input_keys())
+        new_texts, new_numbers = _texts_and_numbers(rows.keys[np.isfinite(rows.values)])
+        if not (
+            lost := sorted(names[key] for key in (texts - numbers) & (new_numbers - new_texts) & set(names))
+        ):
+            return []
+        detail = (
+            f"The model knows {', '.join(map(shown, lost[:_MOST_NAMES]))} only as categories, and the latest rows "
+            "have numbers there. If those are codes, give them to --categorical."
         )
         return [Finding("features_lost", None, None, detail)]
 

@@ -65,7 +65,9 @@ def read_sheet(sheet: Sheet, settings: SourceSettings) -> Dataset:
     blocks = _examples(columns.messages(first), mapping, settings, True, are_names)
     blocks = map(columns.described, blocks)
     blocks = chain([next(blocks)], blocks)
-    return Dataset(f"{sheet.form}; {columns.summary()}", blocks, sheet.total_rows)
+    return Dataset(
+        f"{sheet.form}; {columns.summary()}", blocks, sheet.total_rows, codes=mapping.selection.categorical
+    )
 
 
 def read_messages(messages: Messages, settings: SourceSettings) -> Dataset:
@@ -92,7 +94,7 @@ def read_messages(messages: Messages, settings: SourceSettings) -> Dataset:
     parts = [messages.form, f"{len(names):,} feature{'s' * (len(names) > 1)} ({listed(names)})"]
     parts += [f"label {listed([label or mapping.label_time_field or ''])}"] * (settings.label_file is None)
     parts.append(f"{'no ' * (not first.ids)}ids and {'no ' * (first.times is None)}times")
-    return Dataset("; ".join(parts), chain([first], blocks))
+    return Dataset("; ".join(parts), chain([first], blocks), codes=mapping.selection.categorical)
 
 
 def _field_names(records: Sequence[dict[str, object]]) -> list[str]:

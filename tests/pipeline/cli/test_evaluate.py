@@ -6,9 +6,12 @@ import pytest
 from click.testing import CliRunner
 from sklearn import metrics
 
-from driftline.models.files import load_models
+from driftline.models.files import load_models, read_model_file
 from driftline.pipeline.cli.main import main
 from driftline.pipeline.report.results import spreadsheet_text
+from driftline.pipeline.scoring.scorer import Models, Scorer, ScoreSettings, ServedModel
+from driftline.schemas.mapping import FieldMapping
+from driftline.schemas.messages import PlainMessage
 
 
 def evaluate(*arguments, status=0):
@@ -292,3 +295,17 @@ def test_a_dump_that_is_both_inputs_predicts_each_id_once(tmp_path, points):
     result = summary(dump, "--label-file", dump, *flags)
     assert (result["rows"], result["label_outcomes"]["joined"]) == (300, 300)
     assert [line["id"] for line in read_csv(tmp_path / "out.csv")] == list(map(str, range(300)))
+
+
+@pytest.mark.parametrize("flags", [["--text-column", "x"], ["--text-column", "0", "--exclude", "other"]])
+def test_a_saved_model_reads_its_text_columns_as_codes_in_the_library_and_in_score(tmp_path, flags):
+    codes = random.Random(0).choices(range(20), k=2_000)
+    source = write_csv(tmp_path / "a.csv", [(code, 0.5, "ab"[code % 2]) for code in codes])
+    evaluate(source, *flags, "--save-model", tmp_path / "a.model")
+    [learner], mapping, _ = read_model_file(tmp_path / "a.model")
+    records = [{"x": code, "y": 0.5} for code in range(20)]
+    assert "".join(learner.predict(records)) == "ab" * 10
+    models = Models({0: ServedModel(learner, "a", 0.0, mapping)}, 1)
+    requests = [PlainMessage(json.dumps({"id": "r", "features": one}).encode()) for one in records]
+    answers = Scorer(ScoreSettings(FieldMapping())).score(models, requests)
+    assert "".join(json.loads(answer)["prediction"] for answer in answers) == "ab" * 10

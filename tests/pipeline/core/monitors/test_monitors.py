@@ -128,6 +128,18 @@ def test_renamed_features_are_a_finding_until_the_model_has_learned_them():
     assert findings(task) == {}
 
 
+def test_codes_that_come_as_numbers_are_a_finding_until_the_model_has_learned_them():
+    task = task_for()
+    codes = [Row(f"c{n}", SECOND, {"a": n, "zip": str(n % 3)}) for n in range(200)]
+    drain(task, [*codes, *(Label(row.id, row.time) for row in codes)])
+    assert findings(task) == {}
+    numbers = [Row(f"n{n}", 2 * SECOND, {"a": n, "zip": n % 3}) for n in range(200)]
+    drain(task, numbers)
+    assert "knows 'zip' only as categories" in findings(task)["features_lost"]
+    drain(task, [Label(row.id, row.time) for row in numbers])
+    assert findings(task) == {}
+
+
 def test_an_input_event_has_the_time_of_its_row_whatever_the_batches():
     messages, _ = stream(7_000, delay=50)
     messages = [
