@@ -172,11 +172,18 @@ def costs(bench: Workspace) -> None:
     few.replay(source.path, *source.flags, "--limit", 1_000).wait()
     model = bench.folder / "flights.model"  # a new model has no answers yet, and so costs too little
     Process([*DRIFTLINE, "evaluate", source.path, *source.flags, "--save-model", model]).wait()
-    _costs(model, few, 1_000)  # loads the kernels
+    # This loads the kernels. Its state is nearly all the snapshots of the start and the stop, which no row causes.
+    fixed = 1_000 * _costs(model, few, 1_000, 0.01)["state B/row"]
+
+    def measure(*flags: Any) -> Figures:
+        figures = _costs(model, backlog, rows, *flags)
+        further = (rows * figures["state B/row"] - fixed) / (rows - 1_000)
+        return {**figures, "state B/further row": further}
+
     compare(
         {
-            "every row learned": partial(_costs, model, backlog, rows),
-            "--train-sample 0.01": partial(_costs, model, backlog, rows, 0.01),
-            "the same, --repartition": partial(_costs, model, backlog, rows, 0.01, 2),
+            "every row learned": measure,
+            "--train-sample 0.01": partial(measure, 0.01),
+            "the same, --repartition": partial(measure, 0.01, 2),
         }
     )

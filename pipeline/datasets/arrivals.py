@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import orjson
 
 from driftline.models.errors import BadInputError
 from driftline.models.inputs.rows import Rows, Value
@@ -108,7 +107,8 @@ class Arrivals:
         """For rows that come with their labels."""
         schedule = LabelSchedule(self._settings.label_delay, self._settings.label_batch)
         for chunk, rows in self._chunks(blocks):
-            ids = chunk.ids or _numbered(self._settings.id_prefix, schedule.rows_sent, len(chunk))
+            prefix, first = self._settings.id_prefix, schedule.rows_sent
+            ids = chunk.ids or [f"{prefix}{number}" for number in range(first, first + len(chunk))]
             times, labels = schedule.advance(chunk, ids)
             yield Arrival(FeatureBatch(ids, times, rows), labels.batch(), chunk)
         if rest := schedule.finish().batch():
@@ -131,12 +131,6 @@ class Arrivals:
             for start in range(0, len(block), self._chunk_rows):
                 span = slice(start, start + self._chunk_rows)
                 yield block[span], rows[span]
-
-
-def _numbered(prefix: str, first: int, count: int) -> list[str]:
-    """Ids for rows that have none. This is faster than formatting each."""
-    numbers = orjson.dumps(np.arange(first, first + count), option=orjson.OPT_SERIALIZE_NUMPY)
-    return (prefix + numbers[1:-1].decode().replace(",", f"\0{prefix}")).split("\0")
 
 
 def open_arrivals(settings: SourceSettings, chunk_rows: int = 4096) -> Arrivals:

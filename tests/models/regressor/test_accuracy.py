@@ -13,8 +13,13 @@ def played(features, labels, seed=0, **how):
 
 
 @pytest.fixture(scope="module")
-def clean():
-    return played(*curve(6_000))
+def clean_by_seed():
+    return [played(*curve(6_000), seed) for seed in range(3)]
+
+
+@pytest.fixture(scope="module")
+def clean(clean_by_seed):
+    return clean_by_seed[0]
 
 
 def test_a_curve_is_learned_and_a_stable_stream_has_no_drift(clean):
@@ -33,12 +38,15 @@ def test_the_labels_unit_does_not_matter(clean, factor, offset):
 
 @pytest.mark.parametrize("row", [0, 5, 13, 40, 3_000])
 @pytest.mark.parametrize("absurd", [1e308, -999_999])
-def test_one_absurd_label_does_no_lasting_harm(clean, row, absurd):
+def test_one_absurd_label_does_no_lasting_harm(clean_by_seed, row, absurd):
     features, labels = curve(6_000)
     labels[row] = absurd
-    spoilt = [played(features, labels, seed) for seed in range(3)]
-    assert np.mean([one.rmse(row + 500) for one in spoilt]) < 1.03 * clean.rmse(row + 500)
-    assert 78 < spoilt[0].coverage(slice(row + 500, None)) < 82
+    harms = []
+    for seed, clean in enumerate(clean_by_seed):
+        spoilt = played(features, labels, seed)
+        harms.append(spoilt.rmse(row + 500) / clean.rmse(row + 500))
+        assert 78 < spoilt.coverage(slice(row + 500, None)) < 82
+    assert np.mean(harms) < 1.025
 
 
 def test_one_absurd_label_among_equal_ones_does_no_harm():
