@@ -32,6 +32,8 @@ from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
 from driftline.schemas.records.times import TIMES
 
 _REPORT_POINTS = 400
+# Ids that are row numbers never repeat, and only a late label asks for one. More would go to disk, which is slow.
+_REMEMBERED_ROW_NUMBERS = 250_000
 
 
 def run(
@@ -48,6 +50,9 @@ def run(
         source = replace(source, count_known=partial(_count_known, loaded))
     arrivals = open_arrivals(source)
     click.echo(printable(arrivals.description), err=True)
+    if not arrivals.may_repeat_ids and settings.max_remembered_ids is None:
+        for task in (evaluation.task for evaluation in evaluations):
+            task.settings = replace(task.settings, max_remembered_ids=_REMEMBERED_ROW_NUMBERS)
     timelines = [Timeline(evaluation.task.learner.name) for evaluation in evaluations]
     notes = []
     for evaluation, timeline in zip(evaluations, timelines, strict=True):

@@ -57,6 +57,7 @@ class Arrivals:
         self.total_rows = dataset.total_rows and min(dataset.total_rows, settings.limit or dataset.total_rows)
         # Which of these the source has of its own. The others are made up.
         self.has_ids, self.has_times = first.ids is not None, first.times is not None
+        self.may_repeat_ids = self.has_ids
         self._merges = (
             self.has_times and not settings.delays_labels and bool(label_file and label_file.has_times)
         )

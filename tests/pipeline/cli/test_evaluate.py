@@ -7,7 +7,10 @@ from click.testing import CliRunner
 from sklearn import metrics
 
 from driftline.models.files import load_models, read_model_file
+from driftline.pipeline.cli import evaluate_run
 from driftline.pipeline.cli.main import main
+from driftline.pipeline.core.evaluation import Evaluation
+from driftline.pipeline.core.join.index import SETTLED
 from driftline.pipeline.report.results import spreadsheet_text
 from driftline.pipeline.scoring.scorer import Models, Scorer, ScoreSettings, ServedModel
 from driftline.schemas.mapping import FieldMapping
@@ -309,3 +312,15 @@ def test_a_saved_model_reads_its_text_columns_as_codes_in_the_library_and_in_sco
     requests = [PlainMessage(json.dumps({"id": "r", "features": one}).encode()) for one in records]
     answers = Scorer(ScoreSettings(FieldMapping())).score(models, requests)
     assert "".join(json.loads(answer)["prediction"] for answer in answers) == "ab" * 10
+
+
+def test_ids_that_are_row_numbers_are_not_all_remembered_and_a_dumps_own_are(tmp_path, monkeypatch):
+    tasks, summarise = [], Evaluation.summary
+    monkeypatch.setattr(Evaluation, "summary", lambda self: tasks.append(self.task) or summarise(self))
+    monkeypatch.setattr(evaluate_run, "_REMEMBERED_ROW_NUMBERS", 10)
+    rows, labels = tmp_path / "rows.csv", tmp_path / "labels.csv"
+    rows.write_text("id,x\n" + "".join(f"p{n},{n / 7}\n" for n in range(100)))
+    labels.write_text("id,label\n" + "".join(f"p{n},{'ab'[n % 2]}\n" for n in range(100)))
+    evaluate(write_csv(tmp_path / "a.csv", [(n / 7, 0.5, "ab"[n % 2]) for n in range(100)]))
+    evaluate(rows, "--label-file", labels)
+    assert [len(task.join.store.slots(SETTLED)) for task in tasks] == [10, 100]
