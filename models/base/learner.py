@@ -208,6 +208,11 @@ def as_learned(rows: Rows, learner: Learner, *known: Keys) -> Rows:
     return in_known_forms(rows, learner if isinstance(learner, BaseLearner) else None, *features)
 
 
+def codes_of(learner: Learner) -> tuple[str, ...]:
+    """The fields that it was taught as codes, though no --categorical named them."""
+    return tuple(sorted(learner.tables.codes)) if isinstance(learner, BaseLearner) else ()
+
+
 def _read_settings(settings_type: type[Settings], stored: Stored) -> dict[str, Any]:
     """A setting that the snapshot lacks takes its default."""
     values = {name: value.value for name, value in stored.mapping().items()}

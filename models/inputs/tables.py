@@ -82,7 +82,9 @@ class Tables:
         self.mapping: FeatureSelection | None = None
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
-        self._categories: set[str] = set()  # the columns that were taught with pandas' type `category`
+        self.codes: set[str] = (
+            set()
+        )  # the columns that were taught as pandas' `category`, or by --text-column
         self._reader: tuple[object, Callable[[Any], Rows]] | None = None  # after what it was made from
 
     def batches(self, table: Any, learner: Taught) -> Iterator[Rows]:
@@ -100,7 +102,7 @@ class Tables:
         if classes is not None:
             targets = list(map(spelled_as(targets, classes).__getitem__, targets))
         self._columns = self._columns or columns
-        self._categories |= _category_columns(table, learner.input_keys())
+        self.codes |= _category_columns(table, learner.input_keys())
         for first in range(0, len(rows), _ROWS_A_BATCH):
             span = slice(first, first + _ROWS_A_BATCH)
             if classes is not None:
@@ -120,7 +122,7 @@ class Tables:
 
     def state(self) -> Tree:
         labels = {"classes": list(self._labels), "labels": list(self._labels.values())}
-        return TABLES.write({"columns": self._columns, "categories": sorted(self._categories), **labels})
+        return TABLES.write({"columns": self._columns, "categories": sorted(self.codes), **labels})
 
     def restore(self, stored: Stored) -> None:
         stored = TABLES.read(stored)
@@ -128,18 +130,18 @@ class Tables:
         labels = [one.value if isinstance(one.value, str | int) else one.number() for one in stored["labels"]]
         names = stored["classes"].texts(len(labels))
         self._labels = dict(zip(names, labels, strict=True))
-        self._categories = set(stored["categories"].texts())
+        self.codes = set(stored["categories"].texts())
 
     def _read(self, table: Any, learner: Taught) -> tuple[Rows, int | None]:
         """The rows, and the table's width if its columns have no names."""
         known = learner.input_keys()
         if isinstance(table, Sequence) and all(isinstance(record, Mapping) for record in table):
-            return in_known_forms(self._rows(table, self.mapping, self._categories), learner, known), None
+            return in_known_forms(self._rows(table, self.mapping, self.codes), learner, known), None
         names = [str(name) for name in getattr(table, "columns", ())] or None
         if names and len(set(names)) < len(names):
             raise BadInputError("X has two columns of the same name. Rename one.")
-        mapping, coded = self.mapping if names else None, self._categories | _category_columns(table, known)
-        has_rules = names and (coded or (mapping and (mapping.categorical or not mapping.own_messages)))
+        mapping, coded = self.mapping if names else None, self.codes | _category_columns(table, known)
+        has_rules = coded or (mapping and (mapping.categorical or not mapping.own_messages))
         # Left to itself, a frame would turn whole numbers beside fractions into floats, and a code would lose digits.
         matrix = _as_matrix(table.astype(object) if has_rules and hasattr(table, "astype") else table)
         if not names and self._columns not in (None, matrix.shape[1]):

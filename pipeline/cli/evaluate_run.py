@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from driftline.models.base.learner import BaseLearner, as_learned
+from driftline.models.base.learner import BaseLearner, as_learned, codes_of
 from driftline.models.base.protocol import Learner
 from driftline.models.files import save_models
 from driftline.models.inputs.rows import category_cells
@@ -28,11 +28,12 @@ from driftline.pipeline.report.page import write_report
 from driftline.pipeline.report.progress import progress
 from driftline.pipeline.report.results import events_file, predictions_file, summary_table
 from driftline.pipeline.report.timeline import Timeline
+from driftline.schemas.mapping import FieldMapping
 from driftline.schemas.messages import Event, FeatureBatch, LabelBatch
 from driftline.schemas.records.times import TIMES
 
 _REPORT_POINTS = 400
-# Ids that are row numbers never repeat, and only a late label asks for one. More would go to disk, which is slow.
+# Ids that are row numbers never repeat. The join would keep a large file's on disk, which is slow, for no gain.
 _REMEMBERED_ROW_NUMBERS = 250_000
 
 
@@ -47,7 +48,8 @@ def run(
         Evaluation(Task.start(choice, settings, folder=StateFolder(state_dir))) for choice in learners
     ]
     if learners[0].model_file and isinstance(loaded := evaluations[0].task.learner, BaseLearner):
-        source = replace(source, count_known=partial(_count_known, loaded))
+        mapping = replace(source.mapping or FieldMapping(), learned_codes=codes_of(loaded))
+        source = replace(source, mapping=mapping, count_known=partial(_count_known, loaded))
     arrivals = open_arrivals(source)
     click.echo(printable(arrivals.description), err=True)
     if not arrivals.may_repeat_ids and settings.max_remembered_ids is None:
@@ -65,12 +67,7 @@ def run(
     else:
         click.echo(summary_table(summaries))
     if outputs.save_model:
-        mapping, selection = source.mapping, None
-        if mapping and (mapping.foreign or mapping.entity_fields or arrivals.codes):
-            codes = dict.fromkeys((*mapping.selection.categorical, *arrivals.codes))
-            selection = replace(mapping.selection, categorical=tuple(codes))
-        stream = evaluations[0].warm_start(arrivals.has_times).state()
-        save_models(outputs.save_model, [evaluations[0].task.learner], selection, stream)
+        _save(evaluations[0], arrivals, source.mapping or FieldMapping(), outputs.save_model)
         if start_at:
             notes.append(f"to continue this history, serve with --start-at {start_at} and --load-model.")
         if start_at and settings.default_label is not None and not arrivals.has_label_times:
@@ -82,6 +79,15 @@ def run(
         click.echo(printable(f"Note: {note}"), err=True)
     if outputs.report:
         write_report(outputs.report, arrivals.name, timelines, arrivals.has_times)
+
+
+def _save(evaluation: Evaluation, arrivals: Arrivals, mapping: FieldMapping, path: Path) -> None:
+    if isinstance(learner := evaluation.task.learner, BaseLearner):
+        flagged = replace(mapping, learned_codes=()).selection.categorical
+        learner.tables.codes = set(arrivals.codes or mapping.learned_codes).difference(flagged)
+        mapping = replace(mapping, learned_codes=codes_of(learner))
+    selection = mapping.selection if mapping.foreign or mapping.entity_fields else None
+    save_models(path, [learner], selection, evaluation.warm_start(arrivals.has_times).state())
 
 
 def _count_known(learner: BaseLearner, feature: int, texts: Sequence[str]) -> int:

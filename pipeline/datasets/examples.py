@@ -63,4 +63,4 @@ class Dataset:
     blocks: Iterator[Examples]
     total_rows: int | None = None
     is_both_inputs: bool = False  # whether it holds a table's changes, and so must be read as its labels too
-    codes: tuple[str, ...] = ()  # the patterns of --categorical, and the names of the --text-column flags
+    codes: tuple[str, ...] = ()  # the names and patterns of all that is read as categories, whatever it holds

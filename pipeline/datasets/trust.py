@@ -7,6 +7,7 @@ from operator import ne
 import numpy as np
 
 from driftline.models.inputs.rows import CATEGORY_MASK, Rows, is_member
+from driftline.models.inputs.spellings import in_known_forms
 from driftline.models.numeric.arrays import Floats, Ints, Keys
 from driftline.pipeline.datasets.settings import SourceSettings
 from driftline.schemas.messages import FeatureBatch, LabelBatch
@@ -35,7 +36,7 @@ class Trust:
     def observe(self, features: FeatureBatch, labels: LabelBatch, own_labels: Sequence[str | None]) -> None:
         """`own_labels` are those that the rows came with."""
         if features and len(self._ids) < _SAMPLE_ROWS and self._cells < _SAMPLE_CELLS:
-            self._sample.append(features.rows)
+            self._sample.append(in_known_forms(features.rows))
             self._cells += len(features.rows.keys)
             self._ids += features.ids
             self._labels = dict(zip(features.ids, own_labels, strict=True)) | self._labels

@@ -8,6 +8,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from driftline.models.base.registry import NUMBER
+from driftline.models.inputs.spellings import in_known_forms
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.core.entities.history import feature_names
 from driftline.pipeline.core.monitors.labels import format_time
@@ -116,7 +117,7 @@ def _entities(diagnosis: Diagnosis) -> Iterator[str]:
         yield from ("", "  From each entity's history, with up to four of the numbers as NUMBER:")
         yield from (f"    {printable(name)}" for name in names)
     rows = FeatureBatch.concatenate([FeatureBatch.empty(), *diagnosis.rows.batches]).rows
-    if not diagnosis.settings.entities and (advice := entity_advice(rows)):
+    if not diagnosis.settings.entities and (advice := entity_advice(in_known_forms(rows))):
         yield from ("", _wrapped("  Note: ", advice))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from driftline.models.base.learner import as_learned
+from driftline.models.base.learner import as_learned, codes_of
 from driftline.models.base.protocol import Learner
 from driftline.models.base.reasons import run_with_reasons
 from driftline.models.inputs.rows import CATEGORY_MASK, feature_key
@@ -73,12 +73,12 @@ class Scorer:
 
     def __init__(self, settings: ScoreSettings) -> None:
         self._settings = settings
-        self._codecs: dict[FeatureSelection | None, Codec] = {}
+        self._codecs: dict[tuple[FeatureSelection | None, tuple[str, ...]], Codec] = {}
         self._throttled, self._flag_rate = ThrottledLog(log), FixedFlagRate()
 
     def score(self, models: Models, messages: Sequence[PlainMessage]) -> list[bytes | Rejection]:
         """Each message's prediction, or why it has none."""
-        codec = self._codec(models.by_partition[0].mapping)
+        codec = self._codec(models.by_partition[0])
         if codec.mapping.id_field == "@key:int":
             messages = [replace(one, key_data=_integer_key(one.key_data)) for one in messages]
         features, rejections = codec.decode_features(messages)
@@ -146,13 +146,12 @@ class Scorer:
             default_label=default, positive_label=label, threshold=threshold, flag_rate=flag_rate
         )
 
-    def _codec(self, stored: FeatureSelection | None) -> Codec:
-        if stored not in self._codecs:
+    def _codec(self, model: ServedModel) -> Codec:
+        if (key := (model.mapping, codes := codes_of(model.learner))) not in self._codecs:
+            mapping = replace(self._mapping(model.mapping), learned_codes=codes)
             names_words = bool(self._settings.reasons)
-            self._codecs = {
-                stored: Codec("json", self._mapping(stored), id_required=False, keep_texts=names_words)
-            }
-        return self._codecs[stored]
+            self._codecs = {key: Codec("json", mapping, id_required=False, keep_texts=names_words)}
+        return self._codecs[key]
 
     def _mapping(self, stored: FeatureSelection | None) -> FieldMapping:
         """The model's own mapping chooses the features. The flags add the rest, or stand in if it has none."""

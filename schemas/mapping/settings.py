@@ -44,6 +44,7 @@ class FieldMapping:
     labels_message: str | None = None
     target: str = "class"  # or "number": what a label is
     entity_fields: tuple[str, ...] = ()  # which are categories, in Driftline's own messages too
+    learned_codes: tuple[str, ...] = ()  # likewise, unless --numeric names them: the model knows them so
     stored_selection: FeatureSelection | None = None  # a model file's, in place of the flags for features
 
     def __post_init__(self) -> None:
@@ -69,7 +70,7 @@ class FieldMapping:
     def foreign(self) -> bool:
         """Whether the records are the user's own. If not, they are Driftline's messages."""
         rest = replace(self, pass_through=(), missing_label=None, time_zone=None, entity_fields=())
-        return rest != FieldMapping(target=self.target)
+        return rest != FieldMapping(target=self.target, learned_codes=self.learned_codes)
 
     @property
     def selection(self) -> FeatureSelection:
@@ -81,7 +82,8 @@ class FieldMapping:
             reserved=tuple(filter(None, reserved)),
             own_messages=False if rest.foreign else None if self.foreign else True,
         )
-        categorical = tuple(dict.fromkeys((*selection.categorical, *self.entity_fields)))
+        codes = (name for name in self.learned_codes if name not in selection.numeric)
+        categorical = tuple(dict.fromkeys((*selection.categorical, *self.entity_fields, *codes)))
         return replace(selection, categorical=categorical)
 
 

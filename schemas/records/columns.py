@@ -15,6 +15,7 @@ from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_DEPTH, BadRecordError
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cells, starts_of
 from driftline.models.inputs.selection import OWN_FIELD
+from driftline.models.inputs.spellings import members_of_code
 from driftline.models.inputs.texts import code_text, code_texts
 from driftline.models.inputs.values import NUMBER_TYPES
 from driftline.models.inputs.words import words_of_each
@@ -61,7 +62,7 @@ def _rows(leaves: Sequence[tuple[Field, Column]], size: int, doubts: Doubts, kee
             doubts.of_texts(feature, map(distinct.__getitem__, column.indexes.data))
             members, order = [] if feature.is_code else words_of_each(distinct), column.indexes
             if distinct is not column.texts:
-                members = list(map(feature.members_of_code, column.texts, distinct))
+                members = list(map(members_of_code, column.texts, distinct))
         elif type(column) is list:
             values[:, at], members, order = np.nan, column, np.arange(size)
         else:

@@ -9,7 +9,6 @@ from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import MAX_DEPTH, MAX_FIELDS, MAX_TEXT, BadRecordError, too_deep
 from driftline.models.inputs.rows import MAX_FEATURES, feature_key, first_item
 from driftline.models.inputs.selection import OWN_FIELD, PATTERN_FLAGS, FeatureSelection, compiled
-from driftline.models.inputs.spellings import WRITTEN
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.words import items_of
 from driftline.schemas.records.connect import PAYLOAD
@@ -54,14 +53,6 @@ class Field:
         if not self.is_code:
             return items
         return [None if item is None or item != item else code_text(item) for item in items]
-
-    def members_of_code(self, written: Any, code: str) -> list[str]:
-        """The text as it was written, if that is not the code's. See `spellings`."""
-        if written == code or type(written) is not str:
-            return []
-        if WRITTEN not in self.aliases:
-            self.aliases += (WRITTEN,)
-        return [written]
 
 
 class FieldTree:

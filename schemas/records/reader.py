@@ -12,6 +12,7 @@ from driftline.models.inputs.booleans import MARKS
 from driftline.models.inputs.limits import BadRecordError, shown
 from driftline.models.inputs.rows import BLANKS, MAX_FEATURES, Rows, category_cell, starts_of
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
+from driftline.models.inputs.spellings import members_of_code
 from driftline.models.inputs.texts import code_text
 from driftline.models.inputs.values import NUMBER_TYPES, SCALAR_TYPES, as_text, plain
 from driftline.models.inputs.words import words_of
@@ -131,7 +132,7 @@ class RowReader:
             key,
             one,
             text,
-            feature.members_of_code(value, text) if feature.is_code else words_of(text) or (),
+            members_of_code(value, text) if feature.is_code else words_of(text) or (),
         )
         if type(value) is str and len(value) <= _SHORT_TEXT and len(feature.cells) < _MOST_TEXTS:
             self._tree.make_room()

@@ -20,7 +20,7 @@ from driftline.schemas.records.table import Coded
 
 log = logging.getLogger(__name__)
 
-_MOST_CODES, _FEW_WORDS = 20, 10
+_MOST_CODES, _FEW_WORDS, _MANY_TEXTS = 20, 10, 100
 
 
 class FeatureColumn(ColumnReader):
@@ -77,8 +77,8 @@ class FeatureColumn(ColumnReader):
                 )
 
     def _was_learned_whole(self, texts: list[str]) -> bool:
-        """One match among many could be chance, as a model holds only hashes."""
-        return self._count_known(texts) >= min(len(texts), 2)
+        """Among many texts, one match could be chance, as a model holds only hashes."""
+        return self._count_known(texts) > (len(texts) > _MANY_TEXTS)
 
     def _without_missing(self, numbers: Floats) -> Floats:
         missing = [number for number in map(self._parsed, self._missing) if number is not None]

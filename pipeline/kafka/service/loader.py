@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from driftline.models.base.learner import codes_of
 from driftline.models.errors import BadInputError
 from driftline.pipeline.core.join.store.folder import StateFolder
 from driftline.pipeline.core.offline import compile_kernels
@@ -135,8 +136,8 @@ class PartitionLoader:
         require_one_partition(join.entities, layout.partitions)
         settings.learner.target_for(task.target.name)
         codec = self._codec
-        if join.entities:
-            codec = codec.copy(codec.mapping.with_entities(join.entities))
+        if (codes := codes_of(task.learner)) or join.entities:
+            codec = codec.copy(replace(codec.mapping.with_entities(join.entities), learned_codes=codes))
         inputs = inputs_of(task.partition, layout, codec, progress.spread_copying)
         offsets.check(progress, inputs)
         was_shared = progress.shared_model

@@ -2,6 +2,7 @@ import csv
 import json
 import random
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from sklearn import metrics
@@ -301,17 +302,29 @@ def test_a_dump_that_is_both_inputs_predicts_each_id_once(tmp_path, points):
 
 
 @pytest.mark.parametrize("flags", [["--text-column", "x"], ["--text-column", "0", "--exclude", "other"]])
-def test_a_saved_model_reads_its_text_columns_as_codes_in_the_library_and_in_score(tmp_path, flags):
+def test_a_saved_model_reads_its_text_columns_as_codes_anywhere(tmp_path, flags):
     codes = random.Random(0).choices(range(20), k=2_000)
     source = write_csv(tmp_path / "a.csv", [(code, 0.5, "ab"[code % 2]) for code in codes])
-    evaluate(source, *flags, "--save-model", tmp_path / "a.model")
-    [learner], mapping, _ = read_model_file(tmp_path / "a.model")
-    records = [{"x": code, "y": 0.5} for code in range(20)]
-    assert "".join(learner.predict(records)) == "ab" * 10
-    models = Models({0: ServedModel(learner, "a", 0.0, mapping)}, 1)
-    requests = [PlainMessage(json.dumps({"id": "r", "features": one}).encode()) for one in records]
-    answers = Scorer(ScoreSettings(FieldMapping())).score(models, requests)
-    assert "".join(json.loads(answer)["prediction"] for answer in answers) == "ab" * 10
+    evaluate(source, *flags, "--save-model", tmp_path / "first.model")
+    loading = "--load-model", tmp_path / "first.model", "--label-delay", 5_000
+    assert summary(source, *loading, "--save-model", tmp_path / "a.model")["accuracy"] == 1
+    assert summary(source, *loading, "--numeric", "x")["accuracy"] < 0.7
+    for name in ("first.model", "a.model"):
+        [learner], mapping, _ = read_model_file(tmp_path / name)
+        records = [{"x": code, "y": 0.5} for code in range(20)]
+        assert "".join(learner.predict(records)) == "ab" * 10
+        models = Models({0: ServedModel(learner, "a", 0.0, mapping)}, 1)
+        requests = [PlainMessage(json.dumps({"id": "r", "features": one}).encode()) for one in records]
+        answers = Scorer(ScoreSettings(FieldMapping())).score(models, requests)
+        assert "".join(json.loads(answer)["prediction"] for answer in answers) == "ab" * 10
+
+
+def test_a_text_column_without_a_name_is_a_code_in_an_array(tmp_path):
+    codes = random.Random(0).choices(range(20), k=2_000)
+    (tmp_path / "a.csv").write_text("".join(f"{code},0.5,{code % 2}\n" for code in codes))
+    evaluate(tmp_path / "a.csv", "--text-column", 0, "--save-model", tmp_path / "a.model")
+    [learner] = load_models(tmp_path / "a.model")
+    assert "".join(learner.predict(np.column_stack([range(20), [0.5] * 20]))) == "01" * 10
 
 
 def test_ids_that_are_row_numbers_are_not_all_remembered_and_a_dumps_own_are(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ and that of `kalman-adl` with `--set trees=false --set memory=0`, to keep it sma
 """
 
 import csv
+import json
 from dataclasses import replace
 from random import Random
 
@@ -13,7 +14,7 @@ import pytest
 from driftline.models import KalmanADL
 from driftline.models.base.learner import as_learned
 from driftline.models.files import load_models
-from driftline.models.inputs.rows import Rows
+from driftline.models.inputs.rows import Rows, feature_key
 from driftline.models.inputs.tables import predict_only, predict_then_learn
 from driftline.pipeline.kafka.input.copies import decode_copied_features, encode_copies
 from driftline.schemas.codec import Codec
@@ -87,6 +88,34 @@ def test_a_new_model_gets_one_spelling_before_and_after_it_has_learned_it():
         rows = as_learned(from_a_topic(records).rows, learner)
         assert cells(rows) == cells_of(*[{"shop": text} for text in ("7", "7", "8", "true") * 10])
         learner.run(predict_then_learn(rows, ["a", "b"] * 20))
+
+
+def test_no_written_text_is_left_when_other_readers_copies_or_a_full_row_follow():
+    schema = {"type": "struct", "fields": []}
+    prose = {f"note{n}": " ".join(f"w{word}" for word in range(256 - (n == 0))) for n in range(8)}
+    last = max((f"shop{n}" for n in range(99)), key=feature_key)  # so that its members are cut off
+    records = [{"schema": schema, "payload": {"id": "r", last: shop}} for shop in ("7.0", "8")]
+    records.append({"id": "r", last: "9.0", **prose})
+    mapping = FieldMapping(id_field="id", categorical=(last,))
+    batches = (decode(Codec("json", mapping), "features", [json.dumps(one).encode()])[0] for one in records)
+    copies = [PlainMessage(value, b"r") for batch in batches for _, value, _ in encode_copies(batch)]
+    rows = as_learned(decode_copied_features(copies)[0].rows, KalmanADL())
+    assert cells(rows) == cells_of({last: "7"}, {last: "8"}, {last: "9", **prose})
+
+
+def test_two_spellings_of_one_code_do_not_seem_to_give_the_label_away(tmp_path):
+    labels = Random(0).choices("ab", k=2_000)
+    lines = (f"{'1.0' if label == 'a' else '1'},{n % 7},{label}\n" for n, label in enumerate(labels))
+    (tmp_path / "a.csv").write_text("plan,x,label\n" + "".join(lines))
+    assert "gives the label" not in evaluate(tmp_path / "a.csv", "--text-column", "plan").stderr
+
+
+def test_one_known_printed_list_keeps_its_column_whole(tmp_path):
+    (tmp_path / "a.csv").write_text("tags,label\n" + "\"['b', 'a']\",fraud\n" * 9 + "['new'],fine\n")
+    flags = "--load-model", FIXTURES / "spellings-sgd-2.model", "--label-delay", 100
+    evaluate(tmp_path / "a.csv", *flags, "--predictions", tmp_path / "out.csv")
+    said = read_csv(tmp_path / "out.csv")[0]
+    assert said["prediction"] == "fraud" and float(said["probability"]) > 0.99
 
 
 def test_a_set_that_follows_a_code_is_not_taken_for_its_written_text():

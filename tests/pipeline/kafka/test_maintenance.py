@@ -1,6 +1,7 @@
 """`reset`, `model` and `--load-model`, as a user runs them."""
 
 import json
+import random
 
 import pytest
 
@@ -70,3 +71,16 @@ def test_train_on_history_start_warm_back_up_and_roll_back(rig, tmp_path):
     assert (restored.total("model_version"), restored.total("pending_rows")) == (2_020, 0)
     assert restored.reports[0].status.model_id != later.reports[0].status.model_id
     assert "model export --partition" in driftline("evaluate", "sea", "--load-model", backup, status=2).stderr
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_a_stream_reads_its_models_text_columns_as_codes_also_after_a_restart(rig, tmp_path, partitions):
+    shops = random.Random(0).choices(range(20), k=2_000)
+    (tmp_path / "a.csv").write_text("shop,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in shops))
+    driftline("evaluate", tmp_path / "a.csv", "--text-column", "shop", "--save-model", tmp_path / "a.model")
+    rig.create("features", partitions), rig.create("labels", partitions)
+    for first, learner in ((0, LearnerChoice(model_file=tmp_path / "a.model")), (10, LearnerChoice())):
+        rig.send("features", [row(n) | {"features": {"shop": n}} for n in range(first, first + 10)])
+        rig.serve(learner=learner)
+    said = {one["id"]: one["prediction"] for one in rig.read("predictions")}
+    assert said == {f"r{n}": "ab"[n % 2] for n in range(20)}

@@ -10,6 +10,7 @@ import numpy as np
 from driftline.models.inputs.limits import BadRecordError
 from driftline.models.inputs.rows import CATEGORY_MASK, is_member
 from driftline.models.inputs.selection import OWN_FIELD, FeatureSelection
+from driftline.models.inputs.spellings import in_known_forms
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.kafka.tools.check.sample import Sample
 from driftline.schemas.codec import Codec
@@ -45,7 +46,7 @@ def left_out_fields(sample: Sample, codec: Codec) -> list[str]:
 
 def summarise_features(sample: Sample) -> Iterator[FeatureSummary]:
     """In the order in which the features first appear. The codec must have kept the texts."""
-    rows = FeatureBatch.concatenate([FeatureBatch.empty(), *sample.batches]).rows
+    rows = in_known_forms(FeatureBatch.concatenate([FeatureBatch.empty(), *sample.batches]).rows)
     cells = np.flatnonzero(np.isfinite(rows.values))
     features = rows.keys[cells] & ~np.uint64(CATEGORY_MASK)
     order = features.argsort(kind="stable")
