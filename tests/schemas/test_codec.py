@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from driftline.models.inputs.limits import MAX_DEPTH, MAX_TEXT
 from driftline.models.inputs.rows import MAX_FEATURES
+from driftline.models.inputs.spellings import in_known_forms
 from driftline.schemas.codec import Codec
 from driftline.schemas.limits import MAX_MESSAGE_BYTES
 from driftline.schemas.mapping import FieldMapping
@@ -274,4 +275,4 @@ def test_the_documented_messages_and_producer(monkeypatch):
 def test_an_entity_is_a_category_in_own_messages(format, card):
     message = write(format, "features", {"id": "r", "features": {"card": card, "x": 7}, "trace": 1})
     batch, _ = decode(Codec(format, FieldMapping().with_entities([["card"]])), "features", [message] * 40)
-    assert cells(batch.rows) == cells_of({"card": "7", "x": 7}) * 40
+    assert cells(in_known_forms(batch.rows)) == cells_of({"card": "7", "x": 7}) * 40
