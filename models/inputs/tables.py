@@ -82,9 +82,7 @@ class Tables:
         self.mapping: FeatureSelection | None = None
         self._columns: int | None = None  # of the tables without column names
         self._labels: dict[str, Label] = {}
-        self.codes: set[str] = (
-            set()
-        )  # the columns that were taught as pandas' `category`, or by --text-column
+        self.codes = set[str]()  # the columns that were taught as pandas' `category`, or by --text-column
         self._reader: tuple[object, Callable[[Any], Rows]] | None = None  # after what it was made from
 
     def batches(self, table: Any, learner: Taught) -> Iterator[Rows]:

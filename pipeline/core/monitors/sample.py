@@ -79,9 +79,8 @@ class RowSample:
         rows = self.rows(_LATEST_ROWS)
         texts, numbers = _texts_and_numbers(learner.input_keys())
         new_texts, new_numbers = _texts_and_numbers(rows.keys[np.isfinite(rows.values)])
-        if not (
-            lost := sorted(names[key] for key in (texts - numbers) & (new_numbers - new_texts) & set(names))
-        ):
+        changed = (texts - numbers) & (new_numbers - new_texts)
+        if not (lost := sorted(name for key, name in names.items() if key in changed)):
             return []
         detail = (
             f"The model knows {', '.join(map(shown, lost[:_MOST_NAMES]))} only as categories, and the latest rows "
