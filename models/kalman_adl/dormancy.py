@@ -20,10 +20,10 @@ PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED), (LONG_TERM, LON
 
 _PRICES = (0.005, 0.01, 0.007, 0.003)  # per part, as shares of the loss
 TRIAL_GAIN = 6.0
-_DRIFT_GAIN = 30.0  # more, since a part does harm until it has forgotten the old concept
+_DRIFT_GAIN = 12.0  # more, since a part does harm until it has forgotten the old concept
 _ENOUGH_GAIN, _MOST_GAIN = 1.5, 100.0
 _FADING = 4e-4  # of a gain, for each unit of the answers' loss
-_WARM_UP = 8_192  # labels. A part may be slow to start, and would then never show its worth.
+_WARM_UP = 4_096  # labels. A part may be slow to start, and would then never show its worth.
 _PERIOD, _PERIODS = 256, 16  # in labels, and in a round
 
 

@@ -22,7 +22,7 @@ _LEAST_RATE, _MOST_RATE = 0.02, 0.35
 _RATE_STEP = 0.05  # of its logarithm, for each standard error of evidence
 _RECENT_KEPT, _LONG_TERM_KEPT = np.float32(0.993), np.float32(0.997)
 _RECENT_RIDGE, _LONG_TERM_RIDGE = 5.0, 60.0
-_TREES_A_WINDOW = 128  # of the long-term forest
+_TREES_A_WINDOW, _EAGER_TREES_A_WINDOW = 32, 128  # of the long-term forest
 _LONGEST_STEP = 8.0
 _SHORT_PERIOD, _PERIOD = 64, 256  # in rows added to the window
 _FIRST_TREES = 24
@@ -34,7 +34,8 @@ def tree_is_due(forest: Forest, window: Window, is_eager: bool) -> bool:
     boosting = forest.boosting[0]
     period = _SHORT_PERIOD if is_eager or boosting.grown < _FIRST_TREES else _PERIOD
     if forest.is_long_term:
-        period = max(min(period, _PERIOD // 2), min(window.added[0], window.limit) // _TREES_A_WINDOW)
+        trees = _EAGER_TREES_A_WINDOW if is_eager else _TREES_A_WINDOW
+        period = max(min(period, _PERIOD // 2), min(window.added[0], window.limit) // trees)
     return bool(boosting.waiting >= period and len(forest.biases) > 1 and len(forest.sources) > 0)
 
 

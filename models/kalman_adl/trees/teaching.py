@@ -18,8 +18,8 @@ from driftline.models.numeric.arrays import Floats32, Keys
 from driftline.models.numeric.jit import inner_kernel
 from driftline.models.numeric.randomness import uniform
 
-_LARGE_GAIN = 25.0  # of the recent trees, at which they are grown more often
-_SMALL_SAMPLE = 0.5  # the share of a full sample that they get below that gain
+_LARGE_GAIN = 25.0  # of a forest, at which its trees are grown more often
+_SMALL_SAMPLE = 0.5  # the share of a full sample that the recent trees get below that gain
 _UNEXPECTED = 0.1  # a chance
 _LABELS_A_FEATURE = 8  # to wait for each search for a rule
 _SEARCHES_IN_HAND = 64  # that can be saved up
@@ -67,11 +67,8 @@ def teach_trees(
         is_eager = model.gains[TREES_PART] > _LARGE_GAIN
         if tree_is_due(forest, window, is_eager):
             grow_tree(forest, window, space.growth, 1.0 if is_eager else _SMALL_SAMPLE, generator)
-    if (
-        long_weight > 0.0
-        and long_term_works
-        and tree_is_due(long_forest, long_window, step.commonest >= COMMON)
-    ):
+    is_eager = step.commonest >= COMMON or model.gains[LONG_TERM_PART] > _LARGE_GAIN
+    if long_weight > 0.0 and long_term_works and tree_is_due(long_forest, long_window, is_eager):
         grow_tree(long_forest, long_window, space.long_growth, 1.0, generator)
     is_hit = count_label(model.rules, row.by_source, step.label, step.previous)
     is_rare = step.commonest >= COMMON and space.prior[step.label] < 0.5 and long_weight > 0.0
