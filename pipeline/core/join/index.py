@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from driftline.models.numeric.arrays import Ints, Records
 from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.numeric.simd import prefetch
 
 WAITING = 0  # a row that waits for its label, or for its window's end
 EARLY = 1  # a label that waits for its row
@@ -106,6 +107,15 @@ def find(index: JoinIndex, id_hash: np.uint64) -> int:
     while slot != NONE and index.entries[slot]["id"] != id_hash:
         slot = index.entries[slot]["chain"]
     return int(slot)
+
+
+@inlined
+def prefetch_ids(index: JoinIndex, soon: np.uint64, later: np.uint64) -> None:
+    """Start to load what `find` will read for two coming ids. An entry can be loaded only once its bucket has been."""
+    prefetch(index.buckets, _bucket(index, later))
+    slot = index.buckets[_bucket(index, soon)]
+    prefetch(index.entries, slot)
+    prefetch(index.entries, slot + 1)  # an entry lies across two lines of the cache
 
 
 @inlined

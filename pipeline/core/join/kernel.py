@@ -23,7 +23,17 @@ from driftline.models.numeric.arrays import Flags, Records
 from driftline.models.numeric.jit import inlined, outer_kernel
 from driftline.pipeline.core.join.admission import admit, is_in_share
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
-from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, add, find, forget, move
+from driftline.pipeline.core.join.index import (
+    EARLY,
+    NONE,
+    SETTLED,
+    WAITING,
+    add,
+    find,
+    forget,
+    move,
+    prefetch_ids,
+)
 from driftline.pipeline.core.join.reports import count_report, is_check_due, window_time
 from driftline.pipeline.core.join.rules import NO_LIMIT, is_ignored, is_sampled, set_deadline, window_start
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, tick
@@ -62,6 +72,7 @@ from driftline.pipeline.core.join.work import (
 
 # When a message's time ends many windows, this many end before it is taken. The rest may need further calls.
 EXPIRIES_FIRST = 64
+_LOOKAHEAD = 4  # in messages
 
 
 @outer_kernel
@@ -99,6 +110,9 @@ def take_messages(work: Work, messages: Records, is_used: Flags) -> int:
         message, was_limited = messages[progress["messages"]], work.admission[0]["is_limited"]
         progress["messages"] += 1
         progress["has_ticked"] = 0
+        later = progress["messages"] + 2 * _LOOKAHEAD
+        if later < len(messages):
+            prefetch_ids(work.ids, messages[later - _LOOKAHEAD]["id"], messages[later]["id"])
         slot = find(work.ids, message["id"])
         if (
             slot != NONE

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from driftline.models.inputs.rows import CATEGORY_MASK
 from driftline.models.numeric.arrays import Floats, Ints, Keys, Records
-from driftline.models.numeric.jit import inlined, kernel
+from driftline.models.numeric.jit import inlined, kernel, outer_kernel
 from driftline.pipeline.core.monitors.inputs.categories import CategoryTables, count_category
 from driftline.pipeline.core.monitors.inputs.shift import SHIFT_FIELDS, count_probes
 
@@ -83,7 +83,7 @@ def _find(index: FeatureIndex, features: Records, cell_key: np.uint64) -> int:
     return np.int64(index[at])  # type: ignore[return-value]
 
 
-@kernel
+@outer_kernel
 def count_rows(
     features: Records,
     index: FeatureIndex,
@@ -99,7 +99,6 @@ def count_rows(
     From the row numbered `admit_from` on, it stops before a sampled row that has a new feature.
     Returns how many rows it counted, and how many of them were empty.
     """
-    bits = values.view(np.int64)
     empty = 0
     for row in range(len(starts) - 1):
         if (number + row) % SAMPLE_EVERY == 0 and number + row >= admit_from:
@@ -117,7 +116,7 @@ def count_rows(
                 whole = category
                 if category and values[cell] < 0:  # a set: its items count as one value, and take turns
                     whole, category = _as_one(keys, values, cell, starts[row + 1], number + row)
-                _count_value(feature, whole, values[cell], bits[cell], number + row)
+                _count_value(feature, whole, values[cell], number + row)
                 count_probes(feature, category, values[cell])
                 if category and feature["table"] != NONE:
                     is_usual = feature["finding"] == NONE and feature["verdict"] == NONE
@@ -148,13 +147,14 @@ def _as_one(keys: Keys, values: Floats, first: int, end: int, turn: int) -> tupl
 
 
 @inlined
-def _count_value(feature: np.void, category: np.int32, value: float, bits: int, number: int) -> None:
+def _count_value(feature: np.void, category: np.int32, value: float, number: int) -> None:
     if category:
         feature["texts"] += 1
     else:
         feature["numbers"] += 1
         if value != 0:
             # A float's exponent and leading digits, read as one integer, are within 0.09 of log2 |x|.
+            bits = np.float64(value).view(np.int64)
             feature["magnitudes"] += ((bits >> 44) & 0x7FFFF) - 1023 * MAGNITUDE_STEPS
             feature["nonzero"] += 1
     if category != feature["last_category"] or (not category and value != feature["last_value"]):
