@@ -1,7 +1,7 @@
 """Reads one feature's cells as numbers or as categories, the same in every block."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import isfinite
 from typing import Any
 
@@ -15,7 +15,7 @@ from driftline.pipeline.datasets.columns import spelling
 from driftline.pipeline.datasets.columns.column import SAMPLE, ColumnReader, as_strings, with_nulls
 from driftline.pipeline.datasets.columns.lists import holds_lists, read_lists
 from driftline.pipeline.datasets.columns.spelling import LETTERS, MISSING, is_number
-from driftline.pipeline.datasets.readers.table import NUMBER, TEXT, BadCellError, Cells, shown
+from driftline.pipeline.datasets.readers.table import NUMBER, TEXT, BadCellError, Cells, Sheet, shown
 from driftline.schemas.records.table import Coded
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,15 @@ class FeatureColumn(ColumnReader):
     mark: str | None = None  # if its numbers were written as booleans
     _are_codes: bool | None = None  # whether most values are a few capitals, as countries and regions are
 
-    def __init__(self, count_known: Callable[[Sequence[str]], int], *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        sheet: Sheet,
+        index: int,
+        flags: Collection[str],
+        missing: frozenset[str],
+        count_known: Callable[[Sequence[str]], int],
+    ) -> None:
+        super().__init__(sheet, index, flags, missing)
         self._count_known = count_known
 
     def read(self, cells: Cells) -> Floats | Coded | list[Any]:

@@ -40,7 +40,7 @@ class TypedColumns:
         )
         fields = {at: field for field, at in tree.leaves(_nested(names), tree.root, 1)}
         self.features = {
-            at: FeatureColumn(partial(settings.count_known, field.key), sheet, at, field.flags, absent)
+            at: FeatureColumn(sheet, at, field.flags, absent, partial(settings.count_known, field.key))
             for at, field in sorted(fields.items())
         }
         # `features.x` and `x` are two columns, but would be one feature.
