@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow.compute
+import pyarrow.parquet
 
 from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
@@ -166,20 +169,27 @@ def _costs(
         }
 
 
+def _year_after_year(source: Source, rows: int, path: Path) -> Path:
+    """The stream again and again, each time a year later."""
+    table, years = pyarrow.parquet.read_table(source.path), []
+    while len(years) * len(table) < rows:
+        years.append(table)
+        for name in ("time", "label_time"):
+            later = pyarrow.compute.add(table[name], timedelta(days=365)).cast(table[name].type)
+            table = table.set_column(table.column_names.index(name), name, later)
+    pyarrow.parquet.write_table(pyarrow.concat_tables(years).slice(0, rows), path)
+    return path
+
+
 def costs(bench: Workspace) -> None:
-    rows, source, backlog, few = 100_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
-    backlog.replay(source.path, *source.flags, "--limit", rows).wait()
+    """Over enough rows for each partition to write several snapshots, as one in service does."""
+    rows, source, backlog, few = 1_000_000, _timed("flights"), Backlog(bench, 2), Backlog(bench, 2)
+    backlog.replay(_year_after_year(source, rows, bench.folder / "years.parquet"), *source.flags).wait()
     few.replay(source.path, *source.flags, "--limit", 1_000).wait()
     model = bench.folder / "flights.model"  # a new model has no answers yet, and so costs too little
     Process([*DRIFTLINE, "evaluate", source.path, *source.flags, "--save-model", model]).wait()
-    # This loads the kernels. Its state is nearly all the snapshots of the start and the stop, which no row causes.
-    fixed = 1_000 * _costs(model, few, 1_000, 0.01)["state B/row"]
-
-    def measure(*flags: Any) -> Figures:
-        figures = _costs(model, backlog, rows, *flags)
-        further = (rows * figures["state B/row"] - fixed) / (rows - 1_000)
-        return {**figures, "state B/further row": further}
-
+    _costs(model, few, 1_000)  # loads the kernels
+    measure = partial(_costs, model, backlog, rows)
     compare(
         {
             "every row learned": measure,
