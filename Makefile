@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 4
+WORKERS ?= 6
 BIN := .venv/bin
 # An editable install links each file, so it is repeated when the list of files changes.
 SOURCES := $(shell find models schemas pipeline -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
