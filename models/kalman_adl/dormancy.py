@@ -20,7 +20,8 @@ PART_VOTERS = ((QUICK, QUICK), (NEAR, WIDE), (BOOSTED, BOOSTED), (LONG_TERM, LON
 
 _PRICES = (0.005, 0.01, 0.007, 0.003)  # per part, as shares of the loss
 TRIAL_GAIN = 6.0
-_DRIFT_GAIN = 12.0  # more, since a part does harm until it has forgotten the old concept
+# More, since a part does harm until it has forgotten the old concept. The recent trees take longest to.
+_DRIFT_GAINS = (12.0, 12.0, 36.0)
 _ENOUGH_GAIN, _MOST_GAIN = 1.5, 100.0
 _FADING = 4e-4  # of a gain, for each unit of the answers' loss
 _WARM_UP = 4_096  # labels. A part may be slow to start, and would then never show its worth.
@@ -61,4 +62,4 @@ def wake_at_revision(gains: Floats) -> None:
 def wake_at_drift(gains: Floats) -> None:
     """Not the long-term trees, whose rows are now mostly of the old concept."""
     for part in range(LONG_TERM_PART):
-        gains[part] = max(gains[part], _DRIFT_GAIN)
+        gains[part] = max(gains[part], _DRIFT_GAINS[part])
