@@ -15,7 +15,7 @@ from confluent_kafka import TopicPartition
 
 from benchmarks.harness import Figures, Process, Workspace, compare, ratio
 from benchmarks.streams import Backlog
-from driftline.pipeline.kafka.topics.names import Topics, ensure_topic
+from driftline.pipeline.kafka.topics.names import Topics
 from driftline.schemas.codec import Codec
 
 WAITING = int(os.environ.get("WAITING", "30000000"))
@@ -102,9 +102,6 @@ def _served(bench: Workspace, waiting: int) -> Figures:
     backlog, rows, folder = Backlog(bench), waiting * 11 // 10, bench.folder / "state"
     input_bytes, flags = _fill(backlog, waiting, rows), (*_FLAGS, "--state-dir", folder)
     with backlog.fresh_outputs() as topics:
-        # Uncompacted, it shows all that was written, and is the most that a rebuild can have to read.
-        config = {"cleanup.policy": "compact", "min.compaction.lag.ms": str(_DAY)}
-        ensure_topic(backlog.cluster, topics.state, partitions=1, create=True, config=config)
         served = backlog.serve(topics, *flags)
         times, done, resident = _watch(backlog, topics, served, rows).T
         peak = served.kill()

@@ -74,7 +74,9 @@ class Workspace(ExitStack):
 
     @cached_property
     def address(self) -> str:
-        return self.enter_context(LocalBroker()).bootstrap_servers
+        """An uncompacted topic shows all that was written, and is the most that a rebuild can have to read."""
+        uncompacted = {"log.cleaner.min.compaction.lag.ms": 86_400_000}
+        return self.enter_context(LocalBroker(properties=uncompacted)).bootstrap_servers
 
     def electricity(self, rows: int = ELECTRICITY_ROWS, copies: int = 1) -> Path:
         """As CSV, repeated to `rows`, with `copies` of each column. Every contender reads `day` as a number."""
