@@ -92,6 +92,19 @@ def test_state_from_a_newer_release_is_refused_by_name(part, name):
         redo_all(from_snapshot(pages, 0), [record])
 
 
+def test_frequent_snapshots_leave_few_pages_and_lose_nothing():
+    task, undisturbed = new_task("adl"), new_task("adl")
+    for start in range(0, 300, 3):
+        arrive(task, *MESSAGES[start : start + 3])
+        task = from_snapshot(snapshot(task), 0)
+    assert len(task.join.store.pages) <= 6  # two each for rows, early labels and finished ids
+    drain(task, MESSAGES[300:])
+    arrive(undisturbed, *MESSAGES[:300])
+    drain(undisturbed, MESSAGES[300:])
+    assert outcomes(task) == outcomes(undisturbed)
+    assert task.status().overall.log_loss == pytest.approx(undisturbed.status().overall.log_loss)
+
+
 def test_a_snapshot_is_of_the_task_at_the_call_though_the_task_goes_on():
     task = new_task("adl")
     arrive(task, *MESSAGES[:300])

@@ -83,9 +83,8 @@ def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, mon
         return len([message for message in rig.messages("state") if message.value()]) == len(rig.state())
 
     eventually(is_compacted)
-    pages = StateReader(rig.cluster, rig.topics.state, rig.group).restore(0).task.join.store.pages
-    assert pages["length"].sum() == 25  # each row is stored once
-    assert len(rig.state()) - len(pages) <= 5 < written / 10
+    # The manifest, the status, a snapshot's three parts, and one page for all the rows.
+    assert len(rig.state()) <= 6 < written / 10
     assert rig.serve().status.pending_rows == 25
 
 
@@ -232,8 +231,7 @@ def test_a_running_stream_is_read_again_and_again_while_the_cleaner_is_at_work(r
     rig.create("state", cleanup_policy="compact", **quick)
     rig.send("features", [row(1)])
     reader = StateReader(rig.cluster, rig.topics.state, rig.group)
-    # No row waits, since the page of one that did would outlast every snapshot.
-    with rig.serving(join=TaskSettings(train_sample=1e-9)) as service:
+    with rig.serving() as service:
         numbers = iter(range(2, 10**6))
 
         def is_cleaned(index):

@@ -13,7 +13,7 @@ from driftline.models.numeric.arrays import Flags, Ints, Records
 from driftline.models.storage.container import ArchiveError
 from driftline.pipeline.core.join.index import EARLY, NONE, QUEUES, SETTLED, WAITING
 from driftline.pipeline.core.join.rules import DRAWS
-from driftline.pipeline.core.join.store.sealed import Sealed
+from driftline.pipeline.core.join.store.sealed import SEALED, Sealed
 from driftline.pipeline.core.join.store.store import Store
 from driftline.pipeline.core.join.store.table import (
     BY_DRAW,
@@ -30,6 +30,7 @@ from driftline.pipeline.core.join.store.table import (
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME
 
 _PAGE_BYTES = 8 << 20
+_LEAST_PAGE_BYTES = 4 * PAGE.itemsize  # since every snapshot holds each page's row of the table
 # Beside what a row counts for: its entry, and its share of a copy while the pages go to disk.
 _MEMORY_AN_ENTRY = {WAITING: 256, EARLY: 128, SETTLED: 128}
 _SHARE_OF_MEMORY = {WAITING: 1, EARLY: 1 / 16, SETTLED: 1 / 16}
@@ -212,9 +213,12 @@ class Pager:
         return table
 
     def _unseal_sparse_pages(self) -> None:
-        """Their few entries are sealed again, or one row without a label would keep a whole page for the window."""
+        """Their few entries join the new pages. Otherwise one row could keep a page for the whole window."""
         store, table = self._store, self._as_if_cold()
-        is_sparse = (table["cold_count"] > 0) & (3 * table["cold_count"] < table["length"])
+        counts, entries, slots = table["cold_count"], store.index.entries, store.slots()
+        is_small = table["cold_bytes"] + counts * SEALED.itemsize < _LEAST_PAGE_BYTES
+        is_small &= np.isin(table["queue"], entries["queue"][slots[entries["home"][slots] == NONE]])
+        is_sparse = (counts > 0) & (is_small | (3 * counts < table["length"]))
         is_sparse &= ~table["is_on_disk"] | (store.fill_disk is None)
         is_sparse &= is_sparse.cumsum() <= _SPARSE_PAGES_A_SEAL
         if is_sparse.any():
