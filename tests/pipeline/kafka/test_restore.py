@@ -83,6 +83,8 @@ def test_the_state_topic_stays_small_and_restores_across_compacted_gaps(rig, mon
         return len([message for message in rig.messages("state") if message.value()]) == len(rig.state())
 
     eventually(is_compacted)
+    pages = StateReader(rig.cluster, rig.topics.state, rig.group).restore(0).task.join.store.pages
+    assert pages["length"].sum() == 25  # each row is stored once
     # The manifest, the status, a snapshot's three parts, and one page for all the rows.
     assert len(rig.state()) <= 6 < written / 10
     assert rig.serve().status.pending_rows == 25
