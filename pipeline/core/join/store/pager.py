@@ -215,9 +215,9 @@ class Pager:
     def _unseal_sparse_pages(self) -> None:
         """Their few entries join the new pages. Otherwise one row could keep a page for the whole window."""
         store, table = self._store, self._as_if_cold()
-        counts, entries, slots = table["cold_count"], store.index.entries, store.slots()
+        counts = table["cold_count"]
         is_small = table["cold_bytes"] + counts * SEALED.itemsize < _LEAST_PAGE_BYTES
-        is_small &= np.isin(table["queue"], entries["queue"][slots[entries["home"][slots] == NONE]])
+        is_small &= np.isin(table["queue"], store.index.entries["queue"][self._unsealed_slots()])
         is_sparse = (counts > 0) & (is_small | (3 * counts < table["length"]))
         is_sparse &= ~table["is_on_disk"] | (store.fill_disk is None)
         is_sparse &= is_sparse.cumsum() <= _SPARSE_PAGES_A_SEAL
@@ -226,10 +226,14 @@ class Pager:
             homes = store.index.entries["home"]
             homes[np.isin(homes // PAGE_ROWS, table["number"][is_sparse])] = NONE
 
+    def _unsealed_slots(self) -> Ints:
+        slots = self._store.slots()
+        is_unsealed: Flags = self._store.index.entries["home"][slots] == NONE
+        return slots[is_unsealed]
+
     def _add_pages(self, now: int) -> None:
-        store, slots = self._store, self._store.slots()
+        store, slots = self._store, self._unsealed_slots()
         entries = store.index.entries
-        slots = slots[entries["home"][slots] == NONE]
         (orders, keys, draws), pages = sort_keys(entries, slots, store.rules), []
         # Each page has one queue and one order. Rows that are dated far ahead get pages of their own, since a
         # page is kept until its last row has settled.
