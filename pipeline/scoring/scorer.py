@@ -18,6 +18,7 @@ from driftline.models.inputs.texts import spelled_as
 from driftline.pipeline.core.decision import FixedFlagRate
 from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.model_group import Answers
+from driftline.pipeline.core.monitors.inputs.wrong_values import WrongValues, with_missing, wrong_cells
 from driftline.pipeline.core.predictions import predictions_of
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.targets import target_of
@@ -44,7 +45,7 @@ class ServedModel:
     positive_label: str | None = None
     threshold: float | None = None
     flag_rate: float | None = None  # if that set the threshold
-    broken: tuple[int, ...] = ()  # the keys of the features whose values the stream takes to be missing
+    broken: tuple[WrongValues, ...] = ()  # which the stream takes to be missing
     histories: RequestHistories | None = None  # with --entity
     default_label: str | None = None
 
@@ -106,9 +107,8 @@ class Scorer:
     def _predict(self, model: ServedModel, partition: int, features: FeatureBatch) -> PredictionBatch:
         features = replace(features, rows=as_learned(features.rows, model.learner))
         if model.broken:
-            rows = features.rows
-            is_broken = np.isin(rows.keys & ~np.uint64(CATEGORY_MASK), np.array(model.broken, np.uint64))
-            features = replace(features, rows=replace(rows, values=np.where(is_broken, np.nan, rows.values)))
+            cells = wrong_cells(model.broken, features.rows.keys, features.rows.values)
+            features = replace(features, rows=with_missing(features.rows, cells))
         if model.histories:
             features = model.histories.enrich(features)
         learner, steps, decision = model.learner, predict_only(features.rows), self._decision(model)

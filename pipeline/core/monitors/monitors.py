@@ -17,6 +17,8 @@ from driftline.pipeline.core.join.joiner import Join
 from driftline.pipeline.core.monitors.corrected import Corrected, CorrectedMonitor
 from driftline.pipeline.core.monitors.inputs.features import SAMPLE_EVERY, WINDOW
 from driftline.pipeline.core.monitors.inputs.monitor import Checked, InputMonitor
+from driftline.pipeline.core.monitors.inputs.rules import NO_SIZES
+from driftline.pipeline.core.monitors.inputs.wrong_values import WrongValues
 from driftline.pipeline.core.monitors.labels import LabelMonitor
 from driftline.pipeline.core.monitors.predictions import PredictionMonitor
 from driftline.pipeline.core.monitors.ranking import Ranking, RankingMonitor
@@ -26,7 +28,15 @@ from driftline.pipeline.core.settings import Entity
 from driftline.pipeline.core.status import EntityStatus
 from driftline.schemas.messages import FeatureBatch
 
-_SCHEMA = Schema("the monitors")
+
+def _from_schema_1(old: Stored) -> Tree:
+    """An open finding gets its wrong values at the end of the next window."""
+    inputs = old["inputs"].value
+    features = inputs["features"] | {"wrong_sizes": np.full((len(inputs["names"]), 2), NO_SIZES)}
+    return {**old.value, "inputs": inputs | {"features": features}}
+
+
+_SCHEMA = Schema("the monitors", [_from_schema_1])
 _SHIFTS_SHOWN = 10
 _ROWS_WITHOUT_ENTITY = 1_000
 _ROWS_PER_IMPORTANCE = 1 << 17
@@ -60,8 +70,8 @@ class Monitors:
         self._shifts = _Cached[tuple[tuple[FeatureShift, ...], float]]()
         self._lost_features = _Cached[list[Finding]]()
 
-    def broken_keys(self, entities: Sequence[Entity]) -> tuple[int, ...]:
-        return self._inputs.broken_keys(set(chain(*entities)))
+    def wrong_values(self, entities: Sequence[Entity]) -> tuple[WrongValues, ...]:
+        return self._inputs.wrong_values(set(chain(*entities)))
 
     def check_inputs(self, features: FeatureBatch, entities: Sequence[Entity]) -> Checked:
         """An entity's field is never taken as missing: a long burst on one card looks like a stuck value."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from driftline.models.storage.container import Tree
 from driftline.pipeline.core.model_group import ModelGroup
+from driftline.pipeline.core.monitors.inputs.wrong_values import WrongValues
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import end_offsets
 from driftline.pipeline.kafka.client.transactions import Send
@@ -40,7 +41,7 @@ class CurrentModels:
     extra: Tree = field(default_factory=dict)
     flag_rate: float | None = None
     has_entities: bool = False
-    broken: tuple[int, ...] = ()
+    broken: tuple[WrongValues, ...] = ()
     default_label: str | None = None
 
     @property

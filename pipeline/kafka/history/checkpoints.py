@@ -20,6 +20,11 @@ from driftline.models.inputs.selection import FeatureSelection
 from driftline.models.storage.container import ArchiveError, Tree, pack, unpack
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.core.model_group import ModelGroup
+from driftline.pipeline.core.monitors.inputs.wrong_values import (
+    WrongValues,
+    read_wrong_values,
+    wrong_values_state,
+)
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.client.transactions import Send
 from driftline.pipeline.kafka.history.placement import RULES
@@ -33,7 +38,7 @@ def _index_from_schema_1(old: Stored) -> Tree:
     headers = []
     for header in (one.value for one in old["headers"]):
         header = header | {"is_restored": False, "partitions": 0, "placement": list(RULES)}
-        header |= {"flag_rate": None, "has_entities": False, "broken": np.zeros(0, np.uint64)}
+        header |= {"flag_rate": None, "has_entities": False, "broken": wrong_values_state(())}
         if header["label_time"] is None and header["model_version"] and header["predictions"]:
             # A model that had just become the shared one. Its labels' times were not recorded.
             header["label_time"] = header["written_at"]
@@ -76,7 +81,7 @@ class CheckpointHeader:
     partitions: int  # how many the stream had, or 0 if that is not known
     placement: tuple[str, ...]  # the rules that explain which rows its partition gets
     has_entities: bool  # whether its rows need the features of --entity
-    broken: tuple[int, ...]  # the keys of the features whose values the stream takes to be missing
+    broken: tuple[WrongValues, ...]  # which the stream takes to be missing
 
     @property
     def chunk_keys(self) -> list[str]:
@@ -189,7 +194,7 @@ def _header_tree(header: CheckpointHeader) -> Tree:
         "placement": list(header.placement),
         "flag_rate": header.flag_rate,
         "has_entities": header.has_entities,
-        "broken": np.array(header.broken, np.uint64),
+        "broken": wrong_values_state(header.broken),
     }
 
 
@@ -220,5 +225,5 @@ def _read_header(stored: Stored, partition: int) -> CheckpointHeader:
         placement=tuple(stored["placement"].texts()),
         flag_rate=rate.number(0, 1) if (rate := stored.get("flag_rate")) else None,
         has_entities=stored["has_entities"].flag(),
-        broken=tuple(stored["broken"].array(np.uint64, None).tolist()),
+        broken=read_wrong_values(stored["broken"]),
     )

@@ -262,7 +262,7 @@ def current_models(task: Task, mapping: Tree | None) -> CurrentModels:
         default_label=task.settings.default_label,
         flag_rate=task.settings.flag_rate,
         has_entities=bool(task.settings.entities),
-        broken=task.monitors.broken_keys(task.settings.entities),
+        broken=task.monitors.wrong_values(task.settings.entities),
     )
 
 

@@ -51,6 +51,7 @@ FEATURE = np.dtype(
         ("verdict", "<i4"),  # of the last window
         ("found_age", "<i8"),
         ("found_time", "<i8"),
+        ("wrong_sizes", "<f8", 2),  # the least and the most absolute value that its finding shows to be wrong
     ],
     align=True,
 )

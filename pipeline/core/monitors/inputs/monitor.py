@@ -1,7 +1,6 @@
 """Runs the input monitors over a stream's rows, and puts their findings into words."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,15 +25,15 @@ from driftline.pipeline.core.monitors.inputs.features import (
 )
 from driftline.pipeline.core.monitors.inputs.rules import CHANGES, UNMEASURED
 from driftline.pipeline.core.monitors.inputs.shift import PROBES, shifts
+from driftline.pipeline.core.monitors.inputs.wrong_values import WrongValues, with_missing, wrong_cells
 from driftline.pipeline.core.monitors.status import Finding, InputEvent
 from driftline.schemas.messages import MAX_TIME
 
 _MAX_COUNT = 2**60
-_WRONG_VALUES = ("scale", "type", "stuck")
 
 
 class Checked(NamedTuple):
-    rows: Rows  # with the values of broken inputs made missing
+    rows: Rows  # with the wrong values of broken inputs made missing
     events: list[InputEvent]
 
 
@@ -68,35 +67,26 @@ class InputMonitor:
                 self.rows,
                 admit_from,
             )
-            if broken := self.broken_keys(spared):
-                features = rows.keys[starts[0] : starts[counted]] & ~np.uint64(CATEGORY_MASK)
-                unusable.append(starts[0] + np.flatnonzero(np.isin(features, np.array(broken, np.uint64))))
+            if broken := self.wrong_values(spared):
+                cells = slice(starts[0], starts[counted])
+                unusable.append(cells.start + wrong_cells(broken, rows.keys[cells], rows.values[cells]))
             row, self.rows, self.empty_rows = row + counted, self.rows + counted, self.empty_rows + empty
             if counted < len(starts) - 1:
                 self._admit(rows[row : row + 1])
                 admit_from = self.rows + 1
             elif self.rows % WINDOW == 0:
                 events += self._end_window(row - 1, int(times[row - 1]))
-        if unusable:
-            rows = replace(rows, values=rows.values.copy())
-            cells = np.concatenate(unusable)
-            rows.values[cells] = np.copysign(np.nan, rows.values[cells])
-        return Checked(rows, events)
+        return Checked(with_missing(rows, np.concatenate(unusable)) if unusable else rows, events)
 
-    def broken_keys(self, spared: Collection[str]) -> tuple[int, ...]:
-        """Of the features whose values are taken to be missing."""
-        found = [
-            key
-            for key, one in self._findings.items()
-            if one.kind in _WRONG_VALUES and one.feature not in spared
-        ]
-        if not found:
+    def wrong_values(self, spared: Collection[str]) -> tuple[WrongValues, ...]:
+        """Those that are taken to be missing."""
+        if not self._findings:
             return ()
-        # A number that never had a typical size, such as a counter, changes scale without being wrong.
-        features = self._features[np.isin(self._features["key"], np.array(found, np.uint64))]
-        usual_spread = features["high"][:, MAGNITUDE].max(axis=1) - features["low"][:, MAGNITUDE].min(axis=1)
-        is_wrong = (features["finding"] != rules.SCALE) | (usual_spread <= rules.SCALE_MARGIN)
-        return tuple(features["key"][is_wrong].tolist())
+        keys, sizes = self._features["key"], self._features["wrong_sizes"]
+        places = np.flatnonzero((self._features["finding"] != NONE) & (sizes[:, 0] <= sizes[:, 1])).tolist()
+        return tuple(
+            WrongValues(int(keys[at]), *sizes[at].tolist()) for at in places if self.names[at] not in spared
+        )
 
     def open_findings(self) -> list[Finding]:
         return sorted(self._findings.values(), key=lambda finding: (finding.since, finding.feature))

@@ -6,6 +6,7 @@ learned only once the next has been judged usual, because a fault may have begun
 """
 
 import math
+import sys
 
 import numpy as np
 
@@ -43,8 +44,10 @@ _PERIOD = 200  # windows. The usual range covers one to two periods.
 _KNOWN_PERIOD = 8  # Short, because the share of known ids keeps rising.
 _LEAST_VALUES = 20
 _SHARE_MARGIN = 0.3
-SCALE_MARGIN = math.log2(5)
+_SCALE_MARGIN = math.log2(5)
 _RUN_FACTOR = 3
+NO_SIZES = (1.0, 0.0)  # an empty range
+_SMALLEST, _LARGEST = sys.float_info.min, sys.float_info.max
 _RECOVERY = 0.7  # of the excess that opens a finding
 # A change that has lasted both this long and this many windows is the new normal.
 _ACCEPT_MILLISECONDS = 7 * 24 * 60 * 60 * 1000
@@ -70,6 +73,8 @@ def judge(features: Records, tables: CategoryTables, rows: int, time: int) -> In
             feature["finding"], feature["found_age"], feature["found_time"] = verdict, feature["age"], time
             if feature["table"] != NONE and not takes_turns(feature):
                 forget_new_categories(tables[feature["table"]])
+        if verdict != NONE and verdict == feature["finding"] and not np.isnan(excess[verdict]):
+            feature["wrong_sizes"][0], feature["wrong_sizes"][1] = _wrong_sizes(feature, now)
         _start_window(feature, now, verdict)
         if results[place] == UNCHANGED:
             results[place] = _retirement(feature, rows, time)
@@ -109,7 +114,7 @@ def _excess(feature: np.void, now: Floats, rows: int, excess: Floats) -> None:
         gap = rows - 1 - feature["last_row"]
         excess[MISSING] = gap / max(WINDOW, _RUN_FACTOR * usual_range(feature, GAP)[1])
     excess[TYPE] = _outside(feature, now, NUMERIC) / _SHARE_MARGIN
-    excess[SCALE] = _outside(feature, now, MAGNITUDE) / SCALE_MARGIN
+    excess[SCALE] = _outside(feature, now, MAGNITUDE) / _SCALE_MARGIN
     if now[PRESENT] > 0 and feature["learned"][RUN] >= WARM_UP:
         limit = max(2 * WINDOW, _RUN_FACTOR * usual_range(feature, RUN)[1])
         excess[STUCK] = (feature["run"] + WINDOW) / limit  # The window that confirms it counts too.
@@ -139,6 +144,20 @@ def _verdict(feature: np.void, excess: Floats) -> int:
             return change
     is_unknown = feature["finding"] != NONE and np.isnan(excess[feature["finding"]])
     return int(feature["finding"]) if is_unknown else NONE
+
+
+@kernel
+def _wrong_sizes(feature: np.void, now: Floats) -> tuple[float, float]:
+    """A burst of real rows, such as an attack, opens a finding too. So the values that look usual are kept."""
+    finding, (least, most) = feature["finding"], usual_range(feature, MAGNITUDE)
+    if finding == STUCK and not feature["last_category"]:
+        return abs(feature["last_value"]), abs(feature["last_value"])
+    if finding in (STUCK, TYPE):
+        return 0.0, _LARGEST
+    # A number that never had a typical size, such as a counter, changes scale without being wrong.
+    if finding != SCALE or most - least > _SCALE_MARGIN:
+        return NO_SIZES
+    return (2.0 ** (most + 1), _LARGEST) if now[MAGNITUDE] > most else (_SMALLEST, 2.0 ** (least - 1))
 
 
 @kernel

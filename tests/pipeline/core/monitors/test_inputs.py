@@ -84,6 +84,33 @@ def test_a_fault_gives_one_event_when_it_starts_and_one_when_it_ends_each_time(f
         assert cause < event.row < cause + 1_000
 
 
+def missing_amounts(orders, span):
+    checked = InputMonitor().observe(orders.rows(), np.arange(len(orders.keys))).rows
+    values = checked.values.reshape(orders.values.shape)
+    assert np.array_equal(values[:, 1:], orders.values[:, 1:], equal_nan=True), "the other features are kept"
+    return np.isnan(values[span, 0])
+
+
+@pytest.mark.parametrize("fault", ["times 100", "in quotes", "stuck at 0", "stuck at a sentinel"])
+def test_the_values_of_a_fault_are_taken_as_missing(fault):
+    orders = Orders(10_000)
+    FAULTS[fault][2](orders, slice(6_000, None))
+    assert missing_amounts(orders, slice(7_000, None)).mean() > 0.98
+
+
+def test_a_burst_of_tiny_amounts_leaves_the_large_ones_among_them():
+    orders, burst = Orders(10_000), slice(7_000, None)
+    orders["amount"][6_000:][np.arange(4_000) % 5 > 0] = 0.5
+    is_missing, amounts = missing_amounts(orders, burst), orders["amount"][burst]
+    assert is_missing[amounts == 0.5].all() and not is_missing[amounts > 10].any()
+
+
+def test_a_value_that_is_no_longer_stuck_is_used_before_the_finding_closes():
+    orders = Orders(9_500)
+    orders["amount"][6_000:9_000] = 7.777
+    assert missing_amounts(orders, slice(8_500, None)).tolist() == [True] * 500 + [False] * 500
+
+
 def test_a_million_steady_rows_give_no_event_and_no_shift():
     monitor = InputMonitor()
     assert events_of(Orders(1_000_000).rows(), monitor) == []
@@ -152,12 +179,14 @@ def test_batches_and_restarts_change_nothing():
         FAULTS[fault][2](orders, slice(start, start + 3_000))
     rows, times = orders.rows(), np.arange(14_000)
     whole = InputMonitor()
-    expected = [(event.row, event.feature, event.detail) for event in whole.observe(rows, times).events]
+    checked = whole.observe(rows, times)
+    expected = [(event.row, event.feature, event.detail) for event in checked.events]
 
     monitor, found = InputMonitor(), []
     cuts = [0, 1, 250, 251, *np.random.default_rng(0).integers(252, 14_000, 60).tolist(), 14_000]
     for start, end in zip(sorted(cuts), sorted(cuts)[1:], strict=False):
-        events = monitor.observe(rows[start:end], times[start:end]).events
+        usable, events = monitor.observe(rows[start:end], times[start:end])
+        assert np.array_equal(usable.values, checked.rows[start:end].values, equal_nan=True)
         found += [(start + event.row, event.feature, event.detail) for event in events]
         monitor = InputMonitor.from_state(Stored(unpack(pack(monitor.state()))))
     assert len(expected) == 5
