@@ -34,8 +34,21 @@ from driftline.pipeline.core.join.index import (
     move,
     prefetch_ids,
 )
-from driftline.pipeline.core.join.reports import count_report, is_check_due, window_time
-from driftline.pipeline.core.join.rules import NO_LIMIT, is_ignored, is_sampled, set_deadline, window_start
+from driftline.pipeline.core.join.reports import (
+    count_report,
+    count_row,
+    is_ahead_of_defaults,
+    is_check_due,
+    window_time,
+)
+from driftline.pipeline.core.join.rules import (
+    NO_LIMIT,
+    is_ignored,
+    is_sampled,
+    label_due,
+    set_deadline,
+    window_start,
+)
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, tick
 from driftline.pipeline.core.join.waits import (
     add_update,
@@ -193,7 +206,8 @@ def _take_row(work: Work, message: np.void, slot: int) -> None:
     entry["number"], entry["size"], entry["home"] = number, message["value"], NONE
     counts["pending_bytes"] += entry["size"]
     work.slots[row], work.arrivals[row] = slot, entry["arrival"]
-    work.pace[0]["rows"] += _paces_defaults(work)
+    if _paces_defaults(work):
+        count_row(work.pace[0])
     if entry["label"] != NONE and _is_part_of_row(work, entry, entry["label"], entry["label_time"]):
         entry["label"], entry["is_ignored"] = NONE, False
         counts["labels"][LABEL_DUPLICATE] += 1
@@ -308,11 +322,13 @@ def _wait_or_settle(work: Work, slot: int, time: int) -> None:
 
 @inlined
 def _wait(work: Work, slot: int, time: int) -> None:
-    """Schedule an entry. The models get a row's new label at once, unless they would then know nothing but reports."""
+    """Schedule an entry. The models get a row's new label at once, unless the defaults would not keep up with it."""
     entry, rules = work.ids.entries[slot], work.rules
     is_balanced = rules.default_label == NONE or len(rules.default_ages) or work.counts[0]["rows"][DEFAULTED]
     is_new = entry["queue"] == WAITING and entry["label"] != NONE and entry["label"] != entry["learned"]
-    if rules.is_provisional and is_balanced and is_new:
+    now = work.clock.reading[0]["now"]
+    is_ahead = len(rules.default_ages) > 0 and is_ahead_of_defaults(work.pace[0], label_due(entry), now)
+    if rules.is_provisional and is_balanced and is_new and not is_ahead:
         label_provisionally(work, slot, time)
     else:
         set_deadline(entry, rules)

@@ -40,6 +40,7 @@ _PACE = np.dtype(
         ("rows", "<i8"),  # that have waited, in all
         ("messages", "<i8"),  # in all, like the reports
         ("reports", "<i8"),
+        ("surplus", "<i8"),  # of the latest reports over the rows that came among them
         *((f"check_{name}", "<i8") for name in ("messages", "reports", "time")),  # when the next is due
         *((f"checked_{name}", "<i8") for name in ("messages", "rows", "time", "evicted", "lag")),
         ("checked_missing", "<f8"),
@@ -56,6 +57,7 @@ _CHECKS_A_WINDOW = 256
 _ARRIVALS_A_WINDOW = 4_096
 _LONG_GAP = 6  # times the usual number of messages between two reports
 _LEAST_REPORTS_TO_WATCH = 100
+_SPARE_REPORTS = 3
 _WAITING_ROWS_A_MESSAGE = 16  # drawing the ages again visits every waiting row, so it is spread this thinly
 _MOST_MESSAGES_A_DRAW = 131_072
 _MOST_DUE_A_DRAW = 16_384  # shorter ages make rows due at once, and predictions wait while those are learned
@@ -81,8 +83,27 @@ def window_time(pace: Records, clock: StreamClock, until: int) -> int:
 
 
 @inlined
+def count_row(pace: np.void) -> None:
+    pace["rows"] += 1
+    pace["surplus"] = max(pace["surplus"] - 1, 0)
+
+
+@inlined
+def is_ahead_of_defaults(pace: np.void, due: int, now: int) -> bool:
+    """Whether a report must wait for stream time, on which the defaults fall due.
+
+    Where no rows come, stream time lags by WRONG_RUN reports, which the models would otherwise learn in one run.
+    """
+    usual = WRONG_RUN * pace["reports"] / max(pace["messages"], 1)  # within that lag
+    return bool(
+        pace["surplus"] > usual + _SPARE_REPORTS and due >= now and pace["held_at"] == MAX_STREAM_TIME
+    )
+
+
+@inlined
 def count_report(pace: np.void, now: int) -> None:
     pace["reports"] += 1
+    pace["surplus"] = min(pace["surplus"] + 1, WRONG_RUN)
     pace["quiet_since"] = pace["messages"]
     if pace["missing"] > 1:
         pace["held_at"] += int((now - pace["held_at"]) / pace["missing"])

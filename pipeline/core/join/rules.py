@@ -56,7 +56,13 @@ def set_deadline(entry: np.void, rules: Rules) -> None:
         if has_ages and entry["learned"] == NONE and not entry["is_ignored"]:
             entry["due"] = min(entry["due"], entry["arrival"] + default_age(rules, age_draw(entry["id"])))
     elif entry["label"] != entry["learned"] and (has_ages or rules.default_label == NONE):
-        entry["due"] = min(entry["due"], entry["arrival"] + max(entry["label_time"] - entry["time"], 0))
+        entry["due"] = min(entry["due"], label_due(entry))
+
+
+@inlined
+def label_due(entry: np.void) -> int:
+    """Stream time passes this as the row's label comes, if it lags no more than it did when the row came."""
+    return int(min(entry["arrival"], entry["time"]) + max(entry["label_time"] - entry["time"], 0) - 1)
 
 
 @inlined

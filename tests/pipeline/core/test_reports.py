@@ -9,6 +9,7 @@ import pytest
 
 from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
+from driftline.pipeline.core.evaluation import Evaluation
 from driftline.pipeline.core.history.relearn import provisional_rows, relearn_in_task
 from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.order import CAUGHT_UP
@@ -79,6 +80,27 @@ def test_a_report_is_learned_before_the_next_row_is_predicted():
     now, version = task.join.stream_time, task.learner.version
     processed = arrive(task, Row("new", now), Label("new", now, "fraud"), Row("next", now))
     assert processed.predictions.versions.tolist() == [version, version + 1]
+
+
+@pytest.mark.parametrize("days", [1, 3, 10])
+def test_reports_that_go_on_without_rows_leave_the_scores_true_and_give_no_drift(days):
+    """The model of any one moment can be off by a quarter, so the scores are the mean of five streams."""
+    later, served, finished = np.random.default_rng(0).normal(size=(2_000, 1)), [], []
+    for seed in range(5):
+        features, labels, _ = reported(45 + days, 2_000, 0.01, seed=seed)
+        evaluation = Evaluation(task := reported_task())
+        results = list(evaluation.run([(features[: features.times.searchsorted(START + 45 * DAY)], labels)]))
+        fraud = list(task.learner.classes_).index("fraud")
+        served.append(task.learner.predict_proba(later)[:, fraud])
+        results += evaluation.finish(has_label_times=True)
+        finished.append(task.learner.predict_proba(later)[:, fraud])
+
+        drifts = [one.event_time for processed in results for one in processed.events if one.type == "drift"]
+        assert max(drifts, default=0) < START + 44 * DAY
+        waiting = np.concatenate([part.entries for part in task.join.store.scan(WAITING)])
+        reports = waiting[waiting["label"] >= 0]
+        assert len(reports) and (reports["learned"] == reports["label"]).all()
+    assert [np.mean(served), np.mean(finished)] == pytest.approx([0.01, 0.01], rel=0.3)
 
 
 def test_predictions_begin_after_a_few_reports_and_never_from_reports_alone():
@@ -233,8 +255,9 @@ def test_a_row_that_is_sent_again_after_it_was_learned_as_the_default_is_not_lea
     assert outcomes(task) == {"row defaulted": 3, "row repeated": 1} and task.learner.version == 3
 
 
-def test_batches_snapshots_and_crashes_change_nothing_even_in_an_outage():
+def test_batches_snapshots_and_crashes_change_nothing_even_in_an_outage_of_either_input():
     features, labels, _ = reported(55, 200, 0.3, arrival=held_back)
+    features = features.take(np.flatnonzero(abs(features.times - START - 20 * DAY) > DAY))
     calm = reported_task()
     expected = [outputs(processed) for processed in run(calm, features, labels)]
     assert "label" in {event[0] for _, events in expected for event in events}
