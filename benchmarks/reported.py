@@ -11,7 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks.harness import DRIFTLINE, Figures, Process, Workspace, compare, parquet_files
-from benchmarks.peers.reported import Stream, retrained
+from benchmarks.peers.reported import Stream, retrained, with_entities
 from driftline.models.numeric.arrays import Floats
 from driftline.pipeline.datasets.builtin import payments
 
@@ -30,7 +30,7 @@ def reported(bench: Workspace) -> None:
     """Each Parquet file in `$DRIFTLINE_DATA_DIR/reported`, with the least window of 30, 60... days that holds it."""
     for path in parquet_files("reported"):
         print(path.stem)
-        stream, positive_label = _read(path)
+        stream, names, positive_label = _read(path)
         flags = (
             *(
                 "--time-column",
@@ -42,11 +42,13 @@ def reported(bench: Workspace) -> None:
             ),
             *("--default-label", _DEFAULT_LABEL, "--positive-label", positive_label),
         )
-        entities = [f"--entity={field}" for field in _ENTITIES.get(path.stem, ())]
+        fields = _ENTITIES.get(path.stem, ())
+        entities = [f"--entity={field}" for field in fields]
         scorers = {
             "kalman-adl": partial(_evaluate, bench.folder, (path, *flags)),
             "with entities": partial(_evaluate, bench.folder, (path, *flags, *entities)),
-            "lightgbm": _evenly_retrained,
+            "lightgbm": partial(_evenly_retrained, []),
+            "lightgbm with entities": partial(_evenly_retrained, list(map(names.index, fields))),
             "a constant": lambda stream, _: np.full(len(stream.times), stream.positive.mean()),
         }
         compare({name: partial(_log_loss, stream, scorer, count()) for name, scorer in scorers.items()})
@@ -58,7 +60,7 @@ def new_pattern(bench: Workspace) -> None:
     compare({name: partial(_caught, scorer, count()) for name, scorer in scorers.items()})
 
 
-def _read(path: Path) -> tuple[Stream, str]:
+def _read(path: Path) -> tuple[Stream, list[str], str]:
     table = pyarrow.parquet.read_table(path)
     columns = {name: table[name].to_numpy() for name in table.column_names}
     start, labels = columns["time"][0], columns.pop("label")
@@ -73,9 +75,8 @@ def _read(path: Path) -> tuple[Stream, str]:
     ]
     [positive_label] = set(labels) - {_DEFAULT_LABEL}
     report_times = np.where(labels == positive_label, report_times, np.inf)
-    return Stream(
-        np.column_stack(values).astype(float), categorical, times, report_times, window
-    ), positive_label
+    stream = Stream(np.column_stack(values).astype(float), categorical, times, report_times, window)
+    return stream, list(columns), positive_label
 
 
 def _evaluate(folder: Path, arguments: tuple[object, ...], stream: Stream, seed: int) -> Floats:
@@ -84,8 +85,8 @@ def _evaluate(folder: Path, arguments: tuple[object, ...], stream: Stream, seed:
     return np.nan_to_num(pyarrow.csv.read_csv(said)["score"].to_numpy())
 
 
-def _evenly_retrained(stream: Stream, seed: int) -> Floats:
-    rows = len(stream.times)
+def _evenly_retrained(entities: list[int], stream: Stream, seed: int) -> Floats:
+    stream, rows = with_entities(stream, entities), len(stream.times)
     return retrained(stream, np.linspace(rows // 2, rows, _RETRAININGS, endpoint=False).astype(int), seed)
 
 

@@ -1,5 +1,6 @@
 """LightGBM, retrained in batches, on a stream in which only one class is reported."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from driftline.models.numeric.arrays import Flags, Floats, Ints
 
 _MOST_CATEGORIES = 400  # a column with more is left out
+_SPANS = (1, 7, 30, 10_000)  # of an entity's history, in days
 _LEAVES, _MOST_ROUNDS, _PATIENCE = (7, 15, 63), 600, 30
 _SETTINGS = {"objective": "binary", "learning_rate": 0.05, "lambda_l2": 1.0, "num_threads": 1, "verbose": -1}
 
@@ -21,6 +23,34 @@ class Stream(NamedTuple):
     @property
     def positive(self) -> Flags:
         return np.isfinite(self.report_times)
+
+
+def with_entities(stream: Stream, columns: Sequence[int]) -> Stream:
+    """Adds the history of each row's category in these columns, as it was known when the row came."""
+    added = [feature for column in columns for feature in _history(stream, stream.values[:, column])]
+    return stream._replace(values=np.column_stack([stream.values, *added]))
+
+
+def _history(stream: Stream, ids: Floats) -> Iterator[Floats]:
+    """For each span: its rows, its reports and their ratio. Then each number beside its mean over 30 days."""
+    offsets = (
+        ids * 3 * max(_SPANS) - stream.times[0]
+    )  # so that one sorted array holds each entity's times apart
+    times = offsets + stream.times
+    order, reports = np.argsort(times, kind="stable"), np.sort(offsets + stream.report_times)
+    in_order = times[order]
+    before = in_order.searchsorted(times)
+    for span in _SPANS:
+        rows = before - in_order.searchsorted(times - span)
+        reported = reports.searchsorted(times) - reports.searchsorted(times - span)
+        yield from (rows.astype(float), reported.astype(float), reported / (rows + 1))
+    first = in_order.searchsorted(times - 30)
+    for numbers in np.delete(stream.values, stream.categorical, axis=1).T:
+        sums = np.append(0, np.nan_to_num(numbers[order]).cumsum())
+        with np.errstate(divide="ignore", invalid="ignore"):
+            yield np.nan_to_num(
+                numbers * (before - first) / (sums[before] - sums[first]), nan=1, posinf=1, neginf=1
+            )
 
 
 def retrained(stream: Stream, firsts: Ints, seed: int) -> Floats:
