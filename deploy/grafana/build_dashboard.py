@@ -223,7 +223,7 @@ ROWS = {
         chart("Flag rate and threshold", "percentunit",
               {"flag rate": f"{rate('flagged_total')} / ({rate('predictions_total')} > 0)",
                "threshold": mean("threshold")}).min(0),
-        chart("Predicted over true positives, corrected for late reports", "none",
+        chart("Predicted ÷ actual positives, corrected for late reports", "none",
               {"calibration ratio": mean("corrected_calibration_ratio")}).min(0),
         chart("Estimated and measured precision and recall", "percentunit",
               {"estimated precision": mean("estimated_precision"), "measured precision": mean("precision"),

@@ -76,6 +76,8 @@ def test_from_two_topics_to_an_answer_that_flags_a_fraud(rig, place, tmp_path):
     assert "serve would learn from these topics" in printed["check"]
     for figure in ("Recall", "Precision"):
         assert float(re.search(rf"^{figure} +([\d.]+)%", printed["evaluate"], re.MULTILINE)[1]) > 10
+    assert re.search(r"^Drifts +0$", printed["evaluate"], re.MULTILINE)
+    assert printed["evaluate"].index("Recall") < printed["evaluate"].index("Accuracy")
     assert "Finding “fraud”" in (tmp_path / "report.html").read_text("utf-8")
     assert "recall" in printed["status"].lower()
     assert len(rig.messages("predictions")) == ROWS
