@@ -66,8 +66,10 @@ def note_delay(progress: Progress, delay: int) -> None:
 
 
 @inner_kernel
-def judge_voters(model: ModelState, space: Workspace, said: Floats32, label: int, sign: float) -> None:
-    """After `read_opinions`."""
+def judge_voters(
+    model: ModelState, space: Workspace, said: Floats32, label: int, sign: float, chance_now: float
+) -> None:
+    """After `read_opinions`. The floor counts the label as explained at least as far as `chance_now`."""
     progress, ensemble, opinions, classes = (
         model.progress[0],
         model.ensemble,
@@ -97,7 +99,7 @@ def judge_voters(model: ModelState, space: Workspace, said: Floats32, label: int
     # With the pool's present powers, or the pool and the floor would both mend the same old error.
     chance = space.answer[label] + ensemble.votes[POOL] * (1.0 - miss - opinions[label, POOL])
     chance += progress.trust * (opinions[label, RECALL] - space.answer[label])
-    learn_floor(progress, prior, label, max(chance, 0.0), sign)
+    learn_floor(progress, prior, label, max(chance, chance_now), sign)
 
 
 @inner_kernel

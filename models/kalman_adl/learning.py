@@ -8,19 +8,20 @@ from driftline.models.kalman_adl.categories.columns import CROSS_PERIOD, replace
 from driftline.models.kalman_adl.categories.effects import learn_effects
 from driftline.models.kalman_adl.dormancy import (
     HISTORY_PART,
+    LONG_TERM_PART,
     NEIGHBOURS_PART,
     QUICK_PART,
     TREES_PART,
     wake_at_revision,
 )
 from driftline.models.kalman_adl.drift_response import REVIEW_PERIOD, review, watch_for_drift, watch_rare
-from driftline.models.kalman_adl.ensemble import NEAR, POOL, QUICK, STEADY, age_pool
+from driftline.models.kalman_adl.ensemble import NEAR, POOL, QUICK, STEADY, VOTERS, age_pool
 from driftline.models.kalman_adl.floor import lower_first_floor
 from driftline.models.kalman_adl.judging import judge_columns, judge_voters, note_delay, read_opinions
 from driftline.models.kalman_adl.layer_width import GROW, KEEP, PRUNE, add_node, judge_width, prune_node
 from driftline.models.kalman_adl.layers import forward
 from driftline.models.kalman_adl.predicting import consult
-from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, SUMMARISED
+from driftline.models.kalman_adl.saved import ASKED, CLASSES, CLOCK, CLOCK_PERIOD, FOCUS, HEADER, SUMMARISED
 from driftline.models.kalman_adl.state import ChangeLog, Limits, ModelState, Step, Workspace, log_with_size
 from driftline.models.kalman_adl.trees.teaching import renew_rules, teach_trees
 from driftline.models.kalman_adl.trees.window import count_burst
@@ -32,6 +33,7 @@ from driftline.models.numeric.jit import inner_kernel
 
 _SURE = 0.95  # a share of the near vote that leaves the relevances little to learn
 _MOST_REVISION_WEIGHT = 3.0
+_UNCOMMON = 0.25  # the share of a class
 _BURST_POWER = 0.5  # the nth label of a burst counts as n to the minus this
 _STEADY_DELAY = 2_000.0  # in labels
 # Where one class has this share, the wrong answers are just the other classes, and their bursts are no drifts.
@@ -52,13 +54,14 @@ def learn(
     if not (was_predicted and judges):
         said, parts = space.present, step.working & ~_PROMPT_PARTS
         consult(model, space, step, parts if progress.learned else 0, said)
+    chance_now = _reconsider(model, space, step) if was_predicted and judges else 0.0
     read_opinions(said, space.opinions)
     if judges:
         if step.previous != NOT_REVISED:
-            judge_voters(model, space, said, step.previous, -1.0)
+            judge_voters(model, space, said, step.previous, -1.0, 0.0)
         else:
             note_delay(progress, delay)
-        judge_voters(model, space, said, label, 1.0)
+        judge_voters(model, space, said, label, 1.0, chance_now)
         watch_rare(model, step, float(space.prior[label]), float(space.opinions[label, POOL]), log)
     share = _burst_share(model, space, step, said)
     weight = share if step.previous == NOT_REVISED else share * _revision_weight(space.opinions[label, POOL])
@@ -103,6 +106,18 @@ def learn(
         age_pool(model.ensemble, REVIEW_PERIOD, progress.learned, space.pool)
     if progress.learned % CROSS_PERIOD == 0:
         progress.last_pair = replace_idle_crosses(model.columns, progress.last_pair)
+
+
+@inner_kernel
+def _reconsider(model: ModelState, space: Workspace, step: Step) -> float:
+    """For an uncommon label that was missed when its row arrived, the chance that it would get now. Otherwise 0.
+
+    The reports of one attack come for weeks after the model has learned it. They must not raise every row's floor.
+    """
+    if not step.saved[HEADER + VOTERS * step.label + POOL] < space.prior[step.label] < _UNCOMMON:
+        return 0.0
+    consult(model, space, step, step.working & (1 << TREES_PART | 1 << LONG_TERM_PART), space.present)
+    return float(space.answer[step.label])
 
 
 @inner_kernel

@@ -16,6 +16,7 @@ from driftline.pipeline.core.join.order import CAUGHT_UP
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Task
+from driftline.schemas.messages import LabelBatch
 from tests.pipeline.core.driver import Label, Row, arrive, details_of, new_task, outcomes, outputs, restarted
 from tests.pipeline.core.reported import (
     DAY,
@@ -101,6 +102,18 @@ def test_reports_that_go_on_without_rows_leave_the_scores_true_and_give_no_drift
         reports = waiting[waiting["label"] >= 0]
         assert len(reports) and (reports["learned"] == reports["label"]).all()
     assert [np.mean(served), np.mean(finished)] == pytest.approx([0.01, 0.01], rel=0.3)
+
+
+def test_the_late_reports_of_one_attack_do_not_raise_the_least_score_to_the_overall_rate():
+    (features, labels, _), random = reported(65, 2_000, 0.01), np.random.default_rng(1)
+    attack = np.flatnonzero((features.times - START) // DAY == 40)
+    features.rows.values[attack] = random.normal(-2.8, 0.05, len(attack))
+    times = np.append(labels.times, features.times[attack] + random.integers(2 * DAY, 24 * DAY, len(attack)))
+    ids, order = np.append(labels.ids, np.array(features.ids)[attack]), times.argsort(kind="stable")
+    labels = LabelBatch(ids[order].tolist(), times[order], ["fraud"] * len(ids))
+    run(task := reported_task(), features, labels)
+    scores = task.learner.predict_proba([[-2.8], [-1.0]])[:, list(task.learner.classes_).index("fraud")]
+    assert scores[0] > 0.7 and scores[1] < 0.015, "with the attack, 4% of the recent rows are frauds"
 
 
 def test_predictions_begin_after_a_few_reports_and_never_from_reports_alone():
