@@ -54,11 +54,15 @@ def learn(
     if not (was_predicted and judges):
         said, parts = space.present, step.working & ~_PROMPT_PARTS
         consult(model, space, step, parts if progress.learned else 0, said)
-    chance_now = _reconsider(model, space, step) if was_predicted and judges else 0.0
+    chance_now = previous_chance_now = 0.0
+    if was_predicted and judges:
+        chance_now = _reconsider(model, space, step, label)
+        if step.previous != NOT_REVISED:
+            previous_chance_now = _reconsider(model, space, step, step.previous)
     read_opinions(said, space.opinions)
     if judges:
         if step.previous != NOT_REVISED:
-            judge_voters(model, space, said, step.previous, -1.0, 0.0)
+            judge_voters(model, space, said, step.previous, -1.0, previous_chance_now)
         else:
             note_delay(progress, delay)
         judge_voters(model, space, said, label, 1.0, chance_now)
@@ -109,15 +113,15 @@ def learn(
 
 
 @inner_kernel
-def _reconsider(model: ModelState, space: Workspace, step: Step) -> float:
+def _reconsider(model: ModelState, space: Workspace, step: Step, label: int) -> float:
     """For an uncommon label that was missed when its row arrived, the chance that it would get now. Otherwise 0.
 
     The reports of one attack come for weeks after the model has learned it. They must not raise every row's floor.
     """
-    if not step.saved[HEADER + VOTERS * step.label + POOL] < space.prior[step.label] < _UNCOMMON:
+    if not step.saved[HEADER + VOTERS * label + POOL] < space.prior[label] < _UNCOMMON:
         return 0.0
     consult(model, space, step, step.working & (1 << TREES_PART | 1 << LONG_TERM_PART), space.present)
-    return float(space.answer[step.label])
+    return float(space.answer[label])
 
 
 @inner_kernel

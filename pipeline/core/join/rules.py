@@ -66,6 +66,12 @@ def label_due(entry: np.void) -> int:
 
 
 @inlined
+def is_known_label(entry: np.void, rules: Rules) -> bool:
+    """Whether the models have learned a row's label elsewhere, before a warm start."""
+    return bool(entry["time"] <= rules.known_rows and entry["label_time"] <= rules.known_labels)
+
+
+@inlined
 def age_draw(id_hash: np.uint64) -> int:
     """Below DRAWS. Mixed, because the hash's own bits already decide the bucket and the sample."""
     return int(np.int64((id_hash * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)))

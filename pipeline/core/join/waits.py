@@ -7,7 +7,7 @@ from driftline.pipeline.core.activity import STILL_WAITS
 from driftline.pipeline.core.join.deadlines import is_due, schedule, unschedule
 from driftline.pipeline.core.join.index import EARLY, NONE, SETTLED, WAITING, forget, move, oldest
 from driftline.pipeline.core.join.reports import window_time
-from driftline.pipeline.core.join.rules import set_deadline, window_start
+from driftline.pipeline.core.join.rules import is_known_label, set_deadline, window_start
 from driftline.pipeline.core.join.stream_time import lag
 from driftline.pipeline.core.join.work import (
     AT_END,
@@ -43,9 +43,13 @@ def release_one(work: Work) -> int:
         if not _is_in_order(work, WAITING):
             return NEEDS_OLDEST_ROWS
         slot = oldest(index, WAITING)
-        counts["evicted_arrival"] = index.entries[slot]["arrival"]
+        entry = index.entries[slot]
         unschedule(index, slot)
-        settle(work, slot, EVICTED, max(work.clock.reading[0]["now"], work.limits.until))
+        if len(rules.default_ages) and entry["label"] != NONE and entry["label"] != entry["learned"]:
+            label_provisionally(work, slot, entry["label_time"])  # a report that waited for stream time
+        else:
+            counts["evicted_arrival"] = entry["arrival"]
+            settle(work, slot, EVICTED, max(work.clock.reading[0]["now"], work.limits.until))
     elif index.lengths[EARLY] + cold["counts"][EARLY] > rules.max_labels:
         if not _is_in_order(work, EARLY):
             return NEEDS_OLDEST_LABELS
@@ -170,7 +174,7 @@ def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
     if update["is_default"] or (outcome != STILL_WAITS and rules.default_label != NONE):
         update["is_learned"] = not (is_known_row and time < rules.known_windows)
     else:
-        update["is_learned"] = not (is_known_row and entry["label_time"] <= rules.known_labels)
+        update["is_learned"] = not is_known_label(entry, rules)
     update["is_scored"] = outcome != STILL_WAITS and not is_known_row
 
 

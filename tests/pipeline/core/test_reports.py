@@ -104,6 +104,45 @@ def test_reports_that_go_on_without_rows_leave_the_scores_true_and_give_no_drift
     assert [np.mean(served), np.mean(finished)] == pytest.approx([0.01, 0.01], rel=0.3)
 
 
+def run_of_reports(features, labels, first_row):
+    """For 30 rows that have none yet, half a day after the last row."""
+    ids = [one for one in features.ids[first_row : first_row + 60] if one not in labels.ids][:30]
+    return [Label(one, int(features.times[-1]) + 12 * HOUR + place, "fraud") for place, one in enumerate(ids)]
+
+
+def labels_learned(processed, since):
+    """Those that are new to their rows, and dated at or after this time."""
+    batch, updates = processed.outcomes, processed.outcomes.updates
+    is_new = updates.is_learned & (updates.labels != updates.previous) & ~updates.is_default
+    return [batch.classes[label] for label in updates.labels[is_new & (updates.label_times >= since)]]
+
+
+def test_a_report_that_waits_for_stream_time_is_learned_before_its_row_is_evicted():
+    features, labels, _ = reported(20, 1_000, 0.02, "days")
+    run(task := reported_task(keep_outcomes=True, max_pending_rows=5_000), features, labels)
+    reports = run_of_reports(features, labels, len(features) - 5_000)
+    start = reports[0].time
+    at_once = labels_learned(arrive(task, *reports), start)
+    later = labels_learned(arrive(task, *(Row(f"n{row}", start + 99 + row) for row in range(300))), start)
+    assert len(at_once) < 10 and at_once + later == ["fraud"] * 30
+
+
+def test_a_run_of_reports_that_a_saved_model_has_learned_can_be_corrected_after_a_warm_start():
+    features, labels, _ = reported(20, 1_000, 0.02, "days")
+    reports, settings = run_of_reports(features, labels, 10_000), {"keep_outcomes": True, "label_settle": DAY}
+    run_of = LabelBatch([one.id for one in reports], np.array([one.time for one in reports]), ["fraud"] * 30)
+    evaluation = Evaluation(reported_task(**settings))
+    list(evaluation.run([(features, labels := LabelBatch.concatenate([labels, run_of]))]))
+    list(evaluation.finish(has_label_times=True))
+
+    evaluation.warm_start().apply(task := reported_task(**settings), continues=True)
+    run(task, features, labels)
+    corrections = [Label(one.id, one.time + HOUR, "ok") for one in reports[-10:]]
+    results = [arrive(task, *corrections), *task.end_windows()]
+    since = corrections[0].time
+    assert [label for one in results for label in labels_learned(one, since)] == ["ok"] * 10
+
+
 def test_the_late_reports_of_one_attack_do_not_raise_the_least_score_to_the_overall_rate():
     (features, labels, _), random = reported(65, 2_000, 0.01), np.random.default_rng(1)
     attack = np.flatnonzero((features.times - START) // DAY == 40)
