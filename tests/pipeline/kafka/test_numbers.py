@@ -113,8 +113,16 @@ def test_serve_equals_evaluate_through_a_kill(streams, tmp_path, format, reporte
     assert (figures["rmse"], figures["coverage"]) == pytest.approx(
         (np.sqrt(np.mean(errors**2)), np.mean(covered))
     )
+    # `evaluate` also ends the windows that stream time has yet to reach, so it scores a few more rows.
     evaluated = json.loads(result.stdout)
-    assert {name: evaluated[name] for name in figures} == pytest.approx(figures, rel=0.05, abs=0.05)
+    with source[0].open() as file:
+        labels = [float(line["value"] or 0) for line in csv.DictReader(file)]
+    pairs = [(one["prediction"], label) for one, label in zip(sent, labels, strict=True) if one["quantiles"]]
+    errors = np.subtract(*np.array(pairs[: evaluated["scored"]]).T)
+    assert evaluated["scored"] >= len(scored)
+    assert [evaluated[name] for name in ("rmse", "mae", "bias")] == pytest.approx(
+        [np.sqrt(np.mean(errors**2)), np.abs(errors).mean(), errors.mean()], abs=1e-4
+    )
     assert any(name.startswith("courier") and name != "courier" for name in scored[-1]["features"])
 
 
