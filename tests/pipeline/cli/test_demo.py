@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 
+import numpy as np
 import pytest
 
 from tests.support import DRIFTLINE, driftline, eventually
@@ -40,9 +41,12 @@ def test_the_demo_runs_on_apache_kafka_and_ends_by_itself(broker, place):
 
 @pytest.mark.soak
 def test_the_payments_demo_shows_a_new_pattern_being_caught(broker, place):
-    done = driftline("demo", "payments", "--rate", 1e6, **place)
-    weeks = re.findall(r"(\d+) of (\d+)", done.stdout.partition("Payments of that kind flagged, by week:")[2])
-    shares = [int(flagged) / int(rows) for flagged, rows in weeks]
+    """A week has only about 40 such payments, so the counts are those of three streams together."""
+    counts = []
+    for seed in range(3):
+        printed = driftline("demo", "payments", "--rate", 1e6, "--seed", seed, **place).stdout
+        counts.append(re.findall(r"(\d+) of (\d+)", printed.partition("of that kind flagged, by week:")[2]))
+    shares = np.divide(*np.array(counts, int).sum(axis=0).T)
     assert shares[0] < 0.3 and min(shares[3:]) > 0.8
 
 
