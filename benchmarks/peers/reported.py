@@ -33,9 +33,8 @@ def with_entities(stream: Stream, columns: Sequence[int]) -> Stream:
 
 def _history(stream: Stream, ids: Floats) -> Iterator[Floats]:
     """For each span: its rows, its reports and their ratio. Then each number beside its mean over 30 days."""
-    offsets = (
-        ids * 3 * max(_SPANS) - stream.times[0]
-    )  # so that one sorted array holds each entity's times apart
+    # These keep each entity's times apart in one sorted array.
+    offsets = ids * 3 * max(_SPANS) - stream.times[0]
     times = offsets + stream.times
     order, reports = np.argsort(times, kind="stable"), np.sort(offsets + stream.report_times)
     in_order = times[order]
