@@ -33,7 +33,7 @@ from driftline.models.numeric.jit import inner_kernel
 
 _SURE = 0.95  # a share of the near vote that leaves the relevances little to learn
 _MOST_REVISION_WEIGHT = 3.0
-_UNCOMMON = 0.25  # the share of a class
+_MISSED = 0.1  # a label was missed if its chance was under this, and under its class's share
 _BURST_POWER = 0.5  # the nth label of a burst counts as n to the minus this
 _STEADY_DELAY = 2_000.0  # in labels
 # Where one class has this share, the wrong answers are just the other classes, and their bursts are no drifts.
@@ -118,7 +118,7 @@ def _reconsider(model: ModelState, space: Workspace, step: Step, label: int) -> 
 
     The reports of one attack come for weeks after the model has learned it. They must not raise every row's floor.
     """
-    if not step.saved[HEADER + VOTERS * label + POOL] < space.prior[label] < _UNCOMMON:
+    if step.saved[HEADER + VOTERS * label + POOL] >= min(space.prior[label], _MISSED):
         return 0.0
     consult(model, space, step, step.working & (1 << TREES_PART | 1 << LONG_TERM_PART), space.present)
     return float(space.answer[label])
