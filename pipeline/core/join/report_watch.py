@@ -4,7 +4,7 @@ Both tests are cumulative sums. Reports that come in a daily file are silent all
 holds the default labels back like any silence, but opens no finding.
 """
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import NamedTuple, Self
 
 from driftline.models.storage.container import Tree
@@ -19,7 +19,9 @@ _LEAST_MISSING = 30  # for a finding
 # In windows:
 _SHORTEST_FINDING = 1 / 24
 _LONGEST_SINGLE_GAP = 1 / 8
-_NEW_NORMAL = 1 / 2
+_LASTING_SILENCE = 1 / 2
+_LASTING_FLOOD = 2.0  # an attack may go on for a window, and its reports for another
+_BASELINE_DOUBLING, _RECENT_HALF_LIFE = 2.0, 1 / 32
 
 
 class LabelEvent(NamedTuple):
@@ -54,11 +56,37 @@ class Spell:
         return cls(since, evidence, reports, expected, stored["is_found"].flag())
 
 
+@dataclass
+class Decline:
+    """Tells the end of an attack's reports from an outage, although the estimate expects too many in both.
+
+    An attack's reports dwindle, and only as far as the rate from before it. An outage is abrupt, or goes further.
+    """
+
+    baseline: float = 1.0  # a rate that falls with the estimate, but rises slowly
+    reports: float = 0.0  # recent ones, like those expected
+    expected: float = 0.0
+
+    def add(self, reports: float, expected: float, windows: float) -> None:
+        kept = 0.5 ** (windows / _RECENT_HALF_LIFE)
+        self.reports, self.expected = kept * self.reports + reports, kept * self.expected + expected
+
+    def follow(self, rate: float, windows: float) -> float:
+        """Takes the present estimate, and gives the share of the expected reports that is usual by now."""
+        self.baseline = min(rate, self.baseline * 2 ** min(windows / _BASELINE_DOUBLING, 1))
+        return min(max(self.baseline / rate, (self.reports + 1) / (self.expected + 1)), 1.0)
+
+    @classmethod
+    def from_state(cls, stored: Stored) -> Self:
+        return cls(*(stored[one.name].number(0) for one in fields(cls)))
+
+
 class Counts(NamedTuple):
     reports: float
     at_known_ages: float  # of those. A rate that was only extrapolated is no ground for a finding.
     expected: float  # at those ages
     rows: int
+    rate: float  # the estimated share of all rows that are reported
 
 
 class Verdict(NamedTuple):
@@ -76,6 +104,7 @@ class ReportWatch:
     overdue: float = 0.0  # the reports that were lately missing, and are no flood when they come
     silent_rows: int = 0
     last_gap: float = 0.0  # the latest that was too long to be taken as usual at once
+    decline: Decline = field(default_factory=Decline)
 
     @classmethod
     def new(cls) -> Self:
@@ -83,7 +112,7 @@ class ReportWatch:
 
     def judge(self, counts: Counts, before: int, now: int, window: int) -> Verdict:
         """Take the reports from the stream time `before` until `now`."""
-        reports, at_known_ages, expected, rows = counts
+        reports, at_known_ages, expected, rows, rate = counts
         windows = max(now - before, 0) / window
         if not self.is_silent:
             self.usual_gap, self.last_gap = self.usual_gap * 0.5**windows, self.last_gap * 0.5**windows
@@ -94,10 +123,13 @@ class ReportWatch:
                 spell.since, spell.reports, spell.expected = before, 0.0, 0.0
 
         silence, lasted = self.silence, (now - self.silence.since) / window
-        silence.add(_FEW * expected - reports, reports, expected)
-        silence.evidence = min(silence.evidence, 2 * _SHORTFALL_LIMIT + _FEW * silence.expected / 4)
-        if silence.is_found and lasted > _NEW_NORMAL and silence.reports >= 10 and silence.evidence > 0:
+        few = _FEW * self.decline.follow(rate, windows)
+        silence.add(few * expected - reports, reports, expected)
+        silence.evidence = min(silence.evidence, 2 * _SHORTFALL_LIMIT + few * silence.expected / 4)
+        if silence.is_found and lasted > _LASTING_SILENCE and silence.reports >= 10 and silence.evidence > 0:
             level, silence.evidence = silence.reports / silence.expected, 0.0
+        if silence.evidence == 0:
+            self.decline.add(silence.reports, silence.expected, max(lasted, 0))
         if self.is_silent and silence.evidence == 0:
             # One outage must not hide the next, so a long gap is usual only once it has been repeated.
             self.usual_gap = max(self.usual_gap, min(lasted, max(_LONGEST_SINGLE_GAP, self.last_gap)))
@@ -118,7 +150,7 @@ class ReportWatch:
         flood.evidence *= 0.5 ** (2 * windows / _SHORTEST_FINDING)
         flood.add(excess - late, at_known_ages, expected)
         flood.evidence = min(flood.evidence, 2 * _EXCESS_LIMIT)
-        if flood.is_found and lasted > _NEW_NORMAL and flood.evidence > 0:
+        if flood.is_found and lasted > _LASTING_FLOOD and flood.evidence > 0:
             level, flood.evidence = flood.reports / max(flood.expected, 1.0), 0.0
         stays = flood.is_found and (flood.evidence > 0 or lasted < _SHORTEST_FINDING)
         events += _changes(flood, FLOOD, stays or flood.evidence > _EXCESS_LIMIT, now, level)
@@ -133,7 +165,7 @@ class ReportWatch:
 
     @classmethod
     def from_state(cls, stored: Stored) -> Self:
-        silence, flood = (Spell.from_state(stored[field.name]) for field in fields(cls)[:2])
+        silence, flood = (Spell.from_state(stored[one.name]) for one in fields(cls)[:2])
         return cls(
             silence,
             flood,
@@ -142,6 +174,7 @@ class ReportWatch:
             stored["overdue"].number(0),
             stored["silent_rows"].integer(),
             stored["last_gap"].number(0),
+            Decline.from_state(stored["decline"]),
         )
 
 

@@ -235,7 +235,11 @@ class Reports:
         pace["early"] = pace["early"] * max(1 - 1 / lag, 0) + reports.sum() * min(lag, 1)
         at_known_ages, predicted = (float(one[delays.is_observed].sum()) for one in (reports, expected))
         counts = Counts(
-            float(pool - pace["early"]), at_known_ages, predicted, int(pace["rows"] - pace["checked_rows"])
+            float(pool - pace["early"]),
+            at_known_ages,
+            predicted,
+            int(pace["rows"] - pace["checked_rows"]),
+            float(delays.rates.sum()),
         )
         if 4 * counts.rows < pace["messages"] - pace["checked_messages"]:
             counts = counts._replace(

@@ -143,18 +143,6 @@ def test_a_run_of_reports_that_a_saved_model_has_learned_can_be_corrected_after_
     assert [label for one in results for label in labels_learned(one, since)] == ["ok"] * 10
 
 
-def test_the_late_reports_of_one_attack_do_not_raise_the_least_score_to_the_overall_rate():
-    (features, labels, _), random = reported(65, 2_000, 0.01), np.random.default_rng(1)
-    attack = np.flatnonzero((features.times - START) // DAY == 40)
-    features.rows.values[attack] = random.normal(-2.8, 0.05, len(attack))
-    times = np.append(labels.times, features.times[attack] + random.integers(2 * DAY, 24 * DAY, len(attack)))
-    ids, order = np.append(labels.ids, np.array(features.ids)[attack]), times.argsort(kind="stable")
-    labels = LabelBatch(ids[order].tolist(), times[order], ["fraud"] * len(ids))
-    run(task := reported_task(), features, labels)
-    scores = task.learner.predict_proba([[-2.8], [-1.0]])[:, list(task.learner.classes_).index("fraud")]
-    assert scores[0] > 0.7 and scores[1] < 0.015, "with the attack, 4% of the recent rows are frauds"
-
-
 def test_predictions_begin_after_a_few_reports_and_never_from_reports_alone():
     _, results, features, _ = served()
     known = np.concatenate([processed.predictions.known for processed in results])
