@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from driftline.models.inputs.rows import Rows
 from driftline.models.storage.container import ArchiveError, NewerArchiveError, pack
 from driftline.models.storage.stored import Stored
+from driftline.pipeline.core.monitors.inputs.features import WINDOW
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.monitors.spelling import same_but_for_case
+from driftline.schemas.messages import FeatureBatch
 from tests.pipeline.core.driver import Label, Row, arrive, drain, new_task, restarted
 
 SECOND = 1_000
@@ -239,3 +242,17 @@ def test_labels_that_differ_only_in_spelling_are_paired():
         ("Yes", "YES"),
         (">50K", ">50k."),
     ]
+
+
+def test_a_finding_that_schema_1_stored_stays_open_and_its_wrong_values_are_missing_again():
+    amounts = np.random.default_rng(0).lognormal(3, 0.3, 9_000) * np.where(np.arange(9_000) < 6_000, 1, 100)
+    features = FeatureBatch(
+        list(map(str, range(9_000))), np.arange(9_000), Rows.from_matrix(amounts[:, None])
+    )
+    monitors = Monitors()
+    assert [event.change for event in monitors.check_inputs(features[:8_000], ()).events] == ["scale"]
+    old = monitors.state()
+    del old["schema"], old["inputs"]["features"]["wrong_sizes"]
+
+    rows, events = Monitors.from_state(Stored(old)).check_inputs(features[8_000:], ())
+    assert not events and np.isnan(rows.values[WINDOW:]).all()
