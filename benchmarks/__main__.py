@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    attacks,
     categories,
     challengers,
     disk,
@@ -32,6 +33,7 @@ SUITES = {
     "text": categories.text,
     "reported": reported.reported,
     "new-pattern": reported.new_pattern,
+    "attacks": attacks.attacks,
     "ids": categories.ids,
     "mnist": offline.mnist,
     "size": offline.size,
