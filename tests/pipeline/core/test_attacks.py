@@ -20,7 +20,7 @@ FLOOD = ["label_flood", "recovered"]
 
 
 def attacked(days, attack_days, share=1.0, outage=(0, 0), kept=0.0):
-    """This `share` of the rows of `attack_days` are frauds too. Of the reports due in `outage`, the share `kept` comes."""
+    """A `share` of the rows of `attack_days` are frauds too. In `outage`, only the share `kept` of reports come."""
     (features, labels, is_positive), random = reported(days, 2_000, 0.01), np.random.default_rng(1)
     is_then = np.isin((features.times - START) // DAY, attack_days)
     attack = np.flatnonzero(is_then & ~is_positive & (random.random(len(features)) < share))
