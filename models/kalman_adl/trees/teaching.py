@@ -93,9 +93,8 @@ def renew_rules(model: ModelState, space: Workspace, step: Step) -> None:
     if find_rule(
         forest, window, chances[step.label], MANY_HITS if progress.searches % 2 else FEW_HITS, space.rule
     ):
-        drop_rules(model.rules, row.by_source, step.label, 1.0)
         space.rule.rule[0].made_at = progress.learned
-        keep_rule(model.rules, space.rule.rule[0])
+        keep_rule(model.rules, space.rule.rule[0], row.by_source)
 
 
 @inner_kernel

@@ -28,20 +28,24 @@ def scores_of(task, pairs, label):
     return np.concatenate(parts)
 
 
-def test_a_new_pattern_of_a_few_frauds_a_day_is_caught_long_before_its_window_ends():
-    days = payments.NEW_PATTERN_DAY + 20
-    arrivals = open_arrivals(SourceSettings("payments", limit=days * payments.ROWS_A_DAY))
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_new_pattern_of_a_few_frauds_a_day_is_caught_long_before_its_window_ends(seed):
+    days = payments.NEW_PATTERN_DAY + 40
+    arrivals = open_arrivals(SourceSettings("payments", seed=seed, limit=days * payments.ROWS_A_DAY))
     scores = scores_of(reported_task(), ((one.features, one.labels) for one in arrivals), "fraud").reshape(
         days, -1
     )
-    blocks = list(islice(payments.payments(0), days))
+    blocks = list(islice(payments.payments(seed), days))
     is_fraud = np.array([block.labels for block in blocks]) == "fraud"
     is_new = is_fraud & [payments.is_new_pattern(block.values) for block in blocks]
     is_flagged = scores > np.quantile(scores, 0.99, axis=1, keepdims=True)
-    first_days, from_day_12 = slice(-20, -18), slice(-8, None)
+    first_days, from_day_12, from_day_20 = slice(-40, -38), slice(-28, -20), slice(-20, None)
     assert is_fraud.mean() == pytest.approx(0.01, abs=0.002)
     assert is_flagged[first_days][is_new[first_days]].mean() < 0.1, "it is new"
     assert is_flagged[from_day_12][is_new[from_day_12]].mean() > 0.6
+    assert is_flagged[from_day_20][is_new[from_day_20]].mean() > 0.95, (
+        "later rules must not lose a part of it"
+    )
     assert scores[30:].sum() == pytest.approx(is_fraud[30:].sum(), rel=0.15)
 
 

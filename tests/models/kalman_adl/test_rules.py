@@ -5,6 +5,7 @@ import pytest
 
 from driftline.models import KalmanADL
 from driftline.models.base.registry import learner_from_snapshot
+from driftline.models.kalman_adl.trees.rules import RULES
 from driftline.models.storage.container import pack
 from tests.models.streams import play
 
@@ -38,12 +39,19 @@ def test_a_dozen_rows_make_a_rule_which_goes_when_the_pattern_ends():
     for learner in learners:
         assert rules_of(learner) == 0
         learner.partial_fit(*with_pattern)
-        assert rules_of(learner) in (1, 2), "a second may cover what the first left out"
+        assert 0 < rules_of(learner) < 12, "each row after the first few may add one"
         assert learner.predict_proba([PATTERN])[0, 1] > 0.25
         outside.append(learner.predict_proba(near_misses)[:, 1].max())
     assert np.median(outside) < 0.05, "the window's sample may lack the rows that call for a third condition"
     learner = learners[0].partial_fit(*payments(4_000, 2, range(0, 4_000, 20), pattern_label=False))
     assert rules_of(learner) == 0 and learner.predict_proba([PATTERN])[0, 1] < 0.1
+
+
+def test_a_frequent_pattern_leaves_room_for_the_rules_of_others():
+    learner, most = KalmanADL().partial_fit(*payments(20_000, 0)), 0
+    for seed in range(1, 8):
+        most = max(most, rules_of(learner.partial_fit(*payments(4_000, seed, range(0, 4_000, 400)))))
+    assert 0 < most < RULES
 
 
 def test_one_burst_makes_no_rule(trained):

@@ -40,14 +40,12 @@ def test_the_demo_runs_on_apache_kafka_and_ends_by_itself(broker, place):
 
 
 @pytest.mark.soak
-def test_the_payments_demo_shows_a_new_pattern_being_caught(broker, place):
-    """A week has only about 40 such payments, so the counts are those of three streams together."""
-    counts = []
-    for seed in range(3):
-        printed = driftline("demo", "payments", "--rate", 1e6, "--seed", seed, **place).stdout
-        counts.append(re.findall(r"(\d+) of (\d+)", printed.partition("of that kind flagged, by week:")[2]))
-    shares = np.divide(*np.array(counts, int).sum(axis=0).T)
-    assert shares[0] < 0.3 and min(shares[3:]) > 0.8
+@pytest.mark.parametrize("seed", range(3))
+def test_the_payments_demo_shows_a_new_pattern_being_caught(broker, place, seed):
+    printed = driftline("demo", "payments", "--rate", 1e6, "--seed", seed, **place).stdout
+    counts = re.findall(r"(\d+) of (\d+)", printed.partition("of that kind flagged, by week:")[2])
+    shares = np.divide(*np.array(counts, int).T)
+    assert shares[0] < 0.3 and min(shares[3:]) > 0.9
 
 
 @pytest.mark.soak
