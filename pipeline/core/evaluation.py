@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from driftline.models.base.steps import STRUCTURE_CHANGES
+from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.joiner import Known
 from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, RECENT_TIMES, latest_time
@@ -34,8 +35,8 @@ class Evaluation:
         for processed in self._timed(run_offline(self.task, self._timed(pairs, sign=-1), end_windows=False)):
             batch = processed.batch
             self._answered += int((processed.sent >= 0).sum())
-            self._label_times = np.append(self._label_times, batch.labels.times)[-RECENT_TIMES:]
-            self._row_times = np.append(self._row_times, batch.features.times)[-RECENT_TIMES:]
+            self._label_times = self._latest(self._label_times, batch.labels.times)
+            self._row_times = self._latest(self._row_times, batch.features.times)
             yield processed
 
     def finish(self, has_label_times: bool) -> Iterator[Processed]:
@@ -109,6 +110,10 @@ class Evaluation:
             "rows_per_second": status.predictions / self._seconds,
             **(challengers if status.challengers else {}),
         }
+
+    def _latest(self, earlier: Ints, times: Ints) -> Ints:
+        """But for those that leapt into the future, which are beyond every time that stream time has counted."""
+        return np.append(earlier, times[times <= self.task.join.clock.recent.max()])[-RECENT_TIMES:]
 
     def _timed(self, items: Iterable[Item], sign: int = 1) -> Iterator[Item]:
         started = perf_counter()

@@ -10,6 +10,7 @@ from driftline.models.base.registry import learner_from_snapshot
 from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.core.join.index import WAITING
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, due_times
+from driftline.pipeline.core.join.stream_time import count_corrected, new_clock
 from driftline.pipeline.core.monitors.monitors import Monitors
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.pipeline.core.stored import from_snapshot, snapshot
@@ -60,4 +61,4 @@ def compile_kernels(learner: Learner) -> None:
     store = from_snapshot(snapshot(scratch), 0).join.store
     store.find(np.zeros(1, np.uint64))
     store.put_in_order(WAITING)
-    due_times(rows.times, CAUGHT_UP, scratch.settings.window)
+    due_times(count_corrected(new_clock(), rows.times, 1, 0), CAUGHT_UP, 1)

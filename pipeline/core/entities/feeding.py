@@ -30,7 +30,7 @@ def with_histories(
     is_counted = times > known_until
     is_counted[updates.numbers[updates.outcomes == REPEATED] - intake.first_number] = False
     # The rows that a warm start reads again get no features, because the histories already hold their labels.
-    times = np.where(times > known_until, times, NEVER)
+    times = np.where(times > known_until, intake.joined.times, NEVER)
     # By the join's own flag, because --pause-learning stops the models and not the histories.
     new = np.flatnonzero(intake.joined.updates["is_learned"] & (updates.labels != updates.previous))
     now, before = (is_report(one[new]) for one in (updates.labels, updates.previous))

@@ -60,7 +60,8 @@ class RequestHistories:
             is_new = [
                 not id or (first[id] == row and not self._knows(id)) for row, id in enumerate(batch.ids)
             ]
-            rows = NewRows(entity_ids, batch.times, numbers, np.array(is_new, bool))
+            times = entities.request_times(batch.times, time.time_ns() // 1_000_000)
+            rows = NewRows(entity_ids, times, numbers, np.array(is_new, bool))
             features = self._count(batch.ids, rows)
             for row, id in enumerate(batch.ids):
                 if is_new[row]:

@@ -35,7 +35,7 @@ from driftline.pipeline.core.join.stream_time import (
     MAX_STREAM_TIME,
     MIN_STREAM_TIME,
     RECENT_TIMES,
-    StreamClock,
+    count_corrected,
     new_clock,
     recent_times,
 )
@@ -115,10 +115,15 @@ class Entities:
         none, ids = np.zeros(0, np.int64), np.zeros((0, rows.ids.shape[1]), np.uint64)
         return self._take(settings, rows, NewLabels(ids, none, none, none, none, none > 0))
 
+    def request_times(self, times: Ints, wall_time: int) -> Ints:
+        """The times of rows that are sent now, with the present for any that leaps into the future."""
+        counted = count_corrected(self._clock.copy(), times, MAX_STREAM_TIME, wall_time)
+        return np.where(counted == times, times, wall_time)
+
     def branch(self) -> "Entities":
         """One that can take further rows and leave this one as it is. It has no history until it `borrow`s."""
         branch = Entities()
-        branch._clock = StreamClock(self._clock.recent.copy(), self._clock.reading.copy())
+        branch._clock = self._clock.copy()
         branch._totals, branch._numbers = self._totals.copy(), self._numbers
         return branch
 

@@ -49,6 +49,7 @@ class Joined(NamedTuple):
     ids: Keys  # per row predicted, hashed
     slots: Ints  # per row predicted, the slot in which it still waits, or NONE
     arrivals: Ints  # per row predicted, the stream time at which it began to wait, or MIN_STREAM_TIME
+    times: Ints  # per row predicted, its time, corrected if that leapt into the future
     label_outcomes: Ints  # per label taken
     delays: Ints  # per label joined, the milliseconds since its row
     events: list[tuple[int, LabelEvent]]  # each with the number of predictions and updates before it
@@ -95,7 +96,7 @@ class Join:
         # A row is updated at most twice, and once more for each label.
         most_earlier = min(2 * store.count(WAITING), limits.max_bytes // BYTES_PER_ROW + EXPIRIES_FIRST + 2)
         progress, updates = np.zeros(1, PROGRESS), np.empty(2 * count + most_earlier, UPDATE)
-        delays, ages, label_outcomes, slots, arrivals = lists = np.empty((5, count), np.int64)
+        delays, ages, label_outcomes, slots, arrivals, times = lists = np.empty((6, count), np.int64)
         is_used, done, events, earlier = np.ones(count, bool), progress[0], [], []
         fetched, rounds = 0 if store.cold[0]["counts"].any() else count, 0  # the messages with no cold entry
         while True:
@@ -136,6 +137,7 @@ class Join:
             taken["id"][is_used[: len(taken)] & ~taken["is_label"]],
             slots[: done["rows"]],
             arrivals[: done["rows"]],
+            times[: done["rows"]],
             label_outcomes[: done["labels"]],
             delays[: done["delays"]],
             events,

@@ -43,14 +43,16 @@ from driftline.pipeline.core.join.reports import (
 )
 from driftline.pipeline.core.join.rules import (
     NO_LIMIT,
+    is_backfilled,
     is_ignored,
     is_known_label,
+    is_past_default_age,
     is_sampled,
     label_due,
     set_deadline,
     window_start,
 )
-from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, tick
+from driftline.pipeline.core.join.stream_time import MIN_STREAM_TIME, corrected, tick
 from driftline.pipeline.core.join.waits import (
     add_update,
     cold_may_be_next,
@@ -181,6 +183,7 @@ def _take_row(work: Work, message: np.void, slot: int) -> None:
     progress["bytes"] += message["value"]
     counts["predictions"] += 1
     work.slots[row], work.arrivals[row] = NONE, MIN_STREAM_TIME
+    work.times[row] = corrected(work.clock, message["time"], message["wall_time"])
 
     if slot == NONE:
         if not _is_held(work, message):
@@ -207,7 +210,7 @@ def _take_row(work: Work, message: np.void, slot: int) -> None:
     entry["number"], entry["size"], entry["home"] = number, message["value"], NONE
     counts["pending_bytes"] += entry["size"]
     work.slots[row], work.arrivals[row] = slot, entry["arrival"]
-    if _paces_defaults(work):
+    if _paces_defaults(work) and not is_backfilled(entry, work.rules):
         count_row(work.pace[0])
     if entry["label"] != NONE and _is_part_of_row(work, entry, entry["label"], entry["label_time"]):
         entry["label"], entry["is_ignored"] = NONE, False
@@ -300,7 +303,7 @@ def _set_label(entry: np.void, message: np.void, ignored: bool) -> None:
 @inlined
 def _count_report(work: Work, entry: np.void) -> None:
     """Ignored labels count too, so that ignoring a label has the same result as taking it back by a rewind."""
-    if _paces_defaults(work):
+    if _paces_defaults(work) and not is_backfilled(entry, work.rules):
         now, progress = work.clock.reading[0]["now"], work.progress[0]
         work.ages[progress["reports"]] = now - entry["arrival"]
         progress["reports"] += 1
@@ -329,7 +332,10 @@ def _wait(work: Work, slot: int, time: int) -> None:
     is_new = entry["queue"] == WAITING and entry["label"] != NONE and entry["label"] != entry["learned"]
     now = work.clock.reading[0]["now"]
     is_ahead = len(rules.default_ages) > 0 and is_ahead_of_defaults(work.pace[0], label_due(entry), now)
-    if rules.is_provisional and is_balanced and is_new and (is_known_label(entry, rules) or not is_ahead):
+    is_due_now = is_balanced and is_new and (is_known_label(entry, rules) or not is_ahead)
+    if rules.is_provisional and (
+        is_due_now or is_past_default_age(entry, rules, min(now, work.pace[0]["held_at"]))
+    ):
         label_provisionally(work, slot, time)
     else:
         set_deadline(entry, rules)

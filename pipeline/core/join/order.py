@@ -4,7 +4,8 @@ The earlier of the two next messages goes first, and features win a tie. While e
 is unknown, nothing goes. So over a complete backlog the order follows from the data alone.
 
 A message that is dated ahead would hold up its input while the other ran on. So it goes at once if one of the 100
-behind it is due well before it. A time that has already passed, as in a backfill, is no such evidence.
+behind it is due well before it. A time that has already passed, as in a backfill, is no such evidence. One that
+leaps into the future is due at the time that stream time counts in its place.
 """
 
 import numpy as np
@@ -16,6 +17,7 @@ from driftline.pipeline.core.join.stream_time import (
     MIN_STREAM_TIME,
     WRONG_RUN,
     StreamClock,
+    corrected,
     tick,
 )
 
@@ -39,8 +41,7 @@ def merge(
     if any(is_over):
         return np.full(min(limit, sum(map(len, times))), is_over[0])
     features, labels = (one[: limit + LOOKAHEAD] for one in times)
-    clock = StreamClock(clock.recent.copy(), clock.reading.copy())
-    return _merge(features, labels, supplies, clock, window, wall_time, limit)
+    return _merge(features, labels, supplies, clock.copy(), window, wall_time, limit)
 
 
 def due_times(times: Ints, supply: int, window: int) -> Ints:
@@ -81,6 +82,10 @@ def _merge(
         label_due = _due(labels, earliest_label, label, supplies[1], now, window)
         if feature_due == _UNKNOWN or label_due == _UNKNOWN:
             break
+        if feature < len(features):
+            feature_due = corrected(clock, feature_due, wall_time)
+        if label < len(labels):
+            label_due = corrected(clock, label_due, wall_time)
         is_label[position] = label_due < feature_due
         tick(clock, labels[label] if is_label[position] else features[feature], window, wall_time)
         label += is_label[position]

@@ -11,6 +11,7 @@ from driftline.pipeline.core.join.index import FREE, NONE, SETTLED, WAITING, Joi
 
 DRAWS = 1 << 32
 NO_LIMIT = 1 << 60
+_USUAL_LATENESS = 1 / 16  # of the window: rows that come in nightly files, say, age from their arrival
 
 
 class Rules(NamedTuple):
@@ -63,6 +64,22 @@ def set_deadline(entry: np.void, rules: Rules) -> None:
 def label_due(entry: np.void) -> int:
     """Stream time passes this as the row's label comes, if it lags no more than it did when the row came."""
     return int(min(entry["arrival"], entry["time"]) + max(entry["label_time"] - entry["time"], 0) - 1)
+
+
+@inlined
+def is_backfilled(entry: np.void, rules: Rules) -> bool:
+    """Whether a row came after its own window, so that its wait says nothing of the delays, once those are known."""
+    return bool(len(rules.default_ages) and entry["arrival"] - entry["time"] > rules.window)
+
+
+@inlined
+def is_past_default_age(entry: np.void, rules: Rules, now: int) -> bool:
+    """Whether a row with no label has come so late that, by its own time, the default is due already."""
+    is_open = entry["label"] == NONE and entry["learned"] == NONE and not entry["is_ignored"]
+    is_late = entry["arrival"] - entry["time"] > rules.window * _USUAL_LATENESS
+    if not (is_open and is_late and len(rules.default_ages)):
+        return False
+    return bool(entry["time"] + default_age(rules, age_draw(entry["id"])) < now)
 
 
 @inlined

@@ -1,7 +1,8 @@
 """Stream time, on which the windows run: the median of the latest 201 event times.
 
-So 100 wrong times cannot move it. A time that is behind stream time is left out, so that a backfill does not turn it
-back, unless stream time is in doubt: it lies in the future, or rests on fewer than 201 times.
+So 100 wrong times cannot move it. Two more rules hold unless stream time is in doubt, which is when it lies in the
+future or rests on fewer than 201 times. A time that is behind it is left out, so that a backfill does not turn it
+back. A time that leaps into the future is replaced, so that no number of those ends a window.
 
 A stream of a handful of messages has no majority to wait for, so its first 20 times count at once. Among those, a
 leap of over a window needs a second time to confirm it, and no step may lead from the past into the future.
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftline.models.numeric.arrays import Ints, Records
-from driftline.models.numeric.jit import inlined
+from driftline.models.numeric.jit import inlined, kernel
 
 MIN_STREAM_TIME = -(1 << 61)  # before every event
 MAX_STREAM_TIME = 1 << 61  # after every event
@@ -20,6 +21,7 @@ WRONG_RUN = 100
 RECENT_TIMES = 2 * WRONG_RUN + 1
 FIRST_TIMES = 20
 WRONG_BY = 30 * 60_000  # milliseconds: a time that is ahead by more is wrong, and not just early
+_LONGEST_STEP = 86_400_000  # into the future; times that are only dates move by a day at once
 
 _READING = np.dtype(
     [
@@ -27,6 +29,7 @@ _READING = np.dtype(
         ("counted", "i8"),
         ("wrong", "i8"),
         ("last_wrong", "i8"),
+        ("leapt_at", "i8"),  # by the wall clock, if the last time leapt into the future; otherwise 0
         ("behind", "i8"),  # how many of the latest times were left out
         ("in_order", "i8"),  # how many of the latest times came in order; only a shortcut to the median
     ]
@@ -36,6 +39,9 @@ _READING = np.dtype(
 class StreamClock(NamedTuple):
     recent: Ints  # a ring; the oldest is at `counted % RECENT_TIMES`
     reading: Records  # one record
+
+    def copy(self) -> "StreamClock":
+        return StreamClock(self.recent.copy(), self.reading.copy())
 
 
 def new_clock(recent: Ints | None = None, counted: int = 0, **others: int) -> StreamClock:
@@ -70,9 +76,24 @@ def latest_time(times: Ints, window: int) -> int:
 
 
 @inlined
-def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
+def corrected(clock: StreamClock, time: int, wall_time: int) -> int:
+    """The time itself, unless it leaps into the future. A run of those goes on from the latest, by the wall clock."""
+    reading = clock.reading[0]
+    if time <= wall_time or reading["now"] > wall_time + WRONG_BY or reading["counted"] < RECENT_TIMES:
+        return time
+    latest = reading["now"] + max(lag(clock), 0)
+    if time - max(latest, wall_time) <= max(_LONGEST_STEP, lag(clock)):
+        return time
+    return int(latest + (max(wall_time - reading["leapt_at"], 0) if reading["leapt_at"] else 0))
+
+
+@inlined
+def tick(clock: StreamClock, dated: int, window: int, wall_time: int) -> None:
     recent, reading = clock.recent, clock.reading[0]
     now, counted, future = reading["now"], reading["counted"], wall_time + WRONG_BY
+    time = corrected(clock, dated, wall_time)
+    reading["leapt_at"] = wall_time if time != dated else 0
+    _note_if_wrong(reading, dated, time)
     is_in_doubt = now > future or counted < RECENT_TIMES
     if time < now and not (time <= future < now or (is_in_doubt and now - time > window)):
         reading["behind"] += 1
@@ -99,6 +120,16 @@ def tick(clock: StreamClock, time: int, window: int, wall_time: int) -> None:
         reading["now"] = recent[(oldest + 1 + WRONG_RUN) % RECENT_TIMES]
     else:
         reading["now"] = _median_beside(recent, now)
+
+
+@kernel
+def count_corrected(clock: StreamClock, times: Ints, window: int, wall_time: int) -> Ints:
+    """Count these times, and give each as it was counted."""
+    counted = np.empty_like(times)
+    for position in range(len(times)):
+        counted[position] = corrected(clock, times[position], wall_time)
+        tick(clock, times[position], window, wall_time)
+    return counted
 
 
 @inlined

@@ -97,3 +97,4 @@ class Work(NamedTuple):
     label_outcomes: Ints
     slots: Ints  # per row of the batch, the slot in which it still waits, or NONE
     arrivals: Ints  # per row of the batch, the stream time at which it began to wait, or MIN_STREAM_TIME
+    times: Ints  # per row of the batch, its time, corrected if that leapt into the future

@@ -109,6 +109,7 @@ def head_from_2(stored: Stored) -> Tree:
     join |= dict.fromkeys(("remembered_start", "evicted_arrival"), _NO_TIME_1)
     return old | {
         "settings": old["settings"] | _SETTINGS_SINCE_2,
+        "clock": old["clock"] | {"leapt_at": 0},
         "known": known,
         "join": join,
         "admission": columns_of(new_admission()),

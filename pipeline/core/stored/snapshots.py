@@ -77,7 +77,7 @@ def snapshot(task: Task, stored_pages: Container[int] = ()) -> Snapshot:
         "classes": list(task.classes),
         "clock": {
             "recent": recent_times(task.join.clock),
-            **{name: int(clock[name]) for name in ("counted", "wrong", "last_wrong", "behind")},
+            **{name: int(clock[name]) for name in ("counted", "wrong", "last_wrong", "leapt_at", "behind")},
         },
         "predictions": task.predictions,
         "rows": dict(zip(ROW_OUTCOMES, counts["rows"].tolist(), strict=True)),
@@ -150,6 +150,7 @@ def _from_head(head: Stored, partition: int, folder: StateFolder | None) -> Task
         wrong=clock["wrong"].integer(),
         behind=clock["behind"].integer(),
         last_wrong=values.read_time(clock["last_wrong"]),
+        leapt_at=values.read_time(clock["leapt_at"]),
     )
     counts = task.join.counts[0]
     counts["predictions"] = head["predictions"].integer(most=MAX_COUNT)

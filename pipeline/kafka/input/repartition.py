@@ -16,7 +16,12 @@ import numpy as np
 
 from driftline.models.numeric.arrays import Ints
 from driftline.pipeline.core.join.order import CAUGHT_UP, due_times
-from driftline.pipeline.core.join.stream_time import MAX_STREAM_TIME, MIN_STREAM_TIME
+from driftline.pipeline.core.join.stream_time import (
+    MAX_STREAM_TIME,
+    MIN_STREAM_TIME,
+    count_corrected,
+    new_clock,
+)
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
 from driftline.pipeline.kafka.client.transactions import BY_KEY, Record, Send
@@ -40,6 +45,7 @@ class Copier:
         self._inboxes, self._targets, self._window, self._others = inboxes, targets, window, others
         self._slack = slack_of(window)
         self._times = [MIN_STREAM_TIME] * len(inboxes)  # of each inbox's next message, or else its last
+        self._clocks = [new_clock() for _ in inboxes]  # of each one's copies, to tell a leap into the future
         self._next_due: int | None = None  # of a message that only the budget or the others held back
         self._run = np.empty(0, np.int64)  # the due times of the latest copies
 
@@ -60,7 +66,10 @@ class Copier:
         """Take from the inboxes, in order of event time, what no message still to be fetched can precede."""
         if not (inboxes := self._inboxes):
             return []
-        due = [np.maximum.accumulate(due_times(one.batch.times, one.supply, self._window)) for one in inboxes]
+        window, wall_time, due = self._window, time.time_ns() // 1_000_000, []
+        for inbox, clock in zip(inboxes, self._clocks, strict=True):
+            times = count_corrected(clock.copy(), inbox.batch.times, window, wall_time)
+            due.append(np.maximum.accumulate(due_times(times, inbox.supply, window)))
         horizon = min(
             MAX_STREAM_TIME if inbox.supply == CAUGHT_UP else int(times.max(initial=MIN_STREAM_TIME - 1))
             for inbox, times in zip(inboxes, due, strict=True)
@@ -77,9 +86,12 @@ class Copier:
         self._next_due = int(ready[count]) if count < len(ready) else None
 
         sources = np.repeat(np.arange(len(inboxes)), counts)[order[:count]]
-        sends = self._take(sources)
+        taken = np.bincount(sources, minlength=len(inboxes)).tolist()
+        for inbox, clock, length in zip(inboxes, self._clocks, taken, strict=True):
+            count_corrected(clock, inbox.batch.times[:length], window, wall_time)
+        sends = self._take(sources, taken)
         if self._others:
-            self._set_watermarks(due, np.bincount(sources, minlength=len(inboxes)).tolist())
+            self._set_watermarks(due, taken)
         else:
             self._run = run = np.concatenate([self._run, ready[:count]])[-_DENSE_MESSAGES:]
             self.is_dense = len(run) == _DENSE_MESSAGES and int(np.ptp(run)) <= self._slack
@@ -98,9 +110,9 @@ class Copier:
             for place, marks in by_place.items()
         }
 
-    def _take(self, sources: Ints) -> list[Send]:
-        """Copy the next message of each of these inboxes in turn."""
-        counts, sends = np.bincount(sources, minlength=len(self._inboxes)).tolist(), []
+    def _take(self, sources: Ints, counts: Sequence[int]) -> list[Send]:
+        """Copy the next message of each of these inboxes in turn. `counts` has how many that is of each."""
+        sends = []
         for target, takes_labels in zip(self._targets, (False, True), strict=True):
             copies: dict[int, Iterator[Record]] = {}
             for number, (inbox, count) in enumerate(zip(self._inboxes, counts, strict=True)):

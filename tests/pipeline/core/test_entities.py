@@ -1,6 +1,7 @@
 """Each row gets its entities' histories as they were just before it."""
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +17,11 @@ from driftline.models.storage.container import pack, unpack
 from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.entities.kernel import read_cells
 from driftline.pipeline.core.entities.numbers import FIRST_ROWS
+from driftline.pipeline.core.entities.requests import RequestHistories
 from driftline.pipeline.core.stored import changelog_record, redo_all
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.core.warm_start import WarmStart
-from tests.pipeline.core.driver import Label, Row, arrive, details_of, drain, new_task, restarted
+from tests.pipeline.core.driver import Label, Row, arrive, columns, details_of, drain, new_task, restarted
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 START, WINDOW = 1_700_000_000_000, 10 * DAY
@@ -145,6 +147,24 @@ def test_a_misdated_backfilled_or_repeated_row_spoils_no_history(shift):
         assert id == row.id or actual[id] == pytest.approx(features, abs=1e-4)
     if shift is not None and shift < 0:
         assert not actual["odd"], "it would see what happened after it"
+
+
+def test_a_long_run_of_rows_dated_in_the_future_does_not_make_the_next_ones_a_backfill():
+    rows = [Row(f"r{n}", START + n * MINUTE, {"card": f"c{n % 5}"}) for n in range(1_000)]
+    rows[300:600] = [row._replace(time=row.time + 3_650 * DAY) for row in rows[300:600]]
+    task = task_with(entities=(("card",),))
+    features = added_features(task, drain(task, rows))["r999"]
+    assert features["card: time since its last row"] == pytest.approx(math.log1p(300))
+    assert features["card: rows in the last month"] == pytest.approx(math.log1p(199), abs=0.02)
+
+
+def test_requests_dated_in_the_future_do_not_make_the_next_ones_a_backfill():
+    task, now = task_with(entities=(("card",),)), time.time_ns() // 1_000_000
+    histories = RequestHistories(task.entities, task.settings)
+    for number, at in enumerate([now - DAY] * 300 + [now + 400 * DAY] * 300 + [now + HOUR]):
+        enriched = histories.enrich(columns([Row(f"r{number}", at, {"card": "c"})])[0])
+    (gap,) = enriched.rows.values[enriched.rows.keys == feature_key("card: time since its last row")]
+    assert gap == pytest.approx(math.log(3_600), abs=0.2)
 
 
 @pytest.mark.parametrize("ahead", [8 * HOUR, 6 * DAY])

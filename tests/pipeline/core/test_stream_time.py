@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from driftline.pipeline.core.join.stream_time import RECENT_TIMES, new_clock, recent_times, tick
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.status import ROW_OUTCOMES
+from driftline.pipeline.core.task import Batch
 from tests.pipeline.core.driver import (
     WALL_TIME,
     Label,
@@ -89,6 +90,42 @@ def test_up_to_100_wrong_times_change_no_other_row(messages, default, as_backlog
 
 
 @settings(max_examples=30)
+@given(
+    st.builds(traffic, st.just(PAST), st.just(900), st.sampled_from([1_000, 5 * MINUTE]), st.integers(0, 99)),
+    st.booleans(),
+    st.sampled_from([Row, Label]),
+    st.integers(300, 1_000),
+    st.sampled_from([101, 2_000]),
+)
+def test_any_number_of_times_in_the_future_change_no_other_row(messages, as_backlog, kind, at, count):
+    odd = [kind(f"odd{n}", messages[at].time + 10 * TEN_YEARS + n * HOUR) for n in range(count)]
+    actual = run([*messages[:at], *odd, *messages[at:]], as_backlog)
+    expected = run(messages, as_backlog)
+    assert {id: actual[id] for id in expected} == expected
+
+
+@pytest.mark.parametrize(("ahead", "wrong"), [(2 * HOUR, 0), (20 * DAY, 1_600)])
+def test_windows_run_on_through_a_pause_and_a_restart_while_a_producers_clock_stays_ahead(ahead, wrong):
+    numbers, task = np.arange(1_900), new_task(window=DAY, default_label="no")
+    sent = WALL_TIME + numbers * MINUTE + 2 * DAY * (numbers >= 1_000)
+    rows = [Row(f"r{n}", int(time) + ahead * (n >= 300)) for n, time in enumerate(sent)]
+    batch = Batch(*columns(rows), np.zeros(len(rows), bool), sent)
+    task.process(batch[:1_000])
+    (task := restarted(task)).process(batch[1_000:])
+    status = task.status()
+    assert status.stream_time == sent[-101] + (-MINUTE if wrong else ahead)
+    assert (status.wrong_times, status.rows["defaulted"]) == (wrong, 300 if wrong else 1_000)
+
+
+@pytest.mark.parametrize("rows_a_day", [1, 24, 1_000])
+def test_a_simulated_stream_with_dates_alone_goes_on_through_the_present(rows_a_day):
+    task, count = new_task(window=2 * DAY), 20 * max(rows_a_day, 24)
+    times = WALL_TIME + (np.arange(count) - count // 2) // rows_a_day * DAY
+    arrive(task, *(Row(f"r{row}", int(time)) for row, time in enumerate(times)))
+    assert task.status().stream_time == times[-101]
+
+
+@settings(max_examples=30)
 @given(streams, defaults, st.integers(1, 1_200), st.sampled_from([3, 150, 600]))
 def test_a_backfill_changes_no_live_row(messages, default, position, count):
     backfill = traffic(messages[0].time - 30 * DAY, count, MINUTE, prefix="old")
@@ -132,9 +169,9 @@ def test_learning_goes_on_after_wrong_times_which_are_counted():
 
 
 @pytest.mark.parametrize("start", [PAST, WALL_TIME - DAY])
-def test_a_stream_time_that_many_rows_moved_into_the_future_comes_back(start):
+def test_a_young_streams_time_that_many_rows_moved_into_the_future_comes_back(start):
     task = new_task(window=HOUR, default_label="no")
-    arrive(task, *(Row(f"a{row}", start + row) for row in range(300)))
+    arrive(task, *(Row(f"a{row}", start + row) for row in range(50)))
     arrive(task, *(Row(f"odd{row}", start + TEN_YEARS) for row in range(500)))
     task, learned = restarted(task), task.learner.version
     arrive(task, *(Row(f"b{row}", start + row * MINUTE) for row in range(1_000)))
@@ -157,8 +194,8 @@ def test_wrong_times_among_a_live_streams_first_change_no_other_row(position, ho
 
 def test_a_stream_time_that_is_in_the_future_by_less_than_a_window_comes_back_too():
     task = new_task(window=30 * DAY)
-    arrive(task, *(Row(f"a{row}", WALL_TIME - DAY + row) for row in range(300)))
-    arrive(task, *(Row(f"odd{row}", WALL_TIME + 20 * DAY + row) for row in range(150)))
+    arrive(task, *(Row(f"a{row}", WALL_TIME - HOUR + row) for row in range(300)))
+    arrive(task, *(Row(f"odd{row}", WALL_TIME + 20 * HOUR + row) for row in range(150)))
     arrive(task, *(Row(f"b{row}", WALL_TIME + row) for row in range(300)))
     assert (task.status().stream_time, task.status().wrong_times) == (WALL_TIME + 199, 100)
 

@@ -10,6 +10,7 @@ from driftline.pipeline.core.choice import LearnerChoice
 from driftline.pipeline.core.evaluation import Evaluation
 from driftline.pipeline.core.offline import run_offline
 from driftline.pipeline.core.task import Task
+from driftline.schemas.messages import FeatureBatch
 from tests.pipeline.core.driver import Label, Row, arrive, columns, labelled_stream, new_task, restarted
 from tests.pipeline.core.reported import DAY, START, reported, reported_task, scores_by_day
 
@@ -98,6 +99,19 @@ def test_one_misdated_row_ends_no_window_and_does_not_move_the_start(row, ahead)
         evaluated(reported_task("sgd"), one, labels) for one in (features, replace(features, times=times))
     )
     assert abs(wrong.continues_at - right.continues_at) < DAY / 50
+    assert wrong.task.learner.version == pytest.approx(right.task.learner.version, abs=10)
+
+
+def test_rows_dated_in_the_future_at_the_end_of_a_sorted_history_end_no_window():
+    features, labels, _ = reported(40, 500, 0.05)
+    odd = FeatureBatch(
+        [f"odd{row}" for row in range(300)], features.times[:18_000:60] + 36_500 * DAY, features.rows[:300]
+    )
+    right, wrong = (
+        evaluated(reported_task("sgd"), one, labels)
+        for one in (features, FeatureBatch.concatenate([features, odd]))
+    )
+    assert wrong.continues_at == right.continues_at
     assert wrong.task.learner.version == pytest.approx(right.task.learner.version, abs=10)
 
 

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from driftline.pipeline.core.join.order import BEHIND, CAUGHT_UP, LOOKAHEAD
 from driftline.pipeline.kafka.client.budget import Budget
@@ -64,6 +65,15 @@ def test_a_hundred_messages_dated_years_ahead_hold_up_no_other():
     wrong = [*range(0, 200, 2), *[YEARS] * 100, *range(200, 1_000, 2)]
     times = copied(copier(Source(0, wrong), Source(1, range(1, 1_000, 2))))
     assert len(times) == 1_100 and [time for time in times if time != YEARS] == list(range(1_000))
+
+
+@pytest.mark.parametrize("budget", [50, 10_000])
+def test_any_number_of_messages_dated_in_the_future_hold_up_no_other(budget):
+    wrong = [*range(0, 600, 2), *[10 * YEARS] * 600, *range(600, 3_000, 2)]
+    one, times = copier(Source(0, wrong), Source(1, range(1, 3_000, 2))), []
+    while turn := copied(one, messages=budget):
+        times += turn
+    assert len(times) == 3_600 and [time for time in times if time < YEARS] == list(range(3_000))
 
 
 def test_a_spread_copier_keeps_within_a_slack_of_the_slowest_and_says_how_far_it_is():

@@ -29,6 +29,17 @@ def test_topics_that_are_keyed_and_counted_differently_join_over_ten_windows(rig
     assert len(rig.messages("predictions")) == 3_001
 
 
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_on_a_backlog_a_thousand_rows_dated_in_the_future_lose_no_label(rig, partitions):
+    rig.create("features", partitions)
+    rows = [row(number) for number in range(1, 3_001)]
+    rows[1_000:1_000] = [row(10**13 + number) for number in range(1_000)]
+    rig.send("features", rows)
+    rig.send("labels", [label(number, number + 200) for number in range(1, 3_001)])
+    status = rig.serve(join=TaskSettings(window=300)).status
+    assert (status.labels["joined"], status.wrong_times) == (3_000, 1_000)
+
+
 def test_one_model_for_many_partitions_equals_that_of_one_partition_even_through_crashes(rig, tmp_path):
     single = Rig(rig.address, tmp_path)
     single.replay(limit=20_000, label_delay=100)
