@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from time import perf_counter
+from time import perf_counter, time_ns
 from typing import Any, TypeVar
 
 import numpy as np
@@ -112,8 +112,9 @@ class Evaluation:
         }
 
     def _latest(self, earlier: Ints, times: Ints) -> Ints:
-        """But for those that leapt into the future, which are beyond every time that stream time has counted."""
-        return np.append(earlier, times[times <= self.task.join.clock.recent.max()])[-RECENT_TIMES:]
+        """The last few hundred times. Any that leapt into the future is beyond all that counted, and is left out."""
+        last = max(self.task.join.clock.recent.max(), time_ns() // 1_000_000)
+        return np.append(earlier, times[times <= last])[-RECENT_TIMES:]
 
     def _timed(self, items: Iterable[Item], sign: int = 1) -> Iterator[Item]:
         started = perf_counter()

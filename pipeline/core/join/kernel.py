@@ -43,10 +43,10 @@ from driftline.pipeline.core.join.reports import (
 )
 from driftline.pipeline.core.join.rules import (
     NO_LIMIT,
+    came_with_row,
     is_backfilled,
     is_ignored,
     is_known_label,
-    is_past_default_age,
     is_sampled,
     label_due,
     set_deadline,
@@ -332,10 +332,8 @@ def _wait(work: Work, slot: int, time: int) -> None:
     is_new = entry["queue"] == WAITING and entry["label"] != NONE and entry["label"] != entry["learned"]
     now = work.clock.reading[0]["now"]
     is_ahead = len(rules.default_ages) > 0 and is_ahead_of_defaults(work.pace[0], label_due(entry), now)
-    is_due_now = is_balanced and is_new and (is_known_label(entry, rules) or not is_ahead)
-    if rules.is_provisional and (
-        is_due_now or is_past_default_age(entry, rules, min(now, work.pace[0]["held_at"]))
-    ):
+    is_ahead |= came_with_row(entry, rules)
+    if rules.is_provisional and is_balanced and is_new and (is_known_label(entry, rules) or not is_ahead):
         label_provisionally(work, slot, time)
     else:
         set_deadline(entry, rules)

@@ -11,7 +11,7 @@ from driftline.pipeline.core.join.index import FREE, NONE, SETTLED, WAITING, Joi
 
 DRAWS = 1 << 32
 NO_LIMIT = 1 << 60
-_USUAL_LATENESS = 1 / 16  # of the window: rows that come in nightly files, say, age from their arrival
+_USUAL_LATENESS = 1 / 16  # of the window
 
 
 class Rules(NamedTuple):
@@ -53,10 +53,11 @@ def set_deadline(entry: np.void, rules: Rules) -> None:
         return
     # Ages run from the arrival, so that the lag of stream time behind event time cancels out.
     has_ages = len(rules.default_ages) > 0
-    if entry["label"] == NONE:
-        if has_ages and entry["learned"] == NONE and not entry["is_ignored"]:
-            entry["due"] = min(entry["due"], entry["arrival"] + default_age(rules, age_draw(entry["id"])))
-    elif entry["label"] != entry["learned"] and (has_ages or rules.default_label == NONE):
+    is_new_report = entry["label"] != NONE and entry["label"] != entry["learned"]
+    needs_default = entry["label"] == NONE and entry["learned"] == NONE and not entry["is_ignored"]
+    if (has_ages and needs_default) or (is_new_report and came_with_row(entry, rules)):
+        entry["due"] = min(entry["due"], entry["arrival"] + default_age(rules, age_draw(entry["id"])))
+    elif is_new_report and (has_ages or rules.default_label == NONE):
         entry["due"] = min(entry["due"], label_due(entry))
 
 
@@ -73,13 +74,10 @@ def is_backfilled(entry: np.void, rules: Rules) -> bool:
 
 
 @inlined
-def is_past_default_age(entry: np.void, rules: Rules, now: int) -> bool:
-    """Whether a row with no label has come so late that, by its own time, the default is due already."""
-    is_open = entry["label"] == NONE and entry["learned"] == NONE and not entry["is_ignored"]
+def came_with_row(entry: np.void, rules: Rules) -> bool:
+    """Whether a late row's report was there before the row. It then waits for the row's drawn age, like a default."""
     is_late = entry["arrival"] - entry["time"] > rules.window * _USUAL_LATENESS
-    if not (is_open and is_late and len(rules.default_ages)):
-        return False
-    return bool(entry["time"] + default_age(rules, age_draw(entry["id"])) < now)
+    return bool(len(rules.default_ages) and is_late and entry["label_time"] < entry["arrival"])
 
 
 @inlined

@@ -1,8 +1,8 @@
 """Stream time, on which the windows run: the median of the latest 201 event times.
 
-So 100 wrong times cannot move it. Two more rules hold unless stream time is in doubt, which is when it lies in the
-future or rests on fewer than 201 times. A time that is behind it is left out, so that a backfill does not turn it
-back. A time that leaps into the future is replaced, so that no number of those ends a window.
+So 100 wrong times cannot move it. A time that is behind stream time is left out, so that a backfill does not turn it
+back, unless stream time is in doubt: it lies in the future, or rests on fewer than 201 times. A time that leaps into
+the future is replaced, so that no number of those ends a window.
 
 A stream of a handful of messages has no majority to wait for, so its first 20 times count at once. Among those, a
 leap of over a window needs a second time to confirm it, and no step may lead from the past into the future.
@@ -29,7 +29,10 @@ _READING = np.dtype(
         ("counted", "i8"),
         ("wrong", "i8"),
         ("last_wrong", "i8"),
-        ("leapt_at", "i8"),  # by the wall clock, if the last time leapt into the future; otherwise 0
+        (
+            "leapt_at",
+            "i8",
+        ),  # by the wall clock, if the last time that counted leapt into the future; otherwise 0
         ("behind", "i8"),  # how many of the latest times were left out
         ("in_order", "i8"),  # how many of the latest times came in order; only a shortcut to the median
     ]
@@ -79,7 +82,7 @@ def latest_time(times: Ints, window: int) -> int:
 def corrected(clock: StreamClock, time: int, wall_time: int) -> int:
     """The time itself, unless it leaps into the future. A run of those goes on from the latest, by the wall clock."""
     reading = clock.reading[0]
-    if time <= wall_time or reading["now"] > wall_time + WRONG_BY or reading["counted"] < RECENT_TIMES:
+    if time <= wall_time or reading["now"] > wall_time + _LONGEST_STEP or reading["counted"] < RECENT_TIMES:
         return time
     latest = reading["now"] + max(lag(clock), 0)
     if time - max(latest, wall_time) <= max(_LONGEST_STEP, lag(clock)):
@@ -92,14 +95,13 @@ def tick(clock: StreamClock, dated: int, window: int, wall_time: int) -> None:
     recent, reading = clock.recent, clock.reading[0]
     now, counted, future = reading["now"], reading["counted"], wall_time + WRONG_BY
     time = corrected(clock, dated, wall_time)
-    reading["leapt_at"] = wall_time if time != dated else 0
     _note_if_wrong(reading, dated, time)
     is_in_doubt = now > future or counted < RECENT_TIMES
     if time < now and not (time <= future < now or (is_in_doubt and now - time > window)):
         reading["behind"] += 1
         return
     reading["counted"] += 1
-    reading["behind"] = 0
+    reading["behind"], reading["leapt_at"] = 0, wall_time if time != dated else 0
     oldest = counted % RECENT_TIMES
     previous = recent[(oldest + RECENT_TIMES - 1) % RECENT_TIMES]
     if counted < FIRST_TIMES:

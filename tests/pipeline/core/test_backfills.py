@@ -32,7 +32,7 @@ def processed_as_sent(features, labels, rows_sent, labels_sent):
 
 
 @pytest.mark.parametrize(("days", "labels_after"), [(60, 0), (60, HOUR), (60, -HOUR), (300, 0)])
-def test_history_that_is_loaded_in_an_hour_keeps_the_scores_within_a_factor_of_three(days, labels_after):
+def test_history_loaded_in_an_hour_keeps_the_scores_within_a_factor_of_one_and_a_half(days, labels_after):
     live, old = reported(70, 2_000, RATE)[:2], reported(days, 2_000, RATE, seed=1)[:2]
     inputs, sent = [], []
     for new, history, wait in zip(live, old, (0, labels_after), strict=True):
@@ -41,7 +41,7 @@ def test_history_that_is_loaded_in_an_hour_keeps_the_scores_within_a_factor_of_t
         sent.append(np.append(new.times, LOADED + (history.times - START) // (24 * days) + wait))
     task, results, rows = processed_as_sent(*inputs, *sent)
     scores = scores_by_day(results, rows)[50:]
-    assert min(scores) > RATE / 3 and max(scores) < 3 * RATE
+    assert min(scores) > RATE / 1.5 and max(scores) < 1.5 * RATE
     assert (task.status().labels["joined"], label_events(results)) == (len(inputs[1]), [])
 
 

@@ -117,6 +117,14 @@ def test_windows_run_on_through_a_pause_and_a_restart_while_a_producers_clock_st
     assert (status.wrong_times, status.rows["defaulted"]) == (wrong, 300 if wrong else 1_000)
 
 
+@pytest.mark.parametrize("ahead", [1, 300])
+def test_a_leap_ends_no_window_after_times_that_were_an_hour_ahead(ahead):
+    task = new_task(window=DAY, default_label="no")
+    times = [WALL_TIME] * 300 + [WALL_TIME + HOUR] * ahead + [WALL_TIME + 400 * DAY] * 300
+    arrive(task, *(Row(f"r{row}", time) for row, time in enumerate(times)))
+    assert task.status().pending_rows == len(times)
+
+
 @pytest.mark.parametrize("rows_a_day", [1, 24, 1_000])
 def test_a_simulated_stream_with_dates_alone_goes_on_through_the_present(rows_a_day):
     task, count = new_task(window=2 * DAY), 20 * max(rows_a_day, 24)
