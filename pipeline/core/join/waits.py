@@ -172,7 +172,9 @@ def _update_entry(work: Work, slot: int, outcome: int, time: int) -> None:
         entry["revised"], entry["learned"] = entry["learned"], update["label"]
     is_known_row = entry["time"] <= rules.known_rows
     if update["is_default"] or (outcome != STILL_WAITS and rules.default_label != NONE):
-        update["is_learned"] = not (is_known_row and time < rules.known_windows)
+        # A warm start's history was learned in order of time, so no row was late there.
+        lateness = max(entry["arrival"] - entry["time"], 0)
+        update["is_learned"] = not (is_known_row and time - lateness < rules.known_windows)
     else:
         update["is_learned"] = not is_known_label(entry, rules)
     update["is_scored"] = outcome != STILL_WAITS and not is_known_row

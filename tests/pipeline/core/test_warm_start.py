@@ -102,6 +102,21 @@ def test_one_misdated_row_ends_no_window_and_does_not_move_the_start(row, ahead)
     assert wrong.task.learner.version == pytest.approx(right.task.learner.version, abs=10)
 
 
+def test_a_backfill_from_before_the_files_end_teaches_neither_its_reports_nor_its_defaults(tmp_path):
+    features, labels, _ = reported(80, 300, 0.05)
+    first, then = (
+        [between(one, *span) for one in (features, labels)]
+        for span in ((START, START + 45 * DAY), (START + 45 * DAY, START + 50 * DAY))
+    )
+    task = loaded(evaluated(reported_task(keep_outcomes=True), *first), tmp_path / "model")
+    list(run_offline(task, [then], end_windows=False))
+    old = [replace(one, ids=[f"old {id}" for id in one.ids], times=one.times - 100 * DAY) for one in first]
+    later = [between(one, START + 50 * DAY, START + 80 * DAY) for one in (features, labels)]
+    results = [result for pair in (old, later) for result in run_offline(task, [pair], end_windows=False)]
+    learned = np.concatenate([one.outcomes.updates.times[one.outcomes.updates.is_learned] for one in results])
+    assert len(learned) > 1_000 and learned.min() > START
+
+
 def test_rows_dated_in_the_future_at_the_end_of_a_sorted_history_end_no_window():
     features, labels, _ = reported(40, 500, 0.05)
     odd = FeatureBatch(
