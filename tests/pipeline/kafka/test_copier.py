@@ -11,7 +11,7 @@ from driftline.pipeline.kafka.input.repartition import Copier
 from driftline.pipeline.kafka.input.watermarks import Watermark
 from driftline.schemas.messages import LabelBatch
 
-WINDOW, SLACK, YEARS = 1_600, 100, 10**12
+WINDOW, SLACK, HOUR, YEARS = 1_600, 100, 3_600_000, 10**12
 
 
 class Source:
@@ -69,11 +69,12 @@ def test_a_hundred_messages_dated_years_ahead_hold_up_no_other():
 
 @pytest.mark.parametrize("budget", [50, 10_000])
 def test_any_number_of_messages_dated_in_the_future_hold_up_no_other(budget):
-    wrong = [*range(0, 600, 2), *[10 * YEARS] * 600, *range(600, 3_000, 2)]
-    one, times = copier(Source(0, wrong), Source(1, range(1, 3_000, 2))), []
+    right = list(range(0, 3_000 * HOUR, HOUR))  # steps beside which the test's own duration is nothing
+    wrong = [*right[:600:2], *[10 * YEARS] * 600, *right[600::2]]
+    one, times = copier(Source(0, wrong), Source(1, right[1::2])), []
     while turn := copied(one, messages=budget):
         times += turn
-    assert len(times) == 3_600 and [time for time in times if time < YEARS] == list(range(3_000))
+    assert len(times) == 3_600 and [time for time in times if time < YEARS] == right
 
 
 def test_a_spread_copier_keeps_within_a_slack_of_the_slowest_and_says_how_far_it_is():

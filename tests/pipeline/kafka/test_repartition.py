@@ -32,11 +32,12 @@ def test_topics_that_are_keyed_and_counted_differently_join_over_ten_windows(rig
 @pytest.mark.parametrize("partitions", [1, 2])
 def test_on_a_backlog_a_thousand_rows_dated_in_the_future_lose_no_label(rig, partitions):
     rig.create("features", partitions)
-    rows = [row(number) for number in range(1, 3_001)]
+    minute, start = 60_000, -4_000 * 60_000
+    rows = [row(number, start + number * minute) for number in range(3_000)]
     rows[1_000:1_000] = [row(10**13 + number) for number in range(1_000)]
     rig.send("features", rows)
-    rig.send("labels", [label(number, number + 200) for number in range(1, 3_001)])
-    status = rig.serve(join=TaskSettings(window=300)).status
+    rig.send("labels", [label(number, start + (number + 200) * minute) for number in range(3_000)])
+    status = rig.serve(join=TaskSettings(window=300 * minute)).status
     assert (status.labels["joined"], status.wrong_times) == (3_000, 1_000)
 
 
