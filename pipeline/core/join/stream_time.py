@@ -29,10 +29,7 @@ _READING = np.dtype(
         ("counted", "i8"),
         ("wrong", "i8"),
         ("last_wrong", "i8"),
-        (
-            "leapt_at",
-            "i8",
-        ),  # by the wall clock, if the last time that counted leapt into the future; otherwise 0
+        ("leapt_at", "i8"),  # the wall time, if the last counted time leapt into the future; else 0
         ("behind", "i8"),  # how many of the latest times were left out
         ("in_order", "i8"),  # how many of the latest times came in order; only a shortcut to the median
     ]
