@@ -32,7 +32,9 @@ lint: .venv/dev-$(SOURCES)
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy -p driftline.models -p driftline.schemas -p driftline.pipeline
 
+# The kernels are compiled first, or the first run of each benchmark would count the compiler's time.
 bench: .venv/bench-$(SOURCES) .venv/quix/installed
+	$(BIN)/python -m tests.prepare
 	QUIX_PYTHON=.venv/quix/bin/python $(BIN)/python -m benchmarks $(ONLY)
 
 install: .venv/run-$(SOURCES)
