@@ -160,7 +160,9 @@ def state(bench: Workspace) -> None:
 def _written_by_a_slow_stream(bench: Workspace, waiting: int = 100_000, seconds: int = 60) -> Figures:
     """Ten rows a second, each with the label of the oldest waiting row."""
     backlog, codec, generator = Backlog(bench), Codec("avro"), np.random.default_rng(0)
-    producer, now = backlog.cluster.producer({"linger.ms": 0}), int(1000 * time.time())
+    # The waiting rows can all be queued before the broker has taken one.
+    producer = backlog.cluster.producer({"linger.ms": 0, "queue.buffering.max.messages": 2 * waiting})
+    now = int(1000 * time.time())
 
     def send(number: int) -> None:
         row = codec.encode_features(f"r{number}", generator.random(8).tolist(), now + number)
