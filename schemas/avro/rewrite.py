@@ -1,6 +1,6 @@
 """Rewrites a writer's schema into one that fastavro can read untrusted bytes with.
 
-fastavro believes what it reads: an array that claims 2**60 items of no size fills the memory, and a recursive
+fastavro believes what it reads: an array of a few bytes can claim millions of items of no size, and a recursive
 record can overflow the C stack. In the rewritten schema every value takes a byte or more, and nesting ends.
 Logical types come back as plain numbers and text. Only what decides the bytes is kept, so a fault elsewhere,
 such as a bad default, does no harm.
@@ -58,7 +58,7 @@ _LOGICAL: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("fixed", "duration"): _duration,
     ("fixed", "uuid"): lambda data: str(UUID(bytes=data)),
     ("null", "too-deep"): _refuse_depth,
-    ("null", "sizeless"): _refuse_nothing,
+    ("boolean", "sizeless"): _refuse_nothing,
     ("record", VARIABLE_DECIMAL): NAMED_TYPES[VARIABLE_DECIMAL],
     **{
         (kind, name): convert
@@ -129,7 +129,8 @@ class Rewriter:
             return {"type": kind, "values": self.rewrite(schema["values"], namespace, depth + 1)}
         if kind == "array":
             items = self.rewrite(schema["items"], namespace, depth + 1)
-            return {"type": kind, "items": _refusal("sizeless") if items == "null" else items}
+            # As "null", a high count would meet fastavro's own limit, whose error looks like a malformed message.
+            return {"type": kind, "items": _refusal("sizeless", "boolean") if items == "null" else items}
         if kind in _PRIMITIVES and (logical := _logical_type(schema)):
             return {"type": kind, **logical}
         return self.rewrite(kind, namespace, depth)
@@ -182,8 +183,8 @@ def _full_name(schema: dict[str, Any], enclosing: str) -> str:
     return f"{namespace}.{name}" if namespace and "." not in name else name
 
 
-def _refusal(name: str) -> dict[str, str]:
-    return {"type": "null", "logicalType": f"driftline-{name}"}
+def _refusal(name: str, kind: str = "null") -> dict[str, str]:
+    return {"type": kind, "logicalType": f"driftline-{name}"}
 
 
 def _logical_type(schema: dict[str, Any]) -> dict[str, Any]:

@@ -30,9 +30,6 @@ def test_released_schemas_keep_their_fingerprints(role):
 @pytest.mark.parametrize(
     ("kind", "message", "reason"),
     [
-        ({"type": "array", "items": "null"}, HUGE, "over_limit"),
-        ({"type": "array", "items": record_schema("Empty", nothing="null")}, HUGE, "over_limit"),
-        ({"type": "array", "items": {"type": "fixed", "name": "Nil", "size": 0}}, HUGE, "over_limit"),
         ({"type": "array", "items": "boolean"}, HUGE, "malformed"),
         ({"type": "array", "items": ["null", "long"]}, HUGE + bytes(1000), "malformed"),
         ({"type": "array", "items": "double"}, bare("long", -(2**63)) + HUGE, "malformed"),
@@ -56,6 +53,22 @@ def test_released_schemas_keep_their_fingerprints(role):
 def test_hostile_counts_lengths_and_depths_are_refused(kind, message, reason):
     with pytest.raises(BadRecordError) as caught:
         read(record_schema(field=kind), message)
+    assert caught.value.reason == reason
+
+
+@pytest.mark.parametrize(
+    "items", ["null", record_schema("Empty", nothing="null"), {"type": "fixed", "name": "Nil", "size": 0}]
+)
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [(b"\x02\x00", "over_limit"), (HUGE + b"\x00", "over_limit"), (HUGE, "malformed")],
+    ids=["one item", "very many", "cut short"],
+)
+def test_an_array_of_items_with_no_size_must_be_empty(items, message, reason):
+    schema = record_schema(field={"type": "array", "items": items})
+    assert read(schema, b"\x00") == {"field": []}
+    with pytest.raises(BadRecordError) as caught:
+        read(schema, message)
     assert caught.value.reason == reason
 
 
