@@ -1,6 +1,7 @@
 """The deployment files' own commands and settings, on real Kafka, scraped by a real Prometheus.
 
-The Compose service and a Kubernetes pod share one stream. Only addresses and the stream's name are changed.
+The Compose service and a Kubernetes pod share one stream. Only addresses and the stream's name are changed,
+and the pod gets the service's --publish-model, since an instance exits if another changes that under it.
 Queries are repeated until they hold, because a scrape that times out hides its series until the next.
 A second stream has the flags that the other panels and alerts need, and a broken input. A third predicts a number.
 """
@@ -13,6 +14,7 @@ import subprocess
 import uuid
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import pairwise
 from types import SimpleNamespace
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
@@ -135,7 +137,9 @@ def stack(broker, tmp_path_factory):
         create_inputs(Cluster(broker), Topics.of(stream), partitions=2)
         service, replay = COMPOSE["driftline"], COMPOSE["replay"]
         start("service", [*DRIFTLINE, *service["command"], "--separate-models"], service["environment"])
-        pod = start("pod", [*DRIFTLINE, *CONTAINER["args"], "--separate-models"], POD_SETTINGS)
+        publishing = dict(pairwise(service["command"]))["--publish-model"]
+        settings = POD_SETTINGS | {"DRIFTLINE_PUBLISH_MODEL": publishing}
+        pod = start("pod", [*DRIFTLINE, *CONTAINER["args"], "--separate-models"], settings)
         eventually(
             lambda: sorted(ask("count by (instance) (driftline_predictions_total)")) == [1, 1, 2, 2],
             seconds=300,
