@@ -14,7 +14,7 @@ import numba
 import numpy as np
 import xxhash
 
-from driftline.models.numeric import linking, lowering, simd
+from driftline.models.numeric import caching, linking, lowering, simd
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,7 +50,7 @@ def _compile(function: Function, **options: Any) -> Function:
     # on goes into the cache's name. An imported kernel's name holds such a hash, which covers indirect imports.
     ingredients = [
         repr((options, _FAST_MATH, bool(numba.config.BOUNDSCHECK))),
-        *map(_digest, (function.__code__.co_filename, linking.__file__, lowering.__file__)),
+        *map(_digest, (function.__code__.co_filename, caching.__file__, linking.__file__, lowering.__file__)),
         *_describe_all(function.__globals__),
     ]
     # From the code's own name, since several modules may compile one function, in any order.

@@ -18,6 +18,7 @@ from numba.core.registry import CPUDispatcher
 from numba.core.targetconfig import ConfigStack
 from numba.core.typing.templates import AbstractTemplate
 
+from driftline.models.numeric.caching import KernelCache
 from driftline.models.numeric.lowering import Lowering, scalar_signature
 
 _NEEDLESS_PASSES = (
@@ -42,7 +43,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         self._options = dict(options)
         compiler = _Compiler if self._options.pop("unrolls", True) else _CompactCompiler
         super().__init__(function, {}, self._options | {"forceinline": False}, pipeline_class=compiler)
-        self.enable_caching()
+        self._cache = KernelCache(function)
 
     @cached_property
     def _numba_type_(self) -> Any:

@@ -1,5 +1,6 @@
 """The `driftline` command: finds the subcommand, and turns errors into messages and exit statuses."""
 
+import atexit
 import gc
 from importlib import import_module
 from typing import Any
@@ -56,3 +57,4 @@ def main() -> None:
     """Learn from Apache Kafka streams: predict on arrival, join late labels, train, and report drift."""
     # Batches make many short-lived objects and no cycles. Each collection would walk all of numba's.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # so would those that Python makes as it exits

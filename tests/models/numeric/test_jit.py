@@ -61,3 +61,25 @@ def test_the_checked_mode_catches_indices_and_vectors_that_overrun(tmp_path):
     assert set(run(program, tmp_path, NUMBA_BOUNDSCHECK="0")) == {"taken"}
     caught = [word == "caught" for word in run(program, tmp_path, NUMBA_BOUNDSCHECK="1")]
     assert caught == [False, True, False, True, True, False, True]
+
+
+def test_a_cached_kernel_runs_and_raises_without_numbas_compiler(tmp_path):
+    (tmp_path / "picking.py").write_text("""if True:
+        import numpy as np
+        from driftline.models.numeric.jit import kernel
+        @kernel
+        def largest(count):
+            return np.argmax(np.cumsum(np.ones(count)))
+    """)
+    program = """if True:
+        import sys
+        from picking import largest
+        for count in 3, 0:
+            try:
+                print(largest(count))
+            except ValueError as error:
+                print(str(error).split()[-1])
+        print("numba.np.arraymath" in sys.modules)
+    """
+    assert run(program, tmp_path) == ["2", "sequence", "True"]
+    assert run(program, tmp_path) == ["2", "sequence", "False"]
