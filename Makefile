@@ -42,8 +42,10 @@ install: .venv/run-$(SOURCES)
 clean:
 	rm -rf .venv build *.egg-info
 
+# The pip that comes with Python 3.11 takes twice as long as a recent one.
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check 'pip>=25.1'
 
 .venv/run-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) .

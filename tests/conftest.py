@@ -31,9 +31,12 @@ LONGEST = (
     "base/test_every_learner.py",
     "kafka/test_service.py",
     "history/test_rewind.py",
+    "kafka/test_restore.py",
     "deploy/test_stack.py",
     "core/test_properties.py",
 )
+# The workers keep the cores busy, so more of the broker's threads would only take turns.
+FEW_THREADS = {"num.network.threads": 1, "num.io.threads": 3, "group.coordinator.threads": 1}
 
 
 def pytest_configure(config):
@@ -42,7 +45,8 @@ def pytest_configure(config):
         stack = ExitStack()
         config.add_cleanup(stack.close)
         with suppress(KafkaUnavailableError):  # each test that needs a broker reports it
-            os.environ["DRIFTLINE_TEST_BROKER"] = stack.enter_context(LocalBroker()).bootstrap_servers
+            broker = stack.enter_context(LocalBroker(properties=FEW_THREADS))
+            os.environ["DRIFTLINE_TEST_BROKER"] = broker.bootstrap_servers
 
 
 def pytest_collection_modifyitems(items):
@@ -52,7 +56,7 @@ def pytest_collection_modifyitems(items):
         files.setdefault(item.path, []).append(item)
     on_kafka = [path for path, tests in files.items() if any("broker" in test.fixturenames for test in tests)]
     others = [path for path in files if path not in on_kafka]
-    place = {path: 0.8 * number / len(on_kafka) for number, path in enumerate(on_kafka)}
+    place = {path: 0.65 * number / len(on_kafka) for number, path in enumerate(on_kafka)}
     place |= {path: number / len(others) for number, path in enumerate(others)}
     place |= {path: -1 for path in files if path.as_posix().endswith(LONGEST)}
     items.sort(key=lambda item: place[item.path])
