@@ -58,7 +58,9 @@ class ByteStrings(Sequence[bytes]):
 
     def __iter__(self) -> Iterator[bytes]:
         layout = b"%ds" * len(self) % tuple(self.lengths.tolist())
-        return iter(Struct(layout).unpack(self.items(np.uint8)[0].data))
+        first = self.starts.min(initial=len(self.data))  # so that a run from the middle is not copied
+        moved = ByteStrings(self.data[first:], self.starts - first, self.lengths)
+        return iter(Struct(layout).unpack(moved.items(np.uint8)[0].data))
 
     @overload
     def __getitem__(self, which: int) -> bytes: ...

@@ -3,17 +3,16 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, ThrottleEvent, TopicPartition
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
+from driftline.pipeline.kafka.client.sends import Headers, Send, in_rounds
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
-
-BY_KEY = -1
 
 # Longer than a cluster takes to replace a frozen leader: an abort before that would wait for the frozen one.
 # It is also how long a dead instance's open transaction holds up readers.
@@ -24,25 +23,6 @@ _OPEN_SECONDS = 2
 _OPEN_TRIES_A_PRODUCER = 5
 _MARGIN_SECONDS = 1  # lets the client report its own timeout, which names the cause
 _THROTTLE_MEMORY_SECONDS = 60
-
-Key = str | bytes | None
-Headers = Sequence[tuple[str, str | bytes | None]]
-Record = (
-    tuple[Key, bytes | None]
-    | tuple[Key, bytes | None, Headers | None]
-    | tuple[Key, bytes | None, Headers | None, int | None]
-)
-
-
-class Send(NamedTuple):
-    """Records for one partition, or for whichever their keys choose.
-
-    A record is a key and a value, then perhaps headers, and then perhaps a timestamp in milliseconds.
-    """
-
-    topic: str
-    partition: int
-    records: Iterable[Record]
 
 
 class Transactions:
@@ -142,26 +122,37 @@ class Transactions:
 
 def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
     """Begin a transaction, and wait until the brokers have its records."""
+    deadline = time.monotonic() + seconds
 
     def flush() -> None:
-        if producer.flush(seconds):
+        if producer.flush(max(deadline - time.monotonic(), _MARGIN_SECONDS)):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers did not take the messages"))
 
     producer.begin_transaction()
-    produce: Callable[..., None] = producer.produce
-    for topic, partition, records in sends:
-        for record in records:
-            try:
-                if len(record) == 2 or (len(record) == 3 and not record[2]):
-                    produce(topic, record[1], record[0], partition)
-                elif len(record) == 3:
-                    produce(topic, record[1], record[0], partition, None, None, 0, list(record[2] or ()))
-                else:
-                    produce(topic, record[1], record[0], partition, *_extras(*record[2:]))
-            except BufferError:
-                flush()
+    try:
+        for pieces in in_rounds(sends):
+            for send in pieces:
+                _produce(producer.produce, send, flush)
+            flush()
+    except KafkaException as exception:
+        if exception.args[0].code() == KafkaError._STATE:
+            producer.begin_transaction()  # an earlier record has failed, and this raises the cause
+        raise
+
+
+def _produce(produce: Callable[..., None], send: Send, make_room: Callable[[], None]) -> None:
+    topic, partition = send.topic, send.partition
+    for record in send.records:
+        try:
+            if len(record) == 2 or (len(record) == 3 and not record[2]):
+                produce(topic, record[1], record[0], partition)
+            elif len(record) == 3:
+                produce(topic, record[1], record[0], partition, None, None, 0, list(record[2] or ()))
+            else:
                 produce(topic, record[1], record[0], partition, *_extras(*record[2:]))
-    flush()
+        except BufferError:
+            make_room()
+            produce(topic, record[1], record[0], partition, *_extras(*record[2:]))
 
 
 def _extras(headers: Headers | None = None, timestamp: int | None = None) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.monitors.inputs.wrong_values import WrongValues
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import end_offsets
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.checkpoints import (
     INDEX,
     CheckpointHeader,

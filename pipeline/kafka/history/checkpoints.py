@@ -26,7 +26,7 @@ from driftline.pipeline.core.monitors.inputs.wrong_values import (
     wrong_values_state,
 )
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.placement import RULES
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.schemas.messages import MAX_TIME

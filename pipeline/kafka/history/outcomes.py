@@ -22,12 +22,12 @@ from driftline.pipeline.core.status import ROW_OUTCOMES
 from driftline.pipeline.core.targets import TARGETS
 from driftline.pipeline.core.targets.target import AsSent
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
+from driftline.pipeline.kafka.client.sends import RecordColumns
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.progress import HistoryProgress
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.schemas.byte_strings import joined
 from driftline.schemas.codec import Codec
-from driftline.schemas.messages import Outgoing
 from driftline.schemas.outputs.details import Nullable, encoded_details
 from driftline.schemas.outputs.maps import MAP_FORMATS, MapFormat
 from driftline.schemas.outputs.outcomes import OutcomeColumns
@@ -39,7 +39,7 @@ _MOST_PROBABLE = 20  # the classes that are listed in a record that would not fi
 _OUTCOMES = (*ROW_OUTCOMES, "waiting")  # the last is STILL_WAITS
 
 
-def outcome_records(outcomes: OutcomeBatch, partition: int, codec: Codec) -> list[Outgoing]:
+def outcome_records(outcomes: OutcomeBatch, partition: int, codec: Codec) -> RecordColumns:
     sent, maps = TARGETS[outcomes.target].as_sent(outcomes.sent, outcomes.classes), MAP_FORMATS[codec.format]
     columns, training = _columns(outcomes, sent, maps), pack_training_rows(outcomes)
     values = codec.encode_outcomes(columns, sent.field, partition)
@@ -53,13 +53,13 @@ def outcome_records(outcomes: OutcomeBatch, partition: int, codec: Codec) -> lis
         )
         values = codec.encode_outcomes(shorter, sent.field, partition)
     keys = np.where(columns.id.is_present, np.fromiter(columns.id.values, object), np.array(None)).tolist()
-    headers = [[(TRAINING_HEADER, data)] if data else None for data in training]
-    return list(zip(keys, values, headers, strict=True))
+    return RecordColumns(keys, values, TRAINING_HEADER, training)
 
 
-def training_records(outcomes: OutcomeBatch) -> list[Outgoing]:
+def training_records(outcomes: OutcomeBatch) -> RecordColumns:
     """Without --history only the trainer of a shared model reads the topic, so it gets the headers alone."""
-    return [(None, b"", [(TRAINING_HEADER, data)]) for data in pack_training_rows(outcomes) if data]
+    training = pack_training_rows(outcomes)[outcomes.updates.is_learned]
+    return RecordColumns([None] * len(training), training.cut(0), TRAINING_HEADER, training)
 
 
 def training_row(message: Message) -> TrainingRow | None:

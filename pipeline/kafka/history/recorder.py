@@ -18,7 +18,7 @@ from driftline.pipeline.core.monitors.labels import format_time
 from driftline.pipeline.core.task import Processed, Task
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS, ask, topic_ids
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import read_index, withdrawal
 from driftline.pipeline.kafka.history.outcomes import learned_rows, outcome_records, training_records

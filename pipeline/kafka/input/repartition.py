@@ -24,7 +24,7 @@ from driftline.pipeline.core.join.stream_time import (
 )
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey
-from driftline.pipeline.kafka.client.transactions import BY_KEY, Record, Send
+from driftline.pipeline.kafka.client.sends import BY_KEY, Record, Send
 from driftline.pipeline.kafka.input.copies import encode_copies
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.watermarks import Watermark, Watermarks, slack_of

@@ -12,7 +12,7 @@ from driftline.models.storage.container import Tree, pack
 from driftline.pipeline.core.status import PartitionReport
 from driftline.pipeline.kafka.client.budget import Budget
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, new_state_token
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.recorder import Recorder
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.input.repartition import Copier

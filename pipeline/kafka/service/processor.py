@@ -11,7 +11,7 @@ from driftline.models.storage.container import Tree
 from driftline.pipeline.core.stored import changelog_record
 from driftline.pipeline.core.task import Batch, Task
 from driftline.pipeline.kafka.client.budget import Budget
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.recorder import Recorder
 from driftline.pipeline.kafka.input.diagnostics import InputDiagnostics
 from driftline.pipeline.kafka.input.inbox import Inbox

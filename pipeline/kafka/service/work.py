@@ -1,12 +1,11 @@
 """What one partition gives a transaction."""
 
 from dataclasses import dataclass, field
-from operator import itemgetter
 
 import numpy as np
 
 from driftline.models.numeric.arrays import Ints
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.schemas.messages import Event
 
 
@@ -24,6 +23,4 @@ class TurnResults:
         for send in sends:
             if send.records:
                 self.sends.append(send)
-                self.bytes += sum(map(len, filter(None, map(itemgetter(1), send.records))))
-                headers = [record[2] for record in send.records if len(record) > 2]
-                self.bytes += sum([len(value or b"") for some in headers if some for _, value in some])
+                self.bytes += send.bytes

@@ -4,11 +4,12 @@ import logging
 import math
 import time
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from driftline.pipeline.core.status import SharedModelStatus
 from driftline.pipeline.core.task import Task
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.progress import HistoryProgress
 from driftline.pipeline.kafka.input.inbox import Inbox
 from driftline.pipeline.kafka.shared.feed import ModelFeed, Published
@@ -109,7 +110,7 @@ class Sharing:
         records: list[Any] = list(outcomes.records)
         key, value, headers = records.pop()
         count = LABELLED_HEADER, str(self._written.labelled).encode()
-        return outcomes._replace(records=[*records, (key, value, [*(headers or ()), count])])
+        return replace(outcomes, records=[*records, (key, value, [*(headers or ()), count])])
 
     @property
     def _room(self) -> int:

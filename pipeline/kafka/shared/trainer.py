@@ -17,7 +17,7 @@ from driftline.pipeline.core.history.training import outcome_batch
 from driftline.pipeline.core.model_group import ModelGroup
 from driftline.pipeline.core.task import Task
 from driftline.pipeline.kafka.client.offsets import is_unseen
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import naming_damage
 from driftline.pipeline.kafka.history.outcomes import training_row

@@ -16,7 +16,8 @@ from driftline.models.errors import BadInputError
 from driftline.models.inputs.limits import BadRecordError
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import REQUEST_SECONDS
-from driftline.pipeline.kafka.client.transactions import BY_KEY, Send, Transactions
+from driftline.pipeline.kafka.client.sends import BY_KEY, Send
+from driftline.pipeline.kafka.client.transactions import Transactions
 from driftline.pipeline.kafka.history.follower import describe_topic
 from driftline.pipeline.kafka.history.scanner import Scanner
 from driftline.pipeline.kafka.input.inbox import REDRIVEN_HEADER

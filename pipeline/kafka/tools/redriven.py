@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from driftline.models.storage.container import Tree, pack, unpack
 from driftline.models.storage.stored import Schema, Stored
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, end_offsets
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.checkpoints import HistoryError, naming_damage
 from driftline.pipeline.kafka.history.follower import describe_topic
 from driftline.pipeline.kafka.state.manifest import REDRIVEN

@@ -9,7 +9,7 @@ from driftline.models.errors import BadInputError, DriftlineError
 from driftline.models.storage.container import ArchiveError
 from driftline.pipeline.kafka.client.group_offsets import group_offsets
 from driftline.pipeline.kafka.client.offsets import TopicPartitionKey, end_offsets, start_offsets
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.history.checkpoints import HistoryError, withdrawal
 from driftline.pipeline.kafka.history.follower import describe_topic
 from driftline.pipeline.kafka.history.progress import read_progress

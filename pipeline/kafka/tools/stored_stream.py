@@ -15,7 +15,8 @@ from driftline.pipeline.core.status import PartitionReport
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.group_offsets import group_offsets, list_group_offsets
 from driftline.pipeline.kafka.client.offsets import is_state_token, member_count, new_state_token
-from driftline.pipeline.kafka.client.transactions import Send, Transactions
+from driftline.pipeline.kafka.client.sends import Send
+from driftline.pipeline.kafka.client.transactions import Transactions
 from driftline.pipeline.kafka.history.checkpoint_writer import CheckpointWriter, CurrentModels
 from driftline.pipeline.kafka.history.checkpoints import (
     Checkpoint,

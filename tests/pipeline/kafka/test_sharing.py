@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from driftline.pipeline.kafka.client.transactions import Send
+from driftline.pipeline.kafka.client.sends import Send
 from driftline.pipeline.kafka.service.work import TurnResults
 from driftline.pipeline.kafka.shared import sharing
 from driftline.pipeline.kafka.shared.feed import Published

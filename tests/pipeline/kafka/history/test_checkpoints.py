@@ -101,7 +101,7 @@ def test_a_follower_fails_until_a_damaged_checkpoint_is_replaced(streams):
         publisher.writer.start(publisher.models, None)
         send = publisher.writer.next_send(1 << 30)
         (key, chunk), *rest = send.records
-        opened.transactions.commit([send._replace(records=[(key, chunk[:-9]), *rest])])
+        opened.transactions.commit([replace(send, records=[(key, chunk[:-9]), *rest])])
         with closing(ModelFollower(stream.cluster, stream.topics.models, stream.group)) as follower:
             for _ in range(2):
                 with pytest.raises(HistoryError):
