@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from struct import Struct
 from typing import Any, overload
 
@@ -114,7 +115,9 @@ def joined(*columns: ByteStrings | bytes) -> ByteStrings:
     """String n is the columns' strings n, end to end. Plain bytes stand for a column of them."""
     count = next(len(column) for column in columns if isinstance(column, ByteStrings))
     every = [one if isinstance(one, ByteStrings) else ByteStrings.repeated(one, count) for one in columns]
-    lengths = np.sum([column.lengths for column in every], axis=0)  # which also shows that they are as many
+    if any(len(column) != count for column in every):
+        raise ValueError("The columns differ in length.")
+    lengths = reduce(np.add, (column.lengths for column in every))
     bounds = starts_of(lengths)
     data, places = np.empty(bounds[-1], np.uint8), bounds[:-1].copy()
     for column in every:

@@ -162,21 +162,23 @@ def longs(numbers: Ints) -> list[bytes]:
     if len(numbers) < _WORTH_VECTORISING:
         return list(map(_long, numbers.tolist()))
     # numpy drops a string's trailing zero bytes, which leaves just the encoding, except that of 0.
-    groups = _groups(numbers)
+    groups, _ = _groups(numbers)
     return [text or b"\0" for text in groups.view(f"S{groups.shape[1]}").ravel().tolist()]
 
 
 def long_column(numbers: Ints) -> ByteStrings:
-    groups = _groups(numbers)
-    return ByteStrings.of_lines(groups).cut(1 + (groups < 0x80).argmax(axis=1))
+    groups, sizes = _groups(numbers)
+    return ByteStrings.of_lines(groups).cut(sizes)
 
 
-def _groups(numbers: Ints) -> Bytes:
-    """Each number's encoding, padded with zeros."""
+def _groups(numbers: Ints) -> tuple[Bytes, Ints]:
+    """Each number's encoding, padded with zeros, and its size."""
     bits = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)
-    rest = bits[:, None] >> _SHIFTS[: np.count_nonzero(bits.max(initial=1) >> _SHIFTS)]
-    groups: Bytes = rest.astype(np.uint8) | (rest > 0x7F) * np.uint8(0x80)
-    return groups
+    # A line for each group of bits, because numpy is slow along short lines.
+    rest = bits >> _SHIFTS[: np.count_nonzero(bits.max(initial=1) >> _SHIFTS), None]
+    has_more = rest > 0x7F
+    groups = rest.astype(np.uint8) | has_more * np.uint8(0x80)
+    return np.ascontiguousarray(groups.T), 1 + has_more.sum(axis=0)
 
 
 def _string(text: str) -> bytes:

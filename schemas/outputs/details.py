@@ -124,7 +124,7 @@ def _described(
 
 
 def _split(packed: ByteStrings) -> Encoded:
-    sizes = packed.cut(_HEAD.itemsize).lines(_HEAD, 1)["sizes"][:, 0].T.astype(np.int64)
+    sizes = packed.cut(_HEAD.itemsize).lines(_HEAD, 1)["sizes"][:, 0].T.astype(np.int64, order="C")
     lengths = np.maximum(sizes, 0)
     ends, last = _HEAD.itemsize + lengths.cumsum(axis=0), packed.lengths - _VERSION.itemsize
     is_whole = ends[-1] <= last

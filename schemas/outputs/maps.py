@@ -4,7 +4,7 @@ A map is written as its *entries*, without what opens and ends it, so two maps a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, ClassVar
@@ -181,14 +181,6 @@ def json_numbers(numbers: Floats | Ints | Flags) -> ByteStrings:
     data = np.frombuffer(bytearray(text), np.uint8)
     marks = np.concatenate(([0], np.flatnonzero(data == ord(",")), [len(data) - 1]))
     return ByteStrings(data, marks[:-1] + 1, np.diff(marks) - 1)[: len(numbers)]
-
-
-def once_each(write: Callable[[Any], bytes], values: Sequence[Hashable]) -> ByteStrings:
-    """Each value as it is written, for a column with many repeats."""
-    places = {value: place for place, value in enumerate(set(values))}
-    return ByteStrings.of(map(write, places))[
-        np.fromiter(map(places.__getitem__, values), np.int64, len(values))
-    ]
 
 
 @lru_cache(maxsize=2 * MAX_FEATURES)

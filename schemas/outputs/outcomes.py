@@ -1,6 +1,6 @@
 """Writes batches of outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,19 @@ from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.avro import templates
 from driftline.schemas.byte_strings import ByteStrings, joined
 from driftline.schemas.outputs.details import Nullable
-from driftline.schemas.outputs.maps import json_numbers, json_strings, json_value, json_values, once_each
+from driftline.schemas.outputs.maps import json_numbers, json_strings, json_value, json_values
 
 _Columns = list[ByteStrings | bytes]
+
+
+class Categorical(NamedTuple):
+    """A column with many repeats, so that each value is written once."""
+
+    values: Sequence[Any]
+    codes: Ints  # per row, its value's place
+
+    def written(self, write: Callable[[Any], bytes]) -> ByteStrings:
+        return ByteStrings.of(map(write, self.values))[self.codes]
 
 
 class OutcomeColumns(NamedTuple):
@@ -21,15 +31,15 @@ class OutcomeColumns(NamedTuple):
     event_time: Ints
     features: Nullable
     context: Nullable
-    prediction: Sequence[Any]
+    prediction: Categorical
     listed: ByteStrings  # the probabilities or the quantiles
     model_id: Nullable
     model_version: Nullable
-    outcome: Sequence[str]
-    label: Sequence[Any]
+    outcome: Categorical
+    label: Categorical
     label_time: Nullable
     learned: Flags
-    provisional_label: Sequence[Any]
+    provisional_label: Categorical
 
 
 def avro_outcomes(header: bytes, columns: OutcomeColumns, partition: int) -> ByteStrings:
@@ -51,17 +61,17 @@ def avro_outcomes(header: bytes, columns: OutcomeColumns, partition: int) -> Byt
         templates.long_column(columns.event_time),
         *entries(columns.features),
         *entries(columns.context),
-        once_each(templates.optional_label, columns.prediction),
+        columns.prediction.written(templates.optional_label),
         columns.listed,
         b"\0",
         *text(columns.model_id),
         *long(columns.model_version),
-        once_each(templates.encoded_name, columns.outcome),
-        once_each(templates.optional_label, columns.label),
+        columns.outcome.written(templates.encoded_name),
+        columns.label.written(templates.optional_label),
         *long(columns.label_time),
         ByteStrings.of_lines(columns.learned),
         templates.size(partition),
-        once_each(templates.optional_label, columns.provisional_label),
+        columns.provisional_label.written(templates.optional_label),
     )
 
 
@@ -77,23 +87,26 @@ def json_outcomes(listed_field: str, columns: OutcomeColumns, partition: int) ->
         start, end = (ByteStrings.repeated(brace, len(column.values)) for brace in (b"{", b"}"))
         return optional(column.is_present, start, column.values.cut(column.values.lengths, skipping=1), end)
 
+    def scalars(column: Categorical) -> _Columns:
+        return [json_values(column.values)[column.codes]]
+
     fields: dict[str, _Columns] = {
         "id": text(columns.id),
         "event_time": [json_numbers(columns.event_time)],
         "features": entries(columns.features),
         "context": entries(columns.context),
-        "prediction": [json_values(columns.prediction)],
+        "prediction": scalars(columns.prediction),
         listed_field: [b"{", columns.listed.cut(columns.listed.lengths, skipping=1), b"}"],
         "model_id": text(columns.model_id),
         "model_version": optional(
             columns.model_version.is_present, json_numbers(columns.model_version.values)
         ),
-        "outcome": [json_values(columns.outcome)],
-        "label": [json_values(columns.label)],
+        "outcome": scalars(columns.outcome),
+        "label": scalars(columns.label),
         "label_time": optional(columns.label_time.is_present, json_numbers(columns.label_time.values)),
         "learned": [json_numbers(columns.learned)],
         "partition": [b"%d" % partition],
-        "provisional_label": [json_values(columns.provisional_label)],
+        "provisional_label": scalars(columns.provisional_label),
     }
     parts: _Columns = []
     for name, value in fields.items():

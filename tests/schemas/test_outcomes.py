@@ -23,7 +23,7 @@ from driftline.schemas.outputs.details import (
     unpack_details,
 )
 from driftline.schemas.outputs.maps import MAP_FORMATS
-from driftline.schemas.outputs.outcomes import OutcomeColumns
+from driftline.schemas.outputs.outcomes import Categorical, OutcomeColumns
 from tests.support import ROOT
 
 TEXT, LONG = st.text(max_size=80), st.integers(-(2**47), 2**47)
@@ -78,6 +78,8 @@ def test_an_outcome_has_what_came_whichever_format_its_row_waited_in(data, targe
     numbers = np.array([[listed.get(name, np.nan) for name in "abc"] for listed in columns["listed"]])
     columns["listed"] = MAP_FORMATS[format].of_matrix("abc", numbers, ~np.isnan(numbers))
     columns |= {name: np.array(columns[name]) for name in ("event_time", "learned")}
+    for column in ("prediction", "outcome", "label", "provisional_label"):
+        columns[column] = Categorical(columns[column][::-1], np.arange(len(records))[::-1])
     values = Codec(format, FieldMapping(target=target)).encode_outcomes(OutcomeColumns(**columns), field, 300)
 
     schema = json.loads((ROOT / "schemas" / f"{name}.avsc").read_text().replace("logicalType", "doc"))

@@ -132,9 +132,8 @@ def pack_training_rows(outcomes: OutcomeBatch) -> ByteStrings:
 
 
 def _label_texts(labels: Ints, outcomes: OutcomeBatch) -> ByteStrings:
-    distinct, places = np.unique(labels, return_inverse=True)
-    values = TARGETS[outcomes.target].values(distinct, outcomes.classes)
-    return ByteStrings.of(b"" if value is None else str(value).encode() for value in values)[places]
+    column = TARGETS[outcomes.target].categorical(labels, outcomes.classes)
+    return column.written(lambda value: b"" if value is None else str(value).encode())
 
 
 def unpack_training_row(data: bytes) -> TrainingRow:

@@ -78,7 +78,9 @@ class ClassTarget(Target):
     def as_sent(self, sent: Sent, classes: Sequence[str]) -> AsSent:
         # A class that the model had not met has 0, and was not in the prediction.
         chances = sent.probabilities.astype(np.float64)
-        return AsSent(self.values(sent.classes, classes), "probabilities", classes, chances, chances != 0)
+        return AsSent(
+            self.categorical(sent.classes, classes), "probabilities", classes, chances, chances != 0
+        )
 
     def sent_size(self, classes: Ints) -> Ints:
         return classes

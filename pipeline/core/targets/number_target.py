@@ -19,6 +19,7 @@ from driftline.pipeline.core.targets.number_lines import as_kept, from_lines, to
 from driftline.pipeline.core.targets.number_scores import BASELINE, NumberScores
 from driftline.pipeline.core.targets.target import AsSent, Target
 from driftline.schemas.messages import QUANTILE_NAMES, LabelBatch, PredictionBatch
+from driftline.schemas.outputs.outcomes import Categorical
 
 _SENT_FLOATS = 2 * (BASELINE + 1)
 
@@ -89,7 +90,8 @@ class NumberTarget(Target):
 
     def as_sent(self, sent: Sent, classes: Sequence[str]) -> AsSent:
         said, is_answered = from_lines(sent.probabilities, NUMBER_OUTPUTS), sent.classes != NONE
-        predictions = np.where(is_answered, said[:, 0], np.array(None)).tolist()
+        numbers = np.where(is_answered, said[:, 0], np.array(None)).tolist()
+        predictions = Categorical(numbers, np.arange(len(numbers)))
         is_listed = np.broadcast_to(is_answered[:, None], said[:, 1:].shape)
         return AsSent(predictions, "quantiles", QUANTILE_NAMES, said[:, 1:], is_listed)
 

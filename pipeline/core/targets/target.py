@@ -19,12 +19,13 @@ from driftline.pipeline.core.join.index import NONE
 from driftline.pipeline.core.scores import Guesses, Scores
 from driftline.pipeline.core.settings import TaskSettings
 from driftline.schemas.messages import LabelBatch, PredictionBatch
+from driftline.schemas.outputs.outcomes import Categorical
 
 
 class AsSent(NamedTuple):
     """Predictions as their messages had them."""
 
-    predictions: list[Any]
+    predictions: Categorical
     field: str  # of the map of numbers
     names: Sequence[str]
     numbers: Floats  # per row and name
@@ -66,6 +67,10 @@ class Target(ABC):
     @abstractmethod
     def values(self, labels: Ints, classes: Sequence[str]) -> list[Any]:
         """The labels as messages have them, with None for NONE. `encode` takes the `str` of one back."""
+
+    def categorical(self, labels: Ints, classes: Sequence[str]) -> Categorical:
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return Categorical(self.values(distinct, classes), codes)
 
     @abstractmethod
     def classes_needed(self, labels: Ints) -> Ints:

@@ -30,7 +30,7 @@ from driftline.schemas.byte_strings import joined
 from driftline.schemas.codec import Codec
 from driftline.schemas.outputs.details import Nullable, encoded_details
 from driftline.schemas.outputs.maps import MAP_FORMATS, MapFormat
-from driftline.schemas.outputs.outcomes import OutcomeColumns
+from driftline.schemas.outputs.outcomes import Categorical, OutcomeColumns
 
 TRAINING_HEADER = "driftline.training"
 
@@ -52,7 +52,9 @@ def outcome_records(outcomes: OutcomeBatch, partition: int, codec: Codec) -> Rec
             listed=maps.of_matrix(sent.names, sent.numbers, is_listed),
         )
         values = codec.encode_outcomes(shorter, sent.field, partition)
-    keys = np.where(columns.id.is_present, np.fromiter(columns.id.values, object), np.array(None)).tolist()
+    keys: list[bytes | None] = list(columns.id.values)
+    for place in np.flatnonzero(~columns.id.is_present).tolist():
+        keys[place] = None
     return RecordColumns(keys, values, TRAINING_HEADER, training)
 
 
@@ -101,11 +103,11 @@ def _columns(outcomes: OutcomeBatch, sent: AsSent, maps: MapFormat) -> OutcomeCo
         listed=maps.of_matrix(sent.names, sent.numbers, sent.is_listed),
         model_id=details.model_id,
         model_version=details.model_version,
-        outcome=list(map(_OUTCOMES.__getitem__, updates.outcomes.tolist())),
-        label=target.values(np.where(settles, updates.labels, NONE), outcomes.classes),
+        outcome=Categorical(_OUTCOMES, updates.outcomes),
+        label=target.categorical(np.where(settles, updates.labels, NONE), outcomes.classes),
         label_time=Nullable(updates.label_times, updates.labels != NONE),
         learned=updates.is_learned & settles,
-        provisional_label=target.values(np.where(settles, NONE, updates.labels), outcomes.classes),
+        provisional_label=target.categorical(np.where(settles, NONE, updates.labels), outcomes.classes),
     )
 
 
