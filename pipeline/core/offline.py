@@ -19,6 +19,7 @@ from driftline.pipeline.core.task import Processed, Task
 from driftline.schemas.messages import FeatureBatch, LabelBatch
 
 _MOST_HELD_ROWS = 50_000
+_compiled: set[tuple[type, str]] = set()  # the types and settings of learners
 
 
 def run_offline(
@@ -50,6 +51,8 @@ def run_offline(
 
 def compile_kernels(learner: Learner) -> None:
     """Compile or load every kernel that a task with this learner needs, so that no row waits for that."""
+    if (kind := (type(learner), repr(learner.settings))) in _compiled:
+        return
     learner.compile_kernels()
     Monitors.compile_kernels()
     settings = (
@@ -62,3 +65,4 @@ def compile_kernels(learner: Learner) -> None:
     store.find(np.zeros(1, np.uint64))
     store.put_in_order(WAITING)
     due_times(count_corrected(new_clock(), rows.times, 1, 0), CAUGHT_UP, 1)
+    _compiled.add(kind)

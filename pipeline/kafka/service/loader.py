@@ -70,7 +70,6 @@ class PartitionLoader:
         )
         self._watermarks = Watermarks(cluster, group, layout.places(*set(layout.sources)))
         self._feed: ModelFeed | None = None
-        self._compiled: set[str] = set()
 
     def close(self) -> None:
         if self._feed:
@@ -178,9 +177,7 @@ class PartitionLoader:
             join, shared_model=is_shared, skip_repeats=layout.topics.features == layout.topics.labels
         )
         for learner in task.models.learners.values():
-            if learner.name not in self._compiled:
-                compile_kernels(learner)
-                self._compiled.add(learner.name)
+            compile_kernels(learner)
         progress.mapping = codec.mapping.selection.state()
         recorder = self._history.open(task, progress.history, new_challengers, progress.mapping, placement)
         follow_entities(task, before["entities"])

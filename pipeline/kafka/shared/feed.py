@@ -45,7 +45,6 @@ class ModelFeed:
         self._thread.join(2)
 
     def _run(self, follower: ModelFollower, topic: str) -> None:
-        compiled: set[str] = set()
         with closing(follower):
             while not self._closed.is_set():
                 try:
@@ -53,9 +52,7 @@ class ModelFeed:
                     if checkpoint is None or not checkpoint.header.is_shared:
                         continue
                     for learner in checkpoint.models.learners.values():
-                        if learner.name not in compiled:
-                            compile_kernels(learner)
-                            compiled.add(learner.name)
+                        compile_kernels(learner)
                     with naming_damage((topic, 0)):
                         self._newest = Published(
                             checkpoint.models, TrainerProgress.from_state(checkpoint.extra)
