@@ -1,9 +1,9 @@
 PYTHON ?= python3
-WORKERS ?= 6
+WORKERS ?= 5
 BIN := .venv/bin
 # An editable install links each file, so it is repeated when the list of files changes.
 SOURCES := $(shell find models schemas pipeline -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --config-settings editable_mode=strict --editable
+INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check --config-settings editable_mode=strict --editable
 
 .PHONY: demo test checked kernels soak lint bench install clean
 
@@ -12,6 +12,8 @@ demo: .venv/run-$(SOURCES)
 
 # The tests start hundreds of processes, and without cached bytecode each would parse the source again.
 kernels test checked soak: export PYTHONDONTWRITEBYTECODE :=
+# Each of them would also start OpenBLAS's threads, which keep a core busy while they wait for work.
+kernels test checked: export OPENBLAS_NUM_THREADS := 1
 
 kernels: .venv/dev-$(SOURCES)
 	$(BIN)/python -m tests.prepare

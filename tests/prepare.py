@@ -31,19 +31,21 @@ def compile_the_regressor():
     compile_kernels(create_learner(SLOWEST, target="number"))
 
 
-def compile_bytecode():
-    """Of what the tests import. The real run reports any error."""
-    subprocess.run([sys.executable, "-m", "pytest", "--collect-only"], stdout=subprocess.DEVNULL)
-
-
 def fetch_kafka():
     with suppress(KafkaUnavailableError):  # each test that needs a broker reports it
         kafka_jars()
 
 
 if __name__ == "__main__":
-    steps = compile_the_slowest, compile_the_rest, compile_the_regressor, compile_bytecode
-    with ProcessPoolExecutor(2) as pool:  # the regressor starts once the kernels that it shares are there
+    steps = compile_the_slowest, compile_the_rest, compile_the_regressor
+    # Collecting the tests compiles the bytecode of all that they import. The real run reports any error.
+    collecting = subprocess.Popen(
+        [sys.executable, "-m", "pytest", "--collect-only"], stdout=subprocess.DEVNULL
+    )
+    with (
+        collecting,
+        ProcessPoolExecutor(2) as pool,
+    ):  # the last starts once the kernels that it shares are there
         jobs = [pool.submit(step) for step in steps]
         fetch_kafka()
         for job in jobs:

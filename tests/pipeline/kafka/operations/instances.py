@@ -3,17 +3,13 @@
 import multiprocessing
 import os
 
-from driftline.models.base.registry import create_learner
 from driftline.pipeline.cli.main import main
-from driftline.pipeline.core.offline import compile_kernels
 from driftline.pipeline.kafka.history import checkpoint_writer
 from driftline.pipeline.kafka.input import repartition
 from driftline.pipeline.kafka.service import loop, partition  # noqa: F401 (loaded once, for every fork)
 
-compile_kernels(create_learner("sgd"))
-
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__])
+_FORKS.set_forkserver_preload([__name__, "tests.pipeline.kafka.operations.preloaded"])
 
 
 def _serve(arguments, log_path):
