@@ -135,7 +135,7 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
                 _produce(producer.produce, send, flush)
             flush()
     except KafkaException as exception:
-        if exception.args[0].code() == KafkaError._STATE:
+        if exception.args[0].code() in (KafkaError._STATE, KafkaError._FATAL):
             producer.begin_transaction()  # an earlier record has failed, and this raises the cause
         raise
 
