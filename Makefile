@@ -3,6 +3,7 @@ WORKERS ?= 5
 BIN := .venv/bin
 # An editable install links each file, so it is repeated when the list of files changes.
 SOURCES := $(shell find models schemas pipeline -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+# --quiet twice, or a recent pip prints setuptools' notice about editable installs.
 INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check --config-settings editable_mode=strict --editable
 
 .PHONY: demo test checked kernels soak lint bench install clean
@@ -44,10 +45,10 @@ install: .venv/run-$(SOURCES)
 clean:
 	rm -rf .venv build *.egg-info
 
-# The pip that comes with Python 3.11 takes twice as long as a recent one.
+# The pip that comes with Python 3.11 takes twice as long as a recent one, but works if the upgrade fails.
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check 'pip>=25.1'
+	-$(BIN)/pip install --quiet --disable-pip-version-check 'pip>=25.1'
 
 .venv/run-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) .

@@ -37,15 +37,11 @@ def fetch_kafka():
 
 
 if __name__ == "__main__":
+    # The regressor is last, so that it starts once the kernels that it shares are there.
     steps = compile_the_slowest, compile_the_rest, compile_the_regressor
     # Collecting the tests compiles the bytecode of all that they import. The real run reports any error.
-    collecting = subprocess.Popen(
-        [sys.executable, "-m", "pytest", "--collect-only"], stdout=subprocess.DEVNULL
-    )
-    with (
-        collecting,
-        ProcessPoolExecutor(2) as pool,
-    ):  # the last starts once the kernels that it shares are there
+    collect = [sys.executable, "-m", "pytest", "--collect-only"]
+    with subprocess.Popen(collect, stdout=subprocess.DEVNULL), ProcessPoolExecutor(2) as pool:
         jobs = [pool.submit(step) for step in steps]
         fetch_kafka()
         for job in jobs:

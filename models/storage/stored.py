@@ -102,8 +102,9 @@ class Stored:
         """The array itself, not a copy. None in `shape` allows any length. Limits include their ends."""
         array: NDArray[Any] = self.value
         dtype = np.dtype(dtype)
+        # Not `require`, which would format the message every time: numpy is slow to name a type.
         if not isinstance(array, np.ndarray) or array.dtype != dtype:
-            self.refuse(f"must be an array of {dtype}")  # numpy is slow to name a type
+            self.refuse(f"must be an array of {dtype}")
         fits = array.ndim == len(shape) and all(
             n in (None, m) for n, m in zip(shape, array.shape, strict=True)
         )

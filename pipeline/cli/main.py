@@ -57,4 +57,4 @@ def main() -> None:
     """Learn from Apache Kafka streams: predict on arrival, join late labels, train, and report drift."""
     # Batches make many short-lived objects and no cycles. Each collection would walk all of numba's.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)  # so would those that Python makes as it exits
+    atexit.register(gc.freeze)  # the collections at exit then have nothing to walk

@@ -11,6 +11,7 @@ from driftline.schemas.byte_strings import ByteStrings
 BY_KEY = -1
 
 _BATCH_BYTES = 1_000_000  # the client's batch.size
+_RECORDS_IN_FLIGHT = 5
 _RECORD_OVERHEAD = 100  # for a key, a header's name and the lengths
 
 Key = str | bytes | None
@@ -64,21 +65,23 @@ class Send:
 
 
 def in_rounds(sends: Iterable[Send]) -> list[list[Send]]:
-    """The sends in pieces, so that a round has about one batch at most for each partition, in its order.
+    """Splits the sends into rounds, each to be flushed before the next. A partition's records stay in order.
 
-    librdkafka has one batch in flight to a partition, and keeps a core busy for as long as another one waits.
+    While a partition has five records in flight, librdkafka holds its next batch back and keeps a core busy.
+    So a round has about one batch for each partition, or five records if that is more.
     """
     rounds: dict[int, list[Send]] = defaultdict(list)
     latest: dict[tuple[str, int], tuple[int, int]] = {}  # a partition's last round, and its bytes in that
     for send in sends:
         place, start, count = (send.topic, send.partition), 0, len(send.records)
-        # Records that are placed by key spread over many batches, so they are not counted.
-        each = 0 if send.partition == BY_KEY else send.bytes // max(count, 1) + _RECORD_OVERHEAD
+        each = min(send.bytes // max(count, 1) + _RECORD_OVERHEAD, _BATCH_BYTES // _RECORDS_IN_FLIGHT)
+        if send.partition == BY_KEY:
+            each = 0  # they spread over the batches of many partitions
         while start < count:
             number, used = latest.get(place, (0, 0))
-            if used and used + each > _BATCH_BYTES:
+            if used + each > _BATCH_BYTES:
                 number, used = number + 1, 0
-            taken = min(count - start, max((_BATCH_BYTES - used) // max(each, 1), 1))
+            taken = min(count - start, (_BATCH_BYTES - used) // max(each, 1))
             rounds[number].append(replace(send, records=send.records[start : start + taken]))
             latest[place], start = (number, used + each * taken), start + taken
     return list(rounds.values())

@@ -125,7 +125,7 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
     deadline = time.monotonic() + seconds
 
     def flush() -> None:
-        if producer.flush(max(deadline - time.monotonic(), _MARGIN_SECONDS)):
+        if producer.flush(max(deadline - time.monotonic(), 0)):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers did not take the messages"))
 
     producer.begin_transaction()
@@ -136,7 +136,8 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
             flush()
     except KafkaException as exception:
         if exception.args[0].code() in (KafkaError._STATE, KafkaError._FATAL):
-            producer.begin_transaction()  # an earlier record has failed, and this raises the cause
+            # An earlier record has failed. `produce` does not say why, but any call about the transaction does.
+            producer.begin_transaction()
         raise
 
 

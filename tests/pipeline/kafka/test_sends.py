@@ -3,8 +3,9 @@
 from contextlib import closing
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, Producer
 
+from driftline.pipeline.kafka.client import cluster
 from driftline.pipeline.kafka.client.sends import BY_KEY, RecordColumns, Send, in_rounds
 from driftline.pipeline.kafka.client.transactions import Transactions
 from driftline.schemas.byte_strings import ByteStrings
@@ -14,9 +15,9 @@ def numbered(count, size, first=0):
     return [(str(number), bytes(size)) for number in range(first, first + count)]
 
 
-def test_a_round_has_one_batch_at_most_for_each_partition_and_they_share_their_rounds():
+def test_a_round_has_one_batch_of_small_records_for_each_partition_and_they_share_their_rounds():
     sends = [
-        Send("state", 0, numbered(3, 512 << 10)),
+        Send("state", 0, numbered(3, 150_000)),
         Send("outcomes", 0, numbered(5_000, 500)),
         Send("outcomes", 1, numbered(5_000, 500)),
         Send("state", 0, numbered(1, 10, first=3)),
@@ -28,6 +29,11 @@ def test_a_round_has_one_batch_at_most_for_each_partition_and_they_share_their_r
         assert max(sum(send.bytes for send in pieces) for pieces in own) <= 1_000_000
         keys = [int(key) for pieces in own for send in pieces for key, _ in send.records]
         assert keys == list(range(count))
+
+
+def test_a_round_has_five_chunks_since_the_client_sends_as_many_at_once():
+    rounds = in_rounds([Send("state", 0, numbered(12, 512 << 10))])
+    assert [len(send.records) for (send,) in rounds] == [5, 5, 2]
 
 
 def test_small_sends_and_those_placed_by_key_take_one_round():
@@ -56,7 +62,7 @@ def test_columns_arrive_whole_and_in_order(rig):
 def test_a_failure_in_an_early_round_keeps_its_cause_and_commits_nothing(rig):
     rig.create("models", max_message_bytes="100")
     rig.create("events")
-    sends = [Send(rig.topics.events, 0, numbered(1, 1)), Send(rig.topics.models, 0, numbered(3, 600_000))]
+    sends = [Send(rig.topics.events, 0, numbered(1, 1)), Send(rig.topics.models, 0, numbered(12, 600_000))]
     with (
         closing(Transactions(rig.cluster, rig.group)) as transactions,
         pytest.raises(KafkaException) as failure,
@@ -64,3 +70,36 @@ def test_a_failure_in_an_early_round_keeps_its_cause_and_commits_nothing(rig):
         transactions.commit(sends)
     assert failure.value.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE
     assert rig.messages("events") == []
+
+
+def before_each_flush(monkeypatch, action):
+    class Watched(Producer):
+        def flush(self, seconds):
+            action(self)
+            return super().flush(seconds)
+
+    monkeypatch.setattr(cluster, "Producer", Watched)
+
+
+def test_each_round_is_flushed_before_the_next(rig, monkeypatch):
+    rig.create("models")
+    flushes = []
+    before_each_flush(monkeypatch, flushes.append)
+    with closing(Transactions(rig.cluster, rig.group)) as transactions:
+        transactions.commit([Send(rig.topics.models, 0, numbered(12, 600_000))])
+    assert len(flushes) == 3
+    assert len(rig.messages("models")) == 12
+
+
+def test_a_producer_that_is_fenced_between_rounds_says_so_and_commits_nothing(rig, monkeypatch):
+    rig.create("models")
+    flushes = []
+    with (
+        closing(Transactions(rig.cluster, rig.group)) as first,
+        closing(Transactions(rig.cluster, rig.group)) as second,
+    ):
+        before_each_flush(monkeypatch, lambda _: second.open(60) if flushes else flushes.append(1))
+        with pytest.raises(KafkaException) as failure:
+            first.commit([Send(rig.topics.models, 0, numbered(22, 600_000))])
+    assert failure.value.args[0].code() == KafkaError._FENCED
+    assert rig.messages("models") == []
