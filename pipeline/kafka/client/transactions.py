@@ -134,9 +134,10 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
             for send in pieces:
                 _produce(producer.produce, send, flush)
             flush()
-    except KafkaException as exception:
-        if exception.args[0].code() in (KafkaError._STATE, KafkaError._FATAL):
-            # An earlier record has failed. `produce` does not say why, but any call about the transaction does.
+    except (KafkaException, SystemError) as error:
+        # After a record has failed, `produce` does not say why, and `flush` raises SystemError if the client
+        # logs while a fatal error is pending. Any call about the transaction raises the cause.
+        if isinstance(error, SystemError) or error.args[0].code() in (KafkaError._STATE, KafkaError._FATAL):
             producer.begin_transaction()
         raise
 

@@ -91,11 +91,12 @@ def test_each_round_is_flushed_before_the_next(rig, monkeypatch):
     assert len(rig.messages("models")) == 12
 
 
-def test_a_producer_that_is_fenced_between_rounds_says_so_and_commits_nothing(rig, monkeypatch):
+@pytest.mark.parametrize("settings", [{}, {"debug": "all"}], ids=["quiet", "logging as it fails"])
+def test_a_producer_that_is_fenced_between_rounds_says_so_and_commits_nothing(rig, monkeypatch, settings):
     rig.create("models")
     flushes = []
     with (
-        closing(Transactions(rig.cluster, rig.group)) as first,
+        closing(Transactions(cluster.Cluster(rig.address, settings), rig.group)) as first,
         closing(Transactions(rig.cluster, rig.group)) as second,
     ):
         before_each_flush(monkeypatch, lambda _: second.open(60) if flushes else flushes.append(1))
