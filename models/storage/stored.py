@@ -68,12 +68,14 @@ class Stored:
 
     def integer(self, least: int = 0, most: int = _LARGEST_COUNT) -> int:
         whole = isinstance(self.value, int | np.integer) and not isinstance(self.value, bool)
-        self.require(whole and least <= self.value <= most, f"must be a whole number from {least} to {most}")
+        if not (whole and least <= self.value <= most):
+            self.refuse(f"must be a whole number from {least} to {most}")
         return int(self.value)
 
     def number(self, least: float = -sys.float_info.max, most: float = sys.float_info.max) -> float:
         real = isinstance(self.value, int | float | np.number) and not isinstance(self.value, bool)
-        self.require(real and least <= self.value <= most, f"must be a number from {least:g} to {most:g}")
+        if not (real and least <= self.value <= most):
+            self.refuse(f"must be a number from {least:g} to {most:g}")
         return float(self.value)
 
     def text(self, choices: Collection[str] | None = None) -> str:

@@ -11,7 +11,7 @@ import orjson
 
 from driftline.models.base.registry import CLASS
 from driftline.models.inputs.rows import MAX_FEATURES, Record, Value
-from driftline.models.numeric.arrays import Ints
+from driftline.models.numeric.arrays import Flags, Ints
 from driftline.schemas.byte_strings import Bytes, ByteStrings
 from driftline.schemas.messages import Context, Listed, PredictionBatch, Reasons
 
@@ -167,18 +167,18 @@ def longs(numbers: Ints) -> list[bytes]:
 
 
 def long_column(numbers: Ints) -> ByteStrings:
-    groups, sizes = _groups(numbers)
-    return ByteStrings.of_lines(groups).cut(sizes)
+    groups, has_more = _groups(numbers)
+    return ByteStrings.of_lines(groups).cut(1 + has_more.sum(axis=0))
 
 
-def _groups(numbers: Ints) -> tuple[Bytes, Ints]:
-    """Each number's encoding, padded with zeros, and its size."""
+def _groups(numbers: Ints) -> tuple[Bytes, Flags]:
+    """Each number's encoding, padded with zeros; and for each of its bytes, a line of whether more follow."""
     bits = ((numbers << 1) ^ (numbers >> 63)).view(np.uint64)
     # A line for each group of bits, because numpy is slow along short lines.
     rest = bits >> _SHIFTS[: np.count_nonzero(bits.max(initial=1) >> _SHIFTS), None]
     has_more = rest > 0x7F
     groups = rest.astype(np.uint8) | has_more * np.uint8(0x80)
-    return np.ascontiguousarray(groups.T), 1 + has_more.sum(axis=0)
+    return np.ascontiguousarray(groups.T), has_more
 
 
 def _string(text: str) -> bytes:

@@ -82,6 +82,7 @@ def in_rounds(sends: Iterable[Send]) -> list[list[Send]]:
             if used + each > _BATCH_BYTES:
                 number, used = number + 1, 0
             taken = min(count - start, (_BATCH_BYTES - used) // max(each, 1))
-            rounds[number].append(replace(send, records=send.records[start : start + taken]))
+            piece = send if taken == count else replace(send, records=send.records[start : start + taken])
+            rounds[number].append(piece)
             latest[place], start = (number, used + each * taken), start + taken
     return list(rounds.values())

@@ -16,11 +16,11 @@ class TurnResults:
     sends: list[Send] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     timestamps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # of the features predicted
-    bytes: int = 0  # of the values and the headers in `sends`
     messages: int = 0  # taken from the inputs
 
+    @property
+    def bytes(self) -> int:
+        return sum(send.bytes for send in self.sends)
+
     def add(self, *sends: Send) -> None:
-        for send in sends:
-            if send.records:
-                self.sends.append(send)
-                self.bytes += send.bytes
+        self.sends += [send for send in sends if send.records]

@@ -103,14 +103,17 @@ class Sharing:
             )
         return max(room, 0)
 
-    def counted(self, outcomes: Send) -> Send:
+    def counted(self, outcomes: Send) -> list[Send]:
         """The outcomes of a commit, with the count by which the partition will know that they are learned."""
         if self.unlearned and len(self._marks) < _MAX_MARKS:
             self._marks.append((self._written.labelled, time.monotonic()))
-        records: list[Any] = list(outcomes.records)
-        key, value, headers = records.pop()
+        last: list[Any] = list(outcomes.records[-1:])
+        key, value, headers = last[0]
         count = LABELLED_HEADER, str(self._written.labelled).encode()
-        return replace(outcomes, records=[*records, (key, value, [*(headers or ()), count])])
+        return [
+            replace(outcomes, records=outcomes.records[:-1]),
+            replace(outcomes, records=[(key, value, [*(headers or ()), count])]),
+        ]
 
     @property
     def _room(self) -> int:
