@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from driftline.models.inputs.rows import CATEGORY_MASK, MAX_FEATURES, Rows, starts_of
-from driftline.models.numeric.arrays import Flags, Floats, Ints
+from driftline.models.numeric.arrays import Flags, Floats, Ints, Keys
 from driftline.schemas.avro import templates
 from driftline.schemas.byte_strings import ByteStrings, joined
 
@@ -70,8 +70,7 @@ class MapFormat(ABC):
             begins[rows.starts[:-1][rows.starts[:-1] < len(begins)]] = True
             has_set[rows.starts.searchsorted(np.flatnonzero(is_member & begins), "right") - 1] = True
         cells = np.flatnonzero(~is_member)
-        distinct, places = np.unique(features[cells], return_inverse=True)
-        keys = ByteStrings.of(self._key(rows.names[key]) for key in distinct.tolist())[places]
+        keys = self._keys(features[cells], rows.names)
         is_text = is_text[cells]
         columns = [keys, self._numbers(rows.values[cells[~is_text]], in_union=True).spread(~is_text)]
         if is_text.any():
@@ -84,6 +83,12 @@ class MapFormat(ABC):
             return entries
         with_sets = self.write(list(rows.take(np.flatnonzero(has_set)).records()), "features")
         return joined(entries.where(~has_set), with_sets.spread(has_set))
+
+    def _keys(self, features: Keys, names: Mapping[int, str]) -> ByteStrings:
+        ordered = np.sort(features)  # with the search, several times as fast as np.unique's inverse
+        distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+        keys = ByteStrings.of(self._key(names[feature]) for feature in distinct.tolist())
+        return keys[distinct.searchsorted(features)]
 
     def _grouped(self, entries: ByteStrings, bounds: Ints) -> ByteStrings:
         return self._counted(entries.grouped(bounds), np.diff(bounds))

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer, ThrottleEvent,
 
 from driftline.pipeline.kafka.client.cluster import Cluster
 from driftline.pipeline.kafka.client.deadline import GuardedClient
-from driftline.pipeline.kafka.client.sends import Headers, Send, in_rounds
+from driftline.pipeline.kafka.client.sends import Headers, RecordColumns, Send, in_rounds
 from driftline.schemas.throttled_log import ThrottledLog
 
 log = logging.getLogger(__name__)
@@ -143,13 +143,20 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
 
 
 def _produce(produce: Callable[..., None], send: Send, make_room: Callable[[], None]) -> None:
-    topic, partition = send.topic, send.partition
-    for record in send.records:
+    topic, partition, records = send.topic, send.partition, send.records
+    if isinstance(records, RecordColumns):
+        for key, value, data in zip(records.keys, records.values, records.headers, strict=True):
+            headers = [(records.header_name, data)] if data else None
+            try:
+                produce(topic, value, key, partition, None, None, 0, headers)
+            except BufferError:
+                make_room()
+                produce(topic, value, key, partition, *_extras(headers))
+        return
+    for record in records:
         try:
             if len(record) == 2 or (len(record) == 3 and not record[2]):
                 produce(topic, record[1], record[0], partition)
-            elif len(record) == 3:
-                produce(topic, record[1], record[0], partition, None, None, 0, list(record[2] or ()))
             else:
                 produce(topic, record[1], record[0], partition, *_extras(*record[2:]))
         except BufferError:

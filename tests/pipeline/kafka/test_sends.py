@@ -41,17 +41,18 @@ def test_small_sends_and_those_placed_by_key_take_one_round():
     assert in_rounds([*sends, Send("events", 0, [])]) == [sends]
 
 
-def test_columns_arrive_whole_and_in_order(rig):
+@pytest.mark.parametrize("form", [lambda columns: columns, list], ids=["columns", "tuples"])
+@pytest.mark.parametrize("settings", [{}, {"queue.buffering.max.messages": "700"}], ids=["roomy", "full"])
+def test_records_arrive_whole_and_in_order_even_if_the_client_s_queue_fills(rig, form, settings):
     rig.create("outcomes")
     keys = [f"k{number}" for number in range(6_000)]
     values = [b"%d" % number * 150 for number in range(6_000)]
     headers = [b"%d" % number * (number % 3) for number in range(6_000)]
-    send = Send(
-        rig.topics.outcomes, 0, RecordColumns(keys, ByteStrings.of(values), "h", ByteStrings.of(headers))
-    )
+    columns = RecordColumns(keys, ByteStrings.of(values), "h", ByteStrings.of(headers))
+    send = Send(rig.topics.outcomes, 0, form(columns))
     assert len(in_rounds([send])) > 3
     assert send.bytes == sum(map(len, values + headers))
-    with closing(Transactions(rig.cluster, rig.group)) as transactions:
+    with closing(Transactions(cluster.Cluster(rig.address, settings), rig.group)) as transactions:
         transactions.commit([send])
     assert [(one.key().decode(), one.value(), one.headers()) for one in rig.messages("outcomes")] == [
         (key, value, [("h", data)] if data else None)
