@@ -29,7 +29,9 @@ from tests.support import ROOT
 TEXT, LONG = st.text(max_size=80), st.integers(-(2**47), 2**47)
 NUMBER = st.floats(allow_nan=False, allow_infinity=False)
 CATEGORY = (TEXT | st.just("a text of several words")).filter(lambda text: text not in BLANKS)
-FEATURES = st.dictionaries(TEXT, NUMBER | CATEGORY | st.just(["red", "tall"]), max_size=3)
+# A field called `features` holds features, and is no part of their names.
+NAME = TEXT.filter(lambda name: name.partition(".")[0] != "features")
+FEATURES = st.dictionaries(NAME, NUMBER | CATEGORY | st.just(["red", "tall"]), max_size=3)
 CONTEXT = st.none() | st.dictionaries(TEXT, st.none() | st.booleans() | LONG | NUMBER | TEXT, max_size=3)
 TARGETS = {"class": ("outcomes", "probabilities", TEXT), "number": ("number_outcomes", "quantiles", NUMBER)}
 
@@ -65,6 +67,14 @@ def details_of(records, format, rows=None):
 
 def with_sets_as_text(features):
     return {name: '["red","tall"]' if value == ["red", "tall"] else value for name, value in features.items()}
+
+
+@pytest.mark.parametrize("format", ["avro", "json"])
+def test_the_field_that_holds_the_features_is_no_part_of_their_names(format):
+    sent = [{"features": ["red", "tall"]}, {"features.a": 1.5}]
+    records = [{"id": "r", "features": one, "context": None, "model_version": 0} for one in sent]
+    details = unpack_details(details_of(records, format))
+    assert [one.features for one in details] == [{"0": "red", "1": "tall"}, {"a": 1.5}]
 
 
 @given(st.data(), *map(st.sampled_from, (list(TARGETS), ["avro", "json", "earlier"], ["avro", "json"])))
