@@ -145,6 +145,7 @@ def _write(producer: Producer, sends: Iterable[Send], seconds: float) -> None:
 def _produce(produce: Callable[..., None], send: Send, make_room: Callable[[], None]) -> None:
     topic, partition, records = send.topic, send.partition, send.records
     if isinstance(records, RecordColumns):
+        # A loop of its own: making a tuple of each record and taking it apart again slows `--history`.
         for key, value, data in zip(records.keys, records.values, records.headers, strict=True):
             headers = [(records.header_name, data)] if data else None
             try:

@@ -58,7 +58,7 @@ class Processor:
         work.add(Send(*self._layout.output(self._layout.topics.predictions, task.partition), predictions))
         self.send_events(codec, processed.events, work)
         for outcomes in self._recorder.outcomes(processed):
-            work.add(*self._sharing.counted(outcomes) if self._sharing else [outcomes])
+            work.add(*(self._sharing.counted(outcomes) if self._sharing else [outcomes]))
         return record
 
     def send_events(self, codec: Codec, events: Sequence[Event], work: TurnResults) -> None:

@@ -104,7 +104,10 @@ class Sharing:
         return max(room, 0)
 
     def counted(self, outcomes: Send) -> list[Send]:
-        """The outcomes of a commit, with the count by which the partition will know that they are learned."""
+        """The outcomes of a commit, with the count by which the partition will know that they are learned.
+
+        The count is a header of the last one, which is sent apart so that the others can stay in columns.
+        """
         if self.unlearned and len(self._marks) < _MAX_MARKS:
             self._marks.append((self._written.labelled, time.monotonic()))
         last: list[Any] = list(outcomes.records[-1:])
