@@ -1,14 +1,12 @@
 """What an entity's history costs before the learner, in time and in memory."""
 
-import resource
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import sys
 from statistics import median
 from time import process_time
 
 import numpy as np
 
-from benchmarks.harness import Workspace
+from benchmarks.harness import Process, Workspace
 from driftline.models.base.registry import create_learner
 from driftline.models.inputs.tables import rows_of
 from driftline.pipeline.core.offline import run_offline
@@ -38,13 +36,10 @@ def _task(has_entity: bool) -> Task:
     return Task(create_learner("sgd"), settings)
 
 
-def _peak_megabytes(millions: list[int]) -> list[int]:
-    task, peaks = _task(has_entity=True), []
-    pairs = (_payments(first, first + np.arange(_BATCH)) for first in range(0, millions[-1] * 10**6, _BATCH))
-    for _ in run_offline(task, pairs):
-        if len(peaks) < len(millions) and task.predictions >= millions[len(peaks)] * 10**6:
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
-    return peaks
+def _see_new_entities(count: int) -> None:
+    pairs = (_payments(first, first + np.arange(_BATCH)) for first in range(0, count, _BATCH))
+    for _ in run_offline(_task(has_entity=True), pairs):
+        pass
 
 
 def entities(bench: Workspace) -> None:
@@ -62,7 +57,11 @@ def entities(bench: Workspace) -> None:
         flush=True,
     )
 
-    with ProcessPoolExecutor(1, get_context("fork")) as pool:
-        millions = [1, 3, 10]
-        for count, peak in zip(millions, pool.submit(_peak_megabytes, millions).result(), strict=True):
-            print(f"Peak after {count} million entities: {peak} MB")
+    for count in (3_000_000, 10_000_000):
+        # Not in a fork, whose peak would include what the earlier benchmarks left in memory.
+        peak = Process([sys.executable, "-m", __name__, count]).wait().megabytes
+        print(f"Peak after {count:,} entities: {peak:.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    _see_new_entities(int(sys.argv[1]))
